@@ -1,0 +1,52 @@
+package MasterHA::Node::Gtid::MariaDB;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+# A MariaDB GTID position: the newest [server id, sequence number] of each domain, standing for all before it.
+
+sub parse ( $class, $text ) {
+    my $self = bless {}, $class;
+    for my $part ( grep {length} split /,/, $text =~ s/\s+//gr ) {
+        my @gtid = $part =~ /\A(\d+)-(\d+)-(\d+)\z/a or die "'$part' is not a MariaDB GTID\n";
+        $self->add(@gtid);
+    }
+    return $self;
+}
+
+sub add ( $self, $domain, $server, $number ) {
+    $self->{$domain} = [ 0 + $server, 0 + $number ] if !$self->{$domain} || $self->{$domain}[1] < $number;
+    return $self;
+}
+
+# The same number from another server is another transaction: the two histories have forked.
+sub has ( $self, $domain, $server, $number ) {
+    my $newest = $self->{$domain} or return !!0;
+    return $newest->[1] > $number || ( $newest->[1] == $number && $newest->[0] == $server );
+}
+
+sub is_empty ($self) {
+    return !%$self;
+}
+
+sub contains ( $self, $other ) {
+    return $other->minus($self)->is_empty;
+}
+
+sub union ( $self, $other ) {
+    my $union = bless {%$self}, ref $self;
+    $union->add( $_, @{ $other->{$_} } ) for keys %$other;
+    return $union;
+}
+
+# The domains in which this position is ahead of the other.
+sub minus ( $self, $other ) {
+    my @ahead = grep { !$other->has( $_, @{ $self->{$_} } ) } keys %$self;
+    return bless { %$self{@ahead} }, ref $self;
+}
+
+sub text ($self) {
+    return join ',', map { join '-', $_, @{ $self->{$_} } } sort { $a <=> $b } keys %$self;
+}
+
+1;
