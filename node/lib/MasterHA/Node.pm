@@ -1,0 +1,7 @@
+package MasterHA::Node;
+use v5.26;
+use warnings;
+
+our $VERSION = '1.0';
+
+1;

@@ -1,0 +1,86 @@
+package MasterHA::Node::Sockets;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use Socket qw(AF_INET AF_INET6 inet_ntop sockaddr_family unpack_sockaddr_in unpack_sockaddr_in6);
+
+our @EXPORT_OK = qw(listeners peer_uid socket_inodes);
+
+use constant { ESTABLISHED => '01', LISTEN => '0A' };
+
+# The sockets that listen on a TCP port in our network namespace, each as { address, port, uid, inode }.
+# The uid is that of the process when it made the socket.
+sub listeners ($port) {
+    return map { +{ $_->%{qw(address port uid inode)} } } _sockets_on( $port, LISTEN );
+}
+
+# The uid that owns the other end of an accepted connection, or undef if that end is not on this host or is closed.
+sub peer_uid ($connection) {
+    my $theirs = _endpoint( getpeername($connection) // return undef );
+    my $ours   = _endpoint( getsockname($connection) // return undef );
+
+    # The kernel's list can skip a line while other connections come and go. An orphaned socket has inode 0 and uid 0.
+    for ( 1 .. 3 ) {
+        for my $socket ( _sockets_on( $theirs->{port}, ESTABLISHED ) ) {
+            next if $socket->{address} ne $theirs->{address} || !$socket->{inode};
+            return $socket->{uid}
+                if $socket->{peer_address} eq $ours->{address} && $socket->{peer_port} == $ours->{port};
+        }
+    }
+    return undef;
+}
+
+# The inodes of a process's sockets as a set, or undef if we may not look.
+sub socket_inodes ($pid) {
+    opendir my $descriptors, "/proc/$pid/fd" or return undef;
+    my %inodes;
+    for my $descriptor ( grep { /\A[0-9]/ } readdir $descriptors ) {
+        my $target = readlink "/proc/$pid/fd/$descriptor";
+        return undef    if !defined $target && $!{EACCES};
+        $inodes{$1} = 1 if ( $target // '' ) =~ /\Asocket:\[([0-9]+)\]/;
+    }
+    return \%inodes;
+}
+
+sub _sockets_on ( $port, $state ) {
+    my $hex_port = sprintf '%04X', $port;
+    my $wanted   = qr/\A *\d+: (\w+):$hex_port (\w+):(\w+) $state \S+ \S+ \S+ +(\d+) +\S+ +(\d+)/;
+    my @sockets;
+    local $/ = "\n";
+    for my $path (qw(/proc/net/tcp /proc/net/tcp6)) {
+        open my $table, '<', $path or $path =~ /6/ ? next : die "Cannot read $path: $!\n";
+        while ( my $line = <$table> ) {
+            my ( $address, $peer, $peer_port, $uid, $inode ) = $line =~ $wanted or next;
+            push @sockets,
+                {
+                address      => _address_text( _from_hex($address) ),
+                port         => 0 + $port,
+                peer_address => _address_text( _from_hex($peer) ),
+                peer_port    => hex $peer_port,
+                uid          => 0 + $uid,
+                inode        => 0 + $inode,
+                };
+        }
+    }
+    return @sockets;
+}
+
+sub _endpoint ($packed) {
+    my ( $port, $address ) =
+        sockaddr_family($packed) == AF_INET6 ? unpack_sockaddr_in6($packed) : unpack_sockaddr_in($packed);
+    return { address => _address_text($address), port => $port };
+}
+
+# The kernel prints an address as 32-bit words in the machine's byte order.
+sub _from_hex ($hex) {
+    return pack 'L*', map { hex } unpack '(A8)*', $hex;
+}
+
+sub _address_text ($bytes) {
+    $bytes =~ s/\A\0{10}\xff\xff(?=.{4}\z)//s;    # IPv4 on an IPv6 socket
+    return inet_ntop( length $bytes == 4 ? AF_INET : AF_INET6, $bytes );
+}
+
+1;
