@@ -1,3 +1,4 @@
+#!/usr/bin/perl
 use v5.26;
 use warnings;
 
