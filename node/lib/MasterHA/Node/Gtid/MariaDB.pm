@@ -25,6 +25,14 @@ sub has ( $self, $domain, $server, $number ) {
     return $newest->[1] > $number || ( $newest->[1] == $number && $newest->[0] == $server );
 }
 
+sub origins ($self) {
+    return keys %$self;
+}
+
+sub only ( $self, @origins ) {
+    return bless { map { $_ => [ @{ $self->{$_} } ] } grep { $self->{$_} } @origins }, ref $self;
+}
+
 sub is_empty ($self) {
     return !%$self;
 }

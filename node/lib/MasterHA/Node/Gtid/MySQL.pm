@@ -31,6 +31,14 @@ sub has ( $self, $origin, $number ) {
     return !!grep { $_->[0] <= $number && $number <= $_->[1] } @{ $self->{$origin} // [] };
 }
 
+sub origins ($self) {
+    return keys %$self;
+}
+
+sub only ( $self, @origins ) {
+    return bless { map { $_ => [ map { [@$_] } @{ $self->{$_} } ] } grep { $self->{$_} } @origins }, ref $self;
+}
+
 sub is_empty ($self) {
     return !%$self;
 }
