@@ -1,0 +1,58 @@
+package MasterHA::Config::Server;
+use MasterHA::Class;
+
+# The effective settings of one [serverN] or [binlogN] section, with an accessor for every parameter.
+
+use Carp                         ();
+use MasterHA::Config::Parameters qw(parameter parameters parameter_names);
+use Types::Standard              qw(HashRef Str);
+
+has section => ( is => 'ro', isa => Str, required => 1 );
+has where => ( is => 'ro', isa => Str, lazy => 1, default => sub ($self) { '[' . $self->section . ']' } );
+
+# What the user gave, in this section and above it. An empty value is undef, and brings the built-in default back.
+has [qw(own inherited)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+has _values => ( is => 'lazy', isa => HashRef );
+
+for my $name ( parameter_names() ) {
+    no strict 'refs';    ## no critic (ProhibitNoStrict)
+    *{$name} = sub ($self) { $self->_values->{$name} };
+}
+
+sub _build__values ($self) {
+    state $os_user = getpwuid($>) // $ENV{USER} // 'root';
+    my %given  = ( $self->inherited->%*, $self->own->%* );
+    my %values = map { $_->{name} => $given{ $_->{name} } // $_->{default} } parameters();
+    $values{ssh_host} //= $values{hostname};
+    $values{ssh_user} //= $os_user;
+    return \%values;
+}
+
+sub set_addresses ( $self, $ip, $ssh_ip ) {
+    $self->_values->@{qw(ip ssh_ip)} = ( $ip, $ssh_ip );
+    return $self;
+}
+
+sub id ($self) {
+    return ( $self->ip // $self->hostname ) . ':' . $self->port;
+}
+
+sub label ($self) {
+    return $self->hostname . '(' . $self->id . ')';
+}
+
+sub binlog_dirs ($self) {
+    return grep { length } split /,/, $self->master_binlog_dir;
+}
+
+sub is_own ( $self, $key ) {
+    parameter($key) or Carp::croak("There is no parameter $key");
+    return defined $self->own->{$key} ? 1 : 0;
+}
+
+sub is_set ( $self, $key ) {
+    return $self->is_own($key) || !exists $self->own->{$key} && defined $self->inherited->{$key} ? 1 : 0;
+}
+
+1;

@@ -1,0 +1,113 @@
+package MasterHA::Config::Value;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+use re '/a';    # values are bytes, and \xA0 is half a letter rather than a blank
+
+use Exporter 'import';
+
+our @EXPORT_OK = qw(parse_value);
+
+# Each takes non-empty text and the parameter, and returns the value and any warnings, or dies with the cause.
+my %PARSER = (
+    text          => \&_text,
+    path          => \&_text,
+    absolute_path => \&_absolute_path,
+    path_list     => sub ( $text, $ ) { my ( $list, @warnings ) = _text($text); ( $list =~ s/\s+//gr, @warnings ) },
+    secret        => sub ( $text, $ ) { $text },
+    command       => sub ( $text, $ ) { $text },
+    options       => sub ( $text, $ ) { $text =~ tr/'"//dr },
+    host          => \&_host,
+    login         => \&_login,
+    boolean       => \&_boolean,
+    choice        => \&_choice,
+    port          => sub ( $text, $ ) { _whole_number( $text, 65_535 ) },
+    count         => sub ( $text, $ ) { _whole_number( $text, 1_000_000 ) },
+    seconds       => \&_seconds,
+);
+
+# A # cannot be part of these, so it can only start a comment.
+my %IS_ONE_WORD = map { $_ => 1 } qw(host login boolean choice port count seconds);
+
+# Returns the value (undef for an empty one) and warnings. Messages continue a sentence that starts with the key.
+sub parse_value ( $parameter, $text ) {
+    my $type = $parameter->{type};
+    $text =~ s/\s+[#;].*//s if $IS_ONE_WORD{$type};
+    die "has a control character. Retype it.\n" if $text =~ ( $type eq 'secret' ? qr/\0/ : qr/[\0-\x08\x0a-\x1f\x7f]/ );
+
+    ( $text, my @warnings ) = _unquote( $text, $type );
+    $text =~ s/\A\s+|\s+\z//g             if $IS_ONE_WORD{$type};
+    return $type eq 'boolean' ? 0 : undef if $text eq '';
+    return ( $PARSER{$type}->( $text, $parameter ), @warnings );
+}
+
+sub _unquote ( $text, $type ) {
+    return $text if $type eq 'options' || $type eq 'command' && $text =~ /\A(["'])(?:(?!\1).)*(?!\1)\S\1\s/;
+    my ( $opening, $inner, $closing ) = $text =~ /\A(["'])(.*)(["'])\z/s;
+    my @warnings;
+    push @warnings, 'opens and closes with different quotes; both are dropped. Make them match.'
+        if $opening && $opening ne $closing;
+    $text = $inner              if $opening;
+    return ( $text, @warnings ) if $type eq 'command';
+
+    push @warnings, 'has typographic quotes, which count as part of the value. Use plain quotes.'
+        if $text =~ /\A\xE2\x80[\x98\x9C]/;
+    push @warnings, 'ends in a quote. It is kept, whereas MHA dropped it. If it belongs there, quote the whole value.'
+        if !$opening && $text =~ /["']\z/;
+    return ( $text, @warnings );
+}
+
+sub _text ( $text, $ = undef ) {
+    return $text if $text !~ /\s#/;
+    return ( $text, 'contains " #", which is part of the value. Start a comment with " ; ", or give it its own line.' );
+}
+
+sub _absolute_path ( $text, $ ) {
+    die "must be an absolute path, not '$text'. Start it with /.\n" if $text !~ m{\A/};
+    die "must name a file, not the directory '$text'.\n"            if $text =~ m{/\z};
+    return _text($text);
+}
+
+sub _host ( $text, $ ) {
+    $text =~ s/\A\[(.*:.*)\]\z/$1/;
+    die "must not include a port, as '$text' does. Give the port on a line of its own.\n" if $text =~ /\A[^:]+:\d+\z/;
+    return $text if $text =~ /\A[\w:][\w.:%-]{0,254}\z/;
+    die "must be a host name or an IP address, not '" . _visible($text) . "'.\n";
+}
+
+sub _login ( $text, $ ) {
+    return $text if $text =~ /\A[^\s-]\S*\z/;
+    die "must be a login name, not '$text'.\n";
+}
+
+sub _boolean ( $text, $ ) {
+    return 0 if $text =~ /\A0\z/;
+    return 1 if $text =~ /\A(?:[1-9]\d*|yes|on|true)\z/i;
+    return ( 0, "is '$text', which is read as 0. MHA knows only 0 and 1, and may have taken it for 1. Write 0." )
+        if $text =~ /\A(?:no|off|false)\z/i;
+    die "must be 0 or 1, not '" . _visible($text) . "'.\n";
+}
+
+sub _choice ( $text, $parameter ) {
+    my @choices = $parameter->{choices}->@*;
+    my ($choice) = grep { lc eq lc $text =~ tr/-/_/r } @choices;
+    return $choice // ( $parameter->{aliases} // {} )->{ lc $text }
+        // die 'must be one of ' . join( ', ', @choices ) . ", not '" . _visible($text) . "'.\n";
+}
+
+sub _whole_number ( $text, $maximum ) {
+    return 0 + $text if $text =~ /\A\d+\z/ && $text >= 1 && $text <= $maximum;
+    die "must be a whole number from 1 to $maximum, not '" . _visible($text) . "'.\n";
+}
+
+sub _seconds ( $text, $ ) {
+    return 0 + $text if $text =~ /\A(?:\d+(?:\.\d*)?|\.\d+)\z/ && $text >= 0.001 && $text <= 1e9;
+    die "must be a positive number of seconds, such as 3 or 0.5, not '" . _visible($text) . "'.\n";
+}
+
+# These types are ASCII, and the culprit is often a character that an editor does not show.
+sub _visible ($text) {
+    return substr( $text, 0, 80 ) =~ s/([^ -~])/sprintf '\x%02X', ord $1/ger;
+}
+
+1;

@@ -1,0 +1,152 @@
+package MasterHA::Hook::Process;
+use MasterHA::Class;
+
+# One run of a user's shell command, in a process group of its own, with a deadline.
+# If the object goes away first, as when a signal handler dies through wait(), the group is ended.
+
+use MasterHA::Hook::Result;
+use MasterHA::Hook::Terminal;
+use MasterHA::Node::Clock qw(now wait_until);
+use POSIX                 qw(WNOHANG);
+use Time::HiRes           ();
+use Types::Standard       qw(ArrayRef Bool FileHandle HashRef Maybe Num Str);
+
+# Seconds between TERM and KILL. A hook that is no longer wanted must not hold up a failover.
+use constant { GRACE => 1, CANCEL_GRACE => 0.05, POLL => 0.0005 };
+
+has command             => ( is => 'ro', isa => Str, required => 1 );
+has timeout             => ( is => 'ro', isa => Num, required => 1 );
+has arguments           => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
+has environment         => ( is => 'ro', isa => HashRef [Str],  default => sub { {} } );
+has [qw(stdout stderr)] => ( is => 'ro', isa => Maybe [FileHandle] );
+
+# Gets neither stdin nor the terminal.
+has in_background => ( is => 'ro', isa => Bool, default => 0 );
+
+has [qw(_pid _parent _deadline _terminal _result)] => ( is => 'rw' );
+
+sub start ($self) {
+    $self->_parent($$);
+    $self->_deadline( now() + $self->timeout );
+    $self->_terminal( MasterHA::Hook::Terminal->if_ours ) if !$self->in_background;
+
+    my $pid = fork;
+    if ( !defined $pid ) {
+        $self->_finish( exit_code => 126, text => "could not be started: $!" );
+        return $self;
+    }
+    if ( !$pid ) {
+        eval { $self->_become_hook; 1 } or print {*STDERR} "Cannot run a hook: $@";
+        POSIX::_exit(126);
+    }
+    $self->_pid($pid);
+    POSIX::setpgid( $pid, $pid );    # here too, so that the group exists before we might signal it
+    return $self;
+}
+
+# Never waits for a running hook, but does enforce the deadline.
+sub is_done ($self) {
+    return 1 if $self->_result;
+    if ( defined( my $status = $self->_reap ) ) {
+        $self->_ended($status);
+    }
+    elsif ( now() >= $self->_deadline ) {
+        $self->_end_group( $self->in_background ? CANCEL_GRACE : GRACE );
+        $self->_finish( exit_code => 124, timed_out => 1, text => 'did not finish within ' . $self->timeout . ' s' );
+    }
+    return $self->_result ? 1 : 0;
+}
+
+# Undef while it runs.
+sub result ($self) {
+    return $self->is_done ? $self->_result : undef;
+}
+
+sub wait ( $self, $meanwhile = undef ) {
+    until ( $self->is_done ) {
+        $meanwhile->() if $meanwhile;
+        Time::HiRes::sleep(POLL);
+    }
+    return $self->_result;
+}
+
+sub cancel ($self) {
+    return if $self->_result || !$self->_pid;
+    $self->_end_group( $self->in_background ? CANCEL_GRACE : GRACE );
+    $self->_finish( exit_code => 128 + POSIX::SIGTERM, text => 'was cancelled' );
+    return;
+}
+
+sub DEMOLISH ( $self, $in_global_destruction ) {
+    return if !$self->_pid || $self->_parent != $$ || $self->_result;
+    return kill KILL => -$self->_pid if $in_global_destruction;
+    return $self->cancel;
+}
+
+# The wait status, -1 if somebody else collected it, or undef while the hook runs.
+sub _reap ($self) {
+    local $? = 0;
+    my $pid = waitpid $self->_pid, WNOHANG;
+    return $pid > 0 ? 0 + $? : $pid < 0 ? -1 : undef;
+}
+
+sub _ended ( $self, $status ) {
+    return $self->_finish( exit_code => 125, text => 'ended with an unknown exit code' ) if $status < 0;
+    my $signal          = $status & 127;
+    my $was_interrupted = $self->_terminal && ( $signal == POSIX::SIGINT || $signal == POSIX::SIGQUIT );
+    $self->_end_group(CANCEL_GRACE) if $was_interrupted;
+    $self->_finish( MasterHA::Hook::Result->from_status($status)->%* );
+
+    # Ctrl-C went to the hook alone, because it had the terminal, but was meant for us too.
+    kill $signal, $$ if $was_interrupted;
+    return;
+}
+
+sub _finish ( $self, %result ) {
+    $self->_terminal->give_to(getpgrp) if $self->_terminal;
+    $self->_result( MasterHA::Hook::Result->new(%result) );
+    return;
+}
+
+sub _end_group ( $self, $grace ) {
+    my $group = -$self->_pid;
+    kill $_ => $group for qw(TERM CONT);
+    return if wait_until( $grace, sub { $self->_reap; !kill 0, $group } );
+    kill KILL => $group;
+    wait_until( GRACE, sub { defined $self->_reap } );
+    return;
+}
+
+## no critic (RequireLocalizedPunctuationVars)
+sub _become_hook ($self) {
+    $SIG{$_} = 'DEFAULT' for qw(INT QUIT TERM PIPE ALRM CHLD);
+    POSIX::sigprocmask( POSIX::SIG_SETMASK, POSIX::SigSet->new );
+    POSIX::setpgid( 0, 0 );
+    if ( $self->_terminal ) {
+        $self->_terminal->give_to($$);
+        $SIG{TSTP} = 'IGNORE';    # Ctrl-Z would stop the hook while no shell is there to take the terminal back
+    }
+    $self->_set_descriptors;
+    @ENV{ keys $self->environment->%* } = values $self->environment->%*;
+
+    # The configured text is for the shell to read. Our arguments are not, so they go in as positional parameters.
+    exec '/bin/sh', '-c', $self->command . ' "$@"', 'sh', $self->arguments->@* or die "$!\n";
+}
+
+sub _set_descriptors ($self) {
+
+    # A background process that reads a terminal is stopped, and ssh reads its stdin.
+    my $has_no_input = $self->in_background || !$self->_terminal && POSIX::isatty(0);
+    POSIX::dup2( POSIX::open( '/dev/null', POSIX::O_RDONLY ), 0 ) if $has_no_input;
+    POSIX::dup2( fileno $self->stdout,                        1 ) if $self->stdout;
+    POSIX::dup2( fileno $self->stderr,                        2 ) if $self->stderr;
+
+    # A daemon that the hook starts would keep our SQL connections, and so our locks, alive.
+    my $listing;
+    my @open = opendir( $listing, '/proc/self/fd' ) ? grep { /\A\d+\z/ } readdir $listing : 3 .. 4095;
+    undef $listing;
+    POSIX::close($_) for grep { $_ > 2 } @open;
+    return;
+}
+
+1;

@@ -1,0 +1,92 @@
+package MasterHA::Hook::Scripts;
+use MasterHA::Class;
+use re '/a';
+
+# Runs the user's hooks. Each call returns a Hook::Result, or undef if that hook is not configured.
+# What an exit code means is for the caller to say.
+
+use Exporter 'import';
+use MasterHA::Hook::Call qw(describe_call);
+use MasterHA::Hook::Process;
+use Types::Standard qw(Bool HashRef InstanceOf Object);
+
+our @EXPORT_OK = qw(mask_passwords);
+
+has log => ( is => 'ro', isa => Object, required => 1 );
+has config => ( is => 'ro', isa => InstanceOf ['MasterHA::Config'], required => 1 );
+
+# For a command whose stdout is JSON: without a log file, hooks then print to stderr.
+has keep_stdout_clean => ( is => 'ro', isa => Bool, default => 0 );
+
+# Whether the dead master's SSH worked at ip_stop decides the --ssh_options of ip_start too.
+has _ssh_reachable => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub ip_status       ( $self, %call ) { return $self->_run( ip_status       => %call ) }
+sub ip_start        ( $self, %call ) { return $self->_run( ip_start        => %call ) }
+sub shutdown_status ( $self, %call ) { return $self->_run( shutdown_status => %call ) }
+sub shutdown        ( $self, %call ) { return $self->_run( shutdown        => %call ) }
+sub online_stop     ( $self, %call ) { return $self->_run( online_stop     => %call ) }
+sub online_start    ( $self, %call ) { return $self->_run( online_start    => %call ) }
+sub report          ( $self, %call ) { return $self->_run( report          => %call ) }
+
+sub ip_stop ( $self, %call ) {
+    $self->_ssh_reachable->{ $call{master}->id } = $call{ssh_reachable} ? 1 : 0;
+    return $self->_run( ip_stop => %call );
+}
+
+# Returns the running Hook::Process. Dropping it cancels the check.
+sub start_secondary_check ( $self, %call ) {
+    return $self->_start( secondary_check => %call );
+}
+
+# What that call would run, with passwords masked, or undef.
+sub command_line ( $self, $name, %call ) {
+    my $hook = $self->_describe( $name =~ s/\Astart_//r, %call ) // return undef;
+    return _shown($hook);
+}
+
+# For passwords that users put into a command line themselves.
+sub mask_passwords ($command) {
+    return $command =~
+        s/((?:\A|\s)(?:--?[\w-]*pass\w*[= ]|\w*(?:pass|pwd)\w*=))(?:"[^"]*"|'[^']*'|[^\s-]\S*)/${1}xxx/gir;
+}
+
+sub _run ( $self, $name, %call ) {
+    my $process = $self->_start( $name, %call ) // return undef;
+    return $process->wait;
+}
+
+sub _describe ( $self, $name, %call ) {
+    $call{ssh_reachable} //= $self->_ssh_reachable->{ $call{master}->id };
+    return describe_call( $name, %call, conf => $self->config->path );
+}
+
+sub _start ( $self, $name, %call ) {
+    my $hook = $self->_describe( $name, %call ) // return undef;
+    $self->log->info( "Executing $hook->{parameter}: " . _shown($hook) );
+
+    my %facts =
+        ( app => $self->config->app, conf => $self->config->path, $hook->{logins}->%*, ( $call{facts} // {} )->%* );
+    my $log = $self->log->handle;
+    return MasterHA::Hook::Process->new(
+        $hook->%{qw(command arguments timeout)},
+        environment   => { map { 'MASTERHA_' . uc() => "$facts{$_}" } grep { defined $facts{$_} } keys %facts },
+        stdout        => $log // ( $self->keep_stdout_clean ? \*STDERR : undef ),
+        stderr        => $log,
+        in_background => $name eq 'secondary_check',
+    )->start;
+}
+
+sub _shown ($hook) {
+    return join ' ', mask_passwords( $hook->{command} ), map { _shown_argument($_) } $hook->{arguments}->@*;
+}
+
+sub _shown_argument ($argument) {
+    my ( $flag, $value ) = $argument =~ /\A([^=]+=)(.*)/s or return $argument;
+    return "${flag}xxx" if $flag =~ /password/;
+    return "$flag..."   if $flag eq '--body=' || $flag eq '--subject=';    # the report is in the log once already
+    return $argument    if $value !~ m{[^\w.,:/@%+=-]};
+    return "$flag'" . $value =~ s/'/'\\''/gr . "'";
+}
+
+1;
