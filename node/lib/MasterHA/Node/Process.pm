@@ -102,8 +102,11 @@ sub _is_zombie ($status) {
 }
 
 sub _numbers_in ($path) {
-    opendir my $directory, $path or return $!{ENOENT} || $!{ESRCH} ? () : die "Cannot list $path: $!\n";
-    return grep { /\A[0-9]+\z/ } readdir $directory;
+    if ( opendir my $directory, $path ) {
+        return grep { /\A[0-9]+\z/ } readdir $directory;
+    }
+    return if $!{ENOENT} || $!{ESRCH};
+    die "Cannot list $path: $!\n";
 }
 
 1;

@@ -1,0 +1,58 @@
+package MasterHA::Host::NodeCode;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use File::Spec;
+
+use MasterHA::Error qw(fail);
+use MasterHA::Node;
+
+our @EXPORT_OK = qw(node_code loader_command);
+
+my $LIBRARY = File::Spec->rel2abs( $INC{'MasterHA/Node.pm'} =~ s{MasterHA/Node[.]pm\z}{}r );
+
+# Runs on the host, where $c holds the modules by name. They take the place of any that are installed there.
+my $STARTER = <<'PERL';
+my %source = unpack '(N/a*)*', $c;
+undef $c;
+unshift @INC, sub {
+    my $file = $_[1];
+    my $text = $source{$file} // return;
+    return \"#line 1 $file\n$text";
+};
+$0 = 'masterha_node';
+require MasterHA::Node::Session;
+exit MasterHA::Node::Session::serve();
+PERL
+
+# Read once, so that a package upgrade cannot change the node under a running manager.
+sub node_code () {
+    state $code = $STARTER . pack '(N/a*)*', map { ( $_, _read($_) ) } 'MasterHA/Node.pm', _modules('MasterHA/Node');
+    return $code;
+}
+
+# Reads exactly the code and leaves the rest of its input to the session. Between single quotes, sh, csh and fish
+# agree on every character but the quote, the backslash, the exclamation mark and the newline, so it has none of those.
+sub loader_command () {
+    my ( $size, $starter_size ) = ( length node_code(), length $STARTER );
+    return
+          q{perl -e 'binmode STDIN; $c = q(); }
+        . qq{sysread(STDIN, \$c, $size - length(\$c), length(\$c)) or exit 1 while length(\$c) < $size; }
+        . qq{eval substr(\$c, 0, $starter_size, q()); die \$\@'};
+}
+
+sub _modules ($directory) {
+    opendir my $listing, "$LIBRARY/$directory" or fail("Cannot list the node's code in $LIBRARY/$directory: $!");
+    my @paths = map { "$directory/$_" } sort grep { !/\A[.]/ } readdir $listing;
+    return map { -d "$LIBRARY/$_" ? _modules($_) : /[.]pm\z/ ? $_ : () } @paths;
+}
+
+sub _read ($module) {
+    open my $file, '<:raw', "$LIBRARY/$module" or fail("Cannot read the node's code in $LIBRARY/$module: $!");
+    local $/ = undef;
+    return scalar <$file>;
+}
+
+1;

@@ -1,0 +1,63 @@
+package MasterHA::Node::Probe::Child;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+
+use MasterHA::Node::Clock qw(now seconds_left wait_until);
+
+our @EXPORT_OK = qw(run_child run_program);
+
+use constant MAX_OUTPUT => 1024 * 1024;
+
+# Runs $work->($output_handle) in a child for at most $seconds. Returns { output, status, timed_out }.
+sub run_child ( $seconds, $work ) {
+    require POSIX;
+    pipe my $reader, my $writer or die "cannot make a pipe: $!\n";
+    binmode $_ for $reader, $writer;
+    my $pid = fork // die "cannot fork: $!\n";
+    if ( !$pid ) {
+        setpgrp;
+        eval { $work->($writer); 1 } and POSIX::_exit(0);
+        syswrite $writer, "$@";
+        POSIX::_exit(127);
+    }
+    undef $writer;
+
+    local $? = 0;
+    my $deadline  = now() + $seconds;
+    my $output    = _read_until( $reader, $deadline );
+    my $has_ended = sub () { waitpid $pid, POSIX::WNOHANG() };
+    return { output => $output, status => $?, timed_out => 0 } if wait_until( seconds_left($deadline), $has_ended );
+
+    kill KILL => $pid, -$pid;
+    wait_until( 1, $has_ended );
+    return { output => $output, status => -1, timed_out => 1 };
+}
+
+# The same for a program, whose errors join its output. $prepare runs in the child first.
+sub run_program ( $seconds, $command, $prepare = undef ) {
+    return run_child(
+        $seconds,
+        sub ($output) {
+            POSIX::dup2( fileno $output, $_ ) for 1, 2;
+            $prepare->() if $prepare;
+            local $SIG{__WARN__} = sub (@) { };
+            exec { $command->[0] } @$command or die "cannot run $command->[0]: $!\n";
+        }
+    );
+}
+
+sub _read_until ( $reader, $deadline ) {
+    my $output = '';
+    while ( my $left = seconds_left($deadline) ) {
+        vec( my $bits = '', fileno $reader, 1 ) = 1;
+        next if select( $bits, undef, undef, $left ) < 1;
+        sysread $reader, $output, 65_536, length $output or last;
+        $output = substr $output, -(MAX_OUTPUT) if length $output > MAX_OUTPUT;
+    }
+    return $output;
+}
+
+1;

@@ -1,0 +1,64 @@
+package MasterHA::Node::Probe::Handshake;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+
+our @EXPORT_OK = qw(take_packet reply_to describe_greeting);
+
+# A server counts each handshake that is dropped, and blocks the host at max_connect_errors. A witness is a replica,
+# which could then not reconnect. A refused login is not counted, so a knock logs in as a user that does not exist.
+use constant USER => 'masterha_knock';
+
+use constant {
+    GREETING => 0x0a,
+    OK       => 0x00,
+    ERROR    => 0xff,
+    COM_QUIT => 0x01,
+
+    # LONG_PASSWORD, PROTOCOL_41, SECURE_CONNECTION, PLUGIN_AUTH
+    CAPABILITIES => 0x1 | 0x200 | 0x8000 | 0x8_0000,
+    LATIN1       => 8,
+    MAX_PACKET   => 2048,
+    MAX_SEQUENCE => 8,
+};
+
+# Removes a whole packet from the buffer and returns { sequence, type, body }. Dies if this is no MySQL server.
+sub take_packet ($buffer) {
+    return undef if length $$buffer < 5;
+    my ( $header, $type ) = unpack 'V C', $$buffer;
+    my ( $length, $sequence ) = ( $header & 0xff_ffff, $header >> 24 );
+    die "not a MySQL handshake\n"
+        if !$length
+        || $length > MAX_PACKET
+        || $sequence > MAX_SEQUENCE
+        || !$sequence && $type != GREETING && $type != ERROR;
+    return undef if length $$buffer < 4 + $length;
+    return { sequence => $sequence, type => $type, body => substr( substr( $$buffer, 0, 4 + $length, '' ), 5 ) };
+}
+
+# The next packet of a login with an empty password, or undef when the server has had its say.
+sub reply_to ($packet) {
+    my ( $type, $next ) = ( $packet->{type}, $packet->{sequence} + 1 );
+    return undef if $type == ERROR;
+    return _packet( 0,     chr COM_QUIT ) if $type == OK;         # an anonymous account let us in
+    return _packet( $next, '' )           if $type != GREETING;
+
+    my ($plugin) = $packet->{body} =~ /\0([a-z0-9_]+)\0?\z/;
+    return _packet( $next, pack 'V V C x23 Z* C Z*', CAPABILITIES, MAX_PACKET, LATIN1, USER, 0, $plugin // '' );
+}
+
+sub describe_greeting ($packet) {
+    my $text =
+        $packet->{type} == ERROR
+        ? sprintf( 'error %d: %s', map { $_ // 0 } unpack 'v a*', $packet->{body} ) =~ s/: #[0-9A-Z]{5}/: /r
+        : 'greeting from ' . unpack( 'Z*', $packet->{body} ) =~ s/\A5[.]5[.]5-//r;
+    return $text =~ tr/ -~/?/cr;
+}
+
+sub _packet ( $sequence, $payload ) {
+    return pack( 'V', length($payload) | $sequence << 24 ) . $payload;
+}
+
+1;

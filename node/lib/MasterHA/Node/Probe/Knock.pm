@@ -1,0 +1,146 @@
+package MasterHA::Node::Probe::Knock;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Errno qw(ECONNREFUSED ECONNRESET EHOSTDOWN EHOSTUNREACH EINPROGRESS EPIPE ETIMEDOUT);
+use Exporter 'import';
+use Fcntl      qw(F_GETFL F_SETFL O_NONBLOCK);
+use List::Util qw(min);
+use Socket     qw(MSG_NOSIGNAL SOCK_STREAM);
+
+use MasterHA::Node::Clock            qw(now seconds_left);
+use MasterHA::Node::Probe::Handshake qw(take_packet reply_to describe_greeting);
+use MasterHA::Node::Probe::Resolver  qw(resolve);
+
+our @EXPORT_OK = qw(knock knock_all);
+
+# These say something about the server's host. Any other error, such as having no route at all, is about ours.
+my %MEANS_DEAD = map { $_ => 1 } ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EPIPE, ETIMEDOUT;
+
+# Asks whether a MySQL server answers at { host, port } within { timeout }.
+# Returns { answer => 'alive' | 'dead' | 'unknown', refused, detail }.
+sub knock (%target) {
+    return ( knock_all( \%target ) )[0];
+}
+
+# Knocks at all the targets at once, and returns their answers in the same order.
+sub knock_all (@targets) {
+    my @knocks = map { __PACKAGE__->start(%$_) } @targets;
+    while ( my @waiting = grep { !$_->is_ready } @knocks ) {
+        _wait_for(@waiting);
+    }
+    return map { $_->answer } @knocks;
+}
+
+# Does not block, except to look up a name: give it an address. Then select on the handle, for writing while
+# is_connecting and for reading afterwards, and call is_ready. A name with several addresses is tried at each.
+sub start ( $class, %target ) {
+    my ( $host, $port, $timeout ) = map { $_ // '' } @target{qw(host port timeout)};
+    die "a knock needs a host, a port and a time-out, not '$host', '$port' and '$timeout'\n"
+        if $host eq ''
+        || $port !~ /\A[1-9][0-9]*\z/
+        || $port > 65_535
+        || $timeout !~ /\A[0-9.][0-9.e-]*\z/
+        || $timeout <= 0;
+
+    my $self      = bless { timeout => $timeout, attempts => [] }, $class;
+    my @addresses = eval { resolve( $host, $port, $timeout ) };
+    push $self->{attempts}->@*, _finished( {}, unknown => $@ =~ s/\n\z//r ) if !@addresses;
+    push $self->{attempts}->@*, map { _connect($_) } @addresses;
+    $self->{deadline} = now() + $timeout;
+    return $self;
+}
+
+sub handle ($self) {
+    my ($attempt) = $self->_open_attempts;
+    return $attempt ? $attempt->{socket} : undef;
+}
+
+sub is_connecting ($self) {
+    my ($attempt) = $self->_open_attempts;
+    return $attempt && !$attempt->{connected} ? 1 : 0;
+}
+
+sub deadline ($self) {
+    return $self->{deadline};
+}
+
+# Never blocks. The clock is read first, so an answer that came while we were held up still counts.
+sub is_ready ($self) {
+    my $is_late = !seconds_left( $self->{deadline} );
+    _advance($_) for $self->_open_attempts;
+
+    my $is_settled = grep { $_->{greeted} && !$_->{socket} } $self->{attempts}->@*;
+    return $self->_open_attempts ? 0 : 1 if !$is_late && !$is_settled;
+    for my $attempt ( $self->_open_attempts ) {
+        my $silence = $attempt->{connected} ? 'connected, but no greeting' : 'no connection';
+        _finished( $attempt, dead => sprintf '%s within %g s', $silence, $self->{timeout} );
+    }
+    return 1;
+}
+
+# Waits if need be. One address that is alive is enough; dead needs every address that we could try.
+sub answer ($self) {
+    _wait_for($self) until $self->is_ready;
+    my %by_answer;
+    push $by_answer{ $_->{answer} }->@*, $_ for $self->{attempts}->@*;
+    my ($answer) = grep { $by_answer{$_} } qw(alive unknown dead);
+    my @attempts = $by_answer{$answer}->@*;
+    return {
+        answer  => $answer,
+        refused => $answer eq 'dead' && !grep( { !$_->{refused} } @attempts ) ? 1 : 0,
+        detail  => $attempts[0]{detail},
+    };
+}
+
+sub _open_attempts ($self) {
+    return grep { $_->{socket} } $self->{attempts}->@*;
+}
+
+sub _wait_for (@knocks) {
+    my ( $readable, $writable ) = ( '', '' );
+    for my $attempt ( map { $_->_open_attempts } @knocks ) {
+        vec( $attempt->{connected} ? $readable : $writable, fileno $attempt->{socket}, 1 ) = 1;
+    }
+    return select $readable, $writable, undef, seconds_left( min map { $_->deadline } @knocks );
+}
+
+sub _connect ($address) {
+    my $attempt = { buffer => '' };
+    socket $attempt->{socket}, $address->{family}, SOCK_STREAM, 0 or return _failed( $attempt, $! );
+    binmode $attempt->{socket};
+    fcntl $attempt->{socket}, F_SETFL, fcntl( $attempt->{socket}, F_GETFL, 0 ) | O_NONBLOCK;
+    return $attempt if connect( $attempt->{socket}, $address->{addr} ) || $! == EINPROGRESS;
+    return _failed( $attempt, $! );
+}
+
+sub _advance ($attempt) {
+    my $socket = $attempt->{socket};
+    $attempt->{connected} ||= getpeername($socket) ? 1 : 0;
+    my $read = sysread $socket, $attempt->{buffer}, 4096, length $attempt->{buffer};
+    return $!{EAGAIN} || $!{EINTR} || $!{ENOTCONN} ? undef : _failed( $attempt, $! ) if !defined $read;
+    return _finished( $attempt, dead => 'the connection closed without a greeting' ) if !$read;
+
+    my $packet = eval { take_packet( \$attempt->{buffer} ) };
+    return _finished( $attempt, unknown => 'something answers there, but not as MySQL does' ) if $@;
+    return                                                                                    if !$packet;
+
+    $attempt->{greeted} //= describe_greeting($packet);
+    my $reply = reply_to($packet) // return _finished( $attempt, alive => $attempt->{greeted} );
+    return send $socket, $reply, MSG_NOSIGNAL;
+}
+
+sub _failed ( $attempt, $error ) {
+    $attempt->{refused} = $error == ECONNREFUSED;
+    return _finished( $attempt, $MEANS_DEAD{ 0 + $error } ? 'dead' : 'unknown', "$error" );
+}
+
+# After a greeting the server is alive, however the rest of the handshake goes.
+sub _finished ( $attempt, $answer, $detail ) {
+    delete $attempt->{socket};
+    $attempt->@{qw(answer detail)} = $attempt->{greeted} ? ( alive => $attempt->{greeted} ) : ( $answer, $detail );
+    return $attempt;
+}
+
+1;

@@ -1,0 +1,34 @@
+package MasterHA::Node::Probe::Resolver;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use Socket qw(getaddrinfo AI_ADDRCONFIG AI_NUMERICHOST SOCK_STREAM);
+
+use MasterHA::Node::Frame        qw(encode decode);
+use MasterHA::Node::Probe::Child qw(run_child);
+
+our @EXPORT_OK = qw(resolve);
+
+# The { family, addr } of each address of a host. Dies if there is none, or if the look-up outlasts $seconds.
+sub resolve ( $host, $port, $seconds ) {
+    $host =~ s/\A\[(.*)\]\z/$1/s;
+    my ( undef, @addresses ) = getaddrinfo( $host, $port, { flags => AI_NUMERICHOST, socktype => SOCK_STREAM } );
+    return @addresses if @addresses;
+
+    # Nothing interrupts getaddrinfo, and the fault that took the master may have taken the name server too.
+    my $child = run_child( $seconds, sub ($output) { syswrite $output, encode( _look_up( $host, $port ) ) } );
+    die "the name $host did not resolve within $seconds s\n" if $child->{timed_out};
+    my ( $error, @found ) = length $child->{output} ? decode( $child->{output} )->@* : 'the look-up failed';
+    die "the name $host does not resolve: $error\n" if !@found;
+    return @found;
+}
+
+sub _look_up ( $host, $port ) {
+    my ( $error, @found ) = getaddrinfo( $host, $port, { flags => AI_ADDRCONFIG, socktype => SOCK_STREAM } );
+    my %seen;
+    return [ "$error", grep { !$seen{ $_->{addr} }++ } @found ];
+}
+
+1;

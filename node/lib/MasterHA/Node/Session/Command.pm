@@ -1,0 +1,37 @@
+package MasterHA::Node::Session::Command;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use MasterHA::Node;
+use MasterHA::Node::Session;
+
+# The command line of masterha_node. Returns the exit code.
+sub run (@arguments) {
+    my $words = @arguments ? "@arguments" : 'session';
+    return _usage( 0, \*STDOUT ) if $words =~ /\A--?h(?:elp)?\z/i;
+    if ( $words =~ /\A--?v(?:ersion)?\z/i ) {
+        say "masterha_node version $MasterHA::Node::VERSION.";
+        return 0;
+    }
+    return _usage( 1, \*STDERR, "Unknown arguments: $words" ) if $words ne 'session';
+    return _usage( 1, \*STDERR, 'masterha_node talks to a manager, not a terminal.' )
+        if -t STDIN;    ## no critic (ProhibitInteractiveTest)
+
+    my $exit_code = eval { MasterHA::Node::Session::serve() };
+    print {*STDERR} "masterha_node: $@" if !defined $exit_code;
+    return $exit_code // 1;
+}
+
+sub _usage ( $exit_code, $output, $message = undef ) {
+    require Pod::Usage;
+    Pod::Usage::pod2usage(
+        -message => $message,
+        -verbose => $exit_code ? 0 : 1,
+        -output  => $output,
+        -exitval => 'NOEXIT'
+    );
+    return $exit_code;
+}
+
+1;
