@@ -20,6 +20,7 @@ sub log_stem ($file) {
 
 # By number, not by name: .1000000 follows .999999.
 sub compare_positions ( $one, $other ) {
+    return $one->{pos} <=> $other->{pos} if $one->{file} eq $other->{file};
     return log_number( $one->{file} ) <=> log_number( $other->{file} ) || $one->{pos} <=> $other->{pos};
 }
 

@@ -1,0 +1,60 @@
+package MasterHA::Node::Log::Directory;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+# Finds the files of a log: STEM.000001 and so on.
+
+use Exporter 'import';
+use List::Util               qw(any);
+use MasterHA::Node::Position qw(log_number log_stem);
+
+our @EXPORT_OK = qw(log_files binlog_files relay_files pin_suffix neighbour indexed_numbers);
+
+# In order, each as { name, number, path }. The suffix is part of the path only.
+sub log_files ( $dir, $stem, $suffix = q{} ) {
+    opendir my $listing, $dir or die "cannot list $dir: $!\n";
+    my @names = map  { /\A(\Q$stem\E[.]\d{6,})\Q$suffix\E\z/a ? $1 : () } readdir $listing;
+    my @files = sort { $a->{number} <=> $b->{number} }
+        map { { name => $_, number => log_number($_), dir => $dir, path => "$dir/$_$suffix" } } @names;
+    return @files;
+}
+
+# The binlogs in the first directory that holds $name or, failing that, any binlog at all.
+sub binlog_files ( $logs, $name = undef ) {
+    my $stem = defined $name ? log_stem($name) : $logs->{stem} // die "the binlog's name is not known\n";
+    my ( @fallback, @reasons );
+    for my $dir ( @{ $logs->{dirs} } ) {
+        my @files = eval { log_files( $dir, $stem ) };
+        push @reasons, $@ =~ s/\n\z//r if $@;
+        return @files      if any { !defined $name || $_->{name} eq $name } @files;
+        @fallback = @files if !@fallback;
+    }
+    return @fallback if @fallback;
+    die join( '; ', 'no binlog ' . ( $name // "$stem.*" ) . ' in ' . join( ', ', @{ $logs->{dirs} } ), @reasons ), "\n";
+}
+
+sub relay_files ($logs) {
+    my $suffix = defined $logs->{pin} ? pin_suffix( $logs->{pin} ) : q{};
+    my @files  = log_files( $logs->{dir}, $logs->{stem}, $suffix );
+    die "no relay log $logs->{stem}.*$suffix in $logs->{dir}\n" if !@files;
+    return @files;
+}
+
+sub pin_suffix ($tag) {
+    die "a pin needs a tag without slashes\n" if ( $tag // q{} ) !~ m{\A[^/\0]+\z};
+    return ".masterha-$tag";
+}
+
+# The name of the log that comes $distance files later.
+sub neighbour ( $name, $distance ) {
+    return sprintf '%s.%06d', log_stem($name), log_number($name) + $distance;
+}
+
+# The numbers of the logs that the server's index file lists; none if there is no index beside the logs.
+sub indexed_numbers ($file) {
+    open my $index, '<', "$file->{dir}/" . log_stem( $file->{name} ) . '.index' or return;
+    return map { /[.](\d+)\s*\z/a } readline $index;
+}
+
+1;

@@ -1,0 +1,40 @@
+package MasterHA::Node::Log::Events;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+# Steps through the events of one transaction that a walker has verified.
+
+use MasterHA::Node::Log::Event qw(:all);
+
+sub new ( $class, $transaction ) {
+    return bless { transaction => $transaction, range => 0, used => 0, pos => $transaction->{start} }, $class;
+}
+
+# { type, length, start, end, last, and where it lies: log, offset }; undef after the last.
+sub next_event ($self) {
+    my $ranges = $self->{transaction}{ranges};
+    my ( $log, $offset, $range_length ) = @{ $ranges->[ $self->{range} ] // return undef };
+    $offset += $self->{used};
+    my ( $type, $length, $end_log_pos ) = unpack 'x4 C x4 V V', $log->bytes( $offset, HEADER_LENGTH );
+    if ( ( $self->{used} += $length ) >= $range_length ) {
+        @$self{qw(range used)} = ( $self->{range} + 1, 0 );
+        $log->release if $self->{range} < @$ranges;
+    }
+
+    # MariaDB may have left a comment out, which only end_log_pos shows.
+    my $end = $self->{pos} + $length;
+    $end += ( $end_log_pos - $end ) % ( POSITION_MASK + 1 ) if $end_log_pos;
+    $self->{pos} = $end;
+    return {
+        type   => $type,
+        length => $length,
+        start  => $end - $length,
+        end    => $end,
+        last   => $self->{range} == @$ranges ? 1 : 0,
+        log    => $log,
+        offset => $offset
+    };
+}
+
+1;

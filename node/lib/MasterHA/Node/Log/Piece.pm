@@ -1,0 +1,107 @@
+package MasterHA::Node::Log::Piece;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+# Writes a piece: whole transactions in relay-log form. Wherever they do not lie side by side in the master's file,
+# and at both ends, an artificial Rotate names the position and says whether transactions may have been left out.
+
+use Digest::MD5;
+use Exporter 'import';
+use MasterHA::Node::Gtid       qw(gtid_set);
+use MasterHA::Node::Log::Event qw(MAGIC rotate_event);
+use MasterHA::Node::Log::Walk  qw(walk);
+use MasterHA::Node::Position   qw(compare_positions);
+
+our @EXPORT_OK = qw(write_transactions);
+
+use constant CHUNK => 1 << 16;
+
+# Writes the transactions of `logs` between `from` and `to`, less the GTID set `without`, to the `sink`.
+sub write_transactions (%request) {
+    my $walker = walk( %request{qw(logs from to)}, in_runs => !length $request{without} );
+    my $without;
+    my $piece = __PACKAGE__->copy(
+        $walker,
+        $request{sink},
+        sub ($stretch) {
+            $without //= gtid_set( $stretch->{format}->flavor, $request{without} );
+            return !$stretch->{gtids}[0] || !$without->has( @{ $stretch->{gtids}[0] } );
+        }
+    );
+    die $walker->problem, "\n" if $walker->problem;
+    return $piece;
+}
+
+# Copies a whole walk, or the stretches of it that are wanted. Returns transactions, bytes, md5, gtids, flavor and last_commit.
+sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
+    my $self = bless { walker => $walker, sink => $sink, pending => MAGIC, md5 => Digest::MD5->new }, $class;
+    my ( $transactions, $gtids, $last_commit, $after_gap ) = (0);
+    while ( my $stretch = $walker->next_stretch ) {
+        if ( $is_wanted && !$is_wanted->($stretch) ) {
+            $after_gap = 1;
+            next;
+        }
+        $self->_move( { file => $stretch->{file}, pos => $stretch->{start} },
+            $stretch->{format}, $after_gap || $stretch->{after_gap} );
+        $self->_write_ranges( $stretch->{ranges} );
+        $self->{position} = $last_commit = { file => $stretch->{file}, pos => $stretch->{end} };
+        $gtids //= gtid_set( $stretch->{format}->flavor );
+        $gtids->add(@$_) for @{ $stretch->{gtids} };
+        ( $transactions, $after_gap ) = ( $transactions + $stretch->{count}, 0 );
+    }
+    my $format = $walker->format;
+    $self->_move( $walker->end, $format, $after_gap || $walker->ends_in_gap ) if $walker->end && $format;
+    $self->_flush;
+    return {
+        transactions => $transactions,
+        last_commit  => $last_commit,
+        gtids        => $gtids ? $gtids->text : q{},
+        flavor       => $format && $format->flavor,
+        bytes        => $self->{bytes},
+        md5          => $self->{md5}->hexdigest,
+    };
+}
+
+sub _move ( $self, $position, $format, $is_gap ) {
+    if ( !$self->{format} ) {
+        $self->{format} = $format;
+        $self->_write( $format->patched( $format->end ) );
+        $self->_rotate( $self->{walker}->from, $format, undef );
+    }
+    return if !compare_positions( $position, $self->{position} );
+    return $self->_rotate( $position, $format, $is_gap ? 'gap' : 'nothing' );
+}
+
+sub _rotate ( $self, $position, $format, $skipped ) {
+    $self->_write(
+        rotate_event( $position, $format->server_id, $self->{format}->checksums, $skipped ) . $format->patched );
+    @$self{qw(position format)} = ( $position, $format );
+    return;
+}
+
+sub _write_ranges ( $self, $ranges ) {
+    for my $range (@$ranges) {
+        my ( $file, $offset, $length ) = @$range;
+        $file->each_chunk( $offset, $length, sub ($chunk) { $self->_write($chunk) } );
+        $file->release if $file != $ranges->[-1][0];
+    }
+    return;
+}
+
+sub _write ( $self, $bytes ) {
+    $self->{pending} .= $bytes;
+    $self->_flush if length $self->{pending} >= CHUNK;
+    return;
+}
+
+sub _flush ($self) {
+    return if !length $self->{pending};
+    $self->{md5}->add( $self->{pending} );
+    $self->{bytes} += length $self->{pending};
+    $self->{sink}->( $self->{pending} );
+    $self->{pending} = q{};
+    return;
+}
+
+1;

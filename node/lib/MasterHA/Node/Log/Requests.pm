@@ -1,0 +1,138 @@
+package MasterHA::Node::Log::Requests;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+# What the manager can ask about a host's binlogs and relay logs.
+
+use List::Util            qw(first max);
+use MasterHA::Node::Clock qw(now);
+use MasterHA::Node::Log::Difference;
+use MasterHA::Node::Log::Directory qw(binlog_files relay_files);
+use MasterHA::Node::Log::Event     qw(:all);
+use MasterHA::Node::Log::File;
+use MasterHA::Node::Log::GtidEvent qw(gtid_text);
+use MasterHA::Node::Log::Piece;
+use MasterHA::Node::Log::Pin     qw(pin_logs unpin_logs);
+use MasterHA::Node::Log::Summary qw(summarize summary_text);
+use MasterHA::Node::Log::Walk    qw(walk);
+
+use constant { PROGRESS_INTERVAL => 0.5, XID_LENGTH => HEADER_LENGTH + 8 + CRC_LENGTH };
+
+sub check_logs ( $request, $channel = undef ) {
+    my ( $logs, $name ) = @$request{qw(logs file)};
+    my $kind = $logs->{kind} // q{};
+    my @files =
+          $kind eq 'binlog' ? binlog_files( $logs, $name )
+        : $kind eq 'relay'  ? relay_files($logs)
+        :                     die "'$kind' logs cannot be checked: use binlog or relay\n";
+    if ( defined $name ) {
+        my $named = first { $_->{name} eq $name } @files
+            or die "$files[0]{dir}/$name is missing: the logs there are $files[0]{name} to $files[-1]{name}\n";
+        MasterHA::Node::Log::File->new( $named->{path} );
+    }
+
+    # The server may be creating the newest file at this moment, or have crashed while it did.
+    my $newest = MasterHA::Node::Log::File->new( $files[-1]{path} );
+    my $format = $newest->format // ( @files > 1 ? MasterHA::Node::Log::File->new( $files[-2]{path} )->format : undef )
+        // $newest->fault( $newest->size, 'truncated: the file ends inside its header' );
+    return {
+        dir       => $files[-1]{dir},
+        newest    => $files[-1]{name},
+        closed    => $newest->format && !$format->in_use ? 1 : 0,
+        checksums => $format->checksums                  ? 1 : 0,
+    };
+}
+
+sub received ( $request, $channel = undef ) {
+    my ( $logs, $read ) = @$request{qw(logs read)};
+    return { position => $read, torn => undef } if _ends_in_commit( $logs, $read );
+    my $walker = walk(
+        logs     => { master_file => $read->{file}, %$logs },
+        near_end => 1,
+        lenient  => 1,
+        in_runs  => 1,
+        on_read  => _reporter($channel)
+    );
+    1 while $walker->next_stretch;
+    die $walker->problem, "\n" if $walker->problem;
+    my $torn    = $walker->unfinished or return { position => $read, torn => undef };
+    my $summary = summarize($torn);
+    return {
+        position => $torn->{headless} ? $request->{executed} : $torn->start,
+        torn     => { %$summary{qw(tables statements)}, transactional => $torn->{transactional} },
+    };
+}
+
+sub pin ( $request, $channel = undef ) {
+    return { pinned => 1 } if eval { pin_logs( @$request{qw(logs tag)} ); 1 };
+    return { pinned => 0, why => $@ =~ s/\n\z//r };
+}
+
+sub unpin ( $request, $channel = undef ) {
+    unpin_logs( @$request{qw(logs tag)} );
+    return {};
+}
+
+sub cut ( $request, $channel ) {
+    die "a cut needs a position to start from\n" if !$request->{from};
+    my $walker = walk( %$request{qw(logs from to)}, in_runs => 1, on_read => _reporter($channel) );
+    my $piece  = MasterHA::Node::Log::Piece->copy( $walker, sub ($bytes) { $channel->send_data($bytes) } );
+    return {
+        %$piece,
+        from    => $walker->from,
+        end     => $walker->end // $walker->from,
+        gaps    => $walker->gaps,
+        torn    => $walker->torn,
+        problem => $walker->problem,
+    };
+}
+
+sub list_transactions ( $request, $channel ) {
+    my ( $logs, $from ) = @$request{qw(logs from)};
+    my $difference = MasterHA::Node::Log::Difference->new( $request->{without} // q{} );
+    my ( $problem, @list );
+    if ( !$from && $logs->{kind} eq 'binlog' && defined $request->{without} ) {
+        eval { ( $from, $problem ) = $difference->first_position($logs); 1 } or $problem = $@ =~ s/\n\z//r;
+    }
+    my $walker = walk( logs => $logs, from => $from, on_read => _reporter($channel) );
+    my $piece  = MasterHA::Node::Log::Piece->copy(
+        $walker,
+        sub ($bytes) { $channel->send_data($bytes) },
+        sub ($transaction) {
+            return !!0 if !$difference->lacks( $transaction->{gtids}[0] );
+            push @list, _list_entry($transaction) if @list < ( $request->{limit} // 0 );
+            return !!1;
+        }
+    );
+    return { %$piece{qw(transactions bytes md5 gtids)}, problem => $walker->problem // $problem, list => \@list };
+}
+
+sub _list_entry ($transaction) {
+    my ( $summary, $gtid ) = ( summarize($transaction), $transaction->{gtids}[0] );
+    return {
+        %$summary{qw(time server_id)},
+        position => { file => $transaction->{file}, pos => $transaction->{start} },
+        gtid     => $gtid && gtid_text($gtid),
+        summary  => summary_text($summary),
+    };
+}
+
+sub _ends_in_commit ( $logs, $read ) {
+    my $file  = MasterHA::Node::Log::File->new( ( relay_files($logs) )[-1]{path} );
+    my $bytes = $file->bytes( max( 0, $file->size - XID_LENGTH ), XID_LENGTH );
+    return !!0 if length $bytes < XID_LENGTH || !has_valid_crc($bytes);
+    my $header = parse_header($bytes);
+    return $header->{type} == XID_EVENT && $header->{end_log_pos} == ( $read->{pos} & POSITION_MASK );
+}
+
+sub _reporter ($channel) {
+    my $next = now() + PROGRESS_INTERVAL;
+    return $channel && sub () {
+        return if now() < $next;
+        $next = now() + PROGRESS_INTERVAL;
+        $channel->progress( { reading_logs => 1 } );
+    };
+}
+
+1;
