@@ -16,8 +16,9 @@ use Test::Cluster::Sandbox;
 use Test::Cluster::Ssh;
 use Test::Cluster::Util qw(eventually give_up now random_hex slurp spew times_given_up wait_for);
 
-our @EXPORT = qw(combinations every_combination main_combinations one_per_flavor wait_for)
-    ;    ## no critic (ProhibitAutomaticExportation)
+## no critic (ProhibitAutomaticExportation)
+our @EXPORT = qw(combinations every_combination main_combinations one_per_flavor wait_for);
+## use critic
 our @EXPORT_OK = qw(eventually now slurp spew);
 
 my %running;

@@ -19,7 +19,7 @@ sub partition ( $self, $from, $to, %how ) {
     my ( $here, $there ) = map { $self->_addresses($_) } $from, $to;
     my @matches = ( "ip saddr $here ip daddr $there", $how{one_way} ? () : "ip saddr $there ip daddr $here" );
     @matches = map { ( "$_ tcp dport $how{port}", "$_ tcp sport $how{port}" ) } @matches if $how{port};
-    @matches = map { "$_ numgen random mod 100 < $how{percent}" } @matches               if $how{percent};
+    @matches = map { "$_ numgen random mod 100 < $how{percent}" } @matches if ( $how{percent} // 100 ) < 100;
     $self->network->drop(@matches);
     return $self;
 }

@@ -50,7 +50,7 @@ sub _belongs ( $pid, $dir ) {
 
     # A new process title overwrites the environment. Someone's shell or pager in the directory is not ours.
     return 0 if program_of($pid) !~ /\A(?:perl|ssh|mysqld|mariadbd)/;
-    my @places = ( slurp("/proc/$pid/cmdline"), map { readlink // '' } "/proc/$pid/cwd", glob "/proc/$pid/fd/*" );
+    my @places = ( slurp("/proc/$pid/cmdline"), map { readlink($_) // '' } "/proc/$pid/cwd", glob "/proc/$pid/fd/*" );
     return any { index( $_, "$dir/" ) >= 0 || $_ eq $dir } @places;
 }
 

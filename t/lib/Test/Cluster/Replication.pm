@@ -37,7 +37,8 @@ sub reset_replica    ($self) { return $self->stop_replica->_on_channel('RESET SL
 
 sub change_source ( $self, $source = undef, %settings ) {
     my $start = delete $settings{start} // 1;
-    my %all = ( $source ? $self->_settings_for( $source, \%settings ) : (), map { uc, $settings{$_} } keys %settings );
+    my %all =
+        ( $source ? $self->_settings_for( $source, \%settings ) : (), map { uc($_) => $settings{$_} } keys %settings );
     my @names = grep { defined $all{$_} } sort keys %all;
     my $list  = join ', ', map { $self->_dialect($_) . ' = ' . $self->_literal( $_, $all{$_} ) } @names;
     $self->stop_replica if $self->replica_status;

@@ -1,3 +1,4 @@
+#!/usr/bin/env perl
 use v5.26;
 use warnings;
 use experimental 'signatures';
