@@ -1,0 +1,128 @@
+package MasterHA::Node::Feed::Daemon;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use Fcntl                          qw(F_SETFL F_SETOWN O_ASYNC);
+use MasterHA::Node::Clock          qw(now wait_until);
+use MasterHA::Node::Feed::Detach   qw(detach);
+use MasterHA::Node::Feed::Listener qw(listen_anew listen_beside port_of);
+use MasterHA::Node::Feed::Owners   qw(uid_of_peer);
+use MasterHA::Node::Process        qw(is_running process_identity signal_process);
+use POSIX                          ();
+use Socket                         qw(IPPROTO_TCP TCP_NODELAY);
+
+our @EXPORT_OK = qw(start_feeder feeder_status stop_feeder);
+
+use constant {
+    IDLE_SECONDS => 24 * 60 * 60,
+    LOOK_SECONDS => 60,
+    STOP_SECONDS => 10,
+    MAX_LOG_SIZE => 1 << 20,
+};
+
+# Starts the place's feeder, or replaces it, and returns its port. Each connection from $uid gets a process of its own,
+# which runs $serve->( $socket, $note ); $note->( error => TEXT ) leaves a fact for feeder_status.
+sub start_feeder ( $place, $uid, $serve ) {
+    my $lock = $place->lock;
+    detach(
+        'masterha feeder for ' . $place->name,
+        [$lock],
+        sub ($ready) {
+            my $listener = _take_over($place);
+            my $note     = _start_log($place);
+            close $lock or die "cannot unlock: $!\n";
+            $ready->();
+            _accept_until_idle( $listener, $uid, $serve, $note );
+        }
+    );
+    return 0 + $place->read_record('feeder')->{port};
+}
+
+sub feeder_status ($place) {
+    my $feeder = $place->exists && $place->read_record('feeder') or return { running => 0, connections => 0 };
+    my %status = ( running => is_running($feeder), port => 0 + $feeder->{port}, connections => 0 );
+    open my $log, '<', $place->path('feeder.log') or return \%status;
+    local $/ = "\n";
+    while ( my $line = <$log> ) {
+        my ( $fact, $value ) = $line =~ /\A(\w+)=(.*)\n/ or next;
+        if   ( $fact eq 'connection' ) { $status{connections}++ }
+        else                           { $status{$fact} //= $value }
+    }
+    return \%status;
+}
+
+sub stop_feeder ($place) {
+    return if !$place->exists;
+    my $lock = $place->lock;
+    _end( $place->read_record('feeder') // return );
+    unlink map { $place->path($_) } qw(feeder feeder.log);
+    return;
+}
+
+# The new feeder does this itself, so that a request killed half way leaves no feeder that is not on record.
+sub _take_over ($place) {
+    srand;
+    my $old      = $place->read_record('feeder');
+    my $listener = $old && is_running($old) ? listen_beside( $old->{port} ) : listen_anew( $old && $old->{port} );
+    _end($old) if $old;
+    $place->jot_record( feeder => { %{ process_identity($$) }, port => port_of($listener) } );
+    return $listener;
+}
+
+sub _end ($feeder) {
+    signal_process( $feeder, 'KILL' );
+    wait_until( STOP_SECONDS, sub { !is_running($feeder) } )
+        or die "the feeder, process $feeder->{pid}, has not ended ${\STOP_SECONDS} s after it was killed\n";
+    return;
+}
+
+sub _start_log ($place) {
+    my $path = $place->path('feeder.log');
+    unlink $path;
+    open my $log, '>>', $path or die "cannot write $path: $!\n";
+    return sub ( $fact, $value ) {
+        syswrite $log, "$fact=" . substr( $value =~ s/\n\z//r =~ tr/\n/ /r, 0, 1000 ) . "\n"
+            if $fact eq 'error' || -s $log < MAX_LOG_SIZE;
+    };
+}
+
+sub _accept_until_idle ( $listener, $uid, $serve, $note ) {
+    my ( %lifelines, $has_refused );
+    my $last_used = now();
+    while ( now() - $last_used < IDLE_SECONDS ) {
+        vec( my $readable = q{}, fileno $listener, 1 ) = 1;
+        select $readable, undef, undef, LOOK_SECONDS;
+        $last_used = now() if %lifelines;
+        while ( ( my $pid = waitpid -1, POSIX::WNOHANG ) > 0 ) { delete $lifelines{$pid} }
+
+        accept my $socket, $listener or next;
+        my $peer = eval { uid_of_peer($socket) } // next;
+        if ( $peer != $uid ) {
+            $note->( refused => "a peer with uid $peer; mysqld has uid $uid" ) if !$has_refused++;
+            next;
+        }
+        pipe my $tether, my $lifeline or next;
+        my $pid = fork // next;
+        _be_connection( $socket, $tether, [ $listener, $lifeline, values %lifelines ], $serve, $note ) if !$pid;
+        $lifelines{$pid} = $lifeline;
+    }
+    return;
+}
+
+# However the feeder ends, its end of the tether closes, and the kernel's SIGIO then ends this process too.
+sub _be_connection ( $socket, $tether, $not_ours, $serve, $note ) {
+    local $SIG{IO} = 'DEFAULT';
+    eval {
+        fcntl $tether, F_SETOWN, 0 + $$ and fcntl $tether, F_SETFL, O_ASYNC or die "cannot watch the feeder: $!\n";
+        close $_ or die "cannot close a descriptor: $!\n" for @$not_ours;
+        setsockopt $socket, IPPROTO_TCP, TCP_NODELAY, 1;
+        $note->( connection => $$ );
+        $serve->( $socket, $note );
+        1;
+    } or $note->( error => $@ );
+    POSIX::_exit(0);
+}
+
+1;

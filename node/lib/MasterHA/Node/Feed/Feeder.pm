@@ -1,0 +1,92 @@
+package MasterHA::Node::Feed::Feeder;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use MasterHA::Node::Feed::Handshake qw(await_dump_request);
+use MasterHA::Node::Feed::Stream;
+use MasterHA::Node::Feed::Wire;
+use MasterHA::Node::Gtid qw(gtid_set);
+use MasterHA::Node::Log::Reader;
+use MasterHA::Node::Position qw(compare_positions log_stem position_text);
+
+use constant {
+    ER_MASTER_FATAL_ERROR_READING_BINLOG => 1236,
+    OWN_UUID                             => '6d617374-6572-4861-8000-666565646572',
+};
+
+# Stands in for the dead master towards one replica.
+# Takes files, from, to, flavor, and optionally gtid_mode, have, auto_position, server_uuid and replica_server_id.
+sub new ( $class, %order ) {
+    my $self   = bless {%order}, $class;
+    my $reader = MasterHA::Node::Log::Reader->new(
+        logs => { kind => 'pieces', files => $order{files} },
+        %order{qw(from to)}
+    );
+    my $format = $reader->format // die $reader->problem . "\n";
+    $self->{have}   = length $order{have} ? gtid_set( @order{qw(flavor have)} ) : undef;
+    $self->{master} = {
+        version     => $format->version,
+        server_id   => $format->server_id,
+        server_uuid => $order{server_uuid} || OWN_UUID,
+        gtid_mode   => $order{gtid_mode}   || 'OFF',
+    };
+    return $self;
+}
+
+# Returns when the replica has gone. $note->( FACT => TEXT ) records what the manager should know.
+sub serve ( $self, $socket, $note ) {
+    my $wire = MasterHA::Node::Feed::Wire->new($socket);
+    eval { $self->_converse( $wire, $note ); 1 } and return;
+    my $error = $@ =~ s/\n\z//r;
+    return if $@ eq MasterHA::Node::Feed::Wire::HUNG_UP;
+
+    $note->( error => $error );
+    return if $wire->is_inside_packet;
+    eval {
+        $wire->send_error( ER_MASTER_FATAL_ERROR_READING_BINLOG, "MasterHA's feeder: $error" );
+        $wire->flush;
+    };
+    return;
+}
+
+sub _converse ( $self, $wire, $note ) {
+    my $request = await_dump_request( $wire, $self->{master}, sub ($query) { $note->( unknown_query => $query ) } )
+        // return;
+
+    # A replica that was left pointing at a dead feeder may find another's on that port.
+    my $expected = $self->{replica_server_id};
+    if ( $expected && $expected != $request->{server_id} ) {
+        $note->( refused => "server id $request->{server_id}; these events are for $expected" );
+        $wire->send_error( ER_MASTER_FATAL_ERROR_READING_BINLOG, "MasterHA's feeder serves server id $expected only" );
+        return $wire->flush;
+    }
+
+    my $stream = MasterHA::Node::Feed::Stream->new(
+        wire      => $wire,
+        server_id => $self->{master}{server_id},
+        $self->%{qw(files to)},
+        $request->{gtids} ? $self->_start_by_gtid( $request->{gtids} ) : $self->_start_at( $request->{position} ),
+    );
+    $stream->send_all;
+    return $stream->hold_open;
+}
+
+sub _start_at ( $self, $position ) {
+    my ( $from, $to ) = @$self{qw(from to)};
+    my $is_held =
+           $position->{file} =~ /[.]\d+\z/a
+        && log_stem( $position->{file} ) eq log_stem( $from->{file} )
+        && compare_positions( $position, $from ) >= 0
+        && compare_positions( $position, $to ) <= 0;
+    return ( from => $position, have => $self->{have} ) if $is_held;
+    die sprintf "the replica asks for %s, but only %s to %s is served\n", map { position_text($_) } $position, $from,
+        $to;
+}
+
+sub _start_by_gtid ( $self, $gtids ) {
+    die "the replica asks by GTID, but was to ask by file and position\n" if !$self->{auto_position};
+    return ( from => $self->{from}, by_gtid => 1, have => $self->{have} ? $gtids->union( $self->{have} ) : $gtids );
+}
+
+1;

@@ -1,0 +1,121 @@
+package MasterHA::Node::Feed::Handshake;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use MasterHA::Node::Gtid qw(gtid_set);
+
+our @EXPORT_OK = qw(await_dump_request);
+
+use constant {
+    PACKET_SECONDS => 30,
+
+    # LONG_PASSWORD, LONG_FLAG, PROTOCOL_41, TRANSACTIONS, SECURE_CONNECTION, PLUGIN_AUTH: no TLS, no compression.
+    CAPABILITIES => 0x1 | 0x4 | 0x200 | 0x2000 | 0x8000 | 0x8_0000,
+
+    COM_QUIT             => 0x01,
+    COM_QUERY            => 0x03,
+    COM_PING             => 0x0E,
+    COM_BINLOG_DUMP      => 0x12,
+    COM_REGISTER_SLAVE   => 0x15,
+    COM_BINLOG_DUMP_GTID => 0x1E,
+
+    ER_UNKNOWN_COM_ERROR       => 1047,
+    ER_UNKNOWN_SYSTEM_VARIABLE => 1193,
+    ER_NOT_SUPPORTED_YET       => 1235,
+};
+
+# Plays $master ({ version, server_id, server_uuid, gtid_mode }) until the replica asks for events. Returns
+# { server_id, position } or { server_id, gtids }, or undef if it leaves. $on_unknown hears of queries that we refuse.
+sub await_dump_request ( $wire, $master, $on_unknown ) {
+    _log_in( $wire, $master );
+    while (1) {
+        my ( $command, $body ) = unpack 'C a*', $wire->receive(PACKET_SECONDS);
+        last                            if !$command || $command == COM_QUIT;
+        return _position_request($body) if $command == COM_BINLOG_DUMP;
+        return _gtid_request($body)     if $command == COM_BINLOG_DUMP_GTID;
+
+        if    ( $command == COM_QUERY ) { _answer( $wire, $master, $body, $on_unknown ) }
+        elsif ( $command == COM_REGISTER_SLAVE || $command == COM_PING ) { $wire->send_ok }
+        else { $wire->send_error( ER_UNKNOWN_COM_ERROR, 'Unknown command' ) }
+    }
+    return undef;
+}
+
+# Every client takes an OK to this greeting, whichever plugin its account has. The peer's uid is the guard.
+sub _log_in ( $wire, $master ) {
+    my $version  = $master->{version} =~ /MariaDB/ ? "5.5.5-$master->{version}" : $master->{version};
+    my $scramble = join q{}, map { chr 33 + rand 94 } 1 .. 20;
+    my @head     = ( 10, $version, $$, substr $scramble, 0, 8 );
+    my @features = ( CAPABILITIES & 0xFFFF, 33, 2, CAPABILITIES >> 16, 21 );
+    $wire->send(
+        pack 'C Z* V a8 x v C v v C x10 Z* Z*',
+        @head, @features, substr( $scramble, 8 ),
+        'mysql_native_password'
+    );
+    $wire->receive(PACKET_SECONDS);
+    $wire->send_ok;
+    return;
+}
+
+sub _answer ( $wire, $master, $query, $on_unknown ) {
+    my %values = (
+        'unix_timestamp()'        => time,
+        '@@global.server_id'      => $master->{server_id},
+        '@@global.server_uuid'    => $master->{server_uuid},
+        '@@global.gtid_mode'      => $master->{gtid_mode},
+        '@master_binlog_checksum' => 'CRC32',
+        '@source_binlog_checksum' => 'CRC32',
+    );
+    my @variables = qw(Variable_name Value);
+    local $_ = lc $query;
+    my ($selected) = /\Aselect (.*)/s;
+
+    return $wire->send_ok if /\Aset (?:\@\w|names )/;
+    return $wire->send_rows( ['value'],   [ $values{$selected} ] ) if $selected && exists $values{$selected};
+    return $wire->send_rows( ['value'],   [undef] )                if /\Aselect binlog_gtid_pos\(/;
+    return $wire->send_rows( \@variables, [ server_id => $master->{server_id} ] )
+        if /\Ashow (?:global )?variables like 'server_id'/;
+
+    # These answers make a semi-sync replica carry on asynchronously.
+    return $wire->send_rows( \@variables ) if /\Ashow (?:global )?variables like 'rpl_semi_sync/;
+    $on_unknown->($query)                  if !/rpl_semi_sync/;
+    return $wire->send_error( ER_UNKNOWN_SYSTEM_VARIABLE, 'Unknown system variable' ) if /\Aselect \@\@/;
+    return $wire->send_error( ER_NOT_SUPPORTED_YET, "MasterHA's feeder does not know this statement" );
+}
+
+sub _position_request ($body) {
+    die "the request for events is malformed\n" if length $body < 10;
+    my ( $pos, $server_id, $file ) = unpack 'V x2 V Z*', $body;
+    return { server_id => $server_id, position => { file => $file, pos => $pos } };
+}
+
+sub _gtid_request ($body) {
+    my ( $server_id, undef, $encoded ) = eval { unpack 'x2 V V/a x8 V/a', $body };
+    my $gtids = eval { _decode_gtids($encoded) } // die "the request for events by GTID is malformed\n";
+    return { server_id => $server_id, gtids => $gtids };
+}
+
+# With tags (MySQL 8.3), the count of origins sits between two format bytes, and each UUID is followed by a tag.
+sub _decode_gtids ($encoded) {
+    my $take = sub ($length) {
+        die "too short\n" if length $encoded < $length;
+        return substr $encoded, 0, $length, q{};
+    };
+    my $count  = unpack 'Q<', $take->(8);
+    my $tagged = $count >> 56;
+    $count = $count >> 8 & ( 1 << 48 ) - 1 if $tagged;
+
+    my @parts;
+    for ( 1 .. $count ) {
+        my $uuid      = join '-', unpack 'H8 H4 H4 H4 H12', $take->(16);
+        my $tag       = $tagged ? $take->( ord( $take->(1) ) >> 1 ) : q{};
+        my @bounds    = unpack 'Q<*', $take->( 16 * unpack 'Q<', $take->(8) );
+        my @intervals = map { $bounds[ 2 * $_ ] . '-' . ( $bounds[ 2 * $_ + 1 ] - 1 ) } 0 .. @bounds / 2 - 1;
+        push @parts, join ':', $uuid, $tag || (), @intervals if @intervals;
+    }
+    return gtid_set( mysql => join ',', @parts );
+}
+
+1;

@@ -1,0 +1,107 @@
+package MasterHA::Node::Feed::Requests;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Digest::MD5;
+use MasterHA::Node::Feed::Daemon   qw(feeder_status start_feeder stop_feeder);
+use MasterHA::Node::Feed::Fallback qw(fallback_status is_applying start_fallback);
+use MasterHA::Node::Feed::Feeder;
+use MasterHA::Node::Feed::Owners qw(check_mysqld mysqld_uid);
+use MasterHA::Node::Feed::Place;
+use MasterHA::Node::Position   qw(compare_positions position_text);
+use MasterHA::Node::PrivateDir qw(write_atomically);
+use MasterHA::Node::Replay::Clients;
+
+# The requests that bring missing events to a replica. Every module is loaded here and now: on a host they come from
+# the manager, which a detached process cannot ask.
+
+sub check_place ( $arguments, $ = undef ) {
+    _need( $arguments, 'mysql_port' );
+    my $place      = _place($arguments);
+    my $free_bytes = $place->try_out;
+    my $can_feed   = eval { check_mysqld( $arguments->{mysql_port} ); 1 };
+    return { free_bytes => $free_bytes, $can_feed ? ( feeder => 1 ) : ( feeder => 0, why => $@ =~ s/\n\z//r ) };
+}
+
+sub store ( $arguments, $channel ) {
+    _need( $arguments, qw(name md5) );
+    my $path = _place($arguments)->create->piece_path( $arguments->{name} );
+    my ( $digest, $bytes ) = ( Digest::MD5->new, 0 );
+    write_atomically(
+        $path,
+        sub () {
+            if ( defined( my $chunk = $channel->read_data ) ) {
+                $digest->add($chunk);
+                $bytes += length $chunk;
+                return $chunk;
+            }
+            my $md5 = $digest->hexdigest;
+            return undef if $md5 eq lc $arguments->{md5};
+            die "$path was damaged on its way: its $bytes bytes have the md5 $md5, not $arguments->{md5}\n";
+        }
+    );
+    return { bytes => $bytes };
+}
+
+sub feed ( $arguments, $ = undef ) {
+    _need( $arguments, 'mysql_port' );
+    my ( $place, $order ) = _order($arguments);
+    my $feeder = MasterHA::Node::Feed::Feeder->new(%$order);
+    my $uid    = mysqld_uid( $arguments->{mysql_port} );
+    return { port => start_feeder( $place, $uid, sub (@connection) { $feeder->serve(@connection) } ) };
+}
+
+sub feed_status ( $arguments, $ = undef ) {
+    return feeder_status( _place($arguments) );
+}
+
+sub feed_stop ( $arguments, $ = undef ) {
+    stop_feeder( _place($arguments) );
+    return {};
+}
+
+sub apply ( $arguments, $ = undef ) {
+    _need( $arguments, qw(host port user) );
+    start_fallback( _order($arguments) );
+    return {};
+}
+
+sub apply_status ( $arguments, $ = undef ) {
+    return fallback_status( _place($arguments) );
+}
+
+sub check_clients ( $arguments, $ = undef ) {
+    my $clients = MasterHA::Node::Replay::Clients->new($arguments);
+    return { map { $_ => $clients->version($_) } qw(mysql mysqlbinlog) };
+}
+
+sub clear_place ( $arguments, $ = undef ) {
+    my $place = _place($arguments);
+    return {} if !$place->exists;
+    stop_feeder($place);
+    my $lock = $place->lock;
+    die "an apply is still running in ${\$place->dir}; wait for it to end\n" if is_applying($place);
+    $place->remove;
+    return {};
+}
+
+sub _order ($arguments) {
+    _need( $arguments, qw(pieces from to flavor) );
+    my ( $from, $to ) = @$arguments{qw(from to)};
+    die position_text($from) . ' lies after ' . position_text($to) . "\n" if compare_positions( $from, $to ) > 0;
+    my $place = _place($arguments)->create;
+    return $place, { %$arguments, files => [ $place->stored_pieces( $arguments->{pieces} ) ] };
+}
+
+sub _place ($arguments) {
+    _need( $arguments, 'place' );
+    return MasterHA::Node::Feed::Place->new( $arguments->{place} );
+}
+
+sub _need ( $arguments, @names ) {
+    defined $arguments->{$_} or die "the request lacks '$_'\n" for @names;
+    return;
+}
+
+1;

@@ -1,0 +1,97 @@
+#!/usr/bin/perl
+use v5.26;
+use warnings;
+
+use File::Temp qw(tempfile);
+use FindBin;
+use lib "$FindBin::Bin/../../node/lib";
+use Socket qw(AF_UNIX SHUT_WR SOCK_STREAM);
+use Test::More;
+
+use MasterHA::Node::Feed::Handshake qw(await_dump_request);
+use MasterHA::Node::Feed::Wire;
+
+my $FULL   = 0xFF_FFFF;
+my $UUID   = '3e11fa47-71ca-11e1-9e33-c80aa9429562';
+my %MASTER = ( version => '8.4.2', server_id => 7, server_uuid => $UUID, gtid_mode => 'ON' );
+
+# Each as [ sequence number, payload ].
+sub packets_in {
+    my ($fh) = @_;
+    my @packets;
+    while ( read $fh, my $header, 4 ) {
+        read $fh, my $payload, unpack( 'V', $header ) & $FULL;
+        push @packets, [ unpack( 'V', $header ) >> 24, $payload ];
+    }
+    return @packets;
+}
+
+# Logs in and sends the commands. Returns the request (or the error), the unknown queries and the answers.
+sub converse {
+    my (@commands) = @_;
+    socketpair my $ours, my $theirs, AF_UNIX, SOCK_STREAM, 0 or die $!;
+    syswrite $theirs, pack( 'V', length ) . $_ for 'login', @commands;
+    shutdown $theirs, SHUT_WR;
+    my ( $wire, @unknown ) = MasterHA::Node::Feed::Wire->new($ours);
+    my $request = eval {
+        await_dump_request( $wire, \%MASTER, sub { push @unknown, @_ } );
+    } // $@;
+    $wire->flush;
+    close $ours or die $!;
+    my ( undef, undef, @answers ) = map { $_->[1] } packets_in($theirs);
+    return $request, \@unknown, @answers;
+}
+
+sub gtid_request {
+    my ($encoded) = @_;
+    return ( converse( pack 'C v V V/a Q< V/a', 0x1E, 4, 9, q{}, 4, $encoded ) )[0];
+}
+
+subtest 'a large payload is split' => sub {
+    my %expected = (
+        $FULL - 1 => [ $FULL - 1 ],
+        $FULL     => [ $FULL, 0 ],
+        $FULL + 1 => [ $FULL, 1 ],
+        2 * $FULL => [ $FULL, $FULL, 0 ],
+    );
+    for my $length ( sort keys %expected ) {
+        my $fh      = tempfile();
+        my $payload = substr '0123456' x ( $length / 7 + 1 ), 0, $length;
+        my $wire    = MasterHA::Node::Feed::Wire->new($fh);
+        $wire->begin($length);
+        $wire->send_part($_) for unpack '(a1000003)*', $payload;
+        $wire->send('next');
+        $wire->flush;
+        seek $fh, 0, 0;
+        my @packets = packets_in($fh);
+        is_deeply [ map { length $_->[1] } @packets ], [ @{ $expected{$length} }, 4 ], "$length bytes";
+        is_deeply [ map { $_->[0] } @packets ],        [ 0 .. $#packets ],             'in sequence';
+        ok join( q{}, map { $_->[1] } @packets ) eq "${payload}next", 'unchanged';
+    }
+};
+
+subtest 'the conversation' => sub {
+    my ( $request, $unknown, @answers ) =
+        converse( "\x03SELECT \@\@GLOBAL.GTID_MODE", pack 'C V v V a*', 0x12, 120, 0, 9, 'bin.000003' );
+    is $answers[3], "\2ON", 'a known query gets its value';
+    is_deeply $request, { server_id => 9, position => { file => 'bin.000003', pos => 120 } }, 'a request by position';
+
+    my @queries = ( 'SELECT @@global.rpl_semi_sync_source_enabled', 'SELECT @@novelty', 'DROP TABLE t' );
+    ( $request, $unknown, @answers ) = converse( ( map { "\x03$_" } @queries ), "\x16" );
+    is_deeply [ map { unpack 'x v' } @answers ], [ 1193, 1193, 1235, 1047 ], 'what we do not know gets an error';
+    is_deeply $unknown,                          [ @queries[ 1, 2 ] ],       'and is noted, but for semi-sync';
+    is $request, MasterHA::Node::Feed::Wire::HUNG_UP, 'a replica may hang up';
+
+    like( ( converse("\x12\0") )[0], qr/malformed/, 'a short request is refused' );
+};
+
+subtest 'a request by GTID' => sub {
+    my $uuid = pack 'H*', $UUID =~ tr/-//dr;
+    is gtid_request( pack 'Q< a16 Q<*', 1, $uuid, 2, 1, 6, 9, 10 )->{gtids}->text, "$UUID:1-5:9", 'plain';
+    is gtid_request( pack 'Q<', 0 )->{gtids}->text, q{}, 'empty';
+    my $tagged = pack 'Q< a16 C Q<3 a16 C a3 Q<3', 1 << 56 | 2 << 8 | 1, $uuid, 0, 1, 1, 3, $uuid, 6, 'tag', 1, 4, 5;
+    is gtid_request($tagged)->{gtids}->text, "$UUID:1-2,$UUID:tag:4", 'with tags';
+    like gtid_request( pack 'Q< a16 Q<', 1 << 40, $uuid, 0 ), qr/malformed/, 'cut short';
+};
+
+done_testing;
