@@ -67,6 +67,17 @@ sub report_error ( $self, $text ) {
     return;
 }
 
+# Sorted JSON. Our strings are bytes: UTF-8 passes through, and anything else is taken for Latin-1.
+sub print_json ( $self, $data ) {
+    require JSON::PP;
+    for my $line ( split /^/, JSON::PP->new->canonical->pretty->encode($data) ) {
+        utf8::decode($line);
+        utf8::encode($line);
+        print $line;
+    }
+    return;
+}
+
 # Calls $code with the signal's name. A forked child dies of the signal instead of running its parent's clean-up.
 sub on_stop_signal ( $self, $code ) {
     my $owner = $$;

@@ -7,7 +7,7 @@ use MasterHA::Config::Reader;
 use MasterHA::Config::Resolver qw(resolve_names);
 use MasterHA::Config::Server;
 use MasterHA::Error qw(fail);
-use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe Str);
+use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Str);
 
 use constant {
     GLOBAL_CONF => '/etc/masterha_default.cnf',
@@ -23,6 +23,9 @@ has path        => ( is => 'ro', isa => Str, required => 1 );
 has global_conf => ( is => 'ro', isa => Maybe [Str] );
 has overrides   => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
+# Also lists the servers that --remove_dead_master_conf has set aside.
+has with_removed => ( is => 'ro', isa => Bool, default => 0 );
+
 has _reader =>
     ( is => 'ro', isa => InstanceOf ['MasterHA::Config::Reader'], default => sub { MasterHA::Config::Reader->new } );
 has [qw(_servers _binlog_servers)] => ( is => 'rw', isa => ArrayRef [ InstanceOf ['MasterHA::Config::Server'] ] );
@@ -35,6 +38,7 @@ sub load ( $class, %arguments ) {
     my $sections = $self->_reader->read_file( $self->path );
     my %defaults = ( %$global, _default_values($sections) );
     my @sections = grep { $self->_reader->is_server_section( $_->{name} ) } values %$sections;
+    push @sections, $self->_removed_sections( $sections, $defaults{port} // 3306 ) if $self->with_removed;
     $self->_check_sections(@sections);
 
     %defaults = ( %defaults, $self->_script_values( \%defaults ) );
@@ -44,7 +48,7 @@ sub load ( $class, %arguments ) {
 }
 
 sub reload ($self) {
-    my $fresh = ref($self)->load( conf => $self->path, map { $_ => $self->$_ } qw(global_conf overrides) );
+    my $fresh = ref($self)->load( conf => $self->path, map { $_ => $self->$_ } qw(global_conf overrides with_removed) );
     $fresh->_addresses( { $self->_addresses->%* } );
     return $fresh->resolve;
 }
@@ -85,6 +89,17 @@ sub _global_defaults ($self) {
     return { _default_values( $self->_reader->read_file( $path, defaults_only => 1 ) ) } if -e $path;
     $self->_reader->warning( $path, "The global config file is skipped: $!." )           if $path ne GLOBAL_CONF;
     return {};
+}
+
+# Without those that somebody has put back since, under any name.
+sub _removed_sections ( $self, $sections, $default_port ) {
+    require MasterHA::Config::Editor;
+    my $path    = MasterHA::Config::Editor->new( path => $self->path )->existing_aside_path // return;
+    my $address = sub ($values) { ( $values->{hostname} // '' ) . ':' . ( $values->{port} // $default_port ) };
+    my %is_back = map { $address->( $_->{values} ) => 1 } grep { $_->{name} =~ /\Aserver\S/ } values %$sections;
+    return
+        grep { !$sections->{ $_->{name} } && !$is_back{ $address->( $_->{values} ) } }
+        values $self->_reader->read_file($path)->%*;
 }
 
 sub _default_values ($sections) {

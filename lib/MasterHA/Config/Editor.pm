@@ -21,6 +21,15 @@ sub aside_path ($self) {
     return ( realpath( $self->path ) // $self->path ) . '.removed';
 }
 
+# Undef if nothing is set aside. A section can name a hook, so a file that somebody else put there is refused.
+sub existing_aside_path ($self) {
+    my $path  = $self->aside_path;
+    my $owner = ( lstat $path )[4] // return undef;
+    fail("$path is not a plain file with the same owner as the config file. Look at it, then remove it.")
+        if !-f _ || $owner != ( stat $self->path )[4] && $owner != $>;
+    return $path;
+}
+
 sub section_text ( $self, $name ) {
     return _section_text( $name, DOCUMENT->read( $self->path )->lines->@* );
 }
@@ -73,9 +82,9 @@ sub set_aside ( $self, $name ) {
 
 # What has been set aside, as { section, hostname, ip, port }, with only what each section itself says.
 sub sections_aside ($self) {
-    return if !-e $self->aside_path;
-    my $sections = MasterHA::Config::Reader->new->read_file( $self->aside_path );
-    return map { { section => $_, $sections->{$_}{values}->%{qw(hostname ip port)} } } sort keys %$sections;
+    my $path     = $self->existing_aside_path // return;
+    my $sections = MasterHA::Config::Reader->new->read_file($path);
+    return map { +{ section => $_, $sections->{$_}{values}->%{qw(hostname ip port)} } } sort keys %$sections;
 }
 
 # Like set_aside, but the section stays in its place, as comments.
@@ -107,10 +116,7 @@ sub _lock ($self) {
 }
 
 sub _aside_lines ($self) {
-    my $path  = $self->aside_path;
-    my $owner = ( lstat $path )[4] // return;
-    fail("$path is not a plain file with the same owner as the config file. Look at it, then remove it.")
-        if !-f _ || $owner != ( stat $self->path )[4] && $owner != $>;
+    my $path = $self->existing_aside_path // return;
     return DOCUMENT->read($path)->lines->@*;
 }
 

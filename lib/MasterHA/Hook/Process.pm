@@ -130,7 +130,8 @@ sub _become_hook ($self) {
     @ENV{ keys $self->environment->%* } = values $self->environment->%*;
 
     # The configured text is for the shell to read. Our arguments are not, so they go in as positional parameters.
-    exec '/bin/sh', '-c', $self->command . ' "$@"', 'sh', $self->arguments->@* or die "$!\n";
+    my @arguments = $self->arguments->@*;
+    exec '/bin/sh', '-c', $self->command . ( @arguments ? ' "$@"' : '' ), 'sh', @arguments or die "$!\n";
 }
 
 sub _set_descriptors ($self) {

@@ -5,6 +5,8 @@ use re '/a';
 # Runs the user's hooks. Each call returns a Hook::Result, or undef if that hook is not configured.
 # What an exit code means is for the caller to say.
 
+use Config qw(%Config);
+use Cwd    qw(abs_path);
 use Exporter 'import';
 use MasterHA::Hook::Call qw(describe_call);
 use MasterHA::Hook::Process;
@@ -67,14 +69,22 @@ sub _start ( $self, $name, %call ) {
 
     my %facts =
         ( app => $self->config->app, conf => $self->config->path, $hook->{logins}->%*, ( $call{facts} // {} )->%* );
-    my $log = $self->log->handle;
+    my %variables = map { 'MASTERHA_' . uc($_) => "$facts{$_}" } grep { defined $facts{$_} } keys %facts;
+    my $log       = $self->log->handle;
     return MasterHA::Hook::Process->new(
         $hook->%{qw(command arguments timeout)},
-        environment   => { map { 'MASTERHA_' . uc() => "$facts{$_}" } grep { defined $facts{$_} } keys %facts },
+        environment   => { %variables, _module_path() },
         stdout        => $log // ( $self->keep_stdout_clean ? \*STDERR : undef ),
         stderr        => $log,
         in_background => $name eq 'secondary_check',
     )->start;
+}
+
+# Hooks say "use MHA::DBHelper". When we run from a checkout, perl would not find it by itself.
+sub _module_path () {
+    state $ours = abs_path( __FILE__ =~ s{/MasterHA/Hook/Scripts\.pm\z}{}r );
+    return if grep { $ours eq ( $_ // '' ) } @Config{qw(sitelibexp vendorlibexp privlibexp)};
+    return ( PERL5LIB => join ':', grep { length } $ENV{PERL5LIB}, $ours );
 }
 
 sub _shown ($hook) {

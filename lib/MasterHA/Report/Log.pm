@@ -2,9 +2,7 @@ package MasterHA::Report::Log;
 use MasterHA::Class;
 use re '/a';
 
-use Fcntl qw(O_APPEND O_CREAT O_NONBLOCK O_WRONLY F_SETFL);
-use Log::Dispatch;
-use Log::Dispatch::Code;
+use Fcntl           qw(O_APPEND O_CREAT O_NONBLOCK O_WRONLY F_SETFL);
 use Scalar::Util    qw(weaken);
 use Types::Standard qw(ArrayRef Enum InstanceOf Maybe Str);
 
@@ -60,7 +58,10 @@ sub is_on_stderr ($self) {
     return !defined $self->file || $self->_is_failing || _identity( $self->file ) eq _identity( \*STDERR );
 }
 
+# Log::Dispatch takes longer to load than most commands take to run, so it waits for the first line.
 sub _build__dispatcher ($self) {
+    require Log::Dispatch;
+    require Log::Dispatch::Code;
     weaken $self;
     my $dispatcher = Log::Dispatch->new;
     $dispatcher->add(

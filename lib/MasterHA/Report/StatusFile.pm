@@ -78,7 +78,7 @@ sub remove ($self) {
     return;
 }
 
-# Returns { pid, code, name, master, age, is_running }, or undef if there is no such file or it makes no sense.
+# Returns { pid, code, name, master, age, process, is_running }, or undef if the file is missing or makes no sense.
 sub read ($self) {
     my $path = $self->path;
     my $handle;
@@ -98,7 +98,7 @@ sub read ($self) {
     return $self->read if !$is_locked && ( ( lstat $path )[1] // $inode ) != $inode;
     my $process = MasterHA::Report::StatusFile::Process->new( pid => $status{pid} );
     $status{is_running} = $process->is_writer_of( uid => $uid, changed => $changed, is_locked => $is_locked ) ? 1 : 0;
-    return { %status, age => time - $modified };
+    return { %status, process => $process, age => time - $modified };
 }
 
 # Two managers that start together must not both find the place empty. Anybody can lock /var/tmp, so we do not insist.
