@@ -43,13 +43,11 @@ sub _tidy ($file) {
         stderr      => \$errors,
         errorfile   => \$errors,
     );
-    return $failed
-        ? "$file is not tidy; run: perltidy -b -bext=/ $file\n" . $errors =~ s/^(?:Perltidy version.*)?\n//mgr
-        : ();
+    return $failed ? "$file is not tidy; run: perltidy -b -bext=/ $file\n" : ();
 }
 
 sub _critic ($file) {
-    state $critic = Perl::Critic->new( -profile => '.perlcriticrc' );
+    state $critic = Perl::Critic->new( -profile => '.perlcriticrc', '-program-extensions' => ['.t'] );
     Perl::Critic::Violation::set_format( $critic->config->verbose );
     my @violations;
     return eval { @violations = $critic->critique($file); 1 } ? map { "$_" } @violations : "$file: $@\n";
@@ -69,15 +67,17 @@ sub _compile_on_old_perl ($file) {
 # Any warning is a failure. The node is compiled without the manager's modules in reach.
 sub _perl ( $perl, $file, @options ) {
     my @libraries = ( '-Inode/lib', $file =~ m{\Anode/} ? () : '-Ilib' );
-    my @target    = $file =~ m{\A(?:node/)?lib/(.+\.pm)\z} ? ( '-e', "BEGIN { require '$1' }" ) : $file;
-    my $pid       = open3( undef, my $output, undef, $perl, @libraries, @options, '-c', @target );
-    my $said      = join '', grep { !/ syntax OK$/ } <$output>;
+
+    # A module that is part of a cycle must not be loaded a second time.
+    push @options, "-Mv5.26; BEGIN { \$INC{'$1'} = 1 }" if $file =~ m{\A(?:node/)?lib/(.+\.pm)\z};
+    my $pid  = open3( undef, my $output, undef, $perl, @libraries, @options, '-c', $file );
+    my $said = join '', grep { !/ syntax OK$/ } <$output>;
     waitpid $pid, 0;
     return $? || length $said ? "$file does not compile cleanly:\n$said" : ();
 }
 
 sub _pod ($file) {
-    my $checker = Pod::Checker->new( -quiet => 1, -warnings => 1 );
+    my $checker = Pod::Checker->new( -warnings => 1 );
     open my $report, '>', \my $said or die "Cannot write to memory: $!\n";
     $checker->parse_from_file( $file, $report );
     return $checker->num_errors > 0 ? $said : ();

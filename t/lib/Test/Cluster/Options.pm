@@ -75,6 +75,9 @@ sub _replication ($server) {
         log_slave_updates => 1,
         relay_log_purge   => 0,
         report_host       => $server->hostname,
+        $server->channel && $server->build->name eq 'mysql-5.7'
+        ? ( map { ( "${_}_info_repository" => 'TABLE' ) } qw(master relay_log) )
+        : (),
         $server->id == 1           ? () : ( read_only => 1 ),
         $server->build->is_mariadb ? () : ( gtid_mode => $gtid, enforce_gtid_consistency => $gtid ),
     );

@@ -88,6 +88,7 @@ sub _certificates ( $self, @hosts ) {
         openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=authority -keyout ca-key.pem -out ca.pem
         openssl req -newkey rsa:2048 -nodes -subj /CN=server -keyout key.pem -out request.pem
         openssl x509 -req -days 30 -set_serial 1 -CA ca.pem -CAkey ca-key.pem -extfile extensions -in request.pem -out cert.pem
+        openssl rsa -traditional -in key.pem -out old.pem && mv old.pem key.pem  # the only format that MySQL 5.7.20 reads
         chmod 644 key.pem
         END
     Test::Cluster::Process->new( dir => $self->dir, cwd => $dir, command => [ 'sh', '-ec', $script ] )->check;

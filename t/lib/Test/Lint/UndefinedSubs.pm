@@ -4,7 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 # perl -MTest::Lint::UndefinedSubs=FILE -c ... warns of each call in FILE to a function that does not exist.
-# B::Lint alone looks neither into modules nor into anonymous subs, so this hands it each sub of the file.
+# B::Lint alone does not look into anonymous subs, so this hands it each sub of the file.
 
 use B ();
 use B::Lint;
