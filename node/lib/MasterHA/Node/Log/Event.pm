@@ -58,7 +58,7 @@ use constant \%CONSTANTS;
 
 our @EXPORT_OK = (
     keys %CONSTANTS,
-    qw(parse_header has_valid_crc with_crc build_event rotate_event rotate_target filler_event is_gtid_event)
+    qw(parse_header has_valid_crc with_crc build_event rotate_event rotate_target ends_master_file filler_event is_gtid_event)
 );
 our %EXPORT_TAGS = ( all => \@EXPORT_OK );
 
@@ -112,6 +112,15 @@ sub rotate_target ($bytes) {
     return undef if length $bytes < HEADER_LENGTH + 8;
     my ( $low, $high, $file ) = unpack 'x19 V V a*', $bytes;
     return $file =~ /\A[^\0]+[.]\d+\z/a ? { file => $file, pos => $high << 32 | $low } : undef;
+}
+
+# Whether a Rotate in a relay log is the last event of the master's file. Those that the replica makes up, to note
+# where the master resumed, are not always marked artificial.
+sub ends_master_file ( $rotate, $target ) {
+    return !!( $rotate->{server_id}
+        && $rotate->{end_log_pos}
+        && !( $rotate->{flags} & ARTIFICIAL_FLAG )
+        && $target->{pos} == FIRST_OFFSET );
 }
 
 # An event of $length bytes (23 or more) that MySQL counts and ignores.

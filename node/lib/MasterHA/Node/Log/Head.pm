@@ -49,9 +49,9 @@ sub _read ( $head, $file, $is_local ) {
 }
 
 sub _note_rotate ( $head, $event ) {
-    my $target  = rotate_target( $event->{bytes} ) // die "corrupt Rotate event\n";
-    my $is_real = $event->{server_id} && $event->{end_log_pos} && !( $event->{flags} & ARTIFICIAL_FLAG );
-    $head->{rotate} //= { %$target, is_real => $is_real };
+    my $target = rotate_target( $event->{bytes} ) // die "corrupt Rotate event\n";
+
+    $head->{rotate} //= { %$target, is_real => ends_master_file( $event, $target ) };
     $head->{master_id} = $event->{server_id} if $event->{server_id};
     @$head{qw(name reach)} = @$target{qw(file pos)};
     return;

@@ -3,51 +3,109 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-# Finds a transaction boundary near a wanted position without reading what lies before it.
+# Finds a transaction boundary near a wanted position without reading what lies before it. A landmark is the start of
+# a GTID event or the end of an Xid. A boundary is { offset, pos }; its shift is the difference between the two.
 
+use Compress::Raw::Zlib ();
 use Exporter 'import';
 use List::Util                 qw(max min);
 use MasterHA::Node::Log::Event qw(:all);
 
-our @EXPORT_OK = qw(nearest_boundary);
+our @EXPORT_OK = qw(nearest_boundary nearest_relay_boundary);
 
-use constant { NEAR => 1 << 12, FAR => 1 << 19 };
+use constant { NEAR => 1 << 12, FAR => 1 << 19, LONGEST_LANDMARK => 255 };
 
-# The type byte of a GTID or Xid event, then a server id and a length below 256.
+# The type byte, then a server id and a length that fits one byte.
 my $LANDMARK = do {
     my $types = join q{}, map { sprintf '\x%02x', $_ } XID_EVENT, GTID_EVENT, ANONYMOUS_GTID_EVENT, TAGGED_GTID_EVENT,
         MARIADB_GTID_EVENT;
     qr/[$types](?=.{5}\0\0\0)/s;
 };
 
-# $known is a boundary { offset, pos } in $file. Returns the boundary to walk from to reach master position $pos
-# (undef: the end of the file): the start of a GTID event or the end of an Xid just before it, or else $known.
-# A landmark counts only if its end_log_pos is as far from its offset as at $known, and its checksum is right.
+# The boundary to walk from to reach master position $pos (undef: the end of the file): the last landmark up to there
+# that has the shift of the $known boundary, or else $known itself.
 sub nearest_boundary ( $file, $known, $pos, $checksums ) {
     my $shift  = $known->{pos} - $known->{offset};
     my $target = defined $pos ? min( $pos - $shift, $file->size ) : $file->size;
-    return $known if $target <= $known->{offset};
-    for my $distance ( NEAR, FAR ) {
-        my $base  = max( $known->{offset}, $target - $distance );
-        my $bytes = $file->bytes( $base, $target - $base + 256 );
-        my @candidates;
-        push @candidates, $-[0] - 4 while $bytes =~ /$LANDMARK/g;
-        for my $at ( reverse grep { $_ >= 0 } @candidates ) {
-            my $boundary = _boundary( substr( $bytes, $at, 256 ), $base + $at + $shift, $checksums ) // next;
-            return { offset => $boundary - $shift, pos => $boundary } if $boundary - $shift <= $target;
+    for my $distance ( $target > $known->{offset} ? ( NEAR, FAR ) : () ) {
+        my $base = max( $known->{offset}, $target - $distance );
+        for my $offset ( reverse _candidates( $file, $base, $target ) ) {
+            my $landmark = _landmark( $file, $offset, $checksums ) // next;
+            next if $landmark->{offset} > $target || !_has_shift( $landmark, $shift );
+            return { offset => $landmark->{offset}, pos => $landmark->{offset} + $shift };
         }
-        last if $base == $known->{offset};
     }
     return $known;
 }
 
-sub _boundary ( $bytes, $pos, $checksums ) {
+# In a relay log the shift grows wherever the master left something out, as MariaDB does with every Annotate_rows
+# unless the replica logs its updates. Then we bisect. A user's data can look like events, so what that finds counts
+# only if sound events lead from it to the end of the file.
+sub nearest_relay_boundary ( $file, $known, $pos, $checksums ) {
+    my ($final) = map { _landmark( $file, $_, 1 ) // () }
+        reverse _candidates( $file, max( $known->{offset}, $file->size - NEAR ), $file->size );
+    return nearest_boundary( $file, $known, $pos, $checksums )
+        if !$checksums || $final && _has_shift( $final, $known->{pos} - $known->{offset} );
+    my $found = _bisect( $file, $known, $pos );
+    return $known if $found->{offset} - $known->{offset} < $file->size - $found->{offset};    # walking is cheaper
+    return _leads_to_end( $file, $found->{offset} ) ? $found : $known;
+}
+
+sub _has_shift ( $landmark, $shift ) {
+    return $landmark->{pos} == ( ( $landmark->{offset} + $shift ) & POSITION_MASK );
+}
+
+sub _bisect ( $file, $low, $pos ) {
+    my $high = $file->size;
+    while ( $high - $low->{offset} > NEAR ) {
+        my $middle   = ( $low->{offset} + $high ) >> 1;
+        my $landmark = _first_landmark( $file, $middle, min( $high, $middle + 8 * FAR ) );
+        if   ( $landmark && $landmark->{pos} <= ( $pos // POSITION_MASK ) ) { $low  = $landmark }
+        else                                                                { $high = $middle }
+    }
+    return $low;
+}
+
+sub _first_landmark ( $file, $from, $to ) {
+    for ( my $base = $from ; $base < $to ; $base += NEAR ) {
+        for my $offset ( _candidates( $file, $base, $base + NEAR ) ) {
+            return _landmark( $file, $offset, 1 ) // next;
+        }
+    }
+    return undef;
+}
+
+sub _leads_to_end ( $file, $offset ) {
+    while ( $offset < $file->size ) {
+        my $event = eval { $file->event_at( $offset, 1 ) } // return !!0;
+        my ( $buffer, $at )   = $file->window( $offset += $event->{length}, 0 );
+        my ( $first,  $size ) = ( $at, length $$buffer );
+        while ( $at + HEADER_LENGTH <= $size ) {
+            my $length = unpack 'V', substr $$buffer, $at + 9, 4;
+            last if $at + $length > $size || Compress::Raw::Zlib::crc32( substr $$buffer, $at, $length ) != CRC_RESIDUE;
+            $at += $length;
+        }
+        $offset += $at - $first;
+    }
+    return !!1;
+}
+
+# The offsets from $from to $to at which a landmark's event may start.
+sub _candidates ( $file, $from, $to ) {
+    my $bytes = $file->bytes( $from, $to - $from + HEADER_LENGTH );
+    my @offsets;
+    push @offsets, $from + $-[0] - 4 while $bytes =~ /$LANDMARK/g;
+    return grep { $_ >= $from && $_ <= $to } @offsets;
+}
+
+sub _landmark ( $file, $offset, $checksums ) {
+    my $bytes = $file->bytes( $offset, LONGEST_LANDMARK );
     return undef if length $bytes < HEADER_LENGTH;
-    my ( $type, $length, $end ) = @{ parse_header($bytes) }{qw(type length end_log_pos)};
-    return undef if $length > length $bytes || $length < HEADER_LENGTH + 8;
-    return undef if $end != ( ( $pos + $length ) & POSITION_MASK );
+    my ( $type, $length, $end ) = unpack 'x4 C x4 V V', $bytes;
+    return undef if !$end || $length > length $bytes || $length < HEADER_LENGTH + 8;
     return undef if $checksums && !has_valid_crc( substr $bytes, 0, $length );
-    return $type == XID_EVENT ? $pos + $length : $pos;
+    return { offset => $offset + $length, pos => $end } if $type == XID_EVENT;
+    return { offset => $offset, pos => ( $end - $length ) % ( POSITION_MASK + 1 ) };
 }
 
 1;

@@ -12,6 +12,7 @@ use MasterHA::Node::Log::Directory qw(binlog_files relay_files);
 use MasterHA::Node::Log::Event     qw(:all);
 use MasterHA::Node::Log::File;
 use MasterHA::Node::Log::GtidEvent qw(gtid_text);
+use MasterHA::Node::Log::Measure   qw(bytes_between);
 use MasterHA::Node::Log::Piece;
 use MasterHA::Node::Log::Pin     qw(pin_logs unpin_logs);
 use MasterHA::Node::Log::Summary qw(summarize summary_text);
@@ -37,11 +38,16 @@ sub check_logs ( $request, $channel = undef ) {
     my $format = $newest->format // ( @files > 1 ? MasterHA::Node::Log::File->new( $files[-2]{path} )->format : undef )
         // $newest->fault( $newest->size, 'truncated: the file ends inside its header' );
     return {
-        dir       => $files[-1]{dir},
-        newest    => $files[-1]{name},
-        closed    => $newest->format && !$format->in_use ? 1 : 0,
-        checksums => $format->checksums                  ? 1 : 0,
+        dir               => $files[-1]{dir},
+        newest            => $files[-1]{name},
+        closed            => $newest->format && !$format->in_use ? 1 : 0,
+        checksums         => $format->checksums                  ? 1 : 0,
+        written_this_boot => _written_this_boot( $newest->path ),
     };
+}
+
+sub measure ( $request, $channel = undef ) {
+    return { bytes => bytes_between( @$request{qw(logs from to)} ) };
 }
 
 sub received ( $request, $channel = undef ) {
@@ -116,6 +122,12 @@ sub _list_entry ($transaction) {
         gtid     => $gtid && gtid_text($gtid),
         summary  => summary_text($summary),
     };
+}
+
+sub _written_this_boot ($path) {
+    open my $statistics, '<', '/proc/stat' or return 0;
+    my ($boot_time) = map { /\Abtime (\d+)/a } readline $statistics;
+    return defined $boot_time && ( ( stat $path )[9] // 0 ) > $boot_time ? 1 : 0;
 }
 
 sub _ends_in_commit ( $logs, $read ) {

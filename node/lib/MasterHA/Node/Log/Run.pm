@@ -24,29 +24,34 @@ $ROLE[$_] = BODY
     ROWS_QUERY_EVENT, ANNOTATE_ROWS_EVENT, ROWS_EVENTS;
 
 # Scans from $offset, which is master position `pos`, for at most `most` transactions (0: any number) that end by
-# position `limit`. Returns the run's length and the GTID event of each of its transactions.
+# position `limit`. With `unannotated`, MariaDB's Annotate_rows events may be missing (see Walker::Stream).
+# Returns the run's length, the position of its end, and the GTID event of each of its transactions.
 sub scan_run ( $file, $offset, %scan ) {
     my ( $buffer, $first ) = $file->window( $offset, HEADER_LENGTH );
-    my ( $checksums, $most, $shift ) = ( @scan{qw(checksums most)}, $scan{pos} - $first );
-    my $size = length $$buffer;
-    $size = $scan{limit} - $shift if defined $scan{limit} && $scan{limit} - $shift < $size;
-
-    my ( $at, $whole, $last_header ) = ( $first, $first, $size - SHORTEST_EVENT );
-    my ( $type, $length, $end, $role, $opener, @openers );
-    while ( $at <= $last_header ) {
+    my ( $checksums, $most,   $limit, $size )      = ( @scan{qw(checksums most)}, $scan{limit} // ~0, length $$buffer );
+    my ( $at,        $whole,  $pos,   $whole_pos ) = ( $first, $first, @scan{qw(pos pos)} );
+    my ( $type,      $length, $end,   $role, $opener, $lacks_positions, @openers );
+    while ( $at + SHORTEST_EVENT <= $size ) {
         ( $type, $length, $end ) = unpack 'C x4 V V', substr $$buffer, $at + 4, 13;
         $role = $ROLE[$type] or last;
-        last if $length < SHORTEST_EVENT || $at + $length > $size;
-        last if $end != $at + $length + $shift && ( $end || $role == OPENER );
+        last if $length < SHORTEST_EVENT || $at + $length > $size || ( $role == OPENER ) != ( $at == $whole );
         last if $checksums && Compress::Raw::Zlib::crc32( substr $$buffer, $at, $length ) != CRC_RESIDUE;
-        last if ( $role == OPENER ) != ( $at == $whole );
+        if ( $end != ( $pos += $length ) ) {
+            last if $role == OPENER;
+            if    ( !$end ) { $lacks_positions = 1 }
+            elsif ( $scan{unannotated} && $end > $pos && ( $type == TABLE_MAP_EVENT || $lacks_positions ) ) {
+                $pos = $end;
+            }
+            else { last }
+        }
         $opener = substr $$buffer, $at, $length if $role == OPENER;
         $at += $length;
         next if $role != CLOSER;
-        $whole = $at;
+        last if $pos > $limit;
+        ( $whole, $whole_pos, $lacks_positions ) = ( $at, $pos );
         last if push( @openers, $opener ) == $most;
     }
-    return $whole - $first, \@openers;
+    return $whole - $first, $whole_pos, \@openers;
 }
 
 1;

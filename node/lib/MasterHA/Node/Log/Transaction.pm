@@ -65,7 +65,7 @@ sub add ( $self, $file, $event, $end ) {
         $range->[2] += $event->{length};
     }
     else { push @{ $self->{ranges} }, [ $file, @$event{qw(offset length)} ] }
-    $self->{end} = $end;
+    @$self{qw(end lacks_positions)} = ( $end, !$event->{end_log_pos} );
 
     my $type = $event->{type};
     return !!1             if $ENDS_TRANSACTION{$type};

@@ -71,25 +71,17 @@ sub _walk ($self) {
 
 sub _run ($self) {
     return undef if $self->{open} || !$self->is_in_step;
-    my ( $file, $offset, $cursor ) = @$self{qw(file offset cursor)};
-    my ( $length, $openers ) = scan_run(
-        $file, $offset,
-        pos       => $cursor->{pos},
-        limit     => $self->{coverage}->next_bound,
-        most      => $self->{in_runs} || $self->{coverage}->is_seeking ? 0 : 1,
-        checksums => $self->{checksums},
-    );
-    return undef if !$length;
-    $self->{offset} += $length;
-    $self->{cursor} = { file => $cursor->{file}, pos => $cursor->{pos} + $length };
+    my ( $coverage, $offset, $start ) = @$self{qw(coverage offset cursor)};
+    my $openers = $self->run_to( $coverage->next_bound, $self->{in_runs} || $coverage->is_seeking ? 0 : 1 );
+    return undef if !@$openers;
     return {
-        file   => $cursor->{file},
-        start  => $cursor->{pos},
-        end    => $cursor->{pos} + $length,
+        file   => $start->{file},
+        start  => $start->{pos},
+        end    => $self->{cursor}{pos},
         count  => scalar @$openers,
         gtids  => [ map { gtid_of($_) // () } @$openers ],
         format => $self->{format},
-        ranges => [ [ $file, $offset, $length ] ],
+        ranges => [ [ $self->{file}, $offset, $self->{offset} - $offset ] ],
     };
 }
 
@@ -114,6 +106,21 @@ sub enter_file ( $self, $file ) {
     my $format = $file->format;
     @$self{qw(file offset checksums)} = ( $file, $format ? ( $format->end, $format->checksums ) : ( $file->size, 0 ) );
     return;
+}
+
+# Moves over a run of transactions (see Run) and returns their GTID events.
+sub run_to ( $self, $limit, $most ) {
+    my ( $length, $end, $openers ) = scan_run(
+        @$self{qw(file offset)},
+        pos         => $self->{cursor}{pos},
+        limit       => $limit,
+        most        => $most,
+        checksums   => $self->{checksums},
+        unannotated => $self->may_lack_annotations,
+    );
+    $self->{offset} += $length;
+    $self->{cursor} = { file => $self->{cursor}{file}, pos => $end };
+    return $openers;
 }
 
 sub stands_alone ( $self, $event ) {

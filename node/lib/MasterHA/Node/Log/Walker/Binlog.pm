@@ -18,6 +18,10 @@ sub source ($self) {
     return 'the binlogs in ' . join ', ', @{ $self->{logs}{dirs} };
 }
 
+sub may_lack_annotations ($self) {
+    return !!0;
+}
+
 sub is_in_step ($self) {
     return !$self->{last_words};
 }

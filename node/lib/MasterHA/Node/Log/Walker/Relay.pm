@@ -10,7 +10,7 @@ use parent 'MasterHA::Node::Log::Walker::Stream';
 
 use MasterHA::Node::Log::Directory qw(neighbour);
 use MasterHA::Node::Log::Event     qw(:all);
-use MasterHA::Node::Log::Landmark  qw(nearest_boundary);
+use MasterHA::Node::Log::Landmark  qw(nearest_relay_boundary);
 use MasterHA::Node::Log::RelayFiles;
 
 sub source ($self) {
@@ -46,7 +46,7 @@ sub start ($self) {
     }
     my $name = $files->name_in($index) // $self->{logs}{master_file};
     my $pos  = $from && $from->{file} eq $name ? $from->{pos} : undef;
-    my $near = nearest_boundary( $self->{file}, $head->{anchor}, $pos, $head->{format}->checksums );
+    my $near = nearest_relay_boundary( $self->{file}, $head->{anchor}, $pos, $head->{format}->checksums );
     return $self->start_at( $near, $name, $head->{format} );
 }
 

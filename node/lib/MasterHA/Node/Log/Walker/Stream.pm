@@ -10,10 +10,17 @@ use parent 'MasterHA::Node::Log::Walker';
 
 use MasterHA::Node::Log::Directory qw(neighbour);
 use MasterHA::Node::Log::Event     qw(:all);
-use MasterHA::Node::Log::Run       qw(scan_run);
 use MasterHA::Node::Position       qw(compare_positions log_stem position_text);
 
-use constant { STOP_LENGTH => HEADER_LENGTH + CRC_LENGTH, EMPTY_PREVIOUS_GTIDS => HEADER_LENGTH + 8 };
+use constant {
+    EMPTY_PREVIOUS_GTIDS => HEADER_LENGTH + 8,
+    LAST_WORDS           => 100,                 # room for a Binlog_checkpoint and a Stop, but not for a transaction
+};
+
+# MariaDB sends the Annotate_rows event before a statement's first Table_map only to a replica that would log it.
+sub may_lack_annotations ($self) {
+    return $self->{format} && $self->{format}->flavor eq 'mariadb';
+}
 
 sub is_in_step ($self) {
     my $cursor = $self->{cursor};
@@ -80,7 +87,7 @@ sub _on_rotate ( $self, $event ) {
     $self->{file}->fault( $event->{offset}, "the master's logs are named $target->{file} here, not $known->{file}" )
         if log_stem( $known->{file} ) ne log_stem( $target->{file} );
 
-    if ( $event->{server_id} && $event->{end_log_pos} && !( $event->{flags} & ARTIFICIAL_FLAG ) ) {
+    if ( ends_master_file( $event, $target ) ) {
         $self->{name} //= neighbour( $target->{file}, -1 );
         $self->_on_master_event($event);
         $self->{coverage}->pass_to_file($target) if compare_positions( $target, $self->_furthest ) > 0;
@@ -107,7 +114,7 @@ sub _jump ( $self, $event, $target ) {
     $self->{torn} = 1 if $was_open;
     my $is_marked = $event->{type} == ROTATE_EVENT && $event->{flags} & PROVEN_FLAG && !$was_open;
     if    ( $is_marked || $self->_is_header( $target, 'declared' ) ) { $coverage->pass($target) }
-    elsif ( $self->_is_master_restart( $event, $target ) )           { $coverage->pass_to_file( $target, STOP_LENGTH ) }
+    elsif ( $self->_is_master_restart( $event, $target ) )           { $coverage->pass_to_file( $target, LAST_WORDS ) }
     else                                                             { $coverage->pass_gap($target) }
     return undef;
 }
@@ -178,26 +185,16 @@ sub _on_repeat ( $self, $event ) {
             if !$self->stands_alone($event);
         return undef;
     }
-    return undef if $self->{open};
-    my $cursor = $self->{cursor};
-    my ($length) = scan_run(
-        @$self{qw(file offset)},
-        pos       => $cursor->{pos},
-        limit     => $cursor->{file} eq $furthest->{file} ? $furthest->{pos} : undef,
-        most      => 0,
-        checksums => $self->{checksums}
-    );
-    $self->{offset} += $length;
-    $self->{cursor} = { file => $cursor->{file}, pos => $cursor->{pos} + $length };
+    $self->run_to( $self->{cursor}{file} eq $furthest->{file} ? $furthest->{pos} : undef, 0 )
+        if !$self->{open} && $self->{format};
     return undef;
 }
 
 # The master's event starts later than the last one ended, and no Rotate has said so.
 sub _cross_hole ( $self, $event, $start ) {
-    my ( $coverage, $is_mariadb ) = ( $self->{coverage}, $self->{format} && $self->{format}->flavor eq 'mariadb' );
-    if ( $self->{open} ) {
-        # With replicate_annotate_row_events off, the comment before a statement's first Table_map is not sent.
-        return if $self->{lenient} || $is_mariadb && $event->{type} == TABLE_MAP_EVENT;
+    my ( $coverage, $is_mariadb ) = ( $self->{coverage}, $self->may_lack_annotations );
+    if ( my $open = $self->{open} ) {
+        return if $self->{lenient} || $is_mariadb && ( $event->{type} == TABLE_MAP_EVENT || $open->{lacks_positions} );
     }
     elsif ( $self->_is_header($start) ) { return $coverage->pass($start) }
 
