@@ -45,8 +45,12 @@ exit MasterHA::Node::Session::serve( sub { $requests{ $_[0] } } );
 PERL
 close $script or die $!;
 
-sub host      { return MasterHA::Host->new( config => ssh_config(@_) ) }
-sub test_host { return host( node_command => "perl -I$root/node/lib $dir/node", @_ ) }
+sub host {
+    my (%settings) = @_;
+    return MasterHA::Host->new( config => ssh_config(%settings) );
+}
+
+sub test_host { return host( node_command => "perl -I$root/node/lib $dir/node" ) }
 
 sub fails {
     my ( $code, $kind, $message, $name ) = @_;

@@ -18,7 +18,8 @@ my %GROUP_OF;
 @GROUP_OF{ $REQUESTS_OF{$_}->@* } = ($_) x $REQUESTS_OF{$_}->@* for keys %REQUESTS_OF;
 
 # Answers requests on standard input and output until the manager goes away. Returns an exit code.
-sub serve ( $find_request = \&_find_request ) {
+sub serve ( $find_request = undef ) {
+    $find_request //= \&_find_request;
 
     # A failed write unwinds the request, which then cleans up. Unlike 'IGNORE', a handler is not passed on by exec.
     local @SIG{qw(PIPE XFSZ)} = ( sub (@) { } ) x 2;

@@ -6,7 +6,7 @@ use experimental 'signatures';
 use Errno qw(ECONNREFUSED ECONNRESET EHOSTDOWN EHOSTUNREACH EINPROGRESS EPIPE ETIMEDOUT);
 use Exporter 'import';
 use Fcntl      qw(F_GETFL F_SETFL O_NONBLOCK);
-use List::Util qw(min);
+use List::Util qw(any min);
 use Socket     qw(MSG_NOSIGNAL SOCK_STREAM);
 
 use MasterHA::Node::Clock            qw(now seconds_left);
@@ -19,7 +19,7 @@ our @EXPORT_OK = qw(knock knock_all);
 my %MEANS_DEAD = map { $_ => 1 } ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EPIPE, ETIMEDOUT;
 
 # Asks whether a MySQL server answers at { host, port } within { timeout }.
-# Returns { answer => 'alive' | 'dead' | 'unknown', refused, detail }.
+# Returns { answer => 'alive' | 'dead' | 'unknown', detail } and the flags refused, connected and timed_out.
 sub knock (%target) {
     return ( knock_all( \%target ) )[0];
 }
@@ -74,6 +74,7 @@ sub is_ready ($self) {
     my $is_settled = grep { $_->{greeted} && !$_->{socket} } $self->{attempts}->@*;
     return $self->_open_attempts ? 0 : 1 if !$is_late && !$is_settled;
     for my $attempt ( $self->_open_attempts ) {
+        $attempt->{timed_out} = 1;
         my $silence = $attempt->{connected} ? 'connected, but no greeting' : 'no connection';
         _finished( $attempt, dead => sprintf '%s within %g s', $silence, $self->{timeout} );
     }
@@ -88,9 +89,11 @@ sub answer ($self) {
     my ($answer) = grep { $by_answer{$_} } qw(alive unknown dead);
     my @attempts = $by_answer{$answer}->@*;
     return {
-        answer  => $answer,
-        refused => $answer eq 'dead' && !grep( { !$_->{refused} } @attempts ) ? 1 : 0,
-        detail  => $attempts[0]{detail},
+        answer    => $answer,
+        refused   => $answer eq 'dead' && !grep( { !$_->{refused} } @attempts ) ? 1 : 0,
+        detail    => $attempts[0]{detail},
+        connected => ( any { $_->{connected} } $self->{attempts}->@* )          ? 1 : 0,
+        timed_out => $answer eq 'dead' && ( any { $_->{timed_out} } @attempts ) ? 1 : 0,
     };
 }
 
@@ -119,6 +122,7 @@ sub _advance ($attempt) {
     my $socket = $attempt->{socket};
     $attempt->{connected} ||= getpeername($socket) ? 1 : 0;
     my $read = sysread $socket, $attempt->{buffer}, 4096, length $attempt->{buffer};
+    $attempt->{connected} = 1 if defined $read || $!{ECONNRESET};
     return $!{EAGAIN} || $!{EINTR} || $!{ENOTCONN} ? undef : _failed( $attempt, $! ) if !defined $read;
     return _finished( $attempt, dead => 'the connection closed without a greeting' ) if !$read;
 

@@ -1,0 +1,113 @@
+package MasterHA::Node::Fence::Identity;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use List::Util qw(any);
+
+use MasterHA::Node::Fence::Build       qw(build_of);
+use MasterHA::Node::Fence::Launch      qw(launch_of);
+use MasterHA::Node::Fence::OptionFiles qw(is_same_file);
+use MasterHA::Node::Fence::Servers     qw(server_pids open_files);
+use MasterHA::Node::Process            qw(boot_id is_running process_identity read_proc signal_process);
+use MasterHA::Node::Sockets            qw(listeners socket_inodes);
+
+our @EXPORT_OK = qw(identify_server check_host is_same_boot is_listening);
+
+# Finds the mysqld that owns the port, and records it and what a restart of it would look like. Dies with the reason.
+sub identify_server ( $port, $datadir, $pid_file ) {
+    my $pid     = _find_server( $port, $datadir, $pid_file );
+    my $process = process_identity($pid) // die "process $pid has just ended\n";
+    die "process $pid is in a container of its own, where a restart could not be followed\n"
+        if _pid_namespace($pid) ne _pid_namespace('self');
+    signal_process( $process, 0 );
+
+    my $launch   = launch_of($pid) // die "process $pid has just ended\n";
+    my $identity = {
+        %$process, _this_host(),
+        uid           => ( read_proc("$pid/status") // '' ) =~ /^Uid:\s+([0-9]+)/m ? 0 + $1 : undef,
+        pid_namespace => _pid_namespace('self'),
+        port          => 0 + $port,
+        datadir       => scalar readlink("/proc/$pid/cwd"),
+        launch        => $launch,
+        build         => build_of( $pid, $launch ),
+        open_logs     => _open_logs($pid),
+    };
+    die "process $pid has just ended\n" if !is_running($process);
+    die "process $pid sees other files than this login does (a container or chroot)\n"
+        if !is_same_file( $identity->{datadir}, "/proc/$pid/cwd" );
+    return $identity;
+}
+
+# An address can move to another machine, perhaps the new master. Everything would look rebooted there, and be killed.
+sub check_host ($identity) {
+    die "the recorded identity of the server is not in a form that this version knows\n"
+        if ref $identity ne 'HASH' || any { !defined $identity->{$_} } qw(boot_id pid start_time hostname launch build);
+    return if is_same_boot($identity);
+    my %host = _this_host();
+    return if $host{hostname} eq $identity->{hostname} && $host{machine_id} eq $identity->{machine_id};
+    die "this is not the machine where the server was recorded: "
+        . "it is $host{hostname} ($host{machine_id}), not $identity->{hostname} ($identity->{machine_id})\n";
+}
+
+sub is_same_boot ($identity) {
+    return $identity->{boot_id} eq boot_id() && $identity->{pid_namespace} eq _pid_namespace('self') ? 1 : 0;
+}
+
+sub is_listening ( $pid, $port ) {
+    return _owns_any( $pid, listeners($port) );
+}
+
+# mysqld works in its data directory, which tells it from a proxy, and from an instance on another address.
+sub _find_server ( $port, $datadir, $pid_file ) {
+    die 'not a port: ' . ( $port // 'none' ) . "\n" if ( $port // '' ) !~ /\A[1-9][0-9]{0,4}\z/;
+    my @listeners = listeners($port) or die "nothing listens on port $port here\n";
+    my $is_server = sub ($pid) {
+        my $works_there = length $datadir ? is_same_file( $datadir, "/proc/$pid/cwd" ) : 1;
+        return $works_there && -d "/proc/$pid/cwd/mysql" && _owns_any( $pid, @listeners );
+    };
+    my @found = grep { $is_server->($_) } _pid_in($pid_file);
+    @found = grep { $is_server->($_) } server_pids() if !@found;
+    return $found[0]                                                     if @found == 1;
+    die "several servers listen on port $port here (processes @found)\n" if @found;
+
+    my $where = length $datadir ? " with the data directory $datadir" : '';
+    die "the process on port $port (uid $listeners[0]{uid}) is not a mysqld$where that uid $> can look at\n";
+}
+
+sub _owns_any ( $pid, @sockets ) {
+    my $inodes = socket_inodes($pid) // return 0;
+    return any { $inodes->{ $_->{inode} } } @sockets;
+}
+
+sub _pid_in ($path) {
+    return if !length $path || !-f $path;
+    return _first_line($path) =~ /\A([1-9][0-9]*)\z/;
+}
+
+# The newest open file of each series of logs, by stem.
+sub _open_logs ($pid) {
+    my ( %path_of, %number_of );
+    for my $path ( open_files($pid) ) {
+        my ( $stem, $number ) = $path =~ m{/([^/]+)[.]([0-9]{6,})\z} or next;
+        ( $path_of{$stem}, $number_of{$stem} ) = ( $path, $number ) if $number > ( $number_of{$stem} // -1 );
+    }
+    return \%path_of;
+}
+
+sub _this_host () {
+    return ( hostname => _first_line('/proc/sys/kernel/hostname'), machine_id => _first_line('/etc/machine-id') );
+}
+
+sub _pid_namespace ($pid) {
+    return readlink("/proc/$pid/ns/pid") // '';
+}
+
+sub _first_line ($path) {
+    open my $file, '<:unix', $path or return '';
+    sysread $file, my ($text), 256 or return '';
+    return $text =~ s/\n.*//sr;
+}
+
+1;

@@ -1,0 +1,78 @@
+package MasterHA::Node::Fence::Launch;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use List::Util qw(first);
+
+use MasterHA::Node::Process qw(read_proc);
+
+our @EXPORT_OK = qw(launch_of program_of parse_option);
+
+# The only options that the fence looks at. No other is kept, so no password is either.
+my %NAME_OF = (
+    (
+        map { $_ => $_ }
+            qw(datadir daemonize read_only super_read_only event_scheduler init_file persisted_globals_load)
+    ),
+    ( map { $_ => 'skip_replica_start' } qw(skip_slave_start skip_replica_start) ),
+);
+my @ENVIRONMENT = qw(HOME MARIADB_HOME MYSQL_HOME MYSQL_GROUP_SUFFIX PWD LD_LIBRARY_PATH);
+
+# How a mysqld was started: { program, environment, defaults (which files to read), options, only_prints }.
+# Undef if it is gone, or in the middle of an exec.
+sub launch_of ($pid) {
+    my ( undef, @words ) = split /\0/, read_proc("$pid/cmdline") || return undef;
+    my %environment = map { /\A([^=]+)=(.*)/s } split /\0/, read_proc("$pid/environ") // '';
+
+    my %defaults;
+    while ( @words && $words[0] =~ /\A--(no-defaults|defaults-(?:file|extra-file|group-suffix))(?:=(.*))?\z/s ) {
+        $defaults{$1} = $2 // 1;
+        shift @words;
+    }
+    return {
+        program     => program_of($pid),
+        environment => { map { exists $environment{$_} ? %environment{$_} : () } @ENVIRONMENT },
+        defaults    => \%defaults,
+        options     => [ _command_line_options(@words) ],
+        only_prints => ( first { /\A(?:--help|--version|--print-defaults|--validate-config|-[?V])\z/ } @words ) ? 1 : 0,
+    };
+}
+
+# The binary's path, also after an upgrade has replaced it. Undef, with $! set, if we may not look.
+sub program_of ($pid) {
+    my $path = readlink("/proc/$pid/exe") // return undef;
+    return $path =~ s/ \(deleted\)\z//r;
+}
+
+# [ name, value ] with the spellings undone (dashes, loose-, skip-, a bare switch), or nothing if it is of no interest.
+sub parse_option ( $word, $value ) {
+    my $name = lc( $word =~ tr/-/_/r ) =~ s/\Aloose_//r;
+    if ( my $known = _known_name($name) ) { return [ $known, $value // 'ON' ] }
+
+    my ( $prefix, $rest ) = $name =~ /\A(skip|disable|enable)_(.+)/ or return;
+    my $known = _known_name($rest) // return;
+    return [ $known, ( $prefix eq 'enable' xor ( $value // '' ) eq '0' ) ? 'ON' : 'OFF' ];
+}
+
+# MariaDB takes any unique prefix of a name.
+sub _known_name ($name) {
+    return undef if length $name < 6;
+    my $full = first { !index $_, $name } sort keys %NAME_OF;
+    return $full && $NAME_OF{$full};
+}
+
+sub _command_line_options (@words) {
+    my @options;
+    while ( defined( my $word = shift @words ) ) {
+        $word = '--daemonize' if $word eq '-D';
+        $word = '--datadir' . ( length $1 ? "=$1" : '' ) if $word =~ /\A-h(.*)/s;
+        my ( $name, $value ) = $word =~ /\A--([^=]+)(?:=(.*))?\z/s or next;
+        $value //= shift @words if $name =~ /\A(?:datadir|init.file)\z/;
+        push @options, parse_option( $name, $value );
+    }
+    return @options;
+}
+
+1;

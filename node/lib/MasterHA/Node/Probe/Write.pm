@@ -1,0 +1,42 @@
+package MasterHA::Node::Probe::Write;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use List::Util qw(first);
+
+use MasterHA::Node::Probe::Child qw(run_program);
+
+# A backup's or a switchover's lock ends in an error after a second, and so does not pass for a stall.
+my $STATEMENTS =
+      q{SET SESSION lock_wait_timeout = 1; SELECT CONCAT('logged', '-in');}
+    . q{ INSERT INTO infra.chk_masterha VALUES (1, UNIX_TIMESTAMP()) ON DUPLICATE KEY UPDATE val = UNIX_TIMESTAMP()};
+
+# Makes the INSERT ping's write with the mysql client. Takes { host, port, user, password, timeout }.
+# Returns { outcome => 'written' | 'stalled' | 'failed', detail }. Only a write that hangs after a good login has stalled.
+sub try_write (%ping) {
+    my $client = first { -f && -x } map { ( "$_/mysql", "$_/mariadb" ) } grep { m{\A/} } split /:/, $ENV{PATH} // '';
+    return { outcome => 'failed', detail => 'the mysql client is not installed there' } if !$client;
+
+    local $ENV{MYSQL_PWD}             = $ping{password} // '';
+    local $ENV{MYSQL_TEST_LOGIN_FILE} = '/dev/null/none';        # ~/.mylogin.cnf is read in spite of --no-defaults
+    my @login = map { "--$_=$ping{$_}" } grep { length $ping{$_} } qw(host port user);
+    my $run   = run_program(
+        $ping{timeout},
+        [
+            $client, qw(--no-defaults --protocol=tcp --batch --unbuffered --skip-column-names),
+            @login,  "--execute=$STATEMENTS"
+        ]
+    );
+
+    return { outcome => 'written', detail => '' } if $run->{status} == 0;
+    if ( $run->{timed_out} ) {
+        return { outcome => 'stalled', detail => "the write did not finish within $ping{timeout} s" }
+            if $run->{output} =~ /^logged-in$/m;
+        return { outcome => 'failed', detail => "the login did not finish within $ping{timeout} s" };
+    }
+    my ($error) = $run->{output} =~ /(ERROR.*|.+\n?\z)/;
+    return { outcome => 'failed', detail => ( $error // "$client failed" ) =~ s/\n\z//r };
+}
+
+1;
