@@ -80,6 +80,22 @@ subtest 'show' => sub {
 
 my $editor = MasterHA::Config::Editor->new( path => $conf );
 
+subtest 'a writable file in a directory that is not' => sub {
+    mkdir( my $directory = scratch('closed') );
+    my $path = write_file( 'closed/app.cnf', $TEXT );
+    chmod oct 666, $path;
+    chmod oct 555, $directory;
+    chmod oct 711, scratch('');
+    {
+        local $> = $> || 65_534;
+        my $in_place = MasterHA::Config::Editor->new( path => $path );
+        $in_place->add_section( 'server3', [ hostname => 'db3' ] );
+        $in_place->delete_section('server9');
+    }
+    is read_file($path), $HEAD . substr( $TAIL, 1 ) . "\n[server3]\nhostname=db3\n", 'is written over';
+    chmod oct 755, $directory;
+};
+
 subtest 'encoding and line ends' => sub {
     my $notepad = sub { encode( 'UTF-16LE', "\x{FEFF}" . shift =~ s/\n/\r\n/gr ) };
     write_file( $conf, $notepad->($TEXT) );

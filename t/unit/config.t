@@ -173,9 +173,10 @@ subtest 'errors' => sub {
     like $errors[$_], qr/app\.1\.cnf \Q$expected[$_]/, $expected[$_] for 0 .. $#expected;
     unlike "@errors", qr/hunter2/,                     'a broken line is not quoted';
 
-    like error_of(''),                  qr/No server is defined/, 'empty';
-    like error_of("\0\1\2"),            qr/binary data/,          'binary';
-    like error_of("\xFF\xFE\0\xD8a\0"), qr/not valid UTF-16LE/,   'broken UTF-16';
+    like error_of("\e[1m$SERVER"),      qr/line 1: .*colour code/, 'pasted from a terminal';
+    like error_of(''),                  qr/No server is defined/,  'empty';
+    like error_of("\0\1\2"),            qr/binary data/,           'binary';
+    like error_of("\xFF\xFE\0\xD8a\0"), qr/not valid UTF-16LE/,    'broken UTF-16';
     like error_of("${SERVER}[server2]\nhostname=localhost\nip=127.0.0.1\nssh_ip=::1\n"),
         qr/\[server2\] and \[server1\] are both 127.0.0.1:3306/, 'one server twice';
     like eval { MasterHA::Config->load( conf => scratch('none'), global_conf => $NO_GLOBAL ) } // "$@",

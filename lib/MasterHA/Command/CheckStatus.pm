@@ -14,8 +14,8 @@ my %LINE = (
         '{app} monitoring program is now on initialization phase({state}). Wait for a while and try checking again.',
     PING_FAILING     => '{app} master maybe down({state}). master:{master}',
     PING_FAILED      => '{app} master maybe down({state}). master:{master}',
-    RETRYING_MONITOR =>
-        '{app} monitoring waits for retrying to monitor master again({state}). Wait for a while and try checking again.',
+    RETRYING_MONITOR => '{app} monitoring waits for retrying to monitor master again({state}). '
+        . 'Wait for a while and try checking again.',
     CONFIG_ERROR  => '{app} servers are not correctly configured({state}).',
     TIMESTAMP_OLD => "{status_file} behinds {age} seconds!\n"
         . '{app} is running, but master_ping.health is too old({state}). Maybe process hangs? master:{master}',

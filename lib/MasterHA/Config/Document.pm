@@ -76,6 +76,9 @@ sub _parse_line ($text) {
     return if $text =~ /\A(?:[#;]|\x1A?\z)/;
     $text           =~ s/\A(\[[^\]=]*\])$BLANK*(?:[#;].*)?\z/$1/;
 
+    return ( problem => 'The line starts with a terminal colour code. Copy the text again, without colours.' )
+        if $text =~ /\A\e/;
+
     my $parsed = Config::Tiny->read_string($text)
         or return ( problem => 'Expected "key=value" or "[section]". Start a comment with #.' );
     my ( $section, $pairs ) = %$parsed;

@@ -44,7 +44,8 @@ my @TABLE = (
         [ candidate_master => 'boolean', 'own', 0, 'Prefer this server as the new master' ],
         [ no_master => 'boolean', 'own', 0, 'Never promote this server; wins over `candidate_master`' ],
         [ ignore_fail => 'boolean', 'own', 0, 'Fail over even if this replica is down or broken' ],
-        [ check_repl_delay => 'boolean', 'inherited', 1, 'Do not promote a replica that has over 100 MB left to apply' ],
+        [ check_repl_delay => 'boolean', 'inherited', 1,
+            'Do not promote a replica that has over 100 MB left to apply' ],
         [ latest_priority => 'boolean', 'inherited', 1, 'Prefer the replicas that have received the most' ],
     ],
     'Monitoring' => [
@@ -88,7 +89,8 @@ my @TABLE = (
         [ master_pid_file => 'path', 'master', undef, 'Passed to `shutdown_script`' ],
         [ secondary_check_script => 'command', 'master', undef, 'Can veto the verdict that the master is dead' ],
         [ report_script => 'command', 'master', undef, 'Sends the failover report' ],
-        [ init_conf_load_script => 'command', 'default', undef, 'Prints `name=value` lines that override `[server default]`' ],
+        [ init_conf_load_script => 'command', 'default', undef,
+            'Prints `name=value` lines that override `[server default]`' ],
         [ hook_timeout => 'seconds', 'inherited', 300, 'Time limit of each hook call', is_new => 1 ],
     ],
 );

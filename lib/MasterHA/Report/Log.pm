@@ -73,6 +73,7 @@ sub _build__dispatcher ($self) {
 # Further lines are indented, so that no text from a server or a user can pass for a log line.
 sub _log ( $self, $level, $tag, $text ) {
     $text = $self->_printable($text) =~ s/\n+\z//r =~ s/\n/\n    /gr;
+    local $@ = '';    # callers log an error, then look at it again
     $self->_dispatcher->$level( localtime() . " - $tag $text\n" );
     return;
 }
