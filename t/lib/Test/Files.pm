@@ -40,7 +40,9 @@ sub start_program ( $input, @command ) {
     write_file( $in, $input );
     my $pid = fork // die "fork: $!";
     if ( !$pid ) {
-        delete $ENV{PERL5LIB};
+
+        # A command must find its own modules, but its prerequisites may be in a local::lib.
+        local $ENV{PERL5LIB} = join ':', grep { !-e "$_/MasterHA" } split /:/, $ENV{PERL5LIB} // '';
         open STDIN, '<', $in and open STDOUT, '>', $out and open STDERR, '>', $err or POSIX::_exit(126);
         alarm 60;
         exec { $command[0] } @command or POSIX::_exit(127);
