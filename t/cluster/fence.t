@@ -5,13 +5,14 @@ use FindBin;
 use lib map { "$FindBin::Bin/../../$_" } qw(lib node/lib t/lib);
 
 use Test::Cluster;
-use Test::Cluster::Login qw(host_of);
+use Test::Cluster::Login qw(host_of try_sql_login);
 use Test::Cluster::Util  qw(slurp spew);
 use Test::More;
 
 use JSON::PP;
-use POSIX                 ();
-use MasterHA::Node::Clock qw(now);
+use POSIX                   ();
+use MasterHA::Node::Clock   qw(now);
+use MasterHA::Node::Process qw(process_status);
 
 # The names of a test's world, so that each step reads as what is asked of the node.
 my ( $cluster, $server, $host, $identity );
@@ -131,7 +132,10 @@ subtest 'two instances on a host' => sub {
     my $gate = $server->conf_dir . '/conf.d/zzz.cnf';
     POSIX::mkfifo( $server->local_path($gate), oct 644 ) or die "mkfifo: $!";
     $server->start( wait => 0 );
-    wait_for 'the restart', sub { node('inspect')->{restarted} };
+    wait_for 'the restart to stand still', sub {
+        my $status = node('inspect')->{restarted} && process_status( $server->pid );
+        return $status && $status->{state} eq 'S' && $status->{threads} == 1;
+    };
     my $answer = node('fence');
     is_deeply [ $answer->{confirmed}, scalar $answer->{killed}->@* ], [ 1, 1 ],
         'so is one that is still reading options';
@@ -177,7 +181,7 @@ subtest 'a supervisor that restarts mysqld at once' => sub {
     my @mysqld     = ( $server->build->program('mysqld'), '--defaults-file=' . $server->conf_dir . '/my.cnf' );
     my $supervisor = $server->spawn( 'sh', '-c', 'for i in $(seq 500); do "$@"; done', 'supervisor', @mysqld );
     my $login      = sub {
-        eval { $server->connect }
+        try_sql_login($server);
     };
     for my $round ( 1 .. $ENV{MASTERHA_TEST_ROUNDS} // 5 ) {
         wait_for 'mysqld', $login;

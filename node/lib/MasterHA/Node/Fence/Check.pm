@@ -60,6 +60,8 @@ sub _other_readers ( $identity, $file ) {
     my @problems;
     for my $server ( grep { $_->{instance} ne 'same' && $_->{launch} } other_servers($identity) ) {
         my ( $pid, $launch ) = ( $server->{process}{pid}, $server->{launch} );
+        push @problems, "uid $> cannot tell whether process $pid is a restart of this server"
+            if $server->{instance} eq 'unsure' && !defined $launch->{program};
         next if -d "/proc/$pid/root" && !is_same_file( $directory, "/proc/$pid/root$directory" );
         my $build = eval { build_of( $pid, $launch ) } // $identity->{build};
         my $start =

@@ -53,9 +53,9 @@ sub obstacle ($self) {
     my $directory = $self->{path} =~ s{[^/]*\z}{}r;
     use filetest 'access';
     return "uid $> cannot write in $directory: $!" if !-w $directory;
-    sysopen my $trial, $directory, O_TMPFILE | O_WRONLY, 0
-        or return $!{ENOSPC} || $!{EDQUOT} ? "cannot write in $directory: $!" : undef;
-    return syswrite( $trial, $self->{text} ) ? undef : "cannot write in $directory: $!";
+    my $trial;
+    return undef if sysopen( $trial, $directory, O_TMPFILE | O_WRONLY, 0 ) && syswrite( $trial, $self->{text} );
+    return $!{ENOSPC} || $!{EDQUOT} ? "cannot write in $directory: $!" : undef;
 }
 
 # Returns the tick since which the file has been in place: a process that started later has read it.

@@ -83,6 +83,9 @@ sub _has_settled ($pid) {
 sub _datadir_option ( $identity, $launch ) {
     my ($on_command_line) = reverse grep { $_->[0] eq 'datadir' } $launch->{options}->@*;
     return $on_command_line->[1] if $on_command_line;
+    die "another binary may read other files\n"
+        if !defined $launch->{defaults}{'defaults-file'}
+        && ( $launch->{program} // '' ) ne $identity->{launch}{program};
     return MasterHA::Node::Fence::Start->new( launch => $launch, build => $identity->{build} )->value('datadir') // '';
 }
 
