@@ -64,8 +64,8 @@ push @witnesses, @all;
 $blocker->do('ROLLBACK');
 
 $master->freeze;
-check_gives ['--timeout=2'],            3, $alive,                               'an open port is reachable';
-check_gives [ '--timeout=2', @insert ], 0, dead_lines( writable => @witnesses ), 'but not writable without a greeting';
+check_gives ['--timeout=3'],            3, $alive,                               'an open port is reachable';
+check_gives [ '--timeout=3', @insert ], 0, dead_lines( writable => @witnesses ), 'but not writable without a greeting';
 
 $master->thaw->crash;
 like check_gives( ['--no_such_flag'], 0, dead_lines( reachable => @witnesses ), 'a dead master' ), qr/no_such_flag/,

@@ -69,8 +69,8 @@ sub start_server {
     spew( program => 'sleep 60' ) if !-e "$dir/program";
     my $pid = fork // die "fork: $!";
     if ( !$pid ) {
-        open STDIN, '<', "$dir/program" and exec "$dir/server", '-', @arguments;
-        POSIX::_exit(1);
+        open STDIN, '<', "$dir/program" or POSIX::_exit(1);
+        exec "$dir/server", '-', @arguments or POSIX::_exit(1);
     }
     wait_until( 10, sub { program_of($pid) eq "$dir/server" && read_proc("$pid/cmdline") } ) or die 'no exec';
     push @children, process_identity($pid);

@@ -55,7 +55,7 @@ sub start ( $class, $config, $command ) {
     );
 }
 
-# Forked children may hold copies of the pipes, so closing ours is not enough. Only the process that started it may end it.
+# Forked children may hold copies of the pipes, so closing ours is not enough. Only its parent may end it.
 sub stop ($self) {
     return if !_is_our_child( $self->pid, $self->start_time );
     kill KILL => $self->pid, -$self->pid;    # the group holds a ProxyCommand

@@ -59,7 +59,8 @@ sub obstacle ($self) {
 }
 
 # Returns the tick since which the file has been in place: a process that started later has read it.
-# That can be known only after the rename, so it is added as a comment. It matters only until the next boot, so needs no sync.
+# That can be known only after the rename, so it is added as a comment.
+# It matters only until the next boot, so it needs no sync.
 sub put_in_place ($self) {
     die "$self->{path} exists and was not written by MasterHA\n" if $self->_is_foreign;
     my ( $text, $boot, $tick ) = $self->_content =~ /\A(.*\n)# In place since boot (\S+), tick ([0-9]+)[.]\n\z/s;

@@ -10,7 +10,8 @@ use MasterHA::Node::Probe::Child qw(run_program);
 # A backup's or a switchover's lock ends in an error after a second, and so does not pass for a stall.
 my $STATEMENTS =
       q{SET SESSION lock_wait_timeout = 1; SELECT CONCAT('logged', '-in');}
-    . q{ INSERT INTO infra.chk_masterha VALUES (1, UNIX_TIMESTAMP()) ON DUPLICATE KEY UPDATE val = UNIX_TIMESTAMP()};
+    . q{ INSERT INTO infra.chk_masterha VALUES (1, UNIX_TIMESTAMP())}
+    . q{ ON DUPLICATE KEY UPDATE val = UNIX_TIMESTAMP()};
 
 # Makes the INSERT ping's write with the mysql client. Takes { host, port, user, password, timeout }.
 # Returns { outcome => 'written' | 'stalled' | 'failed', detail }. Only a write that hangs after a good login has stalled.
