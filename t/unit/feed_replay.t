@@ -12,6 +12,8 @@ use MasterHA::Node::Replay;
 
 # The clients here are scripts that misbehave on demand; t/cluster/feeder.t has the real ones.
 
+alarm 120;
+
 my $dir      = tempdir( CLEANUP => 1 );
 my $PASSWORD = q{s3cret 'pass"};
 

@@ -3,18 +3,21 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
+use Fcntl qw(O_CREAT O_EXCL O_RDWR SEEK_CUR SEEK_SET);
 use IO::Handle;
 use MasterHA::Node::Replay::Clients;
+use MasterHA::Node::Replay::Program;
 
 use constant {
-    LARGEST_PACKET => 1 << 30,
+    LARGEST_PACKET   => 1 << 30,
+    PROGRESS_SECONDS => 0.25,
 
     # mysqlbinlog turns all the row events of a statement into one base64 literal.
     TEXT_PER_BYTE => 1.4,
 };
 
 # The pipeline `mysqlbinlog | mysql`. Takes { host, port, user, password } and, optionally, flavor, disable_log_bin,
-# client_bindir, client_libdir, and scratch_dir (a private directory for the files of LOAD DATA).
+# client_bindir, client_libdir, and scratch_dir (a private directory with room for a copy of the log).
 # Finds the clients and logs in, so what can be known to fail does so here, with nothing changed.
 sub new ( $class, $settings ) {
     my $self = bless { %$settings, clients => MasterHA::Node::Replay::Clients->new($settings) }, $class;
@@ -30,29 +33,25 @@ sub query ( $self, $sql ) {
 }
 
 # Replays one log, and dies at the first error. %job:
-#   write    called with a function, to which it gives the log's bytes, magic number first
-#   largest  the size of the largest transaction, or any bound on it
-#   is_sql   the bytes are mysqlbinlog's output already
+#   write        called with a function, to which it gives the log's bytes, magic number first
+#   is_sql       the bytes are mysqlbinlog's output already
+#   largest      the size of the largest transaction, if known
+#   on_progress  called now and then with the number of bytes that the clients have taken
 sub run ( $self, %job ) {
-    local $SIG{PIPE} = 'IGNORE';
+    my $log = $self->_spool( $job{write} );
 
     # A session keeps the limit that it began with, so the server has the larger one only until mysql has logged in.
-    my $is_tight = ( $job{largest} // 0 ) * TEXT_PER_BYTE + 1024 > $self->{packet_limit};
+    my $is_tight = ( $job{largest} // ( stat $log )[7] ) * TEXT_PER_BYTE + 1024 > $self->{packet_limit};
     my $restore  = "SET GLOBAL max_allowed_packet = $self->{packet_limit}";
     $self->query( 'SET GLOBAL max_allowed_packet = ' . LARGEST_PACKET ) if $is_tight;
 
-    my $done = eval {
-        my @preamble = ( $is_tight ? $restore : (), $self->{disable_log_bin} ? 'SET sql_log_bin = 0' : () );
-        $self->_start( join( q{}, map { "$_;\n" } @preamble ), $job{is_sql} );
-        $job{write}->( sub ($bytes) { $self->_write($bytes) } );
-        $self->_finish;
-        1;
-    };
-    return if $done;
+    my @preamble = ( $is_tight ? $restore : (), $self->{disable_log_bin} ? 'SET sql_log_bin = 0' : () );
+    my $tell     = sub () { $job{on_progress}->( 0 + sysseek $log, 0, SEEK_CUR ) if $job{on_progress} };
+    return if eval { $self->_pipe( $log, \@preamble, $job{is_sql}, $tell ); 1 };
 
     my $error = $@;
-    $_->stop for reverse @{ $self->{programs} // [] };
-    delete @$self{qw(programs input sql)};
+    $_->stop for @{ $self->{programs} // [] };
+    delete @$self{qw(programs sql)};
     if ( $is_tight && !eval { $self->query($restore); 1 } ) {
         $error .= "max_allowed_packet may still be 1 GB: $@";
     }
@@ -64,12 +63,22 @@ sub _login ($self) {
         $self->{clients}->supported( mysql => '--get-server-public-key' );
 }
 
-# We keep a writing end of mysql's input. At the end of its input mysql runs whatever it has, even half a statement,
-# so it may see that end only once mysqlbinlog has succeeded.
-sub _start ( $self, $preamble, $is_sql ) {
+# A file with no name: MySQL 5.7's mysqlbinlog takes a short read from a pipe for a damaged log.
+sub _spool ( $self, $write ) {
+    my $path = ( $self->{scratch_dir} // $ENV{TMPDIR} // '/var/tmp' ) . "/apply.$$." . int rand 1e9;
+    sysopen my $log, $path, O_RDWR | O_CREAT | O_EXCL, oct 600 or die "cannot write $path: $!\n";
+    unlink $path;
+    $write->( sub ($bytes) { print {$log} $bytes or die "cannot write $path: $!\n" } );
+    $log->flush and sysseek $log, 0, SEEK_SET or die "cannot write $path: $!\n";
+    return $log;
+}
+
+# At the end of its input mysql runs whatever it has, even half a statement. So we keep a writing end of the pipe
+# until mysqlbinlog has succeeded, and on a failure mysql is the first to be killed.
+sub _pipe ( $self, $log, $preamble, $is_sql, $tell ) {
     my $clients = $self->{clients};
     pipe my $sql, $self->{sql} or die "cannot make a pipe: $!\n";
-    syswrite $self->{sql}, $preamble;
+    syswrite $self->{sql}, "$_;\n" for @$preamble;
     open my $null, '>', '/dev/null' or die "cannot open /dev/null: $!\n";
 
     my @mysql = (
@@ -78,59 +87,42 @@ sub _start ( $self, $preamble, $is_sql ) {
         '--max-allowed-packet=' . LARGEST_PACKET,
         $clients->supported( mysql => '--skip-print-query-on-error' )
     );
-    $self->{programs} =
-        [ $clients->start( mysql => \@mysql, stdin => $sql, stdout => $null, password => $self->{password} ) ];
+    my $mysql = $clients->start( mysql => \@mysql, stdin => $sql, stdout => $null, password => $self->{password} );
+    $self->{programs} = [$mysql];
+    close $sql or die "cannot close a pipe: $!\n";
 
-    if ($is_sql) { $self->{input} = delete $self->{sql} }
-    else {
-        pipe my $log, $self->{input} or die "cannot make a pipe: $!\n";
-        my @mysqlbinlog = (
-            $clients->supported( mysqlbinlog => qw(--verify-binlog-checksum --skip-gtid-strict-mode) ),
-            $self->{scratch_dir} ? "--local-load=$self->{scratch_dir}" : (), q{-}
-        );
-        unshift @{ $self->{programs} },
-            $clients->start( mysqlbinlog => \@mysqlbinlog, stdin => $log, stdout => $self->{sql} );
-    }
-    $self->{input}->blocking(0);
+    my @mysqlbinlog = (
+        $clients->supported( mysqlbinlog => qw(--verify-binlog-checksum --skip-gtid-strict-mode) ),
+        $self->{scratch_dir} ? "--local-load=$self->{scratch_dir}" : (), q{-}
+    );
+    my %ends = ( stdin => $log, stdout => $self->{sql} );
+    my $source =
+        $is_sql
+        ? MasterHA::Node::Replay::Program->start( ['cat'], %ends )
+        : $clients->start( mysqlbinlog => \@mysqlbinlog, %ends );
+    push @{ $self->{programs} }, $source;
+
+    $self->_watch($tell) until $source->has_ended;
+    close delete $self->{sql} or die "cannot close a pipe: $!\n";
+    $self->_watch($tell) until $mysql->has_ended;
     return;
 }
 
-sub _write ( $self, $bytes ) {
-    while ( length $bytes ) {
-        my $written = syswrite $self->{input}, $bytes;
-        if    ( defined $written )        { substr $bytes, 0, $written, q{} }
-        elsif ( $!{EAGAIN} || $!{EINTR} ) { $self->_watch( $self->{input} ) }
-        else {
-            $self->_watch until $self->{programs}[0]->has_ended;
-            die "the client stopped reading before the end of the log\n";
-        }
-    }
-    return;
-}
+# Dies if a program has failed. A statement may run for hours: the deadline is with whoever watches our progress.
+sub _watch ( $self, $tell ) {
+    my ($mysql)  = @{ $self->{programs} };
+    my @running  = grep { !$_->has_ended } @{ $self->{programs} };
+    my $readable = q{};
+    vec( $readable, fileno $_->errors, 1 ) = 1 for @running;
+    my $ready = select $readable, undef, undef, PROGRESS_SECONDS;
+    $tell->();
+    return if $ready <= 0;
 
-sub _finish ($self) {
-    my ( $first, $mysql ) = @{ $self->{programs} }[ 0, -1 ];
-    delete $self->{input};
-    $self->_watch until $first->has_ended;
-    delete $self->{sql};
-    $self->_watch until $mysql->has_ended;
-    return;
-}
-
-# Waits until $writable has room or a program stirs, and dies if one has failed. A statement may run for hours:
-# the deadline is with whoever watches our progress.
-sub _watch ( $self, $writable = undef ) {
-    my @running = grep { !$_->has_ended } @{ $self->{programs} };
-    my ( $reads, $writes ) = ( q{}, q{} );
-    vec( $reads, fileno $_->errors, 1 ) = 1 for @running;
-    vec( $writes, fileno $writable, 1 ) = 1 if $writable;
-    return if select( $reads, $writes, undef, undef ) <= 0;
-
-    # When mysql fails, mysqlbinlog dies of the broken pipe, so mysql's words come first.
-    for my $program ( grep { vec $reads, fileno $_->errors, 1 } reverse @running ) {
+    for my $program ( grep { vec $readable, fileno $_->errors, 1 } @running ) {
         $program->listen;
         next if !$program->failed;
-        my $mysql = $self->{programs}[-1];
+
+        # When mysql fails, mysqlbinlog dies of the broken pipe; it is mysql's words that count.
         if ( $program->lost_its_reader ) { $mysql->listen until $mysql->has_ended }
         die( ( $mysql->failed ? $mysql : $program )->complaint . "\n" );
     }

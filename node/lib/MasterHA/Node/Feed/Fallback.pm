@@ -4,18 +4,15 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use Fcntl                        qw(F_SETFD LOCK_EX LOCK_NB LOCK_SH LOCK_UN);
-use List::Util                   qw(max);
-use MasterHA::Node::Clock        qw(now);
-use MasterHA::Node::Feed::Detach qw(detach);
-use MasterHA::Node::Log::Piece;
+use Fcntl                          qw(F_SETFD LOCK_EX LOCK_NB LOCK_SH LOCK_UN);
+use MasterHA::Node::Feed::Detach   qw(detach);
+use MasterHA::Node::Feed::PlainLog qw(largest_transaction write_plain_log);
+use MasterHA::Node::Gtid           qw(gtid_set);
 use MasterHA::Node::Log::Reader;
 use MasterHA::Node::Position qw(compare_positions position_text);
 use MasterHA::Node::Replay;
 
 our @EXPORT_OK = qw(start_fallback fallback_status is_applying);
-
-use constant PROGRESS_SECONDS => 0.25;
 
 # `mysqlbinlog | mysql` leaves no position in the server, so our ledger is all that prevents a second apply. Each run
 # is a record apply.N, on disk before the run's first statement; the run's processes all hold a lock on apply.lock.
@@ -92,38 +89,21 @@ sub _first_unapplied ( $order, @runs ) {
     return $start;
 }
 
+# Returns the number of bytes replayed.
 sub _replay ( $place, $name, $replay, $order, $start ) {
     return 0 if compare_positions( $start, $order->{to} ) >= 0;
-    my ( $bytes, $reported ) = ( 0, now() );
-    my $count = sub ($more) {
-        $bytes += $more;
-        return if now() - $reported < PROGRESS_SECONDS;
-        $reported = now();
-        eval { $place->jot_record( "$name.progress", { bytes => $bytes } ) };
-    };
-    my $write = sub ($emit) {
-        MasterHA::Node::Log::Piece::write_transactions(
-            logs    => { kind => 'pieces', files => $order->{files} },
-            from    => $start,
-            to      => $order->{to},
-            without => $order->{have},
-            sink    => sub ($chunk) { $emit->($chunk); $count->( length $chunk ) },
-        );
-    };
-    $replay->run( largest => _largest_transaction( _reader( $order, $start ) ), write => $write );
+    my $have    = length $order->{have} ? gtid_set( @$order{qw(flavor have)} ) : undef;
+    my $largest = eval { largest_transaction( _reader( $order, $start ) ) } // die "nothing was applied: $@";
+    my $bytes;
+    $replay->run(
+        largest     => $largest,
+        write       => sub ($emit) { write_plain_log( _reader( $order, $start ), $have, $emit ) },
+        on_progress => sub ($taken) {
+            $bytes = $taken;
+            eval { $place->jot_record( "$name.progress", { bytes => $bytes } ) };
+        },
+    );
     return $bytes;
-}
-
-# Also finds any fault in the pieces while nothing is applied yet.
-sub _largest_transaction ($reader) {
-    my ( $largest, $size ) = ( 0, undef );
-    while ( my $event = $reader->next_event ) {
-        $size = 0 if $event->{first};
-        $size // die "the start is inside a transaction; nothing was applied\n";
-        $largest = max $largest, $size += $event->{length};
-    }
-    die $reader->problem . "; nothing was applied\n" if $reader->problem;
-    return $largest;
 }
 
 sub _reader ( $order, $from ) {
