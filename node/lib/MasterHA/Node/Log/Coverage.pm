@@ -8,7 +8,7 @@ use experimental 'signatures';
 
 use MasterHA::Node::Position qw(compare_positions position_text);
 
-# Takes from and to (both optional), source (for messages), and inside: whether `from` may lie in a transaction.
+# Takes from and to (both optional), source (for messages), and inside: which of the two may lie in a transaction.
 sub new ( $class, %range ) {
     return bless { %range, gaps => [] }, $class;
 }
@@ -89,7 +89,8 @@ sub take ( $self, $stretch ) {
         return !!0;
     }
     $self->_require_from( $stretch->{format} ) if !$self->{holds_from};
-    $self->_refuse_inside( $end, 'a transaction', $self->{inside} && !$stretch->{headless} ? 'to' : qw(from to) );
+    my %may_be_inside = map { $_ => 1 } $stretch->{headless} ? () : @{ $self->{inside} // [] };
+    $self->_refuse_inside( $end, 'a transaction', grep { !$may_be_inside{$_} } qw(from to) );
     die "$self->{source}: the transaction that ends at ${\ position_text($end) } has no start\n"
         if $stretch->{headless};
     $stretch->{after_gap} = $self->take_gap;

@@ -55,9 +55,12 @@ BEGIN {
     );
 }
 use constant \%CONSTANTS;
+use constant ROWS_EVENTS => ( 23 .. 25, 30 .. 32, 39, 166 .. 171 );
 
 our @EXPORT_OK = (
     keys %CONSTANTS,
+    'ROWS_EVENTS',
+    qw(may_differ_in_length unwrap),
     qw(parse_header has_valid_crc with_crc build_event rotate_event rotate_target ends_master_file filler_event is_gtid_event)
 );
 our %EXPORT_TAGS = ( all => \@EXPORT_OK );
@@ -74,6 +77,20 @@ sub is_gtid_event ($type) {
         || $type == GTID_EVENT
         || $type == ANONYMOUS_GTID_EVENT
         || $type == TAGGED_GTID_EVENT;
+}
+
+# In MariaDB's relay logs these may not fill the stretch from the previous event's end to their own: the replica stores
+# statements and rows uncompressed, and gets the Annotate_rows before a Table_map only if it would log it.
+sub may_differ_in_length ($type) {
+    state $types = { map { $_ => 1 } QUERY_EVENT, TABLE_MAP_EVENT, ROWS_EVENTS };
+    return $types->{$type};
+}
+
+# The position closest to $near that has this end_log_pos.
+sub unwrap ( $end_log_pos, $near ) {
+    my $half = ( POSITION_MASK + 1 ) / 2;
+    my $pos  = $near + ( $end_log_pos - $near + $half ) % ( 2 * $half ) - $half;
+    return $pos < 0 ? $end_log_pos : $pos;
 }
 
 sub has_valid_crc ($bytes) {

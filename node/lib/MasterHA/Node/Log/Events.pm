@@ -22,14 +22,17 @@ sub next_event ($self) {
         $log->release if $self->{range} < @$ranges;
     }
 
-    # MariaDB may have left a comment out, which only end_log_pos shows.
-    my $end = $self->{pos} + $length;
-    $end += ( $end_log_pos - $end ) % ( POSITION_MASK + 1 ) if $end_log_pos;
+    # Lengths need not add up to positions: see may_differ_in_length.
+    my ( $start, $end ) = ( $self->{pos}, $self->{pos} + $length );
+    if ( $end_log_pos && $end_log_pos != $end ) {
+        $end   = unwrap( $end_log_pos, $end );
+        $start = $end - $length if $type == TABLE_MAP_EVENT;
+    }
     $self->{pos} = $end;
     return {
         type   => $type,
         length => $length,
-        start  => $end - $length,
+        start  => $start,
         end    => $end,
         last   => $self->{range} == @$ranges ? 1 : 0,
         log    => $log,

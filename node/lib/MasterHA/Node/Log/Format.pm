@@ -37,6 +37,8 @@ sub checksums ($self) { return $self->{checksums} }
 sub written   ($self) { return $self->{time} }
 sub in_use    ($self) { return $self->{flags} & IN_USE_FLAG }
 
+sub is_relay_log ($self) { return $self->{flags} & RELAY_LOG_FLAG }
+
 # Only the first log that a server opens after starting has a creation time.
 sub follows_restart ($self) { return $self->{created} != 0 }
 
@@ -47,6 +49,11 @@ sub flavor ($self) {
 # From MySQL 5.7 and MariaDB 10.0 on, every transaction starts with a GTID event, if only an anonymous one.
 sub always_has_gtid_events ($self) {
     return $self->{types} >= ( $self->flavor eq 'mariadb' ? GTID_LIST_EVENT : XA_PREPARE_EVENT );
+}
+
+# Whether events under either description read the same.
+sub is_like ( $self, $other ) {
+    return $self == $other || !grep { $self->{$_} ne $other->{$_} } qw(server_id version checksums);
 }
 
 # Where this event ends in the master's file.

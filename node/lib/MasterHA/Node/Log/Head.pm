@@ -19,8 +19,9 @@ our @EXPORT_OK = qw(read_head);
 #   anchor              { offset, pos } of the first transaction that starts in the file
 #   has_mysql_gtids     the replica had received GTIDs
 #   is_sound            nothing can be missing from the head
-sub read_head ( $file, $is_local ) {
-    my %head = ( reach => 0 );
+# $format is the master's format description, if that is the one the file starts with.
+sub read_head ( $file, $is_local, $format = undef ) {
+    my %head = ( reach => 0, format => $format );
     return \%head if !$file->format;
     $head{is_sound} = eval { _read( \%head, $file, $is_local ) };    # the walk reports a fault if it comes this way
     return \%head;

@@ -7,31 +7,11 @@ use experimental 'signatures';
 # and at both ends, an artificial Rotate names the position and says whether transactions may have been left out.
 
 use Digest::MD5;
-use Exporter 'import';
 use MasterHA::Node::Gtid       qw(gtid_set);
 use MasterHA::Node::Log::Event qw(MAGIC rotate_event);
-use MasterHA::Node::Log::Walk  qw(walk);
 use MasterHA::Node::Position   qw(compare_positions);
 
-our @EXPORT_OK = qw(write_transactions);
-
 use constant CHUNK => 1 << 16;
-
-# Writes the transactions of `logs` between `from` and `to`, less the GTID set `without`, to the `sink`.
-sub write_transactions (%request) {
-    my $walker = walk( %request{qw(logs from to)}, in_runs => !length $request{without} );
-    my $without;
-    my $piece = __PACKAGE__->copy(
-        $walker,
-        $request{sink},
-        sub ($stretch) {
-            $without //= gtid_set( $stretch->{format}->flavor, $request{without} );
-            return !$stretch->{gtids}[0] || !$without->has( @{ $stretch->{gtids}[0] } );
-        }
-    );
-    die $walker->problem, "\n" if $walker->problem;
-    return $piece;
-}
 
 # Copies a whole walk, or the stretches of it that are wanted. Returns transactions, bytes, md5, gtids, flavor and last_commit.
 sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
@@ -44,6 +24,7 @@ sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
         }
         $self->_move( { file => $stretch->{file}, pos => $stretch->{start} },
             $stretch->{format}, $after_gap || $stretch->{after_gap} );
+        $self->_describe( $stretch->{format} );
         $self->_write_ranges( $stretch->{ranges} );
         $self->{position} = $last_commit = { file => $stretch->{file}, pos => $stretch->{end} };
         $gtids //= gtid_set( $stretch->{format}->flavor );
@@ -67,16 +48,22 @@ sub _move ( $self, $position, $format, $is_gap ) {
     if ( !$self->{format} ) {
         $self->{format} = $format;
         $self->_write( $format->patched( $format->end ) );
-        $self->_rotate( $self->{walker}->from, $format, undef );
+        $self->_rotate( $self->{walker}->from, undef );
     }
-    return if !compare_positions( $position, $self->{position} );
-    return $self->_rotate( $position, $format, $is_gap ? 'gap' : 'nothing' );
+    $self->_rotate( $position, $is_gap ? 'gap' : 'nothing' ) if compare_positions( $position, $self->{position} );
+    return;
 }
 
-sub _rotate ( $self, $position, $format, $skipped ) {
-    $self->_write(
-        rotate_event( $position, $format->server_id, $self->{format}->checksums, $skipped ) . $format->patched );
-    @$self{qw(position format)} = ( $position, $format );
+sub _rotate ( $self, $position, $skipped ) {
+    $self->_write( rotate_event( $position, $self->{format}->server_id, $self->{format}->checksums, $skipped ) );
+    $self->{position} = $position;
+    return;
+}
+
+# Only ever directly before a transaction: with GTIDs on, MySQL refuses to replay two descriptions in a row.
+sub _describe ( $self, $format ) {
+    $self->_write( $format->patched ) if !$format->is_like( $self->{format} );
+    $self->{format} = $format;
     return;
 }
 

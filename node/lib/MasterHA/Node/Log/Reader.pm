@@ -11,7 +11,7 @@ use MasterHA::Node::Position  qw(position_text);
 
 # Takes logs, from and, optionally, to.
 sub new ( $class, %options ) {
-    my $walker = walk( %options, inside => 1 );
+    my $walker = walk( %options, inside => ['from'] );
     my $self   = bless { walker => $walker }, $class;
     $self->_next_transaction;
     $self->{format} = $self->{transaction} ? $self->{transaction}{format} : $walker->end && $walker->format;

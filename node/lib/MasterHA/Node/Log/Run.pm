@@ -14,7 +14,6 @@ use MasterHA::Node::Log::Event qw(:all);
 our @EXPORT_OK = qw(scan_run);
 
 use constant { OPENER => 1, BODY => 2, CLOSER => 3, SHORTEST_EVENT => HEADER_LENGTH + CRC_LENGTH };
-use constant ROWS_EVENTS => ( 23 .. 25, 30 .. 32, 39, 166 .. 171 );
 
 my @ROLE;
 $ROLE[$_] = OPENER for GTID_EVENT, ANONYMOUS_GTID_EVENT, TAGGED_GTID_EVENT, MARIADB_GTID_EVENT;
@@ -24,7 +23,7 @@ $ROLE[$_] = BODY
     ROWS_QUERY_EVENT, ANNOTATE_ROWS_EVENT, ROWS_EVENTS;
 
 # Scans from $offset, which is master position `pos`, for at most `most` transactions (0: any number) that end by
-# position `limit`. With `unannotated`, MariaDB's Annotate_rows events may be missing (see Walker::Stream).
+# position `limit`. With `inexact`, lengths need not add up to positions (see may_differ_in_length).
 # Returns the run's length, the position of its end, and the GTID event of each of its transactions.
 sub scan_run ( $file, $offset, %scan ) {
     my ( $buffer, $first ) = $file->window( $offset, HEADER_LENGTH );
@@ -39,7 +38,7 @@ sub scan_run ( $file, $offset, %scan ) {
         if ( $end != ( $pos += $length ) ) {
             last if $role == OPENER;
             if    ( !$end ) { $lacks_positions = 1 }
-            elsif ( $scan{unannotated} && $end > $pos && ( $type == TABLE_MAP_EVENT || $lacks_positions ) ) {
+            elsif ( $scan{inexact} && $end > $pos - $length && ( $lacks_positions || may_differ_in_length($type) ) ) {
                 $pos = $end;
             }
             else { last }

@@ -17,7 +17,7 @@ use MasterHA::Node::Position qw(compare_positions position_text);
 my %STANDS_ALONE = map { $_ => 1 } STOP_EVENT, ROTATE_EVENT, FORMAT_DESCRIPTION_EVENT, PREVIOUS_GTIDS_EVENT,
     BINLOG_CHECKPOINT_EVENT, GTID_LIST_EVENT;
 
-# Takes logs and, all optional: from, to, inside (`from` may lie in a transaction), in_runs (a stretch may hold many
+# Takes logs and, all optional: from, to, inside (which of those may lie in a transaction), in_runs (a stretch may hold many
 # transactions), on_read (called before each read from the disk).
 sub new ( $class, %options ) {
     my $self = bless {%options}, $class;
@@ -112,11 +112,11 @@ sub enter_file ( $self, $file ) {
 sub run_to ( $self, $limit, $most ) {
     my ( $length, $end, $openers ) = scan_run(
         @$self{qw(file offset)},
-        pos         => $self->{cursor}{pos},
-        limit       => $limit,
-        most        => $most,
-        checksums   => $self->{checksums},
-        unannotated => $self->may_lack_annotations,
+        pos       => $self->{cursor}{pos},
+        limit     => $limit,
+        most      => $most,
+        checksums => $self->{checksums},
+        inexact   => $self->has_inexact_lengths,
     );
     $self->{offset} += $length;
     $self->{cursor} = { file => $self->{cursor}{file}, pos => $end };
@@ -137,10 +137,9 @@ sub ends_inside_event ( $self, @possible_starts ) {
     return $file->fault( $offset, 'corrupt event: its length disagrees with its end_log_pos' );
 }
 
-# Takes the master's next event, which starts at master position $start. Returns the transaction that it completes.
-sub accept_event ( $self, $event, $start ) {
+# Takes the master's next event, which lies between these master positions. Returns the transaction that it completes.
+sub accept_event ( $self, $event, $start, $end ) {
     my ( $file, $open, $type ) = ( @$self{qw(file open)}, $event->{type} );
-    my $end = { file => $start->{file}, pos => $start->{pos} + $event->{length} };
     $file->fault( $event->{offset}, 'Incident event: the master says that changes are missing from its binlog' )
         if $type == INCIDENT_EVENT && !$self->{lenient};
 

@@ -18,7 +18,7 @@ sub source ($self) {
     return 'the binlogs in ' . join ', ', @{ $self->{logs}{dirs} };
 }
 
-sub may_lack_annotations ($self) {
+sub has_inexact_lengths ($self) {
     return !!0;
 }
 
@@ -45,7 +45,15 @@ sub start ($self) {
 
     $self->{coverage}->begin( { file => $entry->{name}, pos => FIRST_OFFSET } );
     $self->_enter( $entry, $file );
-    my $start = nearest_boundary( $file, { map { $_ => $self->{offset} } qw(offset pos) }, $pos, $self->{checksums} );
+    my $header = { map { $_ => $self->{offset} } qw(offset pos) };
+    my $start  = nearest_boundary( $file, $header, $pos, $self->{checksums} );
+
+    # The last GTID in a file can show whether more should follow.
+    if ( $start->{offset} == $file->size && $entry != $files[-1] ) {
+        my $earlier = nearest_boundary( $file, $header, $file->size - 1, $self->{checksums} );
+        $start = $earlier if $earlier != $header;
+    }
+    $self->{last_gtid} = undef if $start != $header;
     $self->_move_to( $start->{offset} );
     return;
 }
@@ -57,7 +65,7 @@ sub on_event ( $self, $event ) {
         if $event->{end_log_pos} && $event->{end_log_pos} != ( $self->{offset} & POSITION_MASK );
     $self->{cursor}     = { file => $start->{file}, pos => $self->{offset} };
     $self->{last_words} = $event if $event->{type} == ROTATE_EVENT || $event->{type} == STOP_EVENT;
-    return $self->accept_event( $event, $start );
+    return $self->accept_event( $event, $start, $self->{cursor} );
 }
 
 sub leave_file ($self) {
@@ -132,9 +140,13 @@ sub _require_crash ( $self, $is_torn, $next ) {
 }
 
 sub _next_header_knows_more ( $self, $next ) {
+    my @before = earlier_gtids( $self->{file} );
+    if ( !exists $self->{last_gtid} ) {    # the file holds no transaction
+        my %was_before = map { $_->text => 1 } @before;
+        return any { !$was_before{ $_->text } } earlier_gtids($next);
+    }
     my @following = @{ $self->{last_gtid} // return !!0 };
     $following[-1]++;
-    my @before = earlier_gtids( $self->{file} );
     return !( any { $_->has(@following) } @before ) && any { $_->has(@following) } earlier_gtids($next);
 }
 

@@ -23,7 +23,7 @@ sub start ($self) {
     $self->_enter_next;
     my ( $file, $from ) = @$self{qw(file from)};
     return if !$file || !$from;
-    my $head = read_head( $file, sub ($event) { !!0 } );
+    my $head = read_head( $file, sub ($event) { !!0 }, $file->format );
     return if !$head->{anchor} || ( $head->{name} // q{} ) ne $from->{file} || $head->{anchor}{pos} > $from->{pos};
     my $boundary = nearest_boundary( $file, $head->{anchor}, $from->{pos}, $head->{format}->checksums );
     return $self->start_at( $boundary, @$head{qw(name format)} );
@@ -41,6 +41,7 @@ sub _enter_next ($self) {
     my $path = shift @{ $self->{paths} };
     return delete $self->{file} if !defined $path;
     $self->enter_file( $self->open_file($path) );
+    $self->{format} = $self->{file}->format // $self->{format};
     return;
 }
 

@@ -67,8 +67,9 @@ sub leave_file ($self) {
     }
 
     # A replica that crashed asks for the rest again, and the Rotate that it then gets shows whether any is lost.
-    $self->{break} = $file->path . " is cut short at offset $self->{offset}" if !$is_closed && $self->{cursor};
-    $self->{name}  = undef                                                   if !$is_closed || $is_missing;
+    $self->{break} = $self->{doubt} = $file->path . " is cut short at offset $self->{offset}"
+        if !$is_closed && $self->{cursor};
+    $self->{name} = undef if !$is_closed || $is_missing;
     return $self->_enter( $index + 1 );
 }
 

@@ -5,6 +5,8 @@ use experimental 'signatures';
 
 # Files in relay-log form: the master's stream as it was sent, in which Rotate events say where we are.
 # The stream may go back and repeat itself. Only an event that starts exactly where the last one ended is taken.
+# A subclass sets `break` (a reason) when only a Rotate back to known ground may follow, and `doubt` when the stream
+# must also come back to where it was before it may skip anything.
 
 use parent 'MasterHA::Node::Log::Walker';
 
@@ -17,8 +19,8 @@ use constant {
     LAST_WORDS           => 100,                 # room for a Binlog_checkpoint and a Stop, but not for a transaction
 };
 
-# MariaDB sends the Annotate_rows event before a statement's first Table_map only to a replica that would log it.
-sub may_lack_annotations ($self) {
+# See may_differ_in_length.
+sub has_inexact_lengths ($self) {
     return $self->{format} && $self->{format}->flavor eq 'mariadb';
 }
 
@@ -81,7 +83,7 @@ sub _on_format ( $self, $event ) {
 }
 
 sub _on_rotate ( $self, $event ) {
-    return undef if $event->{server_id} && $self->_is_foreign($event);
+    return undef if $event->{server_id} ? $self->_is_foreign($event) : !$self->{cursor} && !$self->{format};
     my $target = rotate_target( $event->{bytes} ) // $self->{file}->fault( $event->{offset}, 'corrupt Rotate event' );
     my $known  = $self->{cursor} // $self->{from} // $target;
     $self->{file}->fault( $event->{offset}, "the master's logs are named $target->{file} here, not $known->{file}" )
@@ -107,8 +109,12 @@ sub _jump ( $self, $event, $target ) {
     my ( $coverage, $break ) = ( $self->{coverage}, delete $self->{break} );
     return $self->_begin($target) if !$self->{cursor};
     $self->{cursor} = $target;
-    return undef                                   if compare_positions( $target, $self->_furthest ) <= 0;
+    my $order = compare_positions( $target, $self->_furthest );
+    delete $self->{doubt}                          if $break && !$order;
+    return undef                                   if $order <= 0;
+    $break //= $self->{doubt}                      if !$self->_is_header($target);
     $self->_refuse_hole( $event, $target, $break ) if $break && !$coverage->is_unwanted($target);
+    delete $self->{doubt}                          if $break;
 
     my $was_open = delete $self->{open};
     $self->{torn} = 1 if $was_open;
@@ -141,40 +147,54 @@ sub _is_header ( $self, $target, $declared = undef ) {
 }
 
 sub _on_master_event ( $self, $event ) {
-    my $start = $self->_start_of($event) // return undef;
-    my ( $file, $open, $type ) = ( @$self{qw(file open)}, $event->{type} );
-    $file->fault( $event->{offset}, 'an event comes before any format description' )
+    my ( $start, $end )  = $self->_span_of($event) or return undef;
+    my ( $open,  $type ) = ( $self->{open}, $event->{type} );
+    $self->{file}->fault( $event->{offset}, 'an event comes before any format description' )
         if !$self->{format} && $type != ROTATE_EVENT;
     $self->_refuse_hole( $event, $start, $self->{break} ) if $self->{break};
     $self->{has_mysql_gtids} = 1 if $type == GTID_EVENT || $type == TAGGED_GTID_EVENT;
-    $self->{cursor}          = { file => $start->{file}, pos => $start->{pos} + $event->{length} };
+    $self->{cursor}          = $end = { file => $start->{file}, pos => $end };
 
-    my $order = compare_positions( $start, $self->_furthest );
-    if    ( $order > 0 )                                          { $self->_cross_hole( $event, $start ) }
-    elsif ( $open && !compare_positions( $start, $open->start ) ) { delete $self->{open} }  # sent again, from its start
-    elsif ( $order < 0 )                                          { return $self->_on_repeat($event) }
-    return $self->accept_event( $event, $start ) if $type != IGNORABLE_EVENT || $self->{open};
+    my $order         = compare_positions( $start, $self->_furthest );
+    my $is_sent_again = $open && !compare_positions( $start, $open->start );
+    return $self->_on_repeat($event)     if $order < 0 && !$is_sent_again;
+    $self->_cross_hole( $event, $start ) if $order > 0;
+    delete $self->{open}                 if $is_sent_again;
+    delete $self->{doubt};
+    return $self->accept_event( $event, $start, $end ) if $type != IGNORABLE_EVENT || $self->{open};
 
     # A filler stands for whatever its sender left out.
-    my $move = $self->_is_header( $self->{cursor} ) ? 'pass' : 'pass_gap';
-    $self->{coverage}->$move( $self->{cursor} );
+    my $move = $self->_is_header($end) ? 'pass' : 'pass_gap';
+    $self->{coverage}->$move($end);
     return undef;
 }
 
-# MariaDB 11.4 writes end_log_pos 0 inside transactions, and end_log_pos has only 32 bits.
-sub _start_of ( $self, $event ) {
-    my ( $cursor, $end, $length ) = ( $self->{cursor}, @$event{qw(end_log_pos length)} );
+# Where an event starts in the master's file (a position) and where it ends (a number). MariaDB 11.4 writes
+# end_log_pos 0 inside transactions, and end_log_pos has only 32 bits.
+sub _span_of ( $self, $event ) {
+    my ( $cursor, $open, $end, $length ) = ( @$self{qw(cursor open)}, @$event{qw(end_log_pos length)} );
     if ( !$cursor ) {
-        return undef if !defined $self->{name} || $end < $length;
+        return if !defined $self->{name} || $end < $length;
         $self->_begin( { file => $self->{name}, pos => $end - $length } );
-        return $self->{cursor};
+        return $self->{cursor}, $end;
     }
-    return $self->{open} ? $self->{open}->end : $cursor if !$end;
-    for my $start ( $cursor, $self->_furthest ) {
-        return $start if $start->{file} eq $cursor->{file} && $end == ( ( $start->{pos} + $length ) & POSITION_MASK );
+    for my $start ( $end || !$open ? $cursor : (), $self->_furthest ) {
+        my $expected = $start->{pos} + $length;
+        return $start, $expected if !$end || $start->{file} eq $cursor->{file} && $end == ( $expected & POSITION_MASK );
     }
+    if ( $self->has_inexact_lengths ) {
+        my $true_end = unwrap( $end, $cursor->{pos} );
+        return $cursor, $true_end if may_differ_in_length( $event->{type} ) && $true_end > $cursor->{pos};
+        return $open->end, $true_end
+            if $open
+            && $open->{lacks_positions}
+            && !$self->stands_alone($event)
+            && !is_gtid_event( $event->{type} )
+            && $true_end > $open->{start};
+    }
+    $end += $cursor->{pos} & ~POSITION_MASK;
     $self->{file}->fault( $event->{offset}, "corrupt event: its end_log_pos is $end" ) if $end < $length;
-    return { file => $cursor->{file}, pos => $end - $length + ( $cursor->{pos} & ~POSITION_MASK ) };
+    return { file => $cursor->{file}, pos => $end - $length }, $end;
 }
 
 # Overlapping pieces can repeat a lot, so what follows a repeat gets the fast path.
@@ -192,15 +212,14 @@ sub _on_repeat ( $self, $event ) {
 
 # The master's event starts later than the last one ended, and no Rotate has said so.
 sub _cross_hole ( $self, $event, $start ) {
-    my ( $coverage, $is_mariadb ) = ( $self->{coverage}, $self->may_lack_annotations );
-    if ( my $open = $self->{open} ) {
-        return if $self->{lenient} || $is_mariadb && ( $event->{type} == TABLE_MAP_EVENT || $open->{lacks_positions} );
-    }
-    elsif ( $self->_is_header($start) ) { return $coverage->pass($start) }
+    my ( $coverage, $is_mariadb ) = ( $self->{coverage}, $self->has_inexact_lengths );
+    return                         if $self->{open}  && $self->{lenient};
+    return $coverage->pass($start) if !$self->{open} && $self->_is_header($start);
 
     # MariaDB sends these from among the transactions that it leaves out, before it says that it has left any out.
     my $is_declared = $is_mariadb && ( $event->{type} == BINLOG_CHECKPOINT_EVENT || $event->{type} == ROTATE_EVENT );
-    $self->_refuse_hole( $event, $start ) if !$is_declared && !$coverage->is_unwanted($start);
+    $self->_refuse_hole( $event, $start, $self->{doubt} )
+        if ( !$is_declared || $self->{doubt} ) && !$coverage->is_unwanted($start);
     delete $self->{open};
     return $coverage->pass_gap($start);
 }

@@ -1,0 +1,218 @@
+#!/usr/bin/env perl
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../node/lib";
+use Digest::MD5          qw(md5_hex);
+use MasterHA::Node::Gtid qw(gtid_set);
+use MasterHA::Node::Log::Reader;
+use MasterHA::Node::Position qw(compare_positions position_text);
+use Test::Logs               qw(:all);
+use Test::More;
+
+# xt/make_logs tells the story of these logs: every kind of transaction, rotations of both logs, reconnects inside a
+# transaction, checksums off and on, a restart and a crash of the master, and a relay log that ends torn.
+
+seed();
+is scalar samples(), 10, 'there are logs of five servers, with and without GTIDs';
+
+for my $name ( samples() ) {
+    my $sample = sample($name);
+    my @all    = @{ $sample->{transactions} };
+
+    # The replica started after the third transaction and never got all of the last; it already had number 900.
+    my @received = grep { ( $_->{gtid} // q{} ) !~ /:900\z/ } @all[ 3 .. $#all - 1 ];
+    subtest "$name: binlog"     => sub { check_source( $sample, $sample->{binlog}, \@all ) };
+    subtest "$name: relay logs" => sub { check_source( $sample, $sample->{relay},  \@received ) };
+    subtest "$name: gaps"       => sub { check_gaps($sample) };
+    subtest "$name: pieces"     => sub { check_pieces( $sample, \@all ) };
+    subtest "$name: reader" =>
+        sub { check_reader( $sample, $_->[0], $_->[1] ) for [ binlog => \@all ], [ relay => \@received ] };
+    subtest "$name: mysqlbinlog" => sub { check_mysqlbinlog( $sample, \@all, \@received ) };
+}
+done_testing;
+
+sub between {
+    my ( $transactions, $from, $to ) = @_;
+    return
+        grep { compare_positions( start_of($_), $from ) >= 0 && !( $to && compare_positions( end_of($_), $to ) > 0 ) }
+        @$transactions;
+}
+
+sub as_piece {
+    my @answers = @_;
+    return { kind => 'pieces', files => [ map { spew( scratch() . '/piece', $_->{piece} ) } @answers ] };
+}
+
+sub check_source {
+    my ( $sample, $logs, $held ) = @_;
+    my $flavor = $sample->{name} =~ /mariadb/ ? 'mariadb' : 'mysql';
+    my $whole  = cut( $logs, start_of( $held->[0] ) );
+    is events_in( $whole->{piece} ), events_of( $logs, @$held ), 'the piece holds every event once, unchanged';
+    my %expected = (
+        problem      => undef,
+        from         => start_of( $held->[0] ),
+        end          => end_of( $held->[-1] ),
+        last_commit  => end_of( $held->[-1] ),
+        transactions => scalar @$held,
+        torn         => $logs->{kind} eq 'relay' ? 1 : 0,
+        flavor       => $flavor,
+        gtids        => gtid_set( $flavor, join ',', map { $_->{gtid} // () } @$held )->text,
+        bytes        => length $whole->{piece},
+        md5          => md5_hex( $whole->{piece} ),
+    );
+    is_deeply { %$whole{ keys %expected } }, \%expected, 'and the answer describes it';
+
+    my ( @boundaries, @inside );
+    my %is_inside = map { position_text( start_of($_) ) => 1 }
+        map { @{ $_->{events} }[ 1 .. $#{ $_->{events} } ] } @{ $sample->{transactions} };
+    for my $position ( map { ( start_of($_), $_->{type} =~ /Rotate|Stop/ ? end_of($_) : () ) } @{ $sample->{events} } )
+    {
+        next if compare_positions( $position, $whole->{from} ) < 0 || compare_positions( $position, $whole->{end} ) > 0;
+        push @{ $is_inside{ position_text($position) } ? \@inside : \@boundaries }, $position;
+    }
+    push @boundaries, $whole->{end};
+
+    my @wrong;
+    for my $index ( keys @boundaries ) {
+        my ( $from, $to ) = @boundaries[ $index, $index + rand( @boundaries - $index ) ];
+        my $answer = cut( $logs, $from, $to );
+        push @wrong, join ' ', map( { position_text($_) } $from, $to ), $answer->{problem} // 'wrong events or end'
+            if $answer->{problem}
+            || compare_positions( $answer->{end}, $to )
+            || events_in( $answer->{piece} ) ne events_of( $logs, between( $held, $from, $to ) );
+    }
+    is_deeply \@wrong, [], 'a cut can start at every boundary, and stops where it is told';
+
+    my $is_in_gap = sub {
+        my ($position) = @_;
+        grep { compare_positions( $_->{from}, $position ) < 0 && compare_positions( $position, $_->{to} ) < 0 }
+            @{ $whole->{gaps} };
+    };
+    @inside = grep { !$is_in_gap->($_) } @inside, map { at( $_->{file}, $_->{start} + 1 ) } @$held;
+    @wrong  = grep {
+        my $answer = cut( $logs, $_ );
+        $answer->{transactions} || ( $answer->{problem} // q{} ) !~ /\Q${\ position_text($_) }\E is not on a boundary/
+    } @inside;
+    is_deeply \@wrong, [], 'but nowhere inside a transaction';
+
+    my $short = cut( $logs, start_of( $held->[0] ), end_of( $held->[1]{events}[0] ) );
+    is events_in( $short->{piece} ), events_of( $logs, $held->[0] ), 'a transaction that `to` would split is left out';
+    like $short->{problem}, qr/not on a boundary/, '... as a problem';
+    for my $beyond ( at( 2, 100_000 ), at( 6, 100_000 ), at( 7, 4 ) ) {
+        my $answer = cut( $logs, $beyond );
+        like $answer->{problem}, qr/beyond the end|not held/, position_text($beyond) . ' is nowhere';
+        is $answer->{transactions}, 0, '... and nothing is sent';
+        like cut( $logs, $whole->{from}, $beyond )->{problem}, qr/beyond the end/, '... nor can it be reached';
+    }
+    return;
+}
+
+sub check_gaps {
+    my ($sample) = @_;
+    my @all      = @{ $sample->{transactions} };
+    my %final    = map { $_->{file} => $_ } @all;
+    my @gaps =
+        $sample->{name} =~ /mysql.*gtid/
+        ? (
+        ( map { { from => end_of( $final{"bin.00000$_"} ), to => at( $_ + 1, 4 ) } } 4, 5 ),
+        map { { from => start_of($_), to => end_of($_) } } grep { $_->{gtid} =~ /:900\z/ } @all
+        )
+        : ();
+    my $answer = cut( $sample->{relay}, start_of( $all[3] ) );
+    is_deeply $answer->{gaps}, \@gaps, 'only what auto-position may have skipped is a gap';
+    is_deeply [ map { $_->{from} } @{ cut( as_piece($answer), start_of( $all[3] ) )->{gaps} } ],
+        [ map { $_->{from} } @gaps ], 'a piece remembers its gaps';
+    is_deeply cut( $sample->{binlog}, at( 1, 4 ) )->{gaps}, [], 'a binlog has none';
+
+    my $early = cut( $sample->{relay}, start_of( $all[1] ) );
+    if ( $sample->{name} =~ /gtid/ ) {
+        is_deeply $early->{gaps}[0], { from => start_of( $all[1] ), to => start_of( $all[3] ) },
+            'what came before a start by GTID is a gap';
+    }
+    else {
+        like $early->{problem}, qr/is not held.*starts at bin.000001:$all[3]{start}/,
+            'what came before the start is not held';
+        is $early->{transactions}, 0, '... and nothing is sent';
+    }
+    return;
+}
+
+sub check_pieces {
+    my ( $sample, $all ) = @_;
+    my $binlog = $sample->{binlog};
+    my $first  = cut( $binlog, at( 1, 4 ), at( 3, 4 ) );
+    for my $start ( at( 3, 4 ), start_of( $all->[ rand 10 ] ) ) {
+        my $joined = cut( as_piece( $first, cut( $binlog, $start ) ), start_of( $all->[2] ) );
+        is $joined->{problem},            undef, 'pieces that meet or overlap join up';
+        is events_in( $joined->{piece} ), events_of( $binlog, @$all[ 2 .. $#$all ] ), '... with each transaction once';
+    }
+    my $apart = cut( as_piece( $first, cut( $binlog, at( 4, 4 ) ) ), at( 1, 4 ) );
+    like $apart->{problem}, qr/after bin.000003:4 may be missing/, 'pieces that do not meet are a problem';
+    is events_in( $apart->{piece} ), events_in( $first->{piece} ), '... and the cut stops before the hole';
+
+    my $empty = cut( $binlog, at( 2, 4 ), at( 2, 4 ) );
+    is_deeply [ @{ cut( as_piece($empty), at( 2, 4 ) ) }{qw(end last_commit problem)} ], [ at( 2, 4 ), undef, undef ],
+        'an empty piece knows where it is';
+    return;
+}
+
+sub check_reader {
+    my ( $sample, $kind, $held ) = @_;
+    my @events = grep { $kind eq 'binlog' || $_->{type} ne 'Annotate_rows' } map {
+        my $events = $_->{events};
+        map {
+            +{
+                %$_,
+                bytes => $_->{ $kind eq 'relay' ? 'relayed' : 'bytes' },
+                first => $_ == $events->[0]  ? 1 : 0,
+                last  => $_ == $events->[-1] ? 1 : 0
+            }
+        } @$events
+    } @$held;
+    splice @events, 0, rand @events;
+    my $pieces = as_piece( cut( $sample->{$kind}, start_of( $held->[0] ) ) );
+    my $reader = MasterHA::Node::Log::Reader->new( logs => $pieces, from => start_of( $events[0] ) );
+    is $reader->format->server_id, 1, "$kind: the format is known before the first event";
+    my ( @read, @unannounced );
+    while ( my $event = $reader->next_event ) {
+        my $moved = @read && compare_positions( start_of($event), end_of( $read[-1] ) );
+        push @unannounced, $event->{start} if $event->{first} && !$moved != !$event->{skipped};
+        push @read,
+            {
+            %$event{qw(file start end first last)},
+            bytes => $reader->bytes( $event, 0, 7 ) . $reader->bytes( $event, 7 )
+            };
+    }
+    is_deeply \@read, [ map { +{ %$_{qw(file start end first last bytes)} } } @events ], '... it reads from any event';
+    is_deeply \@unannounced,                      [],                                    '... announces each jump';
+    is_deeply [ $reader->problem, $reader->end ], [ undef, end_of( $held->[-1] ) ],      '... and reaches the end';
+
+    $reader =
+        MasterHA::Node::Log::Reader->new( logs => $pieces, from => at( $events[0]{file}, $events[0]{start} + 1 ) );
+    is $reader->next_event, undef, '... but not from inside an event';
+    like $reader->problem, qr/inside an event/, '... and says so';
+    return;
+}
+
+sub check_mysqlbinlog {
+    my ( $sample, $all, $received ) = @_;
+    my $build = $sample->{name} =~ s/-\w+\z//r;
+    my ($program) =
+        grep { -x } $build eq 'mariadb'
+        ? map { "$_/mariadb-binlog" } split /:/, $ENV{PATH}
+        : "$ENV{HOME}/.cache/masterha/$build/bin/mysqlbinlog";
+    plan skip_all => "no mysqlbinlog of $build" if !$program;
+    for my $source ( [ $sample->{binlog}, $all ], [ $sample->{relay}, $received ] ) {
+        my ( $logs, $held ) = @$source;
+        my $dir = scratch();
+        spew( "$dir/piece", cut( $logs, start_of( $held->[0] ) )->{piece} );
+        open my $output, '-|', $program, '--no-defaults', '--verify-binlog-checksum', "--local-load=$dir", "$dir/piece"
+            or die "cannot run $program: $!\n";
+        my @ends = map { /end_log_pos (\d+) .*\t(?:Anonymous_)?GTID\b/ ? $1 : () } readline $output;
+        ok close $output, "it reads a piece from the $logs->{kind}";
+        is "@ends", join( ' ', map { $_->{events}[0]{end} } @$held ), '... and finds every transaction';
+    }
+    return;
+}
