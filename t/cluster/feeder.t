@@ -7,10 +7,9 @@ use lib map { "$FindBin::Bin/../$_" } qw(lib ../lib ../node/lib);
 use Test::Cluster qw(eventually slurp spew);
 use Test::More;
 
-use Digest::MD5 qw(md5_hex);
-use File::Temp  qw(tempfile);
-use MasterHA::Config;
-use MasterHA::Host;
+use Digest::MD5          qw(md5_hex);
+use File::Temp           qw(tempfile);
+use Test::Cluster::Login qw(host_of);
 
 # The feeder's contract, with a real replica and through a real SSH session.
 
@@ -324,10 +323,7 @@ for my $combination (one_per_flavor) {
             },
         );
         ( $master, $replica ) = $cluster->servers;
-        $cluster->write_config;
-        my $config =
-            MasterHA::Config->load( path => $cluster->config_file, global_conf => $cluster->global_config_file );
-        @host{qw(db1 db2)} = map { MasterHA::Host->new( config => $_ ) } $config->servers;
+        %host = map { $_ => host_of( $cluster, $_ ) } qw(db1 db2);
         $_->open for values %host;
         $flavor = $replica->is_mariadb ? 'mariadb' : 'mysql';
         $place  = { workdir => $replica->path('/var/tmp/work'), name => 'app' };

@@ -3,10 +3,13 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-use MasterHA::Node::Log::Event qw(HEARTBEAT_EVENT POSITION_MASK build_event rotate_event);
-use MasterHA::Node::Log::Reader;
-use MasterHA::Node::Position qw(compare_positions);
-use Time::HiRes              qw(setitimer ITIMER_REAL);
+use List::Util                 qw(min);
+use MasterHA::Node::Log::Event qw(HEARTBEAT_EVENT POSITION_MASK build_event is_gtid_event parse_header rotate_event);
+use MasterHA::Node::Log::Events;
+use MasterHA::Node::Log::GtidEvent qw(gtid_of);
+use MasterHA::Node::Log::Walk      qw(walk);
+use MasterHA::Node::Position       qw(compare_positions position_text);
+use Time::HiRes                    qw(setitimer ITIMER_REAL);
 
 use constant {
     CHUNK_SIZE => 1 << 20,
@@ -23,13 +26,13 @@ sub new ( $class, %stream ) {
 }
 
 sub send_all ($self) {
-    # The reader checks a whole transaction before it yields any of it, which for a huge one takes seconds.
+    # The walker checks a whole transaction before it yields any of it, which for a huge one takes seconds.
     local $SIG{ALRM} = sub (@) {
         local ( $@, $! ) = ( $@, $! );
         eval { $self->_send_heartbeat } if $self->{is_reading};
     };
     setitimer( ITIMER_REAL, HEARTBEAT_SECONDS, HEARTBEAT_SECONDS );
-    my $sent = eval { $self->_send_events; 1 };
+    my $sent = eval { $self->_send_stretches; 1 };
     setitimer( ITIMER_REAL, 0 );
     die $@ if !$sent;
     return;
@@ -44,57 +47,90 @@ sub hold_open ($self) {
     return;
 }
 
-sub _send_events ($self) {
-    $self->{is_reading} = 1;
-    my $reader = MasterHA::Node::Log::Reader->new(
-        logs => { kind => 'pieces', files => $self->{files} },
-        $self->%{qw(from to)}
-    );
-    my $format = $reader->format // die $reader->problem . "\n";
-    $self->{is_reading} = 0;
-    $self->_announce_new_connection($format) if $self->{by_gtid};
-    $self->_move_to( $self->{from}, $format, undef );
+sub _send_stretches ($self) {
+    my $logs    = { kind => 'pieces', files => $self->{files} };
+    my $walker  = walk( logs => $logs, $self->%{qw(from to)}, inside => ['from'], in_runs => 1 );
+    my $stretch = $self->_read($walker);
+    $self->{format} = $stretch ? $stretch->{format} : $walker->end && $walker->format;
+    die $walker->problem . "\n"     if !$self->{format};
+    $self->_announce_new_connection if $self->{by_gtid};
+    $self->_move_to( $self->{from}, undef );
 
-    my ( $have, $skipped, $is_left_out ) = $self->{have};
-    while (1) {
-        $self->{is_reading} = 1;
-        my $event = $reader->next_event;
-        $self->{is_reading} = 0;
-        last if !$event;
-
-        $format      = $event->{format};
-        $is_left_out = $have && $event->{gtid} && $have->has( @{ $event->{gtid} } ) if $event->{first};
-        $skipped     = 'gap'                                                        if $is_left_out;
-        $skipped     = $event->{skipped} if $event->{skipped} && ( $skipped // q{} ) ne 'gap';
-        next if $is_left_out;
-
-        $self->_move_to( { file => $event->{file}, pos => $event->{start} }, $format, $skipped ) if $skipped;
-        $skipped = undef;
-        $self->_send_event( $reader, $event );
+    while ($stretch) {
+        $self->_send_stretch($stretch);
+        $stretch = $self->_read($walker);
     }
-    die $reader->problem . "\n" if $reader->problem;
+    die $walker->problem . "\n" if $walker->problem;
+    $self->{after_gap} ||= $walker->ends_in_gap;
+    return $self->_skip_to( $self->{to} );
+}
 
-    $skipped = 'gap'                                               if $reader->ends_in_gap;
-    $self->_move_to( $self->{to}, $format, $skipped // 'nothing' ) if compare_positions( $self, $self->{to} );
+# The next run of whole, verified transactions.
+sub _read ( $self, $walker ) {
+    local $self->{is_reading} = 1;
+    return $walker->next_stretch;
+}
+
+sub _send_stretch ( $self, $stretch ) {
+    $self->{format} = $stretch->{format};
+    $self->{after_gap} ||= $stretch->{after_gap};
+    my $start = { file => $stretch->{file}, pos => $stretch->{start} };
+    my $had   = $self->{have} ? grep { $self->{have}->has(@$_) } @{ $stretch->{gtids} } : 0;
+    return $self->_send_some($stretch) if compare_positions( $start, $self ) < 0 || $had && $had < $stretch->{count};
+    return $self->{after_gap} = 1      if $had;
+
+    $self->_skip_to($start);
+    $self->_send_range(@$_) for @{ $stretch->{ranges} };
+    $self->{pos} = $stretch->{end};
     return;
 }
 
-sub _send_event ( $self, $reader, $event ) {
-    my ( $wire, $length ) = ( $self->{wire}, $event->{length} );
-    $self->{pos} = $event->{end};
-    return $wire->send( "\0" . $reader->bytes($event) ) if $length <= CHUNK_SIZE;
-
-    $wire->begin( 1 + $length );
-    $wire->send_part("\0");
-    for ( my $offset = 0 ; $offset < $length ; $offset += CHUNK_SIZE ) {
-        my $rest = $length - $offset;
-        $wire->send_part( $reader->bytes( $event, $offset, $rest < CHUNK_SIZE ? $rest : CHUNK_SIZE ) );
+# Event by event, for a stretch of which the replica has a part.
+sub _send_some ( $self, $stretch ) {
+    my ( $events, $is_left_out ) = MasterHA::Node::Log::Events->new($stretch);
+    while ( my $event = $events->next_event ) {
+        if ( $stretch->{file} eq $self->{file} && $event->{start} < $self->{pos} ) {
+            next if $event->{end} <= $self->{pos};
+            die position_text($self) . " is not on a boundary: it lies inside an event\n";
+        }
+        if ( is_gtid_event( $event->{type} ) ) {
+            my $gtid = gtid_of( $event->{log}->bytes( @$event{qw(offset length)} ) );
+            $is_left_out = $gtid && $self->{have} && $self->{have}->has(@$gtid);
+            if ($is_left_out) { $self->{after_gap} = 1 }
+            else              { $self->_skip_to( { file => $stretch->{file}, pos => $event->{start} } ) }
+        }
+        next if $is_left_out;
+        $self->_send_range( @$event{qw(log offset length)} );
+        $self->{pos} = $event->{end};
     }
+    return;
+}
+
+sub _send_range ( $self, $log, $offset, $length ) {
+    my ( $wire, $end ) = ( $self->{wire}, $offset + $length );
+    while ( $offset < $end ) {
+        my $chunk = $log->bytes( $offset, min( CHUNK_SIZE, $end - $offset ) );
+        my $sent  = $wire->send_events($chunk);
+        if ( !$sent ) {
+            $sent = parse_header($chunk)->{length};
+            $wire->begin( 1 + $sent );
+            $wire->send_part("\0");
+            $log->each_chunk( $offset, $sent, sub ($part) { $wire->send_part($part) } );
+        }
+        $offset += $sent;
+    }
+    return;
+}
+
+sub _skip_to ( $self, $position ) {
+    my $skipped = delete $self->{after_gap} ? 'gap' : 'nothing';
+    $self->_move_to( $position, $skipped ) if compare_positions( $self, $position );
     return;
 }
 
 # A Rotate sets both of the replica's positions. Some replicas stop unless a format description follows.
-sub _move_to ( $self, $position, $format, $skipped, $format_end = 0 ) {
+sub _move_to ( $self, $position, $skipped, $format_end = 0 ) {
+    my $format = $self->{format};
     $self->{wire}->send( "\0" . rotate_event( $position, $format->server_id, $self->{checksums}, $skipped ) );
     $self->{wire}->send( "\0" . $format->patched($format_end) );
     @$self{qw(file pos checksums)} = ( @$position{qw(file pos)}, $format->checksums );
@@ -103,8 +139,8 @@ sub _move_to ( $self, $position, $format, $skipped, $format_end = 0 ) {
 
 # With auto-position a torn transaction is sent again from its start. A parallel applier rolls the torn copy back
 # only on seeing a format description that has a position.
-sub _announce_new_connection ( $self, $format ) {
-    return $self->_move_to( $self->{from}, $format, undef, $self->{from}{pos} );
+sub _announce_new_connection ($self) {
+    return $self->_move_to( $self->{from}, undef, $self->{from}{pos} );
 }
 
 sub _send_heartbeat ($self) {

@@ -3,14 +3,16 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Node::Clock      qw(now seconds_left);
+use MasterHA::Node::Log::Event qw(HEADER_LENGTH);
 
 use constant {
-    MAX_PAYLOAD => 0xFF_FFFF,
-    MAX_COMMAND => 4 << 20,                       # a replica's longest packet is its GTID set
-    FLUSH_SIZE  => 256 << 10,
-    HUNG_UP     => "the replica has hung up\n",
-    AUTOCOMMIT  => 2,
+    MAX_PAYLOAD   => 0xFF_FFFF,
+    MAX_COMMAND   => 4 << 20,                       # a replica's longest packet is its GTID set
+    FLUSH_SIZE    => 256 << 10,
+    HUNG_UP       => "the replica has hung up\n",
+    AUTOCOMMIT    => 2,
+    LENGTH_OFFSET => 9,                             # in an event's header
 };
 
 # The server's end of a connection: MySQL's packets, written through a buffer.
@@ -33,6 +35,21 @@ sub send ( $self, $payload ) {
     $self->{out} .= pack( 'V', length($payload) | ( $self->{sequence}++ & 0xFF ) << 24 ) . $payload;
     $self->flush if length $self->{out} >= FLUSH_SIZE;
     return;
+}
+
+# Sends the whole events at the start of $bytes (less than a full packet), and returns their length. The hot loop.
+sub send_events ( $self, $bytes ) {
+    my ( $at, $size, $sequence, $out ) = ( 0, length $bytes, $self->{sequence}, q{} );
+    while ( $at + HEADER_LENGTH <= $size ) {
+        my $length = unpack 'V', substr $bytes, $at + LENGTH_OFFSET, 4;
+        last if $at + $length > $size;
+        $out .= pack( 'V x', $length + 1 | ( $sequence++ & 0xFF ) << 24 ) . substr $bytes, $at, $length;
+        $at += $length;
+    }
+    $self->{sequence} = $sequence;
+    $self->{out} .= $out;
+    $self->flush if length $self->{out} >= FLUSH_SIZE;
+    return $at;
 }
 
 # A payload of any size, which send_part then delivers bit by bit.
