@@ -139,12 +139,19 @@ subtest 'a relay log that a feeder wrote' => sub {
     my $sent = MasterHA::Node::Log::Format->parse($format)->patched;
     my ( $before, undef, $end ) = lay_out( 1000, [ $all[0] ] );
     my ($after) = lay_out( 5000, [ $all[1] ] );
+    my $filler = build_event(
+        type        => IGNORABLE_EVENT,
+        server_id   => 1,
+        checksums   => 1,
+        end_log_pos => 5000,
+        body        => 'x' x ( 5000 - $end - 23 )
+    );
     my $gap = [ { from => at( 1, $end ), to => at( 1, 5000 ) } ];
     for my $case (
         [ 'a jump that it had proved', rotate_event( at( 1, 5000 ), 1, 1, 'nothing' ) . $sent, [] ],
         [ 'a gap that it passed on',   rotate_event( at( 1, 5000 ), 1, 1, 'gap' ) . $sent,     $gap ],
         [ 'any other jump',            rotate_event( at( 1, 5000 ), 1, 1 ) . $sent,            $gap ],
-        [ 'a filler',                  filler_event( 5000, 5000 - $end, 1, 1 ),                $gap ],
+        [ 'a filler',                  $filler,                                                $gap ],
         )
     {
         my ( $what, $between, $gaps ) = @$case;

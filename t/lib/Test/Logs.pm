@@ -119,7 +119,7 @@ sub events_of ( $logs, @transactions ) {
 }
 
 sub events_in ($piece) {
-    my ( $text, $file ) = (q{});
+    my ( $text, $file ) = ( q{}, q{} );
     for my $event ( split_events($piece) ) {
         my $type = vec $event, 4, 8;
         if    ( $type == 4 )  { ($file) = $event =~ /(bin[.]\d{6})/ }

@@ -21,14 +21,11 @@ BEGIN {
         PROVEN_FLAG     => 0x02,        # ours, on a bit that servers no longer use: see rotate_event
         ARTIFICIAL_FLAG => 0x20,
         RELAY_LOG_FLAG  => 0x40,
-        IGNORABLE_FLAG  => 0x80,
 
         QUERY_EVENT               => 2,
         STOP_EVENT                => 3,
         ROTATE_EVENT              => 4,
         INTVAR_EVENT              => 5,
-        APPEND_BLOCK_EVENT        => 9,
-        DELETE_FILE_EVENT         => 11,
         RAND_EVENT                => 13,
         USER_VAR_EVENT            => 14,
         FORMAT_DESCRIPTION_EVENT  => 15,
@@ -61,7 +58,7 @@ our @EXPORT_OK = (
     keys %CONSTANTS,
     'ROWS_EVENTS',
     qw(may_differ_in_length unwrap),
-    qw(parse_header has_valid_crc with_crc build_event rotate_event rotate_target ends_master_file filler_event is_gtid_event)
+    qw(parse_header has_valid_crc with_crc build_event rotate_event rotate_target ends_master_file is_gtid_event)
 );
 our %EXPORT_TAGS = ( all => \@EXPORT_OK );
 
@@ -138,18 +135,6 @@ sub ends_master_file ( $rotate, $target ) {
         && $rotate->{end_log_pos}
         && !( $rotate->{flags} & ARTIFICIAL_FLAG )
         && $target->{pos} == FIRST_OFFSET );
-}
-
-# An event of $length bytes (23 or more) that MySQL counts and ignores.
-sub filler_event ( $end, $length, $server_id, $checksums ) {
-    return build_event(
-        type        => IGNORABLE_EVENT,
-        server_id   => $server_id,
-        end_log_pos => $end,
-        flags       => IGNORABLE_FLAG,
-        body        => "\0" x ( $length - HEADER_LENGTH - ( $checksums ? CRC_LENGTH : 0 ) ),
-        checksums   => $checksums,
-    );
 }
 
 1;

@@ -9,7 +9,7 @@ use experimental 'signatures';
 use MasterHA::Node::Log::Event qw(:all);
 use MasterHA::Node::Log::Transaction;
 
-my %IS_LEFT_OUT = map { $_ => 1 } STOP_EVENT, ROTATE_EVENT, PREVIOUS_GTIDS_EVENT, BINLOG_CHECKPOINT_EVENT,
+my %IS_LEFT_OUT = map { $_ => 1 } STOP_EVENT, PREVIOUS_GTIDS_EVENT, BINLOG_CHECKPOINT_EVENT,
     GTID_LIST_EVENT, IGNORABLE_EVENT;
 
 # Takes a sink for the bytes and, optionally, keep_parts: whether the log may start and end inside a transaction.
@@ -29,7 +29,10 @@ sub add ( $self, $file, $offset = FIRST_OFFSET, $format = undef ) {
     $self->{first_format} //= $format;
     while ( my $event = $file->event_at( $offset, $format->checksums ) ) {
         $offset += $event->{length};
-        if    ( $event->{format} )                { $format = $event->{format} }
+        if    ( $event->{format} ) { $format = $event->{format} }
+        elsif ( $event->{type} == ROTATE_EVENT ) {
+            $self->{resumes_at} = ( rotate_target( $event->{bytes} ) // {} )->{pos};
+        }
         elsif ( !$IS_LEFT_OUT{ $event->{type} } ) { $self->_take( $file, $event, $format ) }
     }
     $file->fault( $offset, 'there is no whole event here: the file is truncated, or the position is wrong' )
@@ -51,6 +54,7 @@ sub _take ( $self, $file, $event, $format ) {
         if $type == INCIDENT_EVENT;
     $self->_drop_torn_copy( $file, $event ) if $self->{open} && is_gtid_event($type);
     $self->_require_next( $file, $event )   if $self->{open};
+    delete $self->{resumes_at};
 
     my $open = $self->{open} //= MasterHA::Node::Log::Transaction->new( $event, { pos => $end - $length }, $format );
     $file->fault( $event->{offset}, 'this is the middle of a transaction whose start is in none of the files before' )
@@ -67,12 +71,16 @@ sub _drop_torn_copy ( $self, $file, $event ) {
     return $file->fault( $event->{offset}, "the rest of the transaction at position $open->{start} is missing" );
 }
 
+# MariaDB's lengths need not add up, so at the join of two files only a Rotate or an exact fit proves the next event.
 sub _require_next ( $self, $file, $event ) {
-    my ( $open, $end ) = ( $self->{open}, $event->{end_log_pos} );
-    return if !$end || $end == ( ( $open->{end} + $event->{length} ) & POSITION_MASK );
-    return
+    my ( $open, $end, $resumes_at ) = ( $self->{open}, $event->{end_log_pos}, $self->{resumes_at} );
+    my $fits = !$end || $end == ( ( $open->{end} + $event->{length} ) & POSITION_MASK );
+    $fits ||= $open->{lacks_positions}
+        || may_differ_in_length( $event->{type} )
+        && $end > $open->{end}
         if $open->{format}->flavor eq 'mariadb'
-        && ( $open->{lacks_positions} || may_differ_in_length( $event->{type} ) && $end > $open->{end} );
+        && ( defined $resumes_at || $self->{keep_parts} || $open->{ranges}[-1][0] == $file );
+    return if $fits && ( $resumes_at // $open->{end} ) == $open->{end};
     return $file->fault( $event->{offset}, "this event does not continue the transaction from position $open->{end}" );
 }
 

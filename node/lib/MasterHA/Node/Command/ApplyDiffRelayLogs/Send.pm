@@ -44,7 +44,7 @@ sub _ssh ( $options, $command, $input ) {
     );
     my $pid = fork // die "cannot start ssh: $!\n";
     if ( !$pid ) {
-        open STDIN, '<', $input and exec {'ssh'} @ssh;
+        if ( open STDIN, '<', $input ) { exec {'ssh'} @ssh }
         print {*STDERR} "cannot start ssh: $!\n";
         POSIX::_exit(127);
     }
