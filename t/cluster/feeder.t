@@ -301,7 +301,8 @@ sub fallback {
     $from = here();
     $master->sql(q{INSERT INTO app.keyed VALUES ('hush')});
     spew( $replica->local_path( $replica->path('/var/lib/home/.my.cnf') ), "[mysql]\nforce\n" );
-    %order = order_to_apply( $from, insert('after the error') );
+    my $unwrapped_clients = $replica->build->program('mysql') =~ s{/[^/]+\z}{}r;
+    %order = order_to_apply( $from, insert('after the error'), client_bindir => $unwrapped_clients );
     node( apply => %order );
     like outcome()->{error}, qr/ERROR 1062 .*Duplicate entry '[.]{3}'/, 'an error is reported without the row';
     is $replica->value(q{SELECT COUNT(*) FROM app.fed WHERE note = 'after the error'}), 0, 'and ends the replay';
