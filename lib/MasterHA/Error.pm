@@ -6,7 +6,7 @@ use Scalar::Util    qw(blessed);
 use Types::Standard qw(Int Maybe Str);
 use overload '""' => sub ( $self, @ ) { $self->message }, bool => sub { 1 }, fallback => 1;
 
-our @EXPORT_OK = qw(fail error_text error_kind);
+our @EXPORT_OK = qw(fail attempt error_text error_kind);
 
 # The message says what failed, where and why, and what to do next.
 has message   => ( is => 'ro', isa => Str, required => 1 );
@@ -20,6 +20,15 @@ has number => ( is => 'ro', isa => Maybe [Int] );
 
 sub fail ( $message, %details ) {
     die __PACKAGE__->new( message => $message, %details );
+}
+
+# Runs the block and returns its error, or undef. A stop signal or a lost lock ends the whole operation, so it passes.
+sub attempt : prototype(&) {    # with a signature too, Perl 5.26 and 5.28 want the two in opposite orders
+    my ($block) = @_;
+    return undef if eval { $block->(); 1 };
+    my $error = $@;
+    die $error if error_kind($error) =~ /\A(?:signal|lock)\z/;
+    return $error;
 }
 
 # One line of text for anything found in $@.

@@ -1,0 +1,69 @@
+package MasterHA::Command::Failover;
+use MasterHA::Class;
+extends 'MasterHA::Command::Monitoring';
+
+use MasterHA::Error             qw(attempt error_text fail);
+use MasterHA::Operation::Choice qw(find_server);
+use MasterHA::Operation::Failover;
+use MasterHA::Operation::Journal;
+
+# masterha_master_switch --master_state=dead
+
+sub flags ($self) {
+    return { $self->config_flags, $self->failover_flags, 'master_state=s' => undef, 'interactive=i' => 1 };
+}
+
+sub new_flags ($self) {
+    return { dry_run => 0 };
+}
+
+sub logs_to_file ($self) {
+    return !$self->flag('interactive') && !$self->flag('dry_run');
+}
+
+sub run ($self) {
+    $self->usage_error('--master_state=dead or --master_state=alive is required.')
+        if ( $self->flag('master_state') // q{} ) ne 'dead';
+    $self->usage_error('--dead_master_host=HOST is required.') if !defined $self->flag('dead_master_host');
+    $self->usage_error('--ssh_reachable takes 0, 1 or 2.')     if $self->flag('ssh_reachable') !~ /\A[012]\z/;
+    my $dead = $self->_dead_master;
+    return $self->_print_plan($dead) if $self->flag('dry_run');
+    return $self->supervise( sub () { $self->_fail_over($dead) } );
+}
+
+sub _dead_master ($self) {
+    my ( $host, $ip, $port ) = map { $self->flag("dead_master_$_") } qw(host ip port);
+    my $dead;
+    if ( my $error = attempt { $dead = find_server( $self->config, $host, $port ) } ) {
+        my $journal = MasterHA::Operation::Journal->find( $self->cluster->state );
+        die $error if !$journal || $journal->get('old_master')->{hostname} ne $host;
+        $dead = $self->dead_master_in($journal);
+    }
+    fail( sprintf '--dead_master_ip is %s, but the config has %s', $ip, $dead->label )
+        if defined $ip && $ip ne $dead->ip;
+    say '--dead_master_ip=<dead_master_ip> is not set. Using ',     $dead->ip,   '.' if !defined $ip;
+    say '--dead_master_port=<dead_master_port> is not set. Using ', $dead->port, '.' if !defined $port;
+    return $dead;
+}
+
+sub _print_plan ( $self, $dead ) {
+    require MasterHA::Operation::Failover::Plan;
+    my $plan = MasterHA::Operation::Failover::Plan->new( failover => $self->new_failover($dead) );
+    print $plan->text;
+    return $plan->is_refused ? 1 : 0;
+}
+
+# Neither a full disk nor a manager that is still watching may keep an operator from failing over.
+sub _fail_over ( $self, $dead ) {
+    my $problem = attempt { $self->status->claim( 'FAILOVER_RUNNING', master => $dead->hostname ) };
+    $self->log->warning( error_text($problem) ) if $problem;
+    $self->cluster->log_in_everywhere;
+
+    my $code;
+    my $error = attempt { $code = $self->new_failover( $dead, prompt => $self->prompt )->run };
+    $self->linger( FAILOVER_ERROR => $self->flag('wait_on_failover_error'), $error )
+        if ( $error || $code ) && !$self->flag('interactive');
+    return $code // die $error;
+}
+
+1;

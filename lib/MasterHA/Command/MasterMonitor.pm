@@ -1,0 +1,39 @@
+package MasterHA::Command::MasterMonitor;
+use MasterHA::Class;
+extends 'MasterHA::Command::Monitoring';
+
+use MasterHA::Error qw(attempt);
+
+# masterha_master_monitor: says when the master is dead, and leaves the failover to others.
+
+use constant MASTER_DEAD => 20;
+
+sub flags ($self) {
+    return { $self->config_flags, $self->monitor_flags, 'interactive=i' => 1 };
+}
+
+sub logs_to_file ($self) {
+    return !$self->flag('check_only');
+}
+
+sub run ($self) {
+    my $code = $self->flag('check_only') ? $self->check_only // 0 : $self->supervise( sub () { $self->_watch } );
+    $self->log->info( "Got exit code $code (" . ( $code ? 'Master dead' : 'Not master dead' ) . ').' );
+    return $code;
+}
+
+sub _watch ($self) {
+    my $leftover = $self->status->claim;
+    $self->log->warning($leftover) if $leftover;
+    my ( $monitor, $evidence );
+    if ( my $error = attempt { $evidence = ( $monitor = $self->new_monitor )->run until $evidence } ) {
+        $self->log->info('Got exit code 1 (Not master dead).');
+        $self->linger( CONFIG_ERROR => $self->flag('wait_on_monitor_error'), $error );
+        die $error;
+    }
+    my $master = $monitor->master;
+    printf "Master %s is dead!\nIP Address: %s Port: %d\n", $master->hostname, $master->ip, $master->port;
+    return MASTER_DEAD;
+}
+
+1;

@@ -1,0 +1,39 @@
+package MasterHA::Decision::Finding;
+use MasterHA::Class;
+
+use Exporter 'import';
+use Types::Standard qw(Enum Maybe Str);
+
+our @EXPORT_OK = qw(finding);
+
+# error: a failover would be refused or would fail. warning: it would work, with a risk. note: good to know.
+has severity => ( is => 'ro', isa => Enum [qw(error warning note)], required => 1 );
+
+# A stable name for programs; the texts may be reworded.
+has [qw(code cause remedy)] => ( is => 'ro', isa => Str, required => 1 );
+has host => ( is => 'ro', isa => Maybe [Str] );
+
+# $subject is anything with a label, or undef for the whole cluster.
+sub finding ( $severity, $code, $subject, $cause, $remedy ) {
+    return __PACKAGE__->new(
+        severity => $severity,
+        code     => $code,
+        host     => $subject && $subject->label,
+        cause    => $cause =~ s/[.\s]+\z//r,
+        remedy   => $remedy
+    );
+}
+
+sub is_error ($self) {
+    return $self->severity eq 'error';
+}
+
+sub text ($self) {
+    return join( ': ', $self->host // (), $self->cause ) . '. ' . $self->remedy . '.';
+}
+
+sub as_hash ($self) {
+    return { map { $_ => $self->$_ } qw(severity code host cause remedy) };
+}
+
+1;

@@ -1,0 +1,208 @@
+package MasterHA::Decision::Health;
+use MasterHA::Class;
+
+use List::Util                  qw(max uniq);
+use MasterHA::Decision::Finding qw(finding);
+use Types::Standard             qw(Bool InstanceOf Maybe Num);
+
+# What the servers' own answers say about the cluster's health: every finding at once.
+
+has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has election => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Election'], required => 1 );
+
+# Whether ignore_fail=1 excuses a server that is down.
+has excuses_ignore_fail => ( is => 'ro', isa => Bool, default => 1 );
+
+# With a limit, stopped threads and lag are errors.
+has max_lag => ( is => 'ro', isa => Maybe [Num] );
+
+sub findings ($self) {
+    my $topology = $self->topology;
+    my @findings = ( ( map { $self->_absence($_) } $topology->absent ), $topology->problems );
+    return @findings if !$topology->master;
+    return ( @findings, $self->_of_master,
+        ( map { ( $self->_of_threads($_), $self->_of_settings($_) ) } $topology->replicas ),
+        $self->_of_filters, $self->_of_server_ids, $self->_of_election, );
+}
+
+sub _absence ( $self, $snapshot ) {
+    my $is_excused = $snapshot->config->ignore_fail && $self->excuses_ignore_fail;
+    my $severity   = $is_excused ? 'warning' : 'error';
+    return finding( $severity, 'server_refuses', $snapshot, $snapshot->error,
+        'Check its user, password, privileges and TLS settings in the config' )
+        if !$snapshot->is_dead;
+    my $remedy =
+          $is_excused                    ? 'A failover would leave it behind'
+        : $snapshot->config->ignore_fail ? 'Start it, or give --ignore_fail_on_start'
+        :                                  'Start it, or set ignore_fail=1 in its section';
+    return finding( $severity, 'server_down', $snapshot, 'it is down: ' . $snapshot->error, $remedy );
+}
+
+sub _of_master ($self) {
+    my $master = $self->topology->master;
+    return finding(
+        error => 'server_refuses',
+        $master, $master->error, 'Check its user, password, privileges and TLS settings in the config'
+    ) if $master->state eq 'refusing';
+    return finding(
+        defined $self->max_lag ? 'error' : 'warning',
+        'master_down', $master,
+        'the master is down: ' . $master->error,
+        'Start it, or fail over'
+    ) if $master->is_dead;
+    return if $master->is_writable;
+    return finding(
+        warning => 'master_read_only',
+        $master, 'the master is read-only', 'If it should take writes, set read_only=0'
+    );
+}
+
+sub _of_threads ( $self, $replica ) {
+    my $channel  = $replica->channel;
+    my $severity = defined $self->max_lag ? 'error' : 'warning';
+    my @findings;
+    if ( my $error = $channel->applier_error ) {
+        push @findings,
+            finding(
+            $replica->config->ignore_fail ? $severity : 'error',
+            'applier_error', $replica,
+            "its SQL thread stopped with $error",
+            'Mend that and start it; a failover would leave this replica behind'
+            );
+    }
+    elsif ( !$channel->applier_runs ) {
+        push @findings,
+            finding(
+            $severity, 'applier_stopped', $replica,
+            'its SQL thread is stopped',
+            'Start it; until then it is elected only if no other can be'
+            );
+    }
+    if ( !$channel->is_receiving && $self->topology->master->is_alive ) {
+        my $why = $channel->receiver_error;
+        push @findings,
+            finding(
+            $severity, 'receiver_stopped', $replica,
+            'its IO thread is not receiving' . ( $why ? " ($why)" : q{} ),
+            'Start it, or mend its connection'
+            );
+    }
+    my $lag = ( $channel->lag // 0 ) - $channel->delay;
+    push @findings,
+        finding(
+        error => 'lag',
+        $replica, sprintf( 'it is %d s behind, more than %d', $lag, $self->max_lag ),
+        'Let it catch up, or raise --seconds_behind_master'
+        ) if defined $self->max_lag && $lag > max( 1, $self->max_lag );
+    return @findings;
+}
+
+sub _of_settings ( $self, $replica ) {
+    my ( $snapshot, $master ) = ( $replica->snapshot, $self->topology->master );
+    my $errant = $self->election->holdings->errant_gtids($replica);
+    my $purges =
+        $snapshot->is_on('relay_log_purge') && !( $self->topology->uses_gtid && $snapshot->logs_replicated_events );
+    my $lacks_semi_sync =
+        $master->is_on('rpl_semi_sync_master_enabled') && !defined $snapshot->variable('rpl_semi_sync_master_enabled');
+    return map { finding( $_->[1], $_->[2], $replica, @$_[ 3, 4 ] ) } grep { $_->[0] } (
+        [
+            $snapshot->is_writable,
+            warning => 'replica_writable',
+            'read_only=1 is not set', 'Set it, so that no client writes there'
+        ],
+        [
+            !$snapshot->has_binlog && !$replica->config->no_master,
+            warning => 'no_binlog',
+            'log_bin is off, so it cannot become master', 'Turn it on, or set no_master=1'
+        ],
+        [
+            $purges,
+            warning => 'relay_log_purge',
+            'relay_log_purge=1 deletes events that another replica may still need',
+            'Set it to 0, and run purge_relay_logs from cron'
+        ],
+        [
+            !$errant->is_empty,
+            warning => 'errant_transactions',
+            'it has errant transactions (' . $errant->text . '), so it is never elected',
+            'Rebuild it, or commit those GTIDs as empty transactions on the master'
+        ],
+        [
+            $lacks_semi_sync && !$replica->config->no_master,
+            warning => 'no_semi_sync_plugin',
+            'as master it could not use semi-sync', 'Install the source plugin there'
+        ],
+        [
+            $replica->channel->delay,
+            note => 'delayed',
+            sprintf( 'it is delayed by %d s, so it is never elected', $replica->channel->delay ),
+            'A failover keeps the delay, and may leave it for masterha_rejoin'
+        ],
+    );
+}
+
+sub _of_filters ($self) {
+    my $topology = $self->topology;
+    return if !$topology->snapshots->[0]->config->check_repl_filter;
+    my @replicas = $topology->replicas;
+    my @loggers  = grep { $_->has_binlog } $topology->master, map { $_->snapshot } @replicas;
+    my @findings = (
+        _differences( map { [ $_, $_->channel->filters ] } @replicas ),
+        _differences( map { [ $_, $_->binlog_filters ] } @loggers ),
+    );
+    for my $replica (@replicas) {
+        my ( $applied, $logged ) = ( $replica->channel->filters, $replica->snapshot->binlog_filters );
+        push @findings, map { _filter_finding( $replica, "its Replicate_$_ and Binlog_$_ differ" ) }
+            grep {
+                   $applied->{"Replicate_$_"}
+                && $logged->{"Binlog_$_"}
+                && $applied->{"Replicate_$_"} ne $logged->{"Binlog_$_"}
+            } qw(Do_DB Ignore_DB);
+    }
+    return @findings;
+}
+
+# Each argument is [server, filters]; all are compared with the first.
+sub _differences ( $first = undef, @others ) {
+    my @findings;
+    for my $other (@others) {
+        for my $name ( sort( uniq( map { keys %{ $_->[1] } } $first, $other ) ) ) {
+            my ( $theirs, $ours ) = map { $_->[1]{$name} // q{} } $first, $other;
+            push @findings,
+                _filter_finding( $other->[0],
+                "its $name is '$ours', but that of " . $first->[0]->label . " is '$theirs'" )
+                if $ours ne $theirs;
+        }
+    }
+    return @findings;
+}
+
+sub _filter_finding ( $server, $cause ) {
+    return finding( error => 'filters_differ', $server, $cause, 'Make them the same, or set check_repl_filter=0' );
+}
+
+sub _of_server_ids ($self) {
+    my ( %first, @findings );
+    for my $snapshot ( $self->topology->alive ) {
+        my $twin = $first{ $snapshot->server_id } //= $snapshot;
+        next if $twin == $snapshot;
+        push @findings,
+            finding(
+            error => 'same_server_id',
+            $snapshot, 'it has the server_id of ' . $twin->label . ", so each would drop the other's writes",
+            'Give each server its own'
+            );
+    }
+    return @findings;
+}
+
+sub _of_election ($self) {
+    return if $self->election->winner;
+    return finding(
+        error => 'no_candidate',
+        undef, 'no replica could become master (' . $self->election->why_nobody . ')',
+        'Make at least one of them eligible'
+    );
+}
+
+1;

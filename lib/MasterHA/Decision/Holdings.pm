@@ -1,0 +1,86 @@
+package MasterHA::Decision::Holdings;
+use MasterHA::Class;
+
+use List::Util               qw(all reduce);
+use MasterHA::Node::Gtid     qw(gtid_set);
+use MasterHA::Node::Position qw(compare_positions);
+use Types::Standard          qw(ArrayRef Bool InstanceOf Maybe Str);
+
+# Who has received what from the master: by GTID sets in GTID mode, else by position.
+
+has replicas => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Decision::Replica'] ], required => 1 );
+has uses_gtid => ( is => 'ro', isa => Bool, required => 1 );
+
+# What the master had executed when it last answered, if we know.
+has master_gtids => ( is => 'ro', isa => Maybe [Str] );
+
+# Every transaction of the master's that some replica holds.
+has wanted_gtids => ( is => 'lazy' );
+
+sub furthest_read ($self) {
+    return reduce { compare_positions( $a, $b ) >= 0 ? $a : $b } map { $_->channel->read // () } @{ $self->replicas };
+}
+
+# GTID sets are only partly ordered: it can be that no replica is the latest.
+sub is_latest ( $self, $replica ) {
+    return $replica->channel->held_gtids->contains( $self->wanted_gtids ) if $self->uses_gtid;
+    my $read = $replica->channel->read;
+    return $read && compare_positions( $read, $self->furthest_read ) == 0;
+}
+
+# Transactions that did not come from the master. Promoted, it would hand them to every other server.
+sub errant_gtids ( $self, $replica ) {
+    return $self->_set if !$self->uses_gtid;
+    return $replica->flavor eq 'mariadb' ? $self->_errant_on_mariadb($replica) : $self->_errant_on_mysql($replica);
+}
+
+sub _errant_on_mysql ( $self, $replica ) {
+    my $extra     = $replica->channel->executed_gtids->minus( $self->_delivered );
+    my %is_source = map { $_->source_uuid ? ( $_->source_uuid => 1 ) : () } @{ $replica->snapshot->channels };
+    $extra = $extra->only( grep { !$is_source{s/:.*//r} } $extra->origins );
+    $extra = $extra->minus( $_->retrieved_gtids ) for @{ $replica->snapshot->channels };
+    return $extra->minus( $self->_set( $self->master_gtids ) ) if defined $self->master_gtids;
+
+    # Without the master's word: its own writes, where no other replica has them.
+    my @others = grep { $_->id ne $replica->id } @{ $self->replicas } or return $self->_set;
+    $extra = $extra->minus( $_->channel->executed_gtids ) for @others;
+    return $extra->only( $replica->snapshot->variable('server_uuid') );
+}
+
+# MariaDB keeps only the newest GTID of a domain, so a local write shows until replication has passed its number.
+sub _errant_on_mariadb ( $self, $replica ) {
+    my $own     = $replica->snapshot->server_id;
+    my @written = grep { /-$own-/ } split /,/, $replica->snapshot->variable('gtid_binlog_state') // q{};
+    my @known   = ( $self->_set( $self->master_gtids ), $replica->channel->held_gtids, $self->_delivered );
+    my @errant  = grep {
+        my @gtid = split /-/;
+        all { !$_->has(@gtid) } @known
+    } @written;
+    return $self->_set( join ',', @errant );
+}
+
+sub _delivered ($self) {
+    return reduce { $a->union($b) } $self->_set, map { $_->channel->retrieved_gtids } @{ $self->replicas };
+}
+
+sub _build_wanted_gtids ($self) {
+    my @single = grep { !$_->has_other_channels } @{ $self->replicas };
+    my $wanted = $self->_set;
+    $wanted = $wanted->union( $_->channel->held_gtids->minus( $self->errant_gtids($_) ) ) for @single;
+
+    # A replica of several sources also holds transactions that are not this cluster's.
+    for my $replica ( grep { $_->has_other_channels } @{ $self->replicas } ) {
+        my $channel = $replica->channel;
+        my @ours    = ( $wanted->origins, $self->_set( $self->master_gtids )->origins, $channel->source_uuid // () );
+        $wanted = $wanted->union( $channel->held_gtids->minus( $self->errant_gtids($replica) )->only(@ours) );
+        $wanted = $wanted->union( $channel->retrieved_gtids ) if $replica->flavor eq 'mysql';
+    }
+    return $wanted;
+}
+
+sub _set ( $self, $text = undef ) {
+    my ($replica) = @{ $self->replicas };
+    return gtid_set( $replica ? $replica->flavor : 'mysql', $text );
+}
+
+1;

@@ -1,0 +1,167 @@
+package MasterHA::Decision::HostHealth;
+use MasterHA::Class;
+
+use MasterHA::Decision::Finding qw(finding);
+use Types::Standard             qw(ArrayRef HashRef InstanceOf Str);
+
+# What the hosts' answers say: can logs be read, events be fed, the master be fenced, and a death be witnessed?
+
+use constant LOW_DISK_BYTES => 100_000_000;
+
+has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has binlog_servers => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
+
+# By config section and request: the node's answer, or { error }. A failed login has only the error of hello.
+has answers => ( is => 'ro', isa => HashRef, required => 1 );
+
+# The manager's own, as hello gives it.
+has machine => ( is => 'ro', isa => Str, required => 1 );
+
+sub answer ( $self, $server, $request ) {
+    my $config = $server->can('config') ? $server->config : $server;
+    return $self->answers->{ $config->section }{$request} // {};
+}
+
+# Did that request succeed?
+sub works ( $self, $server, $request ) {
+    my $answer = $self->answer( $server, $request );
+    return %$answer && !defined $answer->{error};
+}
+
+sub findings ($self) {
+    my $topology = $self->topology;
+    my $master   = $topology->master or return;
+    return (
+        $master->is_alive ? $self->_of_master($master) : (),
+        ( map { $self->_of_replica($_) } $topology->replicas ),
+        ( map { $self->_of_binlog_server($_) } @{ $self->binlog_servers } ),
+        $self->_of_witnesses,
+    );
+}
+
+# Why a replica's host cannot confirm the master's death, or undef.
+sub why_no_witness ( $self, $replica ) {
+    my $master  = $self->topology->master;
+    my $machine = $self->answer( $replica, 'hello' )->{machine} // return 'it cannot be reached over SSH';
+    return "it is the manager's own host" if $machine eq $self->machine;
+    return "it is the master's own host"
+        if $machine eq ( $self->answer( $master, 'hello' )->{machine} // q{} )
+        || $replica->config->ip eq $master->config->ip;
+    my $knock = $self->answer( $replica, 'knock' );
+    return undef if ( $knock->{answer} // q{} ) eq ( $master->is_dead ? 'dead' : 'alive' );
+    return sprintf 'it cannot see the master at %s (%s)', $replica->channel->source_text,
+        $knock->{detail} // $knock->{error} // 'not asked';
+}
+
+sub witnesses ($self) {
+    return grep { !defined $self->why_no_witness($_) } $self->topology->replicas;
+}
+
+# Why the built-in fence would not hold, or undef.
+sub why_no_fence ($self) {
+    my $master = $self->topology->master;
+    return 'fence_option_file is not set'        if !defined $master->config->fence_option_file;
+    return 'its host cannot be reached over SSH' if !$self->works( $master, 'hello' );
+    my ( $process, $fence ) = map { $self->answer( $master, $_ ) } qw(identify check_fence);
+    return $process->{why} // $process->{error} // 'its process is not known' if !$process->{identity};
+    return $fence->{effective} ? undef : $fence->{error} // join '; ', @{ $fence->{problems} };
+}
+
+sub _of_master ( $self, $master ) {
+    my @findings = $self->_fence_file($master);
+    my $why      = defined $master->config->fence_option_file && $self->why_no_fence;
+    push @findings,
+        finding(
+        warning => 'fence_ineffective',
+        $master, "the fence would not hold: $why",
+        'Until that is mended, a crash waits out 3 ping intervals and the old master stays unfenced'
+        ) if $why;
+    if ( my $error = $self->answer( $master, 'hello' )->{error} ) {
+        return @findings,
+            finding(
+            warning => 'no_ssh',
+            $master, $error, 'Without SSH, commits that are only in its binlog are lost in a failover'
+            );
+    }
+    my $error = $self->answer( $master, 'check_logs' )->{error} // return @findings;
+    return @findings,
+        finding( $self->_severity_of_logs($error),
+        'binlog_unreadable', $master, $error,
+        'Let ssh_user read the binlogs; commits that are only there are lost in a failover' );
+}
+
+sub _of_replica ( $self, $replica ) {
+    my $severity = $replica->config->ignore_fail ? 'warning' : $self->_severity_of_logs(q{});
+    if ( my $error = $self->answer( $replica, 'hello' )->{error} ) {
+        return finding( $severity, 'no_ssh', $replica, $error,
+            'Without SSH its relay logs cannot be read, and it cannot be fed the events that it lacks' );
+    }
+    my ( $logs, $place, $clients ) = map { $self->answer( $replica, $_ ) } qw(check_logs check_place check_clients);
+    my $is_low = defined $place->{free_bytes} && $place->{free_bytes} < LOW_DISK_BYTES;
+    return $self->_fence_file($replica),
+        map { finding( $_->[1], $_->[2], $replica, @$_[ 3, 4 ] ) } grep { $_->[0] } (
+        [
+            $logs->{error}, $severity eq 'error' ? $self->_severity_of_logs( $logs->{error} // q{} ) : $severity,
+            'relay_log_unreadable', $logs->{error}, 'Let ssh_user read its relay logs'
+        ],
+        [ $place->{error}, $severity, 'remote_workdir', $place->{error}, 'Check remote_workdir and its disk' ],
+        [
+            $is_low,
+            warning => 'low_disk',
+            sprintf( 'remote_workdir has only %d MB free', ( $place->{free_bytes} // 0 ) / 1e6 ),
+            'Make room for the events that it may lack'
+        ],
+        [
+            $place->{why},
+            note => 'no_feeder',
+            'events would be replayed through mysqlbinlog, because ' . ( $place->{why} // q{} ),
+            'That is slower, and does not work with replication filters'
+        ],
+        [
+            $clients->{error}, $severity, 'no_clients', $clients->{error},
+            'Install mysql and mysqlbinlog there, or set client_bindir'
+        ],
+        );
+}
+
+# GTID clusters can do without log files; and nothing that the user does makes encrypted ones readable.
+sub _severity_of_logs ( $self, $error ) {
+    return $self->topology->uses_gtid || $error =~ /encrypted/ ? 'warning' : 'error';
+}
+
+sub _fence_file ( $self, $server ) {
+    return if !$self->answer( $server, 'check_fence' )->{present};
+    return finding(
+        warning => 'fence_file_present',
+        $server,
+        $server->config->fence_option_file . ' is still there, so its next start is read-only with replication off',
+        'Remove that file'
+    );
+}
+
+sub _of_binlog_server ( $self, $config ) {
+    my $error = $self->answer( $config, 'hello' )->{error} // $self->answer( $config, 'check_logs' )->{error} // return;
+    return finding( $self->topology->uses_gtid ? 'error' : 'warning',
+        'binlog_server', $config, $error, "Check that it copies the master's binlogs into its master_binlog_dir" );
+}
+
+sub _of_witnesses ($self) {
+    my @replicas = $self->topology->replicas or return;
+    my @blind    = grep { ( $self->why_no_witness($_) // q{} ) =~ /\Ait cannot see|master's own/ } @replicas;
+    my @findings = map {
+        finding(
+            note => 'not_a_witness',
+            $_, 'it is no witness: ' . $self->why_no_witness($_), 'Its answer counts as unknown'
+        )
+    } @blind;
+    return @findings if $self->witnesses || defined $self->topology->master->config->secondary_check_script;
+    return @findings,
+        finding(
+        warning => 'no_witness',
+        undef,
+        "no replica's host can confirm the master's death, so a cut between manager and master may cause a failover",
+        'Give the manager SSH to a replica on a third host, or set secondary_check_script'
+        );
+}
+
+1;

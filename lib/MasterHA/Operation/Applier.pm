@@ -1,0 +1,88 @@
+package MasterHA::Operation::Applier;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Error              qw(fail);
+use MasterHA::Node::Clock        qw(now);
+use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Operation::Progress;
+use Types::Standard qw(InstanceOf Object);
+
+# Waits for one replica's SQL thread to get somewhere.
+
+has replication     => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Replication'], required => 1 );
+has snapshot        => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Snapshot'],    required => 1 );
+has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
+
+# The goal is a position, a GTID set or both. Returns true once it is reached. Options:
+#   may_stop  the relay log ends at the goal, on a transaction boundary, so the applier may be left stopped
+#   may_idle  nothing more will arrive: return false when the applier has run out of work short of the goal
+#   watch     called with the channel at each look, to die if waiting has become pointless
+#   left      gives the bytes to go from a position
+sub reach ( $self, $what, %goal ) {
+    my ( $reached, $idle_since );
+    my $progress = MasterHA::Operation::Progress->new(
+        log           => $self->log,
+        guard         => $self->guard,
+        what          => $self->snapshot->label . ": $what",
+        stall_seconds => $self->snapshot->config->apply_stall_timeout,
+    );
+    my $look = sub () {
+        my $channel = $self->replication->channel;
+        return { done => $reached = 1 } if _has_reached( $channel, \%goal );
+        $self->_require_running($channel);
+        $goal{watch}->($channel) if $goal{watch};
+
+        if    ( !$self->_is_idle( $channel, \%goal ) ) { undef $idle_since }
+        elsif ( !defined $idle_since )                 { $idle_since = now() }
+        elsif ( $self->snapshot->has_parallel_applier && delete $goal{may_stop} ) {
+            return { done => $reached = 1 } if $self->_checkpoint( \%goal );
+        }
+        elsif ( $goal{may_idle} && now() - $idle_since > $self->_publishing_seconds ) { return { done => 1 } }
+        return _whereabouts( $channel, \%goal );
+    };
+    $progress->wait($look);
+    return $reached;
+}
+
+sub _has_reached ( $channel, $goal ) {
+    return !!0 if $goal->{gtids} && !$channel->executed_gtids->contains( $goal->{gtids} );
+    return !$goal->{position} || ( $channel->executed && !is_before( $channel->executed, $goal->{position} ) );
+}
+
+sub _require_running ( $self, $channel ) {
+    return if $channel->applier_runs;
+    my $why = $channel->applier_error;
+    fail( $self->snapshot->label . ': its SQL thread ' . ( $why ? "stopped with $why" : 'was stopped by someone else' ),
+        kind => 'applier' );
+}
+
+sub _is_idle ( $self, $channel, $goal ) {
+    return !!0 if !$channel->has_read_relay_log || !( $goal->{may_stop} || $goal->{may_idle} );
+    return !!0 if !$goal->{may_idle} && is_before( $channel->read, $goal->{position} );
+    return $self->replication->workers_are_idle;
+}
+
+# MySQL's parallel applier publishes its position only every 300 ms, or when it stops.
+sub _checkpoint ( $self, $goal ) {
+    $self->replication->stop_applier;
+    return !!1 if _has_reached( $self->replication->channel, $goal );
+    $self->replication->start_applier;
+    return !!0;
+}
+
+sub _publishing_seconds ($self) {
+    return 1 + ( $self->snapshot->variable('slave_checkpoint_period') // 0 ) / 1000;
+}
+
+sub _whereabouts ( $channel, $goal ) {
+    my ( $at, $to ) = ( $channel->executed, $goal->{position} );
+    return { mark => $channel->executed_gtids->text } if !$at || ( !$to && !$goal->{left} );
+    my $in_one_file = $to && $to->{file} eq $at->{file};
+    return {
+        mark => position_text($at),
+        left => $in_one_file ? $to->{pos} - $at->{pos} : $goal->{left} && $goal->{left}->($at)
+    };
+}
+
+1;

@@ -1,0 +1,101 @@
+package MasterHA::Operation::Attach;
+use MasterHA::Class;
+
+use MasterHA::Decision::Address qw(is_side_network source_address);
+use MasterHA::Error             qw(attempt fail);
+use MasterHA::Node::Clock       qw(wait_until);
+use Types::Standard             qw(ArrayRef InstanceOf Maybe Object Str);
+
+# Points replicas at one source, and sees them receive from it.
+
+use constant { CONNECT_SECONDS => 10, AUTHENTICATION_FAILED => 2061 };
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
+
+# The configs of the source, and of the one that the replicas followed before.
+has [qw(source old_source)] => ( is => 'ro', isa => Object, required => 1 );
+
+# The account that the source itself replicated with: the default for repl_user.
+has source_user => ( is => 'ro', isa => Maybe [Str] );
+
+has _interfaces => ( is => 'lazy', isa => ArrayRef );
+
+sub _build__interfaces ($self) {
+    my $answer;
+    attempt { $answer = $self->cluster->host( $self->source )->call( 'addresses', {}, timeout => 2 ) };
+    return $answer ? $answer->{addresses} : [];
+}
+
+sub user ($self) {
+    return $self->source->repl_user // $self->source_user;
+}
+
+# Its { host, port } for a replica that knew the old source as $used_host.
+sub address ( $self, $used_host ) {
+    my $source = $self->source;
+    my %facts  = (
+        used     => $used_host,
+        resolved => $self->cluster->addresses->{$used_host},
+        old      => $self->old_source,
+        new      => $source
+    );
+    $facts{interfaces} = $self->_interfaces if is_side_network(%facts) && !defined $source->repl_host;
+    return { host => source_address(%facts), port => 0 + $source->port };
+}
+
+# Without repl_password each replica keeps the login that it has.
+sub login ($self) {
+    my $password = $self->source->repl_password;
+    return defined $password ? ( user => $self->user, password => $password ) : ();
+}
+
+# Starts both threads. A source can still refuse the position after the IO thread has said Yes,
+# so we wait for the first events.
+sub start ( $self, $replication ) {
+    my $channel = $self->_try($replication);
+
+    # caching_sha2_password without TLS needs the source's public key until that has cached the account.
+    if ( $channel->receiver_errno == AUTHENTICATION_FAILED && $replication->server->dialect->is_mysql_since( 8, 0 ) ) {
+        $replication->stop_receiver;
+        $replication->change( get_public_key => 1 );
+        $channel = $self->_try($replication);
+    }
+    return if $channel->is_receiving && $channel->applier_runs;
+    my $why = $channel->receiver_error // $channel->applier_error
+        // 'it has not connected within ' . CONNECT_SECONDS . ' s';
+    fail( $replication->server->label . ': replication from ' . $self->source->label . " does not run: $why",
+        kind => 'applier' );
+}
+
+sub _try ( $self, $replication ) {
+    my $channel = $replication->channel;
+    return $channel if $channel->is_receiving && $channel->applier_runs;
+    my $space = $channel->relay_log_space;
+    $replication->start;
+    wait_until(
+        CONNECT_SECONDS,
+        sub {
+            $channel = $replication->channel;
+            return
+                   $channel->receiver_errno
+                || !$channel->applier_runs
+                || $channel->is_receiving && $channel->relay_log_space != $space;
+        }
+    );
+    return $channel;
+}
+
+# People's scripts cut this line by its punctuation.
+sub hint ( $self, $position, $uses_gtid, $flavor ) {
+    my $source = $self->source;
+    my $host   = $source->hostname eq $source->ip ? $source->ip : $source->hostname . ' or ' . $source->ip;
+    my $start =
+         !$uses_gtid           ? "MASTER_LOG_FILE='$position->{file}', MASTER_LOG_POS=$position->{pos}"
+        : $flavor eq 'mariadb' ? 'MASTER_USE_GTID=slave_pos'
+        :                        'MASTER_AUTO_POSITION=1';
+    return sprintf q{ All other slaves should start replication from here. Statement should be: }
+        . q{CHANGE MASTER TO MASTER_HOST='%s', MASTER_PORT=%d, %s, MASTER_USER='%s', MASTER_PASSWORD='xxx';},
+        $host, $source->port, $start, $self->user // q{};
+}
+
+1;

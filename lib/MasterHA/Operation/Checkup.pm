@@ -1,0 +1,178 @@
+package MasterHA::Operation::Checkup;
+use MasterHA::Class;
+
+use List::Util qw(any);
+use MasterHA::Decision::Election;
+use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Decision::Health;
+use MasterHA::Decision::Holdings;
+use MasterHA::Decision::HostHealth;
+use MasterHA::Error                 qw(attempt error_text);
+use MasterHA::Node::Clock           qw(wait_until);
+use MasterHA::Node::Probe::Requests ();
+use MasterHA::Node::PrivateDir      qw(write_atomically);
+use MasterHA::Operation::HostChecks;
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::SetupChecks;
+use MasterHA::Server::SemiSync;
+use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe Object);
+
+# One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
+has markers => ( is => 'ro', isa => Object, required => 1 );
+
+# For Decision::Health.
+has rules => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+has topology             => ( is => 'rwp',  isa => InstanceOf ['MasterHA::Decision::Topology'] );
+has [qw(election hosts)] => ( is => 'lazy', isa => Object );
+has findings             => ( is => 'lazy', isa => ArrayRef );
+
+# As Operation::Record describes it.
+has record => ( is => 'lazy', isa => HashRef );
+
+has [qw(_host_checks _semi_sync _seen_at)] => ( is => 'rw' );
+has _setup_findings                        => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+
+# The whole check, waiting for every answer.
+sub run ($self) {
+    $self->cluster->log_in_everywhere;
+    $self->start;
+    wait_until( 9**9**9, sub () { $self->is_done } );    # the host checks have their own deadline
+    $self->_setup_findings(
+        [ MasterHA::Operation::SetupChecks->new( cluster => $self->cluster, topology => $self->topology )->findings ] );
+    return $self;
+}
+
+# A repeat of $earlier, for the monitor: it asks the servers now, and the hosts' answers come in by is_done.
+sub start ( $self, $earlier = undef ) {
+    my $cluster  = $self->cluster;
+    my $topology = $self->_set_topology( $cluster->survey );
+    my $master   = $topology->master;
+    $self->_seen_at(time);
+    $self->_read_semi_sync($master) if $master && $master->is_alive;
+
+    my $is_same = $earlier && $master && $earlier->topology->master->id eq $master->id;
+    $self->_setup_findings( $earlier->_setup_findings ) if $is_same;
+    $self->_host_checks(
+        MasterHA::Operation::HostChecks->new(
+            cluster  => $cluster,
+            topology => $topology,
+            earlier  => $is_same ? $earlier->hosts->answers : {}
+        )->start
+    );
+    return $self;
+}
+
+sub is_done ($self) {
+    return !!0 if !$self->_host_checks->are_done;
+    for my $config ( $self->cluster->config->servers ) {
+        $self->cluster->ssh_problems->{ $config->id } = $self->hosts->answer( $config, 'hello' )->{error};
+    }
+    return !!1;
+}
+
+sub has_live_master ($self) {
+    my $master = $self->topology->master;
+    return $master && $master->is_alive;
+}
+
+sub is_witness ( $self, $id ) {
+    return any { $_->id eq $id } $self->hosts->witnesses;
+}
+
+sub errors ($self) {
+    return grep { $_->is_error } @{ $self->findings };
+}
+
+# What would refuse a failover now, or leave it incomplete.
+sub obstacles ($self) {
+    return
+        grep { $_->is_error || $_->code =~ /\A(?:error_marker|recent_failover|open_journal|manager_workdir)\z/ }
+        @{ $self->findings };
+}
+
+sub _read_semi_sync ( $self, $master ) {
+    my $settings = MasterHA::Server::SemiSync->settings_in($master) or return;
+    my $source   = MasterHA::Server::SemiSync->new( server => $self->cluster->server( $master->config ) );
+    return
+        attempt { $self->_semi_sync( { %{ $source->status }{qw(is_active acknowledgers)}, settings => $settings } ) };
+}
+
+sub _build_hosts ($self) {
+    state $machine = MasterHA::Node::Probe::Requests::hello( {}, undef )->{machine};
+    return MasterHA::Decision::HostHealth->new(
+        topology       => $self->topology,
+        answers        => $self->_host_checks->answers,
+        binlog_servers => [ $self->cluster->config->binlog_servers ],
+        machine        => $machine,
+    );
+}
+
+sub _build_election ($self) {
+    my $topology = $self->topology;
+    my $holdings = MasterHA::Decision::Holdings->new(
+        replicas     => [ $topology->replicas ],
+        uses_gtid    => $topology->uses_gtid,
+        master_gtids => $self->has_live_master && $topology->uses_gtid ? $topology->master->gtids->text : undef,
+    );
+    return MasterHA::Decision::Election->new( holdings => $holdings, master_is_alive => 1 );
+}
+
+sub _build_findings ($self) {
+    my $health = MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election) );
+    return [
+        $health->findings,        $self->hosts->findings, @{ $self->_setup_findings },
+        $self->markers->findings, $self->_of_workdir
+    ];
+}
+
+# The state directory is private, so a check that another user runs beside the manager leaves it alone.
+sub _of_workdir ($self) {
+    my $state = $self->cluster->state;
+    my $owner = ( lstat $state->path )[4];
+    my $probe = sprintf '%s/%s.check.%d', $state->workdir, $state->app, $$;
+    my $journal;
+    my $error = attempt {
+        $state->make_workdir;
+        write_atomically( $probe, "\0" x 8192 );
+        unlink $probe;
+        $journal = MasterHA::Operation::Journal->find($state) if !defined $owner || $owner == $>;
+    };
+    return finding(
+        warning => 'manager_workdir',
+        undef, error_text($error), 'A failover cannot begin without its journal: check manager_workdir and its disk'
+    ) if $error;
+    return if !$journal;
+    return finding(
+        warning => 'open_journal',
+        undef, sprintf( 'a %s is unfinished (%s)', $journal->operation, $journal->path ), 'Run its command again'
+    );
+}
+
+sub _build_record ($self) {
+    return {} if !$self->has_live_master;
+    my ( $topology, $hosts ) = ( $self->topology, $self->hosts );
+    my $master = $topology->master;
+    return {
+        id            => $master->id,
+        seen_at       => $self->_seen_at,
+        server_ids    => { %{ $self->cluster->server_ids } },
+        sources       => { map { $_->id => $_->channel->source_text } $topology->replicas },
+        binlog_dir    => $master->binlog_dir,
+        binlog_stem   => $master->binlog_stem,
+        sync_binlog   => $master->variable('sync_binlog'),
+        position      => $master->binlog_position,
+        gtids         => $topology->uses_gtid ? $master->gtids->text : undef,
+        semi_sync     => $self->_semi_sync,
+        acknowledgers => {
+            map { $_->id => 1 } grep { $_->channel->is_receiving && $_->snapshot->acknowledges } $topology->replicas
+        },
+        identity         => $hosts->answer( $master, 'identify' )->{identity},
+        has_fence        => defined $hosts->why_no_fence                                 ? 0 : 1,
+        starts_read_only => $hosts->answer( $master, 'check_fence' )->{starts_read_only} ? 1 : 0,
+    };
+}
+
+1;

@@ -1,0 +1,132 @@
+package MasterHA::Operation::Cluster;
+use MasterHA::Class;
+
+use List::Util qw(first uniq);
+use MasterHA::Decision::Topology;
+use MasterHA::Error qw(attempt error_text);
+use MasterHA::Hook::Scripts;
+use MasterHA::Host;
+use MasterHA::Node::Probe::Knock    qw(knock_all);
+use MasterHA::Node::Probe::Resolver qw(resolve);
+use MasterHA::Operation::State;
+use MasterHA::Server;
+use MasterHA::Server::Snapshot;
+use MasterHA::Server::Survey qw(take_snapshots);
+use Socket                   qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
+use Types::Standard          qw(Bool HashRef InstanceOf Object);
+
+# The configured servers and hosts, with the sessions that we keep to them from monitoring into a failover.
+
+use constant { KNOCK_SECONDS => 0.5, RESOLVE_SECONDS => 1 };
+
+has config            => ( is => 'rwp', isa => InstanceOf ['MasterHA::Config'], required => 1 );
+has log               => ( is => 'ro',  isa => Object, required => 1 );
+has keep_stdout_clean => ( is => 'ro',  isa => Bool,   default  => 0 );
+
+has state => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::State'] );
+has hooks => ( is => 'lazy', isa => InstanceOf ['MasterHA::Hook::Scripts'], clearer => '_clear_hooks' );
+
+# server_ids: what each server's was when it last answered. addresses: of the names that replicas use for a source.
+# ssh_problems: by id, why the last health check could not log in.
+has [qw(server_ids addresses ssh_problems _servers _hosts _was_dead)] =>
+    ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub _build_state ($self) {
+    return MasterHA::Operation::State->for_config( $self->config );
+}
+
+sub _build_hooks ($self) {
+    return MasterHA::Hook::Scripts->new( map { $_ => $self->$_ } qw(log config keep_stdout_clean) );
+}
+
+sub server_config ( $self, $id ) {
+    return first { $_->id eq $id } $self->config->servers;
+}
+
+sub server ( $self, $config ) {
+    return $self->_servers->{ $config->id } //= MasterHA::Server->new( config => $config );
+}
+
+sub host ( $self, $config ) {
+    return $self->_hosts->{ _host_key($config) } //= MasterHA::Host->new( config => $config );
+}
+
+# Starts the logins, and loads the node's code, so that neither is waited for later.
+sub log_in_everywhere ($self) {
+    attempt { $self->host($_)->ask('preload') } for $self->config->servers, $self->config->binlog_servers;
+    return;
+}
+
+# Edits made while we monitored count. A file that has been broken since must not block a failover.
+sub reload_config ($self) {
+    my $config;
+    if ( my $error = attempt { $config = $self->config->reload } ) {
+        $self->log->warning( 'Going on with the config as it was read before. ' . error_text($error) );
+        return !!0;
+    }
+    $self->log->hide( $config->passwords );
+    $self->_set_config($config);
+    $self->_clear_hooks;
+    for my $id ( keys %{ $self->_servers } ) {
+        my $server_config = $self->server_config($id);
+        $server_config ? $self->_servers->{$id}->config($server_config) : delete $self->_servers->{$id};
+    }
+    my %is_wanted = map { _host_key($_) => 1 } $config->servers, $config->binlog_servers;
+    delete( $self->_hosts->{$_} )->close for grep { !$is_wanted{$_} } keys %{ $self->_hosts };
+    return !!1;
+}
+
+# $dead_id names a server that is known not to answer, and is not waited for.
+sub survey ( $self, $dead_id = q{} ) {
+    my @configs   = $self->config->servers;
+    my %snapshots = $self->_still_dead( grep { $_->id ne $dead_id } @configs );
+    $snapshots{ $_->id } = _dead( $_, 'it does not answer' ) for grep { $_->id eq $dead_id } @configs;
+    $snapshots{ $_->id } = $_ for take_snapshots( map { $self->server($_) } grep { !$snapshots{ $_->id } } @configs );
+
+    for my $snapshot ( values %snapshots ) {
+        $self->_was_dead->{ $snapshot->id }  = $snapshot->is_dead;
+        $self->server_ids->{ $snapshot->id } = $snapshot->server_id if $snapshot->is_alive;
+    }
+    $self->_resolve_sources( map { @{ $_->channels } } values %snapshots );
+    return MasterHA::Decision::Topology->new(
+        snapshots      => [ @snapshots{ map { $_->id } @configs } ],
+        addresses      => $self->addresses,
+        remembered_ids => $self->server_ids,
+    );
+}
+
+# For a server that has stopped answering: the next survey gives it little time.
+sub suspect ( $self, $server ) {
+    $server->disconnect;
+    $self->_was_dead->{ $server->id } = 1;
+    return;
+}
+
+# The drivers connect one at a time and wait whole seconds. Servers that were down get a short knock, all at once.
+sub _still_dead ( $self, @configs ) {
+    my @suspects = grep { $self->_was_dead->{ $_->id } } @configs;
+    my @answers  = knock_all( map { { host => $_->ip, port => $_->port, timeout => KNOCK_SECONDS } } @suspects );
+    return map { $suspects[$_]->id => _dead( $suspects[$_], "cannot connect: $answers[$_]{detail}" ) }
+        grep { $answers[$_]{answer} eq 'dead' } keys @suspects;
+}
+
+sub _resolve_sources ( $self, @channels ) {
+    my %known = map { lc $_->hostname => [ $_->ip ] } $self->config->servers;
+    for my $name ( uniq grep { length } map { $_->source_host } @channels ) {
+        $self->addresses->{$name} //= $known{ lc $name }
+            // [ map { ( getnameinfo( $_->{addr}, NI_NUMERICHOST, NIx_NOSERV ) )[1] }
+                eval { resolve( $name, 3306, RESOLVE_SECONDS ) } ];
+    }
+    return;
+}
+
+sub _dead ( $config, $why ) {
+    return MasterHA::Server::Snapshot->new( config => $config, state => 'dead', error => $why );
+}
+
+# Each server has a session of its own, also on a shared host: children work on them at the same time.
+sub _host_key ($config) {
+    return join "\0", map { $config->$_ // q{} } qw(section id ssh_ip ssh_port ssh_user ssh_options node_command);
+}
+
+1;

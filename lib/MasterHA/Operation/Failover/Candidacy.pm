@@ -1,0 +1,117 @@
+package MasterHA::Operation::Failover::Candidacy;
+use MasterHA::Class;
+
+use MasterHA::Decision::Election;
+use MasterHA::Error             qw(attempt error_kind error_text fail);
+use MasterHA::Operation::Choice qw(confirm_new_master);
+use MasterHA::Operation::Failover::CatchUp;
+use MasterHA::Server::SemiSync;
+use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
+
+# Finds the new master: elects, brings the winner up to date, and elects again if that cannot be done.
+
+has recovery => (
+    is       => 'rw',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    required => 1,
+    handles  => [qw(log cluster)],
+);
+has old_master => ( is => 'ro', isa => Object, required => 1 );
+has prompt => ( is => 'ro', isa => Maybe [Object] );
+
+# The ids of the server that the operator named, and of the one that the operator has agreed to.
+has [qw(requested _agreed)] => ( is => 'rw', isa => Maybe [Str] );
+has _excluded => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub election ($self) {
+    my $recovery = $self->recovery;
+    my %rules    = (
+        holdings  => $recovery->holdings,
+        requested => $self->requested,
+        excluded  => { %{ $recovery->dropped }, %{ $self->_excluded } },
+    );
+    my $election = MasterHA::Decision::Election->new(%rules);
+    my @far      = $election->behind_across_files or return $election;
+    return MasterHA::Decision::Election->new( %rules, bytes_behind => { map { $_->id => $self->_measure($_) } @far } );
+}
+
+sub elect ($self) {
+    my $election = $self->election;
+    fail( 'No server can become the new master: ' . $election->why_nobody ) if !$election->winner;
+    return $election;
+}
+
+# Asks the operator, if there is one, unless this winner has been agreed to already.
+sub elect_and_confirm ($self) {
+    my $election = $self->elect;
+    my $winner   = $election->winner->config;
+    return $election if !$self->prompt || ( $self->_agreed // q{} ) eq $winner->id;
+    my $chosen = confirm_new_master( $self->prompt, $self->cluster->config, $self->old_master->config, $winner );
+    $self->_agreed( $chosen->id );
+    return $election if $chosen->id eq $winner->id;
+    $self->requested( $chosen->id );
+    return $self->elect;
+}
+
+# Returns the survivor that now has everything, with its channel stopped and back on the dead master.
+sub level_winner ($self) {
+    my $candidate;
+    until ( $candidate && !$self->_excluded->{ $candidate->id } ) {
+        my $election = $self->elect_and_confirm;
+        $self->log->info( $_->[0]->label . " is not elected: $_->[1]." ) for $election->losers;
+        $candidate = $self->recovery->survivor( $election->winner->id );
+        $self->log->info( 'Bringing ' . $candidate->label . ' up to date.' );
+
+        my $error = attempt { $self->_level($candidate) } or next;
+        die $error if error_kind($error) =~ /\A(?:disk|io|bug)\z/;
+        $self->log->error( error_text($error) );
+        my $label = $candidate->label;
+        $self->_excluded->{ $candidate->id } =
+            'it cannot be brought up to date: ' . error_text($error) =~ s/\A\Q$label\E: //r;
+        $self->recovery->verify_locks;
+    }
+    return $candidate;
+}
+
+sub catch_up ( $self, $survivor ) {
+    return MasterHA::Operation::Failover::CatchUp->new(
+        recovery   => $self->recovery,
+        survivor   => $survivor,
+        old_master => $self->old_master->config
+    );
+}
+
+sub _level ( $self, $candidate ) {
+
+    # With the source side on, its applier would wait for acknowledgements that nobody sends.
+    MasterHA::Server::SemiSync->new( server => $candidate->server )->turn_off
+        if $candidate->snapshot->is_on('rpl_semi_sync_master_enabled');
+
+    my $leveller = $self->recovery->leveller($candidate);
+    if ( my $error = attempt { $leveller->level } ) {
+        my $catch_up = $self->catch_up($candidate);
+        die $error
+            if !$self->recovery->uses_gtid
+            || error_kind($error) eq 'applier'
+            || !$candidate->server->is_connected
+            || !$catch_up->is_needed;
+        $self->log->warning( error_text($error) );
+        $catch_up->run;
+        $leveller->level;
+    }
+    return $leveller->leave;
+}
+
+# The sizes of the files in between are known only where the logs are.
+sub _measure ( $self, $replica ) {
+    my $recovery = $self->recovery;
+    my %range    = ( from => $replica->channel->executed, to => $recovery->holdings->furthest_read );
+    for my $source ( ( map { $_->relay_logs } $recovery->latest_first ), $self->old_master->binlogs ) {
+        my $answer;
+        attempt { $answer = $source->call( measure => { logs => $source->unpinned_logs, %range } ) };
+        return $answer->{bytes} if $answer;
+    }
+    return undef;
+}
+
+1;

@@ -1,0 +1,79 @@
+package MasterHA::Operation::Failover::Cleanup;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt error_text);
+use Types::Standard qw(InstanceOf);
+
+# Gives back what a failover borrowed: after it has finished, or when it is given up before the commit point.
+# One server's failure here is reported and stops nothing.
+
+has recovery => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    required => 1,
+    handles  => [qw(log journal topology)],
+);
+
+# Returns the relay logs that stay pinned, as { id, logs }, or undef.
+sub after_success ( $self, $new_master ) {
+    my $recovery = $self->recovery;
+    my @left_out = grep { $recovery->dropped->{ $_->id } && $_->is_at_home } $recovery->everyone;
+    my @needy    = grep {
+        !eval { $recovery->can_supply( $new_master, $_ ) }
+    } @left_out;
+    my $unsafe = attempt { $recovery->spool_for(@needy) };
+    $self->log->error( 'Cannot save the events that the replicas left behind need: ' . error_text($unsafe) ) if $unsafe;
+
+    # Nobody knows how far back an absent replica's needs go.
+    my $must_keep =
+        $unsafe || $recovery->absent && !( $recovery->uses_gtid && $new_master->snapshot->logs_replicated_events );
+    my $kept = $must_keep && $new_master->relay_logs->is_pinned ? $new_master : undef;
+    for my $survivor ( $recovery->everyone ) {
+        my @globals = $survivor == $new_master ? () : 'rpl_semi_sync_master_enabled';
+        $self->_each( $survivor, sub () { $self->_release( $survivor, @globals ) } );
+        $survivor->relay_logs->unpin if !$unsafe && !( $kept && $survivor == $kept );
+    }
+    return $kept && { id => $kept->id, logs => $kept->relay_logs->logs };
+}
+
+# Returns, by id, how far each replica has now received.
+sub undo ($self) {
+    my $recovery = $self->recovery;
+    my @fed      = grep { $recovery->may_have_fed($_) } $recovery->everyone;
+    $self->_each( $_, sub () { $recovery->leveller($_)->leave } ) for grep { $_->server->is_connected } @fed;
+
+    # Feeding has deleted relay logs, so the pins may be the only copy.
+    my $unsafe = @fed && attempt { $recovery->spool_for( $recovery->everyone ) };
+    for my $survivor ( $recovery->everyone ) {
+        $self->_each( $survivor,
+            sub () { $self->_restart($survivor); $self->_release( $survivor, 'rpl_semi_sync_master_enabled' ) } );
+        $survivor->relay_logs->unpin if !$unsafe;
+    }
+    return { map { $_->id => $_->channel->read } $recovery->everyone };
+}
+
+sub _release ( $self, $survivor, @globals ) {
+    $survivor->restore_globals( qw(relay_log_purge slave_compressed_protocol), @globals );
+    return if !$self->recovery->may_have_fed($survivor) && !$self->recovery->dropped->{ $survivor->id };
+
+    # The feeder holds its port for as long as a channel points there, and the record of a failed replay stays.
+    my $channel = $survivor->replication->find;
+    return if $channel && $self->topology->may_be_feeder($channel) && !$channel->points_at( $survivor->settings );
+    return $self->recovery->leveller($survivor)->feed->clear;
+}
+
+sub _restart ( $self, $survivor ) {
+    my ( $channel, $origin ) = ( $survivor->refresh, $survivor->origin );
+    return                                 if !$survivor->is_at_home || $channel->applier_error;
+    $survivor->replication->start_applier  if $origin->{applier_ran}  && !$channel->applier_runs;
+    $survivor->replication->start_receiver if $origin->{receiver_ran} && !$channel->receiver_runs;
+    return;
+}
+
+sub _each ( $self, $survivor, $step ) {
+    my $error = attempt { $survivor->server->connect(1) if !$survivor->server->is_connected; $step->() } or return;
+    return $self->log->warning(
+        $survivor->label . ': could not put its settings back (they are in the history): ' . error_text($error) );
+}
+
+1;

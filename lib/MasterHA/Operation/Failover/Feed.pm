@@ -1,0 +1,156 @@
+package MasterHA::Operation::Failover::Feed;
+use MasterHA::Class;
+
+use List::Util                   qw(sum0);
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Node::Gtid         qw(gtid_set);
+use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Operation::Failover::Replay;
+use Types::Standard qw(HashRef InstanceOf Str);
+
+# Gives one survivor the events that it lacks. A feeder on its own host plays the dead master, so its own applier
+# executes them, with its filters and GTIDs, and its own position records how far it got.
+
+use constant { CANNOT_CONNECT => 2003, SILENCE_SECONDS => 30 };
+
+has survivor => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivor'],
+    required => 1,
+    handles  => [qw(config label log)]
+);
+has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Spool'], required => 1 );
+has app => ( is => 'ro', isa => Str, required => 1 );
+
+has _stored => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub place ($self) {
+    return {
+        workdir => $self->config->remote_workdir,
+        name    => join '-',
+        $self->app, $self->config->port, $self->survivor->tag
+    };
+}
+
+sub call ( $self, $request, $arguments = {}, %options ) {
+    return $self->survivor->relay_logs->call(
+        $request, { place => $self->place, %$arguments },
+        timeout => SILENCE_SECONDS,
+        %options
+    );
+}
+
+sub replay ($self) {
+    return MasterHA::Operation::Failover::Replay->new( feed => $self );
+}
+
+# Both threads are stopped at $from. Afterwards the channel may still point at the feeder.
+sub run ( $self, $route, $from ) {
+    my $job = $self->_upload( $route, $from );
+    return $self->replay->run($job) if $self->config->disable_log_bin;
+
+    my $error = attempt { $self->_serve( $job, $route ) } or return;
+    die $error if error_kind($error) ne 'no_feeder';
+    $self->log->warning( $self->label . ': replaying through mysqlbinlog instead, because ' . error_text($error) );
+    $self->survivor->put_back( $self->survivor->settle ) if !$self->survivor->is_at_home;
+    return $self->replay->run($job);
+}
+
+# MySQL without GTIDs lets us change the source under a running applier, which then finishes its torn transaction.
+sub continue_torn ( $self, $route, $from ) {
+    my $survivor = $self->survivor;
+    my $job      = $self->_upload( $route, $from );
+    $self->_point_at_feeder( $job, position => $survivor->channel->read );
+    $survivor->replication->start_receiver;
+    return $self->_wait( $job, $route );
+}
+
+# Only once the channel has left the port: whoever owns it next could run SQL as the applier.
+sub clear ($self) {
+    attempt { $self->call('clear_place') };
+    return;
+}
+
+sub _upload ( $self, $route, $from ) {
+    my @pieces = @{ $route->{pieces} };
+    $self->log->info( sprintf '%s: feeding %s to %s.',
+        $self->label, position_text($from), position_text( $route->{last_commit} ) );
+    for my $piece ( grep { !$self->_stored->{ $_->{name} } } @pieces ) {
+        my $path = $self->spool->path_of($piece);
+        open my $file, '<:raw', $path or fail( "Cannot read $path: $!", kind => 'io' );
+        $self->call( store => { %$piece{qw(name md5)} }, from => $file );
+        close $file or fail( "Cannot read $path: $!", kind => 'io' );
+        $self->_stored->{ $piece->{name} } = 1;
+    }
+    my $survivor = $self->survivor;
+    return {
+        pieces => [ map { $_->{name} } @pieces ],
+        from   => $from,
+        to     => $route->{last_commit},
+        flavor => $survivor->flavor,
+
+        # A GTID replica's position can lie before transactions that it already has.
+        have => $survivor->settings->{gtid} ? $survivor->channel->executed_gtids->text : undef,
+    };
+}
+
+sub _serve ( $self, $job, $route ) {
+    my $survivor = $self->survivor;
+    $self->_point_at_feeder( $job,
+        $survivor->settings->{requires_gtid} ? () : ( position => $job->{from}, gtid => 0 ) );
+    $survivor->replication->start;
+    return $self->_wait( $job, $route );
+}
+
+sub _point_at_feeder ( $self, $job, %start ) {
+    my $survivor = $self->survivor;
+    my %server   = (
+        mysql_port        => $survivor->snapshot->variable('port'),
+        gtid_mode         => $survivor->snapshot->variable('gtid_mode') // 'OFF',
+        auto_position     => $survivor->settings->{requires_gtid},
+        replica_server_id => $survivor->snapshot->server_id,
+        server_uuid       => $survivor->origin->{source_uuid},
+    );
+    my $feeder;
+    my $error = attempt { $feeder = $self->call( feed => { %$job, %server } ) };
+    fail( error_text($error), kind => error_kind($error) eq 'node' ? 'no_feeder' : error_kind($error) ) if $error;
+
+    $survivor->server->set_globals( slave_compressed_protocol => 'OFF' )
+        if $survivor->snapshot->is_on('slave_compressed_protocol');
+    return $survivor->change( host => '127.0.0.1', port => $feeder->{port}, $survivor->feeding_settings, %start );
+}
+
+sub _wait ( $self, $job, $route ) {
+    my $survivor = $self->survivor;
+    my @pieces   = @{ $route->{pieces} };
+    my $gtids    = defined $job->{have} && gtid_set( $job->{flavor}, join ',', map { $_->{gtids} } @pieces );
+    $survivor->applier->reach(
+        'applying the events that it lacks',
+        $gtids ? ( gtids => $gtids ) : ( position => $job->{to}, may_stop => 1 ),
+        watch => sub ($channel) { $self->_require_feeder($channel) },
+        left  => sub ($at) {
+            sum0 map { _bytes_after( $_, $at ) } @pieces;
+        },
+    );
+    return;
+}
+
+sub _require_feeder ( $self, $channel ) {
+    return if $channel->receiver_runs && !$channel->receiver_errno && $channel->receiver_state !~ /reconnect/i;
+    my $status = $self->call('feed_status');
+    my $why    = $status->{error} // $channel->receiver_error // 'the connection ended';
+    fail( "its mysqld cannot reach the feeder on its own loopback: $why", kind => 'no_feeder' )
+        if $status->{running} && !$status->{connections};
+    fail( $self->label . ": the feeder failed: $why", kind => 'feeder' );
+}
+
+sub _bytes_after ( $piece, $at ) {
+    return 0 if !is_before( $at, $piece->{end} );
+    return $piece->{end}{pos} - $at->{pos} if $at->{file} eq $piece->{end}{file} && is_before( $piece->{from}, $at );
+    return $piece->{bytes} -
+        ( $at->{file} eq $piece->{from}{file}
+            && is_before( $piece->{from}, $at ) ? $at->{pos} - $piece->{from}{pos} : 0 );
+}
+
+1;

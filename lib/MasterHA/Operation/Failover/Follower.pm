@@ -1,0 +1,80 @@
+package MasterHA::Operation::Failover::Follower;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt fail);
+use Types::Standard qw(Bool InstanceOf Object);
+
+# Takes one of the other survivors to the new master: level it if need be, then CHANGE MASTER.
+
+has recovery => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Recovery'], required => 1 );
+has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Survivor'], required => 1 );
+has attach   => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Attach'],             required => 1 );
+
+# The new master's binlog holds all that it lacks.
+has is_supplied => ( is => 'ro', isa => Bool, default => 0 );
+
+has [qw(should_repoint should_wait_for_gtids)] => ( is => 'ro', isa => Bool, default => 1 );
+
+sub run ($self) {
+    my $survivor = $self->survivor;
+    my $leveller = $self->recovery->leveller($survivor);
+    if ( !$survivor->refresh->points_at( $self->_address ) ) {
+        $self->_prepare($leveller);
+        return $leveller->leave if !$self->should_repoint;
+        if ( my $error = attempt { $self->_repoint } ) {
+            attempt { $leveller->leave };
+            die $error;
+        }
+    }
+    $self->attach->start( $survivor->replication );
+    return if !$self->recovery->uses_gtid || !$self->should_wait_for_gtids || $survivor->settings->{delay};
+    return $survivor->applier->reach(
+        'catching up with the new master',
+        gtids => $self->recovery->goal_gtids,
+        watch => sub ($channel) {
+            fail( $survivor->label . ': ' . $channel->receiver_error )
+                if !$channel->receiver_runs && $channel->receiver_errno;
+        },
+    );
+}
+
+sub _prepare ( $self, $leveller ) {
+    my $survivor = $self->survivor;
+    my $why      = $survivor->channel->applier_error;
+    fail( $survivor->label . ": its SQL thread stopped with $why" ) if $why;
+    $survivor->stop_receiver;
+    if ( !$self->is_supplied ) {
+        $self->_refuse_to_shorten_delay if $survivor->settings->{delay};
+        return $leveller->level;
+    }
+
+    # It can fetch its backlog again, so that is applied first only where stopping could hurt.
+    $leveller->finish_earlier_replay;
+    return                                      if !$survivor->channel->applier_runs;
+    return $survivor->replication->stop_applier if $survivor->settings->{delay} && $survivor->has_backlog;
+    return $survivor->settle;
+}
+
+sub _refuse_to_shorten_delay ($self) {
+    my $survivor = $self->survivor;
+    my $received = $survivor->received;
+    return if $received && !$survivor->has_backlog && !$self->recovery->tail->route_from($received)->{last_commit};
+    fail( sprintf '%s: it is delayed by %d s, and levelling it now would shorten that',
+        $survivor->label, $survivor->settings->{delay} );
+}
+
+sub _repoint ($self) {
+    my ( $survivor, $recovery ) = ( $self->survivor, $self->recovery );
+    $recovery->protect_relay_logs($survivor) if !$recovery->is_spooled;
+    return $survivor->change(
+        $self->attach->login, %{ $self->_address },
+        $survivor->own_settings,
+        $survivor->start_at( $recovery->uses_gtid, $recovery->journal->get('commit')->{start_position} ),
+    );
+}
+
+sub _address ($self) {
+    return $self->recovery->journal->get('commit')->{addresses}{ $self->survivor->id };
+}
+
+1;

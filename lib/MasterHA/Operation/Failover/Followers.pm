@@ -1,0 +1,128 @@
+package MasterHA::Operation::Failover::Followers;
+use MasterHA::Class;
+
+use List::Util                   qw(all);
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Error              qw(attempt error_text);
+use MasterHA::Operation::Children;
+use MasterHA::Operation::Failover::Follower;
+use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
+
+# The other survivors, each in a process of its own, so that a bad or far-behind one holds up nobody.
+
+# Up to here, cutting for a replica is quicker through our warm sessions than through a login of its own.
+use constant NEAR_BYTES => 8_000_000;
+
+has recovery => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    required => 1,
+    handles  => [qw(log tail)]
+);
+has [qw(new_master attach)] => ( is => 'ro', isa => Object, required => 1 );
+
+# should_repoint and should_wait_for_gtids, for each Follower.
+has options => ( is => 'ro', isa => HashRef, required => 1 );
+
+has _children => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Children'], predicate => 'have_started' );
+has _unsupplied => ( is => 'lazy', isa => ArrayRef );
+
+sub members ($self) {
+    return grep { $_->id ne $self->new_master->id } $self->recovery->survivors;
+}
+
+# Is all that the others need safe, without the new master's relay logs?
+sub are_provided_for ($self) {
+    return all { $self->_is_provided_for($_) } @{ $self->_unsupplied };
+}
+
+sub start ($self) {
+    return if $self->have_started;
+    my $recovery = $self->recovery;
+    my @needy    = @{ $self->_unsupplied };
+    $_->relay_logs->finish_pinning for $recovery->everyone;
+    my $error = attempt {
+        $recovery->spool_for( grep { $self->_is_near($_) } @needy )
+    };
+    $self->log->warning( error_text($error) ) if $error;
+    $recovery->is_spooled( $self->are_provided_for );
+
+    my %is_needy = map { $_->id => 1 } @needy;
+    my $children = $self->_children;
+    for my $survivor ( $self->members ) {
+        $children->start( $survivor->id, sub () { $self->_follow( $survivor, !$is_needy{ $survivor->id } ) } );
+    }
+    return;
+}
+
+sub are_running ($self) {
+    return $self->_children->are_running;
+}
+
+# Those that fail are dropped from the recovery, with the reason.
+sub finish ($self) {
+    $self->start;
+    my $results = $self->_children->wait;
+    for my $survivor ( $self->members ) {
+        $survivor->host->resync;
+        my $error = $results->{ $survivor->id }{error};
+        $self->recovery->drop( $survivor, $error ) if defined $error;
+        $self->recovery->mark_fed($survivor)       if $results->{ $survivor->id }{was_fed};
+    }
+    return;
+}
+
+sub stop ($self) {
+    return $self->have_started ? $self->_children->stop : ();
+}
+
+sub _follow ( $self, $survivor, $is_supplied ) {
+    my $recovery = $self->recovery;
+    $survivor->use_own_session;
+
+    # The other hosts' sessions are our siblings'.
+    $_->host( $_->host->fresh ) for grep { $_ != $survivor->relay_logs } @{ $self->tail->sources };
+    MasterHA::Operation::Failover::Follower->new(
+        %{ $self->options },
+        recovery    => $recovery,
+        survivor    => $survivor,
+        attach      => $self->attach,
+        is_supplied => $is_supplied,
+    )->run;
+    $self->log->info( $survivor->label . ': replicating from ' . $self->new_master->label . '.' )
+        if $self->options->{should_repoint};
+    return { was_fed => $recovery->may_have_fed($survivor) ? 1 : 0 };
+}
+
+sub _build__children ($self) {
+    return MasterHA::Operation::Children->new( directory => $self->recovery->cluster->state->directory('children') );
+}
+
+sub _build__unsupplied ($self) {
+    my $recovery  = $self->recovery;
+    my $addresses = $recovery->journal->get('commit')->{addresses};
+    return [
+        grep { !$self->options->{should_repoint} || !$recovery->can_supply( $self->new_master, $_ ) }
+        grep { !$_->channel->points_at( $addresses->{ $_->id } ) } $self->members
+    ];
+}
+
+sub _is_provided_for ( $self, $survivor ) {
+    my $recovery = $self->recovery;
+    return !!1 if $recovery->uses_gtid && $survivor->channel->held_gtids->contains( $recovery->goal_gtids );
+    return !!0 if !$self->tail->end;
+    my $position = $self->_is_near($survivor) && $survivor->received || $survivor->channel->executed;
+    return $position && !$self->tail->known_route($position)->{hole};
+}
+
+sub _is_near ( $self, $survivor ) {
+    my ( $executed, $top ) = ( $survivor->channel->executed, $self->tail->top );
+    return !!0 if !$executed || !$top;
+    return !!1 if !is_before( $executed, $top );
+    return
+           $survivor->relay_logs->is_at_hand
+        && $executed->{file} eq $top->{file}
+        && $top->{pos} - $executed->{pos} < NEAR_BYTES;
+}
+
+1;

@@ -1,0 +1,142 @@
+package MasterHA::Operation::Failover::Leveller;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(is_before unproved_gtids);
+use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Operation::Failover::Feed;
+use Types::Standard qw(InstanceOf);
+
+# Brings one survivor to the end of the tail. Each round looks at the server and does only what is missing.
+
+use constant ROUNDS => 4;
+
+has recovery => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    required => 1,
+    handles  => [qw(tail log)]
+);
+has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Survivor'], required => 1 );
+has feed => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::Feed'] );
+
+sub _build_feed ($self) {
+    return MasterHA::Operation::Failover::Feed->new(
+        survivor => $self->survivor,
+        spool    => $self->tail->spool,
+        app      => $self->recovery->app
+    );
+}
+
+# Ends with both threads stopped, and perhaps with the channel at the feeder: repoint it, or call leave.
+sub level ($self) {
+    my $error;
+    for ( 1 .. ROUNDS ) {
+        my $is_level;
+        $error = attempt { $is_level = $self->_round };
+        return if $is_level;
+        next   if !$error;
+        last   if !$self->_is_worth_another_round($error);
+        $self->log->warning( error_text($error) . '. Trying again.' );
+    }
+    attempt { $self->leave };
+    die $error if $error;
+    fail( $self->survivor->label . ': it still lacks events after all of them were fed', kind => 'applier' );
+}
+
+# Puts the channel back on the dead master, stopped and with its own settings, if we have taken it elsewhere.
+sub leave ($self) {
+    my $survivor = $self->survivor;
+    my $channel  = $survivor->refresh;
+    return if $survivor->is_at_home && ( $channel->gtid_use || !$survivor->settings->{gtid} );
+
+    # What a feeder has sent is a copy, so we need not wait for it; and STOP is quick while there is more to apply.
+    $survivor->stop_receiver;
+    my $may_drop = !$survivor->is_at_home && !$survivor->channel->has_read_relay_log;
+    $survivor->replication->stop_applier if $may_drop;
+    return $survivor->put_back( $may_drop ? $survivor->refresh->executed : $survivor->settle );
+}
+
+# A replay goes on by itself when the manager is killed.
+sub finish_earlier_replay ($self) {
+    my $survivor = $self->survivor;
+    return if !$self->recovery->may_have_fed($survivor) || $survivor->refresh->applier_runs;
+    my $error = attempt { $self->feed->replay->finish } or return;
+
+    # Without SSH there is no feeding either; and in GTID mode MySQL skips what it has.
+    die $error
+        if error_kind($error) ne 'unreachable'
+        || ( $survivor->flavor eq 'mariadb' && $survivor->config->disable_log_bin );
+    return;
+}
+
+sub _is_worth_another_round ( $self, $error ) {
+    my $kind = error_kind($error);
+    return $kind eq 'feeder'
+        || $kind eq 'unreachable'
+        && $self->survivor->server->is_connected
+        && !defined $self->survivor->relay_logs->why_unreachable;
+}
+
+# True if there was nothing left to do.
+sub _round ($self) {
+    my $survivor = $self->survivor;
+    $self->finish_earlier_replay;
+    $survivor->drain;
+    return $self->_continue_torn if $survivor->half_written_tables;
+
+    my $position = $survivor->stop_applier;
+    my $route    = $self->recovery->uses_gtid ? $self->_route_by_gtid($position) : $self->_route_by_position($position);
+    return !!1 if !$route;
+    $self->recovery->protect_relay_logs($survivor);
+    $self->recovery->mark_fed($survivor);
+    $self->feed->run( $route, $position );
+    return !!0;
+}
+
+sub _route_by_position ( $self, $position ) {
+    my ( $label, $end ) = ( $self->survivor->label, $self->tail->end );
+    fail( "$label: it does not know its position in the old master's binlog", kind => 'hole' ) if !$position;
+    fail(
+        sprintf(
+            '%s: it has diverged: it has executed to %s, past the %s of the new master',
+            $label, position_text($position),
+            position_text($end)
+        ),
+        kind => 'applier'
+    ) if is_before( $end, $position );
+    my $route = $self->_route_from($position);
+    return $route->{last_commit} ? $route : undef;
+}
+
+sub _route_by_gtid ( $self, $position ) {
+    my $survivor = $self->survivor;
+    my ( $goal, $held ) = ( $self->recovery->goal_gtids, $survivor->channel->executed_gtids );
+    return undef if $held->contains($goal);
+
+    my $route   = $position && $self->tail->end ? $self->_route_from($position) : { pieces => [] };
+    my $missing = unproved_gtids( $survivor->flavor, $goal, $held, @{ $route->{pieces} } );
+    return $route if $missing->is_empty && $route->{last_commit};
+    fail( $survivor->label . ': no log that we can read holds ' . $goal->minus($held)->text, kind => 'hole' );
+}
+
+sub _route_from ( $self, $position ) {
+    my $route;
+    my $error = attempt { $route = $self->tail->route_from($position) } or return $route;
+    die $error if error_kind($error) ne 'hole';
+    fail( $self->survivor->label . ': ' . error_text($error), kind => 'hole' );
+}
+
+sub _continue_torn ($self) {
+    my $survivor     = $self->survivor;
+    my $can_continue = $survivor->flavor eq 'mysql' && !$survivor->channel->gtid_use;
+    my $route        = $can_continue                && $self->_route_from( $survivor->received );
+    return $survivor->settle if !$route || !$route->{last_commit};    # which says why not
+
+    $self->recovery->protect_relay_logs($survivor);
+    $self->recovery->mark_fed($survivor);
+    $self->feed->continue_torn( $route, $survivor->received );
+    return !!0;
+}
+
+1;

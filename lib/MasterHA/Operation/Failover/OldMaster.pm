@@ -1,0 +1,190 @@
+package MasterHA::Operation::Failover::OldMaster;
+use MasterHA::Class;
+
+use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Node::Probe::Knock qw(knock);
+use MasterHA::Operation::Failover::Binlogs;
+use MasterHA::Server::Sessions;
+use Types::Standard qw(Bool Enum HashRef InstanceOf Maybe Object Str);
+
+# The dead master: keeping it from taking writes again, and reading what only it holds.
+
+use constant { FENCE_SECONDS => 30, HOST_STAYS_UP => 10 };
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has config  => ( is => 'ro', isa => Object,  required => 1, handles => [qw(id label)] );
+has record  => ( is => 'ro', isa => HashRef, required => 1 );
+
+# As --ssh_reachable: 0 no, 1 yes, 2 find out.
+has ssh_reachable => ( is => 'ro', isa => Enum [ 0, 1, 2 ], default => 2 );
+
+has binlogs      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::Binlogs'] );
+has is_reachable => ( is => 'lazy', isa => Bool );
+
+# How it was fenced, or why it is not.
+has [qw(is_fenced has_fence_file was_touched)] => ( is => 'rwp', isa => Bool, default => 0 );
+has fence_text                                 => ( is => 'rwp', isa => Str,  default => 'no fence was tried' );
+
+# The facts that Decision::Loss needs about its binlog.
+has binlog_facts => ( is => 'ro', isa => HashRef, default => sub { { binlog_problem => 'it was not tried' } } );
+
+sub host ($self) {
+    return $self->cluster->host( $self->config );
+}
+
+sub _build_binlogs ($self) {
+    return MasterHA::Operation::Failover::Binlogs->new(
+        host            => $self->host,
+        config          => $self->config,
+        dir             => $self->record->{binlog_dir},
+        stem            => $self->record->{binlog_stem},
+        why_unreachable => $self->is_reachable ? undef : 'its host cannot be reached over SSH',
+    );
+}
+
+sub _build_is_reachable ($self) {
+    return $self->ssh_reachable if $self->ssh_reachable != 2;
+    my $error = attempt { $self->host->call( 'hello', {}, timeout => $self->config->ssh_connection_timeout ) };
+    $self->log->warning( error_text($error) ) if $error;
+    return !$error;
+}
+
+sub answers ( $self, $timeout ) {
+    return knock( host => $self->config->ip, port => $self->config->port, timeout => $timeout )->{answer} eq 'alive';
+}
+
+# A server that answers but will not let us in may be writable.
+sub may_take_writes ( $self, $timeout ) {
+    return !!0 if !$self->answers($timeout);
+    my $snapshot;
+    my $error = attempt { $snapshot = $self->cluster->server( $self->config )->snapshot };
+    return $error ? error_kind($error) eq 'sql' : $snapshot->is_writable;
+}
+
+# For one that comes back after another has been promoted. Sessions go first, or their writes hold up read_only.
+sub make_read_only ($self) {
+    my $server   = $self->cluster->server( $self->config );
+    my $sessions = MasterHA::Server::Sessions->new( server => $server );
+    $server->snapshot;
+    $sessions->end( map { $_->{Id} } $sessions->clients );
+    $server->make_read_only;
+    return $sessions->end( map { $_->{Id} } $sessions->clients );
+}
+
+sub withdraw_address ( $self, $facts ) {
+    return !!0 if !defined $self->config->master_ip_failover_script;
+    $self->_set_was_touched(1);
+    my $result = $self->cluster->hooks->ip_stop(
+        master        => $self->config,
+        ssh_reachable => $self->is_reachable,
+        facts         => $facts
+    );
+    my $text = 'master_ip_failover_script (stop) ' . $result->text;
+    fail($text)                           if !$result->is_ok( 0, 10 );
+    $self->log->error("$text. Going on.") if !$result->is_ok;
+    return $result->is_ok;
+}
+
+sub fence ($self) {
+    my ( $file, $identity ) = ( $self->config->fence_option_file, $self->record->{identity} );
+    return $self->_not_fenced('its host cannot be reached over SSH') if !$self->is_reachable;
+    return $self->_not_fenced('fence_option_file is not set')        if !defined $file && !$identity;
+
+    my $answer;
+    my $error = attempt {
+        $identity //=
+            $self->_call( identify => { port => $self->config->port, pid_file => $self->config->master_pid_file } )
+            ->{identity};
+        $self->_set_has_fence_file( defined $file );
+        $answer = $self->_call( fence => { identity => $identity, option_file => $file, timeout => FENCE_SECONDS } );
+    };
+    return $self->_not_fenced( error_text($error) ) if $error;
+    if ( my @killed = @{ $answer->{killed} } ) {
+        $self->_set_was_touched(1);
+        $self->log->warning( $self->label . ": ended its mysqld (pid @killed)." );
+    }
+    return $self->_not_fenced( defined $file ? $answer->{why} : 'fence_option_file is not set' )
+        if !$answer->{confirmed};
+    return $self->_fenced(
+        defined $file
+        ? "its mysqld is gone, and $file makes it start read-only"
+        : 'its mysqld is gone, and starts read-only'
+    );
+}
+
+sub unfence ($self) {
+    my $file = $self->config->fence_option_file;
+    return if !defined $file || !$self->is_reachable;
+    my $error = attempt { $self->_call( unfence => { option_file => $file } ) };
+    return $self->log->error( $self->label . ": remove $file by hand: " . error_text($error) ) if $error;
+    $self->_set_has_fence_file(0);
+    return $self->_not_fenced('the fence was lifted when the failover was given up');
+}
+
+# Before shutdown_script, which may switch the host off; and again after it, if only that made the binlog final.
+sub rescue_binlog ( $self, $tail ) {
+    my ( $binlogs, $facts, $newest ) = ( $self->binlogs, $self->binlog_facts );
+    my $from = $tail->end;
+    attempt { $newest = $binlogs->call( last_binlog => { logs => $binlogs->logs, file => $from && $from->{file} } ) };
+    $facts->{binlog_is_final} =
+        $self->is_fenced || $newest && ( $newest->{is_open} // !$newest->{closed} ) == 0 ? 1 : 0;
+    $facts->{binlog_is_durable} ||= $self->_is_durable( $newest, $from );
+
+    $facts->{binlog_problem} = $tail->extend_from($binlogs);
+    $facts->{binlog_problem} = $tail->extend_from($binlogs)
+        if defined $facts->{binlog_problem} && !$self->host->is_open;
+    $self->log->warning( 'Cannot read ' . $binlogs->label . " to the end: $facts->{binlog_problem}" )
+        if defined $facts->{binlog_problem};
+    return;
+}
+
+sub run_shutdown_script ( $self, $tail, $facts, $may_read_binlog ) {
+    return if !defined $self->config->shutdown_script;
+    $self->_set_was_touched(1);
+    my $result = $self->cluster->hooks->shutdown(
+        master        => $self->config,
+        ssh_reachable => $self->is_reachable,
+        facts         => $facts
+    );
+    fail( 'shutdown_script ' . $result->text ) if !$result->is_ok( 0, HOST_STAYS_UP );
+
+    my $is_off = $result->is_ok;
+    $self->_fenced( 'shutdown_script ' . ( $is_off ? 'switched its host off' : 'stopped its mysqld' ) )
+        if !$self->is_fenced;
+    $self->binlogs->why_unreachable( $is_off ? 'shutdown_script switched its host off' : undef );
+    my $was_read = $self->binlog_facts->{binlog_is_final} && !defined $self->binlog_facts->{binlog_problem};
+    $self->rescue_binlog($tail) if !$is_off && !$was_read && $may_read_binlog;
+    return;
+}
+
+# Unsynced writes survive a crash of mysqld, but not one of its host.
+sub _is_durable ( $self, $newest, $from ) {
+    return 1 if ( $self->record->{sync_binlog} // 0 ) == 1;
+    return 1 if $newest && $newest->{written_this_boot} && $newest->{newest} eq $from->{file} && !$newest->{closed};
+    my ( $identity, $seen ) = ( $self->record->{identity} );
+    attempt { $seen = $self->binlogs->call( inspect => { identity => $identity, logs => $self->binlogs->logs } ) }
+    if $identity;
+    return $seen && $seen->{same_boot} ? 1 : 0;
+}
+
+# Every request here is safe to repeat, so a session that has died gets a second one.
+sub _call ( $self, $request, $arguments ) {
+    my $answer;
+    my $error = attempt { $answer = $self->host->call( $request, $arguments, timeout => 10 ) } or return $answer;
+    die $error if error_text($error) !~ /\ALost the SSH session/;
+    return $self->host->call( $request, $arguments, timeout => 10 );
+}
+
+sub _fenced ( $self, $how ) {
+    $self->_set_is_fenced(1);
+    $self->_set_fence_text($how);
+    return $self->log->info( 'Fenced ' . $self->label . ": $how." );
+}
+
+sub _not_fenced ( $self, $why ) {
+    $self->_set_is_fenced(0);
+    $self->_set_fence_text($why);
+    return $self->log->info( $self->label . " is not fenced: $why." );
+}
+
+1;

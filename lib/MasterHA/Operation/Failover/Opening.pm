@@ -1,0 +1,96 @@
+package MasterHA::Operation::Failover::Opening;
+use MasterHA::Class;
+
+use MasterHA::Error       qw(fail);
+use MasterHA::Node::Clock qw(now);
+use MasterHA::Operation::Failover::Preflight;
+use MasterHA::Operation::Failover::Recovery;
+use MasterHA::Operation::Failover::Resume;
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::SecondOpinion qw(sign_of_life);
+use Types::Standard                    qw(HashRef InstanceOf Maybe Object);
+
+# Gets a failover to the point where it may change something: the locks, a look at the servers, and either
+# every refusal or the check of an open journal.
+
+# Longer than purge_relay_logs holds the lock.
+use constant { LOCK_SECONDS => 10, EVIDENCE_SECONDS => 1 };
+
+has cluster                        => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
+has [qw(guard old_master markers)] => ( is => 'ro', isa => Object,  required => 1 );
+has options                        => ( is => 'ro', isa => HashRef, required => 1 );
+
+# Why the monitor holds the master dead; undef when an operator says so.
+has evidence => ( is => 'ro', isa => Maybe [HashRef] );
+
+sub find_journal ($self) {
+    my $journal = MasterHA::Operation::Journal->find( $self->cluster->state ) or return undef;
+    my $old     = $journal->get('old_master');
+    return $journal if $journal->operation eq 'failover' && $old->{id} eq $self->old_master->id;
+    fail( sprintf 'The %s away from %s is unfinished (%s). Run its command again to finish it',
+        $journal->operation, $old->{label}, $journal->path );
+}
+
+# Returns the Recovery of a new failover, whose journal is not written yet.
+sub begin ($self) {
+    my $preflight = $self->preflight( $self->_lock_and_survey );
+    my @refusals  = $preflight->refusals;
+    $self->_require_silence( $preflight->topology );
+    fail( join "\n", @refusals ) if @refusals;
+    return $self->draft($preflight);
+}
+
+sub resume ( $self, $journal ) {
+    my $recovery = $self->_recovery( $journal, $self->_lock_and_survey );
+    fail( 'None of the replicas answers, so the unfinished failover cannot go on', kind => 'stale' )
+        if !$recovery->everyone;
+    MasterHA::Operation::Failover::Resume->new( recovery => $recovery )->verify;
+    return $recovery;
+}
+
+sub preflight ( $self, $topology ) {
+    return MasterHA::Operation::Failover::Preflight->new(
+        topology => $topology,
+        dead     => $self->old_master->config,
+        record   => $self->old_master->record,
+        map { $_ => $self->$_ } qw(cluster markers),
+    );
+}
+
+sub draft ( $self, $preflight ) {
+    my $journal = $preflight->draft_journal;
+    my $spool   = $self->options->{skip_save_master_binlog} ? undef : $preflight->inheritable_spool;
+    $journal->data->{spool} = $spool if defined $spool;
+    return $self->_recovery( $journal, $preflight->topology );
+}
+
+sub _recovery ( $self, $journal, $topology ) {
+    return MasterHA::Operation::Failover::Recovery->new(
+        journal  => $journal,
+        topology => $topology,
+        map { $_ => $self->$_ } qw(cluster guard)
+    );
+}
+
+# The survey that counts is one taken under the locks: while we waited for them, another manager may have acted.
+sub _lock_and_survey ($self) {
+    my ( $cluster, $guard, $dead_id ) = ( $self->cluster, $self->guard, $self->old_master->id );
+    my @servers = map { $cluster->server($_) } grep { $_->id ne $dead_id } $cluster->config->servers;
+    for ( 1 .. 3 ) {
+        $guard->lock( LOCK_SECONDS, grep { $_->is_connected } @servers );
+        my $topology = $cluster->survey($dead_id);
+        return $topology if !grep { !$guard->holds( $cluster->server( $_->config ) ) } $topology->alive;
+    }
+    fail( 'The SQL sessions to the replicas keep breaking, so the failover lock cannot be held', kind => 'busy' );
+}
+
+# The monitor's verdict stands while it is fresh. A stalled master answers, which is why it must be fenced.
+sub _require_silence ( $self, $topology ) {
+    my $evidence = $self->evidence;
+    return if $evidence && ( $evidence->{kind} eq 'stall' || now() - $evidence->{at} < EVIDENCE_SECONDS );
+    my $life = sign_of_life( $self->cluster, $self->old_master->config, $topology ) // return;
+    fail( $self->old_master->label . " is alive: $life. To move away from a live master, use --master_state=alive",
+        kind => 'master_alive' );
+}
+
+1;

@@ -1,0 +1,75 @@
+package MasterHA::Operation::Failover::Outcome;
+use MasterHA::Class;
+
+use MasterHA::Config::Editor;
+use MasterHA::Error             qw(attempt error_text);
+use MasterHA::Operation::Record qw(forget_record);
+use MasterHA::Report::Failover;
+use Types::Standard qw(Bool HashRef InstanceOf Object);
+
+# Makes the end of a failover known: markers, the report and its hook, the config, the history.
+# It works from the journal alone, so a rerun can repeat it.
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has journal => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Journal'], required => 1 );
+has markers            => ( is => 'ro', isa => Object, required => 1 );
+has should_remove_conf => ( is => 'ro', isa => Bool,   default  => 0 );
+
+sub publish_success ($self) {
+    my ( $journal, $outcome ) = ( $self->journal, $self->journal->get('outcome') );
+    $self->_best_effort( sub () { $self->markers->clear('error'); $self->markers->set('complete') } );
+    $self->_best_effort( sub () { forget_record( $self->cluster->state ) } );
+    $self->_report($outcome);
+    $self->_best_effort( sub () { $self->_remove_conf } ) if $self->should_remove_conf && !$outcome->{exit_code};
+    $self->_best_effort( sub () { $journal->close } );
+    return $outcome->{exit_code};
+}
+
+sub publish_failure ( $self, $outcome ) {
+    $self->_best_effort( sub () { $self->markers->set('error') } );
+    return $self->_report($outcome);
+}
+
+sub _report ( $self, $outcome ) {
+    my ( $cluster, $journal ) = ( $self->cluster, $self->journal );
+    my $report = MasterHA::Report::Failover->new(
+        config   => $cluster->config,
+        journal  => $journal->data,
+        outcome  => $outcome,
+        log_file => $self->log->file,
+    );
+    $self->log->info( $report->last_line ) if $outcome->{exit_code} != 1;
+    $self->log->raw( $report->text );
+
+    my $master = $cluster->server_config( $journal->get('old_master')->{id} ) or return;
+    my $result = $cluster->hooks->report(
+        master     => $master,
+        new_master => $outcome->{is_promoted}
+        ? $cluster->server_config( $journal->get('commit')->{new_master}{id} )
+        : undef,
+        replicas => [
+            map { $cluster->server_config( $_->{id} ) // () } grep { !defined $_->{error} } @{ $outcome->{replicas} }
+        ],
+        subject => $report->subject,
+        body    => $report->body,
+        facts   => $outcome->{facts},
+    );
+    $self->log->error( 'report_script ' . $result->text ) if $result && !$result->is_ok;
+    return;
+}
+
+sub _remove_conf ($self) {
+    my ( $path, $section ) = ( $self->cluster->config->path, $self->journal->get('old_master')->{section} );
+    return if !$self->cluster->server_config( $self->journal->get('old_master')->{id} );
+    MasterHA::Config::Editor->new( path => $path )->set_aside($section);
+    return $self->log->info("Deleted $section entry from $path .");
+}
+
+# The failover has happened, or failed, whatever becomes of the paperwork.
+sub _best_effort ( $self, $step ) {
+    my $error = attempt { $step->() };
+    $self->log->error( error_text($error) ) if $error;
+    return;
+}
+
+1;

@@ -1,0 +1,154 @@
+package MasterHA::Operation::Failover::Promotion;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Operation::Attach;
+use MasterHA::Operation::Failover::Followers;
+use MasterHA::Operation::Failover::SemiSync;
+use Types::Standard qw(HashRef InstanceOf Object);
+
+# What happens to the chosen server, from the commit point on. Nothing here chooses again or extends the tail.
+
+has recovery => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    required => 1,
+    handles  => [qw(log journal cluster tail)],
+);
+has survivor => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivor'],
+    required => 1,
+    handles  => [qw(config label)]
+);
+has old_master => ( is => 'ro', isa => Object,  required => 1 );
+has options    => ( is => 'ro', isa => HashRef, required => 1 );
+
+has [qw(attach followers semi_sync)] => ( is => 'lazy', isa => Object );
+
+sub _build_attach ($self) {
+    return MasterHA::Operation::Attach->new(
+        cluster     => $self->cluster,
+        source      => $self->config,
+        old_source  => $self->old_master->config,
+        source_user => $self->survivor->origin->{user},
+    );
+}
+
+sub _build_followers ($self) {
+    return MasterHA::Operation::Failover::Followers->new(
+        recovery   => $self->recovery,
+        new_master => $self->survivor,
+        attach     => $self->attach,
+        options    => {
+            should_repoint        => $self->options->{skip_change_master}           ? 0 : 1,
+            should_wait_for_gtids => $self->options->{wait_until_gtid_in_sync} // 1 ? 1 : 0,
+        },
+    );
+}
+
+sub _build_semi_sync ($self) {
+    my $recorded = $self->journal->get('record')->{semi_sync};
+    return MasterHA::Operation::Failover::SemiSync->new(
+        new_master => $self->survivor,
+        followers  => $self->followers,
+        log        => $self->log,
+        settings   => $self->options->{skip_change_master} ? undef : $recorded && $recorded->{settings},
+    );
+}
+
+sub commit ( $self, %facts ) {
+    my ( $recovery, $survivor ) = ( $self->recovery, $self->survivor );
+    my $origins = $self->journal->get('replicas');
+    $recovery->guard->verify( $survivor->server );
+    return $self->journal->note(
+        commit => {
+            %facts,
+            new_master     => { map { $_ => $self->config->$_ } qw(id label hostname ip port) },
+            tail_top       => $self->tail->top,
+            tail_end       => $self->tail->end,
+            goal_gtids     => $recovery->uses_gtid ? $recovery->goal_gtids->text : undef,
+            start_position => $survivor->server->binlog_position,
+            start_gtids    => $survivor->channel->executed_gtids->text,
+            addresses      => { map { $_ => $self->attach->address( $origins->{$_}{channel}{host} ) } keys %$origins },
+        }
+    );
+}
+
+sub announce ($self) {
+    my ( $commit, $recovery ) = ( $self->journal->get('commit'), $self->recovery );
+    my $start = $commit->{start_position};
+    $self->log->info( 'New master is ' . $self->label );
+    $self->log->info( $self->attach->hint( $start, $recovery->uses_gtid, $recovery->flavor ) );
+    $self->log->info(
+        "Master Recovery succeeded. File:Pos:Exec_Gtid_Set: $start->{file}, $start->{pos}, $commit->{start_gtids}")
+        if $recovery->uses_gtid;
+    return;
+}
+
+# Before it takes a write it stops looking like a replica, so that a manager without our journal refuses to begin.
+sub detach ($self) {
+    my $survivor = $self->survivor;
+    return                       if !$survivor->channel || !$survivor->channel->is_in_use || $self->keeps_channel;
+    $survivor->replication->stop if $survivor->channel->receiver_runs || $survivor->channel->applier_runs;
+    return                       if !$self->_may_delete_relay_logs;
+    $self->recovery->guard->verify( $survivor->server );
+    return $survivor->replication->forget_position;
+}
+
+# True if the hook ran and succeeded.
+sub activate_address ( $self, $facts ) {
+    my $result = $self->cluster->hooks->ip_start(
+        master        => $self->old_master->config,
+        new_master    => $self->config,
+        ssh_reachable => $self->journal->get('commit')->{ssh_reachable},
+        facts         => $facts
+    ) // return !!0;
+    my $text = 'master_ip_failover_script (start) ' . $result->text;
+    fail($text)                           if !$result->is_ok( 0, 10 );
+    $self->log->error("$text. Going on.") if !$result->is_ok;
+    return $result->is_ok;
+}
+
+sub open_for_writes ($self) {
+    my $server = $self->survivor->server;
+    return $self->log->info( $self->label . ': leaving read_only as it is.' )
+        if $self->options->{skip_disable_read_only};
+    $self->recovery->guard->verify($server);
+    $server->make_writable;
+    return $self->log->info( $self->label . ' is writable.' );
+}
+
+# A file left from an earlier failover would make it read-only at its next restart.
+sub lift_old_fence ($self) {
+    my $file  = $self->config->fence_option_file // return;
+    my $error = attempt { $self->survivor->relay_logs->call( unfence => { option_file => $file } ) };
+    $self->log->warning( $self->label . ": make sure that $file does not exist: " . error_text($error) ) if $error;
+    return;
+}
+
+# Returns 'done', 'skipped' or the reason why not.
+sub reset_channel ($self) {
+    my $survivor = $self->survivor;
+    return 'skipped' if $self->keeps_channel;
+    my $error = attempt {
+        my $channel = $survivor->replication->find or return;
+        fail('its relay logs are the only copy of events that another replica lacks')
+            if $channel->is_in_use && %{ $self->recovery->dropped } && !$self->_may_delete_relay_logs;
+        $self->recovery->guard->verify( $survivor->server );
+        $survivor->replication->remove;
+    };
+    return $error ? error_text($error) : 'done';
+}
+
+sub keeps_channel ($self) {
+    return $self->options->{skip_change_master} || $self->config->skip_reset_slave;
+}
+
+sub _may_delete_relay_logs ($self) {
+    return !!1 if $self->survivor->relay_logs->is_pinned || $self->followers->are_provided_for;
+    $self->recovery->protect_relay_logs( $self->survivor );
+    return $self->followers->are_provided_for || !defined $self->survivor->relay_logs->why_unreachable;
+}
+
+1;

@@ -1,0 +1,246 @@
+package MasterHA::Operation::Failover::Recovery;
+use MasterHA::Class;
+
+use List::Util                   qw(first);
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Decision::Holdings;
+use MasterHA::Error          qw(attempt error_kind error_text fail);
+use MasterHA::Node::Gtid     qw(gtid_set);
+use MasterHA::Node::Position qw(compare_positions position_text);
+use MasterHA::Operation::Failover::Leveller;
+use MasterHA::Operation::Failover::Spool;
+use MasterHA::Operation::Failover::Survivor;
+use MasterHA::Operation::Failover::Tail;
+use MasterHA::Server::Survey qw(run_on_all);
+use Types::Standard          qw(ArrayRef Bool HashRef InstanceOf Object);
+
+# The survivors as a group: what they hold, and what must be kept safe for whom.
+
+use constant STOP_SECONDS => 15;
+
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Journal'], required => 1 );
+has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has guard    => ( is => 'ro', isa => Object, required => 1 );
+
+has tail => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::Tail'] );
+
+# Who held what when the IO threads stopped.
+has holdings => ( is => 'lazy', isa => InstanceOf ['MasterHA::Decision::Holdings'], clearer => 1 );
+
+# By id: why a server takes no further part.
+has dropped => ( is => 'ro', isa => HashRef, default => sub { {} } );
+# True once the spool holds all that the other replicas lack, so that relay logs need no more protection.
+has is_spooled => ( is => 'rw', isa => Bool, default => 0 );
+
+has _everyone => ( is => 'lazy', isa => ArrayRef );
+has [qw(_fed _purged)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub app       ($self) { return $self->cluster->config->app }
+sub uses_gtid ($self) { return $self->journal->get('uses_gtid') }
+sub flavor    ($self) { return $self->journal->get('flavor') }
+
+sub everyone ($self) {
+    return @{ $self->_everyone };
+}
+
+sub survivors ($self) {
+    return grep { !$self->dropped->{ $_->id } } $self->everyone;
+}
+
+sub survivor ( $self, $id ) {
+    return first { $_->id eq $id } $self->survivors;
+}
+
+# By id: the replicas that did not answer when the failover began, or when it was resumed.
+sub absent ($self) {
+    my @gone   = grep { !$_->is_alive && $self->journal->get('replicas')->{ $_->id } } @{ $self->topology->snapshots };
+    my %absent = ( %{ $self->journal->get('absent') }, map { $_->id => $_->error } @gone );
+    return %absent;
+}
+
+# What became of each replica but the new master, in config order.
+sub results ( $self, $were_repointed ) {
+    my %errors  = ( $self->absent, %{ $self->dropped } );
+    my %is_ours = ( %errors, %{ $self->journal->get('replicas') } );
+    delete $is_ours{ $self->journal->get('commit')->{new_master}{id} };
+    return map {
+        my $config = $_;
+        +{
+            error        => $errors{ $_->id },
+            was_fed      => $self->_fed->{ $_->id } // 0,
+            is_repointed => $were_repointed ? 1 : 0,
+            map { $_ => $config->$_ } qw(id label hostname port)
+        }
+    } grep { $is_ours{ $_->id } } $self->cluster->config->servers;
+}
+
+sub drop ( $self, $survivor, $why ) {
+    my $label = $survivor->label;
+    $self->dropped->{ $survivor->id } //= error_text($why) =~ s/\A\Q$label\E: //r;
+    $self->log->warning( "$label is left out: " . $self->dropped->{ $survivor->id } );
+    return;
+}
+
+sub verify_locks ($self) {
+    $self->drop( $_, 'it has stopped answering' ) for map { $self->survivor($_) // () } $self->guard->verify_all;
+    return;
+}
+
+sub leveller ( $self, $survivor ) {
+    return MasterHA::Operation::Failover::Leveller->new( recovery => $self, survivor => $survivor );
+}
+
+# Purging goes off first, and a stopped applier starts before its IO thread stops: MariaDB would otherwise drop
+# the relay log. A replica whose IO thread does not stop could go on receiving, so it is left out.
+sub stop_receiving ($self) {
+    my @survivors = $self->survivors;
+    my $answers   = run_on_all( STOP_SECONDS, map { [ $_->server, $self->stop_statements($_) ] } @survivors );
+    for my $survivor (@survivors) {
+        my $error = $answers->{ $survivor->id }{error} // attempt { $survivor->refresh };
+        $self->drop( $survivor, $error ) if $error;
+    }
+    for my $survivor ( $self->survivors ) {
+        $survivor->origin->{read} = $survivor->read if !$self->journal->get('are_stopped');
+        $survivor->relay_logs->why_unreachable( $self->cluster->ssh_problems->{ $survivor->id } ) if $self->uses_gtid;
+        $survivor->relay_logs->start_pinning;
+    }
+    $self->clear_holdings;
+    return $self->journal->note(
+        are_stopped => 1,
+        $self->uses_gtid ? ( wanted_gtids => $self->wanted_gtids->text ) : ()
+    );
+}
+
+sub stop_statements ( $self, $survivor ) {
+    my ( $channel, $replication ) = ( $survivor->channel, $survivor->replication );
+    my $should_start = $channel->receiver_runs && !$channel->applier_runs && !$channel->applier_error;
+    return (
+          $survivor->snapshot->is_on('relay_log_purge')
+        ? $survivor->server->set_statement( relay_log_purge => 'OFF' )
+        : (),
+        $should_start           ? $replication->statement( START => 'SQL_THREAD' ) : (),
+        $channel->receiver_runs ? $replication->statement( STOP  => 'IO_THREAD' )  : (),
+    );
+}
+
+sub latest_first ($self) {
+    my @placed = sort { compare_positions( $b->read, $a->read ) } grep { $_->channel && $_->read } $self->everyone;
+    return @placed;
+}
+
+# Finds the furthest that any replica has received. One that has died since still counts, as does its relay log.
+sub find_top ($self) {
+    my $tail = $self->tail;
+    for my $survivor ( $self->latest_first ) {
+        last if $tail->top && !is_before( $tail->top, $survivor->read );
+        $tail->raise_to( $survivor->received // $survivor->channel->executed );
+    }
+    return;
+}
+
+# A replica whose relay log we cannot read may hold more than the tail. Only its own applier can tell.
+sub account_for_unread_relay_logs ($self) {
+    return if $self->uses_gtid;
+    for my $survivor ( grep { !$_->received } $self->latest_first ) {
+        next if !is_before( $self->tail->end, $survivor->read );
+        my $error = $survivor->channel->delay ? 'it is a delayed replica' : attempt { $survivor->drain };
+        fail(
+            sprintf '%s has received up to %s, more than any log that we can read, and cannot apply it (%s). '
+                . 'Promoting another server would lose those commits. Make its relay logs readable over SSH, or take it out of the config',
+            $survivor->label, position_text( $survivor->read ), error_text($error)
+        ) if $error;
+        $self->tail->raise_to( $survivor->received );
+    }
+    return;
+}
+
+sub wanted_gtids ($self) {
+    return $self->holdings->wanted_gtids->union( gtid_set( $self->flavor, $self->journal->get('wanted_gtids') ) );
+}
+
+# All that the new master must have.
+sub goal_gtids ($self) {
+    my $commit = $self->journal->get('commit');
+    return gtid_set( $self->flavor, $commit->{goal_gtids} ) if $commit;
+    return $self->wanted_gtids->union(
+        gtid_set( $self->flavor, join ',', map { $_->{gtids} } $self->tail->rescued_pieces ) );
+}
+
+# Does the donor's binlog hold all that the other lacks?
+sub can_supply ( $self, $donor, $survivor ) {
+    return !!0 if !$self->uses_gtid || !$donor->snapshot->logs_replicated_events;
+    return !!0 if $donor->config->disable_log_bin && $self->may_have_fed($donor);
+    my $purged = $self->_purged->{ $donor->id } //= $donor->server->purged_gtids;
+    return $survivor->channel->executed_gtids->contains($purged);
+}
+
+sub mark_fed ( $self, $survivor ) {
+    $self->_fed->{ $survivor->id } = 1;
+    return;
+}
+
+sub may_have_fed ( $self, $survivor ) {
+    return $self->journal->is_resumed || $self->_fed->{ $survivor->id };
+}
+
+# Before anything deletes a survivor's relay logs. Where they cannot be pinned, what the others lack is spooled now.
+sub protect_relay_logs ( $self, $survivor ) {
+    return if $survivor->relay_logs->is_pinned || defined $survivor->relay_logs->why_unreachable;
+    return $self->spool_for( grep { $_->id ne $survivor->id } $self->survivors );
+}
+
+# A replica for which no source has the events is told so when its turn comes.
+sub spool_for ( $self, @survivors ) {
+    for my $position (
+        map  { $_->received // $_->channel->executed // () }
+        grep { $self->tail->end && $_->channel } @survivors
+        )
+    {
+        my $error = attempt { $self->tail->route_from($position) };
+        die $error if $error && error_kind($error) ne 'hole';
+    }
+    return;
+}
+
+sub _build__everyone ($self) {
+    my $origins = $self->journal->get('replicas');
+    return [
+        map {
+            MasterHA::Operation::Failover::Survivor->new(
+                server   => $self->cluster->server( $_->config ),
+                host     => $self->cluster->host( $_->config ),
+                snapshot => $_,
+                origin   => $origins->{ $_->id },
+                tag      => $self->journal->id,
+                map { $_ => $self->$_ } qw(log guard),
+            )
+        } grep { $origins->{ $_->id } } $self->topology->alive
+    ];
+}
+
+sub _build_holdings ($self) {
+    return MasterHA::Decision::Holdings->new(
+        replicas     => [ map { $_->as_replica } grep { $_->channel } $self->survivors ],
+        uses_gtid    => $self->uses_gtid,
+        master_gtids => $self->journal->get('record')->{gtids},
+    );
+}
+
+sub _build_tail ($self) {
+    my $commit = $self->journal->get('commit') // {};
+    my $spool  = MasterHA::Operation::Failover::Spool->new(
+        state => $self->cluster->state,
+        log   => $self->log,
+        name  => $self->journal->get('spool')
+    );
+    return MasterHA::Operation::Failover::Tail->new(
+        spool       => $spool,
+        log         => $self->log,
+        allows_gaps => $self->uses_gtid && $self->flavor eq 'mysql' ? 1 : 0,
+        top         => $commit->{tail_top},
+        end         => $commit->{tail_end},
+    );
+}
+
+1;

@@ -1,0 +1,107 @@
+package MasterHA::Operation::Failover::RelayLogs;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt error_kind error_text fail);
+use Types::Standard qw(Bool HashRef Maybe Object Str);
+
+# One survivor's relay logs as a source of events. Hard links pin them, because CHANGE MASTER deletes them
+# whatever relay_log_purge says.
+
+use constant SILENCE_SECONDS => 10;
+
+has host     => ( is => 'rw', isa => Object,  required => 1 );
+has snapshot => ( is => 'ro', isa => Object,  required => 1 );
+has origin   => ( is => 'ro', isa => HashRef, required => 1 );
+has tag      => ( is => 'ro', isa => Str,     required => 1 );
+
+# Set once its host has failed us, so that we wait for it only once.
+has why_unreachable => ( is => 'rw', isa => Maybe [Str] );
+
+has is_pinned => ( is => 'lazy', isa => Bool );
+has _pinning  => ( is => 'rw' );
+
+sub label ($self) {
+    return 'the relay logs of ' . $self->snapshot->label;
+}
+
+# $origin is a survivor's entry in the journal.
+sub describe ( $class, $snapshot, $origin ) {
+    return {
+        kind             => 'relay',
+        dir              => $snapshot->relay_dir,
+        stem             => $origin->{relay_stem},
+        server_id        => $snapshot->server_id,
+        master_server_id => $origin->{source_server_id},
+        master_file      => $origin->{read} && $origin->{read}{file},
+    };
+}
+
+# After the IO thread has stopped, or the last file may be missed.
+sub start_pinning ($self) {
+    return if defined $self->why_unreachable;
+    attempt { $self->_pinning( $self->host->ask( pin => { logs => $self->unpinned_logs, tag => $self->tag } ) ) };
+    return;
+}
+
+sub _build_is_pinned ($self) {
+    my ( $pinning, $answer ) = ( $self->_pinning );
+    $self->_pinning(undef);
+    attempt {
+        $answer = $self->_guarded(
+            sub () {
+                $pinning //= $self->host->ask( pin => { logs => $self->unpinned_logs, tag => $self->tag } );
+                $pinning->result( timeout => SILENCE_SECONDS );
+            }
+        );
+    };
+    return $answer && $answer->{pinned} ? 1 : 0;
+}
+
+# Before a fork: a login that still hangs is left to the child that needs it.
+sub finish_pinning ($self) {
+    my $pinning = $self->_pinning or return;
+    return $self->is_pinned if $pinning->is_ready;
+    $self->_pinning(undef);
+    return $self->host->close;
+}
+
+# Can it be asked without waiting for a login?
+sub is_at_hand ($self) {
+    return !defined $self->why_unreachable && $self->host->is_open && ( !$self->_pinning || $self->_pinning->is_ready );
+}
+
+sub unpin ($self) {
+    attempt { $self->call( unpin => { logs => $self->unpinned_logs, tag => $self->tag } ) };
+    return;
+}
+
+sub boundary ( $self, $channel, $read ) {
+    my $logs = { %{ $self->unpinned_logs }, master_file => $read->{file}, master_server_id => undef };
+    return $self->call(
+        received => { logs => $logs, read => $read, map { $_ => $channel->$_ } qw(executed executed_relay) } );
+}
+
+sub logs ($self) {
+    return { %{ $self->unpinned_logs }, pin => $self->is_pinned ? $self->tag : undef };
+}
+
+sub call ( $self, $request, $arguments, %options ) {
+    return $self->_guarded( sub () { $self->host->call( $request, $arguments, timeout => SILENCE_SECONDS, %options ) }
+    );
+}
+
+# A session that dies once is opened again; a login that fails is not tried again.
+sub _guarded ( $self, $request ) {
+    fail( $self->why_unreachable, kind => 'unreachable' ) if defined $self->why_unreachable;
+    my $answer;
+    my $error = attempt { $answer = $request->() } or return $answer;
+    $self->why_unreachable( error_text($error) )
+        if error_kind($error) eq 'timeout' || error_text($error) =~ /\ACannot log in/;
+    die $error;
+}
+
+sub unpinned_logs ($self) {
+    return $self->describe( $self->snapshot, $self->origin );
+}
+
+1;

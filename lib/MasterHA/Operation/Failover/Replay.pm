@@ -1,0 +1,69 @@
+package MasterHA::Operation::Failover::Replay;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(is_before route);
+use MasterHA::Error              qw(attempt fail);
+use MasterHA::Node::Gtid         qw(gtid_set);
+use MasterHA::Operation::Progress;
+use Types::Standard qw(InstanceOf);
+
+# The fallback where a feeder cannot serve: mysqlbinlog | mysql on the survivor's host. The server's position does
+# not follow it, so the node keeps the record, and we move the position once the replay is whole.
+
+has feed => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Feed'],
+    required => 1,
+    handles  => [qw(survivor spool config label log call)],
+);
+
+sub run ( $self, $job ) {
+    my ( $survivor, $config ) = ( $self->survivor, $self->config );
+    fail( $self->label . ': it has replication filters, which a replay through mysqlbinlog would ignore',
+        kind => 'applier' )
+        if %{ $survivor->channel->filters };
+    $survivor->guard->verify( $survivor->server );
+    $survivor->server->set_globals( super_read_only => 'OFF' ) if $survivor->snapshot->is_on('super_read_only');
+    my %client = map { $_ => $config->$_ } qw(port user password disable_log_bin client_bindir client_libdir);
+    $self->call( apply => { %$job, %client, host => $config->ip } );
+    return $self->finish;
+}
+
+# Also for a replay that an earlier, killed run started: it went on by itself, and must not be repeated.
+sub finish ($self) {
+    my ( $survivor, $status ) = ( $self->survivor );
+    my $progress = MasterHA::Operation::Progress->new(
+        log           => $self->log,
+        guard         => $survivor->guard,
+        what          => $self->label . ': replaying through mysqlbinlog',
+        stall_seconds => $self->config->apply_stall_timeout,
+    );
+    $progress->wait(
+        sub () {
+            $status = $self->call('apply_status');
+            return { done => $status->{state} ne 'running', mark => ( $status->{bytes} // 0 ) . ' bytes' };
+        }
+    );
+    $survivor->restore_globals('super_read_only') if ( $survivor->origin->{globals}{super_read_only} // q{} ) eq 'ON';
+    return                                        if $status->{state} eq 'none';
+    fail( $self->label . ": the replay stopped part way, so it may need a rebuild: $status->{error}",
+        kind => 'applier' )
+        if $status->{state} eq 'failed';
+
+    my $executed = $survivor->refresh->executed;
+    return                                 if $executed && !is_before( $executed, $status->{to} );
+    $self->_advance_mariadb_gtids($status) if $survivor->flavor eq 'mariadb';
+    return $survivor->put_back( $status->{to} );
+}
+
+sub _advance_mariadb_gtids ( $self, $status ) {
+    my $survivor = $self->survivor;
+    my @pieces   = @{ route( $self->spool->pieces, @$status{qw(from to)} )->{pieces} };
+    my $gtids =
+        gtid_set( mariadb => join ',', map { $_->{gtids} } @pieces )->union( $survivor->channel->executed_gtids );
+    my $error = attempt { $survivor->replication->set_gtid_slave_pos($gtids) };
+    die $error if $error && $survivor->settings->{gtid};
+    return;
+}
+
+1;

@@ -1,0 +1,114 @@
+package MasterHA::Operation::Failover::Rescue;
+use MasterHA::Class;
+
+use List::Util qw(first);
+use MasterHA::Decision::Loss;
+use MasterHA::Error          qw(attempt error_text fail);
+use MasterHA::Node::Gtid     qw(gtid_set);
+use MasterHA::Node::Position qw(compare_positions);
+use MasterHA::Operation::Failover::Binlogs;
+use POSIX           qw(strftime);
+use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
+
+# Finds the end of the tail: the last whole transaction in any relay log, binlog server or the dead master's binlog.
+# Then says what that proves.
+
+has recovery => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    required => 1,
+    handles  => [qw(log tail cluster journal)],
+);
+has old_master => ( is => 'ro',   isa => Object,  required => 1 );
+has options    => ( is => 'ro',   isa => HashRef, required => 1 );
+has _copies    => ( is => 'lazy', isa => ArrayRef );
+
+sub run ( $self, $hook_facts ) {
+    my ( $old_master, $tail ) = ( $self->old_master, $self->tail );
+    my $may_read = !$self->options->{skip_save_master_binlog};
+    $self->name_sources;
+    $self->recovery->find_top;
+    if   ($may_read) { $old_master->rescue_binlog($tail) }
+    else             { $old_master->binlog_facts->{binlog_problem} = '--skip_save_master_binlog was given' }
+    $old_master->run_shutdown_script( $tail, $hook_facts, $may_read );
+    $self->_read_copies if defined $old_master->binlog_facts->{binlog_problem};
+    return $self->recovery->account_for_unread_relay_logs;
+}
+
+# Without the dead master's server id, a repointed replica's new relay logs could pass for the old stream.
+sub name_sources ($self) {
+    my @holders = grep { $_->origin->{read} && ( $_->origin->{source_server_id} || $_->channel && $_->is_at_home ) }
+        $self->recovery->everyone;
+    my @latest = sort { compare_positions( $b->origin->{read}, $a->origin->{read} ) } @holders;
+    return $self->tail->sources(
+        [ ( map { $_->relay_logs } @latest ), $self->old_master->binlogs, @{ $self->_copies } ] );
+}
+
+sub latest ($self) {
+    my $holdings = $self->recovery->holdings;
+    my $latest   = first { $holdings->is_latest($_) } @{ $holdings->replicas };
+    return $latest && $latest->label;
+}
+
+sub loss ( $self, $new_master ) {
+    my ( $recovery, $record ) = ( $self->recovery, $self->old_master->record );
+    my $by_gtid = $recovery->uses_gtid;
+    my $seen    = gtid_set( $recovery->flavor, $by_gtid ? $record->{gtids} : q{} );
+    return MasterHA::Decision::Loss->new(
+        %{ $self->old_master->binlog_facts },
+        is_fenced             => $self->old_master->is_fenced,
+        semi_sync             => $record->{semi_sync},
+        record_age            => $record->{seen_at} && time - $record->{seen_at} + 1,
+        acknowledgers_reached => scalar grep( { $record->{acknowledgers}{ $_->id } } $recovery->survivors ),
+        $by_gtid
+        ? ( missing_gtids =>
+                $seen->minus( $new_master->channel->executed_gtids )->minus( $new_master->snapshot->gtids )->text )
+        : ( seen_position => $record->{position}, rescued_position => $self->tail->end ),
+    )->verdict;
+}
+
+# Under the name by which people know it. A link never follows or replaces what someone has planted there.
+sub keep_master_tail ($self) {
+    my ($piece) = grep { $_->{transactions} } $self->tail->rescued_pieces or return;
+    my $dead    = $self->old_master->config;
+    my $path = sprintf '%s/saved_master_binlog_from_%s_%d_%s.binlog', $self->cluster->state->workdir, $dead->hostname,
+        $dead->port,
+        strftime( '%Y%m%d%H%M%S', localtime $self->journal->get('started_at') );
+    link $self->tail->spool->path_of($piece), $path or $!{EEXIST} or $self->log->warning("Cannot create $path: $!");
+    return;
+}
+
+sub _read_copies ($self) {
+    my @copies = @{ $self->_copies } or return;
+    my @failures;
+    for my $copy (@copies) {
+        $copy->why_unreachable( $self->old_master->binlogs->why_unreachable )
+            if $copy->config->ssh_ip eq $self->old_master->config->ssh_ip
+            && $copy->config->ssh_port == $self->old_master->config->ssh_port;
+        my $problem = $self->tail->extend_from($copy) // next;
+
+        # One that merely lags behind the replicas has not failed.
+        my $error = attempt { $copy->call( check_logs => { logs => $copy->logs } ) };
+        $self->log->warning( ucfirst $copy->label . ": $problem" );
+        push @failures, $copy->label . ': ' . error_text($error) if $error;
+    }
+    return if @failures < @copies || !$self->recovery->uses_gtid || $self->options->{ignore_binlog_server_error};
+    fail(     'No binlog server could be read ('
+            . join( '; ', @failures )
+            . '). To go on without them, give --ignore_binlog_server_error' );
+}
+
+sub _build__copies ($self) {
+    my $cluster = $self->cluster;
+    return [
+        map {
+            MasterHA::Operation::Failover::Binlogs->for_binlog_server(
+                $cluster->host($_),
+                $self->old_master->config,
+                $self->old_master->record
+            )
+        } $cluster->config->binlog_servers
+    ];
+}
+
+1;

@@ -1,0 +1,75 @@
+package MasterHA::Operation::Failover::Resume;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(furthest is_before);
+use MasterHA::Error              qw(fail);
+use MasterHA::Node::Gtid         qw(gtid_set);
+use MasterHA::Node::Position     qw(position_text);
+use Types::Standard              qw(InstanceOf);
+
+# Do the servers still stand where an open journal can have left them? If not, it is stale and is never replayed.
+
+has recovery => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    required => 1,
+    handles  => [qw(journal topology)],
+);
+
+sub verify ($self) {
+    my @contradictions = ( $self->_of_new_master, map { $self->_of_replica($_) } $self->recovery->everyone );
+    return if !@contradictions;
+    fail(
+        sprintf(
+            'The failover in the journal %s cannot be resumed, because the servers have changed since: %s. '
+                . 'Nothing was done. Check the servers by hand, then move that file away',
+            $self->journal->path, join '; ', @contradictions
+        ),
+        kind => 'stale'
+    );
+}
+
+sub _of_new_master ($self) {
+    my $commit   = $self->journal->get('commit') or return;
+    my $label    = $commit->{new_master}{label};
+    my $survivor = $self->recovery->survivor( $commit->{new_master}{id} );
+    fail(
+        "$label was chosen as the new master and may have taken writes, but it does not answer. Start it and run this "
+            . 'command again. If it is lost for good, move '
+            . $self->journal->path
+            . ' away and take it out of the config',
+        kind => 'stale'
+    ) if !$survivor;
+
+    my ( $snapshot, $channel ) = ( $survivor->snapshot, $survivor->channel );
+    return "$label now replicates from " . $channel->source_text
+        if $channel && $channel->is_in_use && !$survivor->is_at_home;
+    return "$label is replicating from the old master again" if $channel && $channel->is_receiving;
+    my $position = $snapshot->binlog_position;
+    return "$label has lost part of its binlog" if !$position || is_before( $position, $commit->{start_position} );
+    return                                      if !$self->recovery->uses_gtid;
+    my $lost = gtid_set( $self->recovery->flavor, $commit->{goal_gtids} )->minus( $snapshot->gtids );
+    return $lost->is_empty ? () : "$label no longer has " . $lost->text;
+}
+
+sub _of_replica ( $self, $survivor ) {
+    my ( $channel, $label, $commit ) = ( $survivor->channel, $survivor->label, $self->journal->get('commit') );
+    return                                 if $commit && $survivor->id eq $commit->{new_master}{id};
+    return "$label is no longer a replica" if !$channel || !length $channel->source_host;
+    return $self->_has_moved_on($survivor) if $survivor->is_at_home;
+    return                                 if $self->topology->may_be_feeder($channel);
+    return if ( ( $self->journal->get('catching_up') // {} )->{id} // q{} ) eq $survivor->id;
+    return if $commit && $channel->points_at( $commit->{addresses}{ $survivor->id } // $survivor->settings );
+    return "$label now replicates from " . $channel->source_text;
+}
+
+sub _has_moved_on ( $self, $survivor ) {
+    return if !$self->journal->get('are_stopped');
+    my $read  = $survivor->channel->read or return;
+    my @known = map { $_->{read} } values %{ $self->journal->get('replicas') };
+    my $known = furthest( @known, map { $_->{end} } @{ $self->recovery->tail->spool->pieces } );
+    return if !$known || !is_before( $known, $read );
+    return sprintf '%s has received more from the old master (up to %s)', $survivor->label, position_text($read);
+}
+
+1;

@@ -1,0 +1,78 @@
+package MasterHA::Operation::Failover::SemiSync;
+use MasterHA::Class;
+
+use List::Util            qw(min);
+use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Server::SemiSync;
+use Types::Standard qw(Bool HashRef Maybe Object Str);
+
+# Carries the old master's semi-sync over to the new one: attach enough acknowledgers first, then turn it on.
+
+use constant { ATTACH_SECONDS => 10, WAIT_COUNT => 'rpl_semi_sync_master_wait_for_slave_count' };
+
+has [qw(new_master followers log)] => ( is => 'ro', isa => Object, required => 1 );
+
+# The old master's, or undef if it had none.
+has settings => ( is => 'ro', isa => Maybe [HashRef] );
+
+# For the report.
+has note => ( is => 'rwp', isa => Maybe [Str] );
+has _is_on => ( is => 'rw', isa => Bool, default => 0 );
+
+sub before_writes ($self) {
+    return $self->new_master->restore_globals('rpl_semi_sync_master_enabled') if !$self->settings;
+    return                                                                    if !$self->_is_possible;
+    my $wanted = min $self->_wait_count,
+        scalar grep { $_->snapshot->is_on('rpl_semi_sync_slave_enabled') } $self->followers->members;
+    if ($wanted) {
+        $self->followers->start;
+        wait_until( ATTACH_SECONDS, sub () { !$self->followers->are_running || $self->_attached >= $wanted } );
+    }
+    return $self->_turn_on;
+}
+
+# A far-behind acknowledger does not hold up the promotion, so it may arrive only now.
+sub after_followers ($self) {
+    return if !$self->settings || $self->_is_on || !$self->_is_possible;
+    $self->_turn_on;
+    return $self->log->warning( $self->note ) if !$self->_is_on;
+    return;
+}
+
+# With too few acknowledgers every commit would wait for the time-out, which may be hours.
+sub _turn_on ($self) {
+    my ( $label, $needed, $attached ) = ( $self->new_master->label, $self->_wait_count, $self->_attached );
+    if ( !$attached ) {
+        return $self->_set_note(
+            "$label: WARN: Semi-sync is off, because no semi-sync replica is attached. Turn it on once one is.");
+    }
+    $self->_source->turn_on( $self->new_master->snapshot,
+        { %{ $self->settings }, WAIT_COUNT, min( $needed, $attached ) } );
+    $self->_is_on( $attached >= $needed );
+    return $self->_set_note(
+        $self->_is_on
+        ? "$label: OK: Semi-sync is on."
+        : "$label: WARN: Semi-sync waits for $attached replicas, not $needed, because no more are attached."
+    );
+}
+
+sub _is_possible ($self) {
+    return !!1 if defined $self->new_master->snapshot->variable('rpl_semi_sync_master_enabled');
+    $self->_set_note(
+        $self->new_master->label . ': WARN: Semi-sync is off, because its source plugin is not installed.' );
+    return !!0;
+}
+
+sub _wait_count ($self) {
+    return $self->settings->{ +WAIT_COUNT } // 1;
+}
+
+sub _attached ($self) {
+    return $self->_source->status->{acknowledgers};
+}
+
+sub _source ($self) {
+    return MasterHA::Server::SemiSync->new( server => $self->new_master->server );
+}
+
+1;

@@ -1,0 +1,75 @@
+package MasterHA::Operation::Failover::Spool;
+use MasterHA::Class;
+
+use Fcntl                        qw(O_CREAT O_EXCL O_WRONLY);
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Error              qw(attempt fail);
+use MasterHA::Node::Clock        qw(now);
+use MasterHA::Node::Position     qw(position_text);
+use Time::HiRes                  ();
+use Types::Standard              qw(ArrayRef InstanceOf Object Str);
+
+# The pieces of the dead master's event stream that are safe in the manager's work dir. Each is a file that
+# mysqlbinlog reads, and counts once its description stands beside it.
+
+has state => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::State'], required => 1 );
+has log   => ( is => 'ro', isa => Object, required => 1 );
+has name  => ( is => 'ro', isa => Str,    required => 1 );
+
+has pieces => ( is => 'lazy', isa => ArrayRef );
+
+sub _build_pieces ($self) {
+    my @names = grep { /[.]json\z/ } $self->state->list( spool => $self->name );
+    return [ map { $self->state->load( spool => $self->name, $_ ) } @names ];
+}
+
+sub directory ($self) {
+    return $self->state->path( spool => $self->name );
+}
+
+sub path_of ( $self, $piece ) {
+    return $self->directory . "/$piece->{name}";
+}
+
+# Cuts from $source. Returns the node's description; the piece is kept if it gets anywhere and $accept agrees.
+sub cut ( $self, $source, $range, $accept ) {
+    my $pieces = $self->pieces;
+    my $name   = sprintf '%d%06d-%d.binlog', Time::HiRes::gettimeofday(), $$;
+    my $path   = $self->state->directory( spool => $self->name ) . "/$name";
+    sysopen my $file, $path, O_WRONLY | O_CREAT | O_EXCL, oct 600 or fail( "Cannot write $path: $!", kind => 'disk' );
+
+    my $piece;
+    my $error = attempt {
+        $piece = $source->call(
+            cut         => { logs => $source->logs, %$range },
+            into        => $file,
+            on_progress => $self->_reporter( $source, $file )
+        );
+        $piece = { %$piece, name => $name, source => $source->label };
+        return unlink $path if !$piece->{end} || !is_before( $range->{from}, $piece->{end} ) || !$accept->($piece);
+        $file->flush && $file->sync && close $file or fail( "Cannot write $path: $!", kind => 'disk' );
+        $self->state->save( $piece, spool => $self->name, "$name.json" );
+        push @$pieces, $piece;
+        $self->log->info(
+            sprintf 'Saved %d transactions (%d bytes) from %s: %s to %s.',
+            @$piece{qw(transactions bytes source)},
+            map { position_text($_) } @$piece{qw(from end)}
+        );
+    };
+    return $piece if !$error;
+    unlink $path;
+    die $error;
+}
+
+sub _reporter ( $self, $source, $file ) {
+    my ( $started, $reported ) = ( now() ) x 2;
+    return sub (@) {
+        return if now() - $reported < 2;
+        $reported = now();
+        my $megabytes = ( -s $file ) / 1e6;
+        $self->log->info( sprintf 'Reading %s: %.0f MB at %.0f MB/s',
+            $source->label, $megabytes, $megabytes / ( now() - $started ) );
+    };
+}
+
+1;

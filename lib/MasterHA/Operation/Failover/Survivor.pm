@@ -1,0 +1,240 @@
+package MasterHA::Operation::Failover::Survivor;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(furthest is_before);
+use MasterHA::Decision::Replica;
+use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Operation::Applier;
+use MasterHA::Operation::Failover::RelayLogs;
+use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
+
+# One replica of the dead master. Its positions are in that master's binlog, also while a feeder stands in for it.
+
+has server => ( is => 'rwp', isa => InstanceOf ['MasterHA::Server'], required => 1, handles => [qw(id label config)] );
+has snapshot => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Snapshot'], required => 1, handles => ['flavor'] );
+has [qw(host log guard)] => ( is => 'ro', isa => Object, required => 1 );
+
+# Its entry in the journal: how we found it.
+has origin => ( is => 'ro', isa => HashRef, required => 1 );
+
+# Names our files on its host.
+has tag => ( is => 'ro', isa => Str, required => 1 );
+
+# As last seen.
+has channel => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );
+
+has relay_logs => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::RelayLogs'] );
+has _boundary => ( is => 'lazy', isa => Maybe [HashRef], clearer => 1, writer => '_set_boundary' );
+
+# What the journal must hold to put a replica back as it was.
+sub origin_of ( $class, $replica ) {
+    my ( $snapshot, $channel ) = ( $replica->snapshot, $replica->channel );
+    my @globals = grep { defined $snapshot->variable($_) }
+        qw(relay_log_purge slave_compressed_protocol super_read_only rpl_semi_sync_master_enabled);
+    return {
+        channel          => $channel->settings,
+        user             => $channel->user,
+        source_server_id => $channel->source_server_id,
+        source_uuid      => $channel->source_uuid,
+        relay_stem       => $channel->relay_stem,
+        read             => $channel->read,
+        receiver_ran     => $channel->receiver_runs ? 1 : 0,
+        applier_ran      => $channel->applier_runs  ? 1 : 0,
+        globals          => { map { $_ => $snapshot->variable($_) } @globals },
+    };
+}
+
+sub BUILD ( $self, $ ) {
+    $self->_set_channel( $self->snapshot->channel_named( $self->settings->{name} ) );
+    return;
+}
+
+sub _build_relay_logs ($self) {
+    return MasterHA::Operation::Failover::RelayLogs->new( map { $_ => $self->$_ } qw(host snapshot tag origin) );
+}
+
+sub settings    ($self) { return $self->origin->{channel} }
+sub replication ($self) { return $self->server->replication( $self->settings->{name} ) }
+sub is_at_home  ($self) { return $self->channel->points_at( $self->settings ) }
+
+sub refresh ($self) {
+    $self->_set_channel( $self->replication->channel );
+    return $self->channel;
+}
+
+sub as_replica ($self) {
+    return MasterHA::Decision::Replica->new(
+        snapshot            => $self->snapshot,
+        channel             => $self->channel,
+        applier_was_running => $self->origin->{applier_ran},
+    );
+}
+
+sub applier ($self) {
+    return MasterHA::Operation::Applier->new( map { $_ => $self->$_ } qw(replication snapshot log guard) );
+}
+
+# A forked child must not talk through its parent's SQL session.
+sub use_own_session ($self) {
+    $self->_set_server( $self->server->twin->connect );
+    return;
+}
+
+sub restore_globals ( $self, @names ) {
+    my $globals = $self->origin->{globals};
+    return $self->server->set_globals( %$globals{ grep { exists $globals->{$_} } @names } );
+}
+
+# How far it has received. Leaving GTID mode to save its relay log makes MariaDB forget that.
+sub read ($self) {
+    my $has_left_gtid = $self->is_at_home && $self->settings->{gtid} && !$self->channel->gtid_use;
+    return furthest( $self->channel->read, $has_left_gtid ? $self->origin->{read} : () );
+}
+
+# Where the last whole transaction in its relay log ends; undef if only its applier can find that out.
+sub received ($self) {
+    return $self->_boundary && $self->_boundary->{position};
+}
+
+sub has_backlog ($self) {
+    my $executed = $self->channel->executed;
+    return $executed && is_before( $executed, $self->received // $self->read );
+}
+
+sub _build__boundary ($self) {
+    my ( $executed, $read ) = ( $self->channel->executed, $self->read );
+    return undef                     if !$executed || !$read;
+    return { position => $executed } if !is_before( $executed, $read );
+    my $boundary;
+    my $error = attempt { $boundary = $self->relay_logs->boundary( $self->channel, $read ) };
+    $self->log->warning( $self->label . ': cannot read its relay logs: ' . error_text($error) ) if $error;
+    return $boundary;
+}
+
+sub stop_receiver ($self) {
+    return if !$self->refresh->receiver_runs;
+    $self->replication->stop_receiver;
+    $self->_clear_boundary;
+    $self->refresh;
+    return;
+}
+
+# With both threads stopped in GTID mode, MariaDB would answer any START by deleting the unapplied relay log.
+sub start_applier ($self) {
+    my $channel = $self->channel;
+    return if $channel->applier_runs;
+    fail( $self->label . ': its SQL thread stopped with ' . $channel->applier_error, kind => 'applier' )
+        if $channel->applier_error;
+    if ( $self->flavor eq 'mariadb' && $channel->gtid_use && !$channel->receiver_runs ) {
+        fail(
+            $self->label
+                . ': its parallel applier was stopped with several GTID domains, so its relay log position is not exact',
+            kind => 'applier'
+            )
+            if $self->snapshot->is_on('slave_parallel_threads')
+            && $channel->retrieved_gtids->minus( $channel->executed_gtids )->origins > 1;
+        $self->relay_logs->is_pinned;
+        $self->replication->change(
+            gtid           => 0,
+            position       => $channel->executed,
+            relay_position => $channel->executed_relay
+        );
+    }
+    $self->replication->start_applier;
+    $self->refresh;
+    return;
+}
+
+# Lets it apply every whole transaction in its relay log. The applier may be left running, inside a torn one.
+sub drain ($self) {
+    $self->stop_receiver;
+    my ( $channel, $boundary ) = ( $self->channel, $self->_boundary );
+    my %goal = (
+        position => $self->received // $self->read,
+        $channel->gtid_use ? ( gtids => $channel->retrieved_gtids ) : ()
+    );
+    return if !$self->has_backlog && !( $goal{gtids} && !$channel->executed_gtids->contains( $goal{gtids} ) );
+
+    $self->start_applier;
+    my $reached = $self->applier->reach(
+        'applying its relay log', %goal,
+        may_idle => 1,
+        may_stop => $boundary && !$boundary->{torn}
+    );
+    my $executed = $self->refresh->executed;
+
+    # Its applier has shown what its relay log could not. Short of the end, the rest may be half a transaction.
+    $self->_set_boundary(
+        {
+            position => $executed,
+            torn     => $reached ? undef : $boundary && $boundary->{torn} || { statements => 1, tables => [] }
+        }
+    ) if !$boundary || !$reached;
+    return;
+}
+
+# The tables to which a torn transaction may have written for good. Running it again would repeat those rows.
+sub half_written_tables ($self) {
+    my $torn = $self->_boundary && $self->_boundary->{torn};
+    return                                        if !$torn || $torn->{transactional} || !$self->channel->applier_runs;
+    return $self->server->nontransactional_tables if $torn->{statements};
+    return @{ $torn->{tables} } ? $self->server->nontransactional_tables( @{ $torn->{tables} } ) : ();
+}
+
+# After drain. Returns the position from which it needs events, where that is known.
+sub stop_applier ($self) {
+    if ( $self->channel->applier_runs ) {
+        my $is_torn = $self->_boundary && $self->_boundary->{torn};
+        $is_torn && $self->snapshot->has_parallel_applier
+            ? $self->replication->stop_torn_applier
+            : $self->replication->stop_applier;
+    }
+    return $self->refresh->executed;
+}
+
+# Drains it and stops both threads on a transaction boundary.
+sub settle ($self) {
+    $self->drain;
+    my @tables = $self->half_written_tables;
+    fail( $self->label . ": its relay log ends inside a write that cannot be rolled back (@tables). Rebuild it",
+        kind => 'applier' )
+        if @tables;
+    return $self->stop_applier;
+}
+
+# This deletes its relay logs, unless its applier is left running.
+sub change ( $self, %changes ) {
+    $self->guard->verify( $self->server );
+    $self->replication->change(%changes);
+    $self->_clear_boundary;
+    $self->refresh;
+    return;
+}
+
+# The settings that a feeder cannot serve, each with the value that it needs; or with the replica's own value.
+sub feeding_settings ($self) {
+    state %plain = ( tls => 0, tls_verify => 0, bind => q{}, compression => 'uncompressed' );
+    return map { $_ => $plain{$_} } grep { $self->settings->{$_} ne $plain{$_} } keys %plain;
+}
+
+sub own_settings ($self) {
+    my %changed = $self->feeding_settings;
+    return %{ $self->settings }{ keys %changed };
+}
+
+# The changes by which it starts on a new master: its GTIDs where it or the cluster uses them, else that position.
+sub start_at ( $self, $uses_gtid, $position ) {
+    my $gtid = $self->settings->{gtid} || $uses_gtid;
+    return $gtid ? ( gtid => $gtid ) : ( position => $position );
+}
+
+# Back on the dead master, stopped, with its own settings and at $position. Both threads are stopped.
+sub put_back ( $self, $position ) {
+    my $settings = $self->settings;
+    my %home     = ( %$settings{qw(host port)}, $self->own_settings );
+    $self->change( %home, $settings->{requires_gtid} || !$position ? () : ( position => $position, gtid => 0 ) );
+    $self->change( gtid => $settings->{gtid} ) if $settings->{gtid} && !$self->channel->gtid_use;
+    return;
+}
+
+1;

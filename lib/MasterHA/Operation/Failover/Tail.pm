@@ -1,0 +1,114 @@
+package MasterHA::Operation::Failover::Tail;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(furthest route);
+use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Node::Position     qw(position_text);
+use Types::Standard              qw(ArrayRef Bool HashRef InstanceOf Maybe Object);
+
+# The dead master's event stream, up to the last whole transaction that anyone holds. Stretches are cut into
+# the spool as replicas turn out to need them, from whichever source has them.
+
+has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Spool'], required => 1 );
+has log => ( is => 'ro', isa => Object, required => 1 );
+
+# In order of preference: the replicas' relay logs, the latest first, then the binlogs.
+has sources => ( is => 'rw', isa => ArrayRef [Object], default => sub { [] } );
+
+# The furthest that any replica has received, and the furthest that anyone holds.
+has [qw(top end)] => ( is => 'rw', isa => Maybe [HashRef] );
+
+# A relay log leaves out what its replica already had. Only MySQL's GTID sets can prove that harmless.
+has allows_gaps => ( is => 'ro', isa => Bool, default => 0 );
+
+# Takes note of a position up to which a replica holds everything.
+sub raise_to ( $self, $position ) {
+    $self->top( furthest( $self->top, $position ) );
+    $self->end( furthest( $self->end, $position ) );
+    $self->_follow_pieces;
+    return;
+}
+
+# Reads a binlog to its end. Returns why that was not possible, or undef.
+sub extend_from ( $self, $source ) {
+    my $from = $self->end // return 'no replica knows its position in that binlog';
+    my $piece;
+    my $error = attempt {
+        $piece = $self->spool->cut( $source, { from => $from }, sub ($) { 1 } )
+    };
+    _rethrow_if_ours($error);
+    $self->_follow_pieces;
+    $self->log->info( ucfirst $source->label . ' end inside a transaction, which was never committed and is dropped.' )
+        if $piece && $piece->{torn};
+    return $error ? error_text($error) : $piece->{problem};
+}
+
+# The pieces that take a replica from $position to the end, as Decision::Coverage::route gives them.
+sub route_from ( $self, $position ) {
+    my $route;
+    while ( my $hole = ( $route = $self->known_route($position) )->{hole} ) {
+        $self->_fill($hole);
+    }
+    return $route;
+}
+
+sub known_route ( $self, $position ) {
+    return route( $self->spool->pieces, $position, $self->end );
+}
+
+# The part that no replica had.
+sub rescued_pieces ($self) {
+    return $self->top ? @{ $self->known_route( $self->top )->{pieces} } : ();
+}
+
+sub _follow_pieces ($self) {
+    my $furthest = $self->end && furthest( map { $_->{end} } @{ $self->spool->pieces } ) or return;
+    my ($last_piece) = reverse @{ route( $self->spool->pieces, $self->end, $furthest )->{pieces} };
+    $self->end( $last_piece->{end} ) if $last_piece;
+    return;
+}
+
+sub _fill ( $self, $hole ) {
+    my ( @problems, @with_gaps );
+    for my $source ( @{ $self->sources } ) {
+        my $problem = $self->_try( $source, $hole, sub ($piece) { !@{ $piece->{gaps} } || !push @with_gaps, $source } )
+            // return;
+        push @problems, $source->label . ": $problem";
+    }
+    for my $source ( $self->allows_gaps ? @with_gaps : () ) {
+        $self->_try( $source, $hole, sub ($) { 1 } ) // return;
+    }
+    fail(
+        sprintf(
+            'no source has the events from %s to %s (%s)',
+            map( { position_text($_) } @$hole{qw(from to)} ),
+            join '; ', @problems
+        ),
+        kind => 'hole'
+    );
+}
+
+# Returns undef if the hole has become smaller, else why not.
+sub _try ( $self, $source, $hole, $accept ) {
+    my $piece;
+    my $error = attempt { $piece = $self->spool->cut( $source, $hole, $accept ) };
+    $error = attempt { $piece = $self->spool->cut( $source, $hole, $accept ) }
+    if $error && error_kind($error) eq 'unreachable' && !defined $source->why_unreachable;
+    _rethrow_if_ours($error);
+    $source->why_unreachable( error_text($error) ) if $error && error_kind($error) ne 'node';
+    return error_text($error)                      if $error;
+
+    $self->log->warning( ucfirst $source->label . ": $piece->{problem}" ) if $piece->{problem};
+    return undef if grep { $_ == $piece } @{ $self->spool->pieces };
+    my ($gap) = @{ $piece->{gaps} };
+    return sprintf 'they leave out %s to %s', map { position_text($_) } @$gap{qw(from to)} if $gap;
+    return $piece->{problem} // 'they end before that';
+}
+
+# Our own full disk is no reason to do without events that can be had.
+sub _rethrow_if_ours ($error) {
+    die $error if $error && error_kind($error) =~ /\A(?:disk|io|bug)\z/;
+    return;
+}
+
+1;

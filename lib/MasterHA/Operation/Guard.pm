@@ -1,0 +1,90 @@
+package MasterHA::Operation::Guard;
+use MasterHA::Class;
+
+use MasterHA::Error       qw(attempt error_kind fail);
+use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Server::Lock;
+use POSIX           qw(ceil);
+use Types::Standard qw(HashRef Maybe Str);
+
+# Our right to go on: the failover lock on each server, no stop signal, and in a forked child a living parent.
+
+has _locks => ( is => 'ro', isa => HashRef, default => sub { {} } );
+has _owner => ( is => 'ro', default => sub { $$ } );
+
+# Set by the signal handler, in case some eval has swallowed its exception.
+has signal => ( is => 'rw', isa => Maybe [Str] );
+
+# In config order, so that two managers cannot each win some. A server that does not answer is disconnected.
+sub lock ( $self, $wait_seconds, @servers ) {
+    my $deadline = now() + $wait_seconds;
+    for my $server ( grep { !$self->holds($_) } @servers ) {
+        my $lock = MasterHA::Server::Lock->new( server => $server, name => MasterHA::Server::Lock->FAILOVER );
+        my $is_taken;
+        if ( attempt { $is_taken = $lock->take || $lock->take( ceil seconds_left($deadline) ) } ) {
+            $server->disconnect;
+            next;
+        }
+        $self->_refuse($lock) if !$is_taken;
+        $self->_locks->{ $server->id } = $lock;
+    }
+    return;
+}
+
+sub holds ( $self, $server ) {
+    my $lock = $self->_locks->{ $server->id };
+    return $lock && $server->is_connected && $server->connection->id == $lock->session_id;
+}
+
+sub _refuse ( $self, $lock ) {
+    my $holder = $lock->holder_text;
+    $self->unlock;
+    fail(
+        $lock->server->label
+            . ": $holder holds the lock "
+            . $lock->name
+            . '. Another failover, a switchover or '
+            . 'purge_relay_logs is running. Wait for it; if its host is gone, KILL that connection',
+        kind => 'busy'
+    );
+}
+
+sub unlock ($self) {
+    for my $lock ( values %{ $self->_locks } ) {
+        eval { $lock->release; 1 } or $lock->server->disconnect;
+    }
+    %{ $self->_locks } = ();
+    return;
+}
+
+# Cheap enough for every turn of a waiting loop.
+sub check ($self) {
+    fail( 'Got signal ' . $self->signal, kind => 'signal' ) if defined $self->signal;
+    fail( 'The manager has ended',       kind => 'signal' ) if $$ != $self->_owner && getppid != $self->_owner;
+    return;
+}
+
+# Before a step on this server that cannot be undone. A child passes its own session.
+sub verify ( $self, $server ) {
+    $self->check;
+    my $lock = $self->_locks->{ $server->id };
+    return if $lock && $lock->is_ours($server);
+    fail( $server->label . ': we no longer hold the failover lock, so another manager may be at work', kind => 'lock' );
+}
+
+# Before a step that binds the whole cluster. Returns the ids of the servers that have died since we locked them.
+sub verify_all ($self) {
+    my @gone;
+    for my $server ( map { $_->server } values %{ $self->_locks } ) {
+        attempt { $self->verify($server) } or next;
+        my $error = attempt { $server->twin->connect(1) };
+        fail( $server->label . ': our session, and the failover lock with it, has been ended', kind => 'lock' )
+            if !$error || error_kind($error) eq 'sql';
+        delete $self->_locks->{ $server->id };
+        push @gone, $server->id;
+    }
+    fail( 'None of the replicas answers any more: the manager may be cut off', kind => 'lock' ) if !%{ $self->_locks };
+    return @gone;
+}
+
+1;

@@ -1,0 +1,186 @@
+package MasterHA::Operation::Inquiry;
+use MasterHA::Class;
+
+use List::Util qw(max min);
+use MasterHA::Decision::Death;
+use MasterHA::Node::Clock qw(now);
+use MasterHA::Operation::Inquiry::MasterHost;
+use MasterHA::Operation::Inquiry::Port;
+use MasterHA::Operation::Inquiry::Replicas;
+use MasterHA::Operation::Inquiry::Witness;
+use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Num Object Str);
+
+# After a failed ping: gathers evidence from all sides at once, during the window rather than after it, until the
+# master answers us again or Decision::Death finds it dead.
+
+use constant {
+    WINDOW_INTERVALS => 3,
+
+    # Silence that we slept through (a paused machine, a stopped process) is no evidence.
+    BLACKOUT_SECONDS => 5,
+};
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has checkup => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Checkup'], required => 1 );
+has pinger  => ( is => 'ro', isa => Object, required => 1, handles => [qw(config interval)] );
+
+# Waits up to that many seconds between two looks. A true result calls the inquiry off.
+has idle => ( is => 'ro', isa => CodeRef, required => 1 );
+
+# Whether a failover, and so a fence, follows the verdict.
+has may_fence => ( is => 'ro', isa => Bool, required => 1 );
+
+# When the failed ping was sent; and the last sign of life since.
+has since => ( is => 'ro', isa => Num, required => 1 );
+has quiet_since => ( is => 'rw', isa => Num, lazy => 1, default => sub ($self) { $self->since } );
+
+has [qw(_port _replicas _master_host)] => ( is => 'lazy', isa => Object );
+has _witnesses                         => ( is => 'lazy', isa => ArrayRef );
+has _secondary                         => ( is => 'rw' );
+has _said                              => ( is => 'rw', isa => Str, default => q{} );
+has _failures                          => ( is => 'rw', isa => Num, default => 0 );
+
+sub window ($self) {
+    return WINDOW_INTERVALS * $self->interval;
+}
+
+# Returns the evidence for a failover, or undef if the master is back.
+sub run ($self) {
+    my ( $verdict, $started, $looked_at ) = ( undef, ( now() ) x 2 );
+    until ( $self->pinger->has_answered ) {
+        $self->quiet_since( now() ) if now() - $looked_at > BLACKOUT_SECONDS;
+        $looked_at = now();
+        $verdict   = $self->_look( now() - $started );
+        last
+            if $verdict->{state} eq 'dead' || ( $self->_port->state // q{} ) eq 'answers' && !$self->pinger->is_writing;
+        $self->_comment($verdict);
+        last if $self->idle->( min( 0.01, 0.0005 + ( now() - $started ) / 50 ) );
+    }
+    $self->_replicas->stop;
+    return undef if !$verdict || $verdict->{state} ne 'dead';
+    return {
+        %$verdict{qw(kind reason)},
+        at            => now(),
+        since         => $self->since,
+        window_ends   => $self->quiet_since + $self->window,
+        ssh_reachable => $self->_master_host->reachability( $self->window ),
+        record        => $self->checkup->has_live_master ? $self->checkup->record : undef,
+    };
+}
+
+sub _look ( $self, $elapsed ) {
+    my $interval = $self->interval;
+    my $quick    = min( $interval / 4, 0.001 + $elapsed / 10 );
+    $self->_master_host->poll( $quick, $interval );
+    $self->_port->poll( pace => $interval / 2, quick_pace => $quick, timeout => $self->_knock_seconds );
+    $self->_replicas->counts_heartbeats( !$self->pinger->is_writing );
+
+    my $verdict = MasterHA::Decision::Death->new(
+        quiet_for           => now() - $self->quiet_since,
+        window              => $self->window,
+        port                => $self->_port->state,
+        witnesses           => [ map { $self->_testimony($_) } @{ $self->_witnesses } ],
+        receiving_replica   => scalar $self->_replicas->poll,
+        replicas            => scalar @{ $self->_replicas->replicas },
+        replicas_reached    => $self->_replicas->reached,
+        process             => $self->_master_host->process,
+        has_fence           => $self->_has_fence,
+        has_shutdown_script => defined $self->config->shutdown_script,
+        secondary_check     => $self->_secondary_check,
+        write               => $self->pinger->write_state( ( $self->_port->state // q{} ) eq 'answers' ),
+    )->verdict;
+    $self->quiet_since( now() ) if $verdict->{state} eq 'alive';
+    return $verdict;
+}
+
+# A stalled process needs the option file; a crashed one may do with options of its own that start it read-only.
+sub _has_fence ($self) {
+    my $record = $self->may_fence ? $self->checkup->record : {};
+    return !!( $record->{has_fence} || $record->{starts_read_only} && !$self->pinger->is_writing );
+}
+
+# A knock ends with the window, so that silence has lasted all of it and no session is left waiting.
+sub _knock_seconds ($self) {
+    my $remaining = $self->quiet_since + $self->window - now();
+    return $remaining > $self->interval / 2 ? $remaining : min( $self->interval, 1 );
+}
+
+# "Alive" counts once, when it arrives. "Dead" counts while it is recent and no sign of life came after the question.
+sub _testimony ( $self, $witness ) {
+    my $is_new   = $witness->poll;
+    my $answer   = $witness->answer // 'unknown';
+    my $is_valid = $answer eq 'alive' ? $is_new : $witness->asked_at >= $self->quiet_since
+        && now() - $witness->answered_at < $self->window;
+    $witness->ask( $self->_knock_seconds )
+        if !$witness->is_asking && now() - $witness->answered_at >= $self->interval / 2;
+    return {
+        name           => $witness->name,
+        answer         => $is_valid ? $answer : 'unknown',
+        is_independent => $witness->is_independent
+    };
+}
+
+# It runs again and again, so that its consent is never older than one interval.
+sub _secondary_check ($self) {
+    return 'none' if !defined $self->config->secondary_check_script;
+    my $check = $self->_secondary;
+    if ( !$check || $check->{ended_at} && now() - $check->{ended_at} > $self->interval ) {
+        $self->_secondary( $check =
+                { process => $self->cluster->hooks->start_secondary_check( master => $self->config ) } );
+    }
+    return 'running' if !$check->{process}->is_done;
+    my ( $result, $is_new ) = ( $check->{process}->result, !$check->{ended_at} );
+    $check->{ended_at} //= now();
+    return 'consents'                                                      if $result->is_ok;
+    $self->log->warning( 'secondary_check_script ' . $result->text . '.' ) if $is_new;
+    return $is_new ? 'vetoes' : 'running';
+}
+
+sub _comment ( $self, $verdict ) {
+    my $failures = 1 + int( ( now() - $self->since ) / $self->interval );
+    if ( $failures > $self->_failures && $failures <= WINDOW_INTERVALS + 1 ) {
+        $self->log->warning("Connection failed $failures time(s)..");
+        $self->_failures($failures);
+    }
+    my $reason = $verdict->{reason};
+    return if $verdict->{state} ne 'alive' && now() - $self->quiet_since < $self->window + max( $self->interval, 1 );
+    return if index( $self->_said, "\n$reason\n" ) >= 0;
+    $self->_said( $self->_said . "\n$reason\n" );
+    return $self->log->warning(
+        $self->config->label . " does not answer the ping, but there is no failover: $reason." );
+}
+
+sub _build__port ($self) {
+    return MasterHA::Operation::Inquiry::Port->new( config => $self->config );
+}
+
+sub _build__replicas ($self) {
+    return MasterHA::Operation::Inquiry::Replicas->new(
+        cluster  => $self->cluster,
+        replicas => [ $self->checkup->topology->replicas ],
+        pace     => $self->interval / 2
+    );
+}
+
+sub _build__master_host ($self) {
+    return MasterHA::Operation::Inquiry::MasterHost->new(
+        host       => $self->cluster->host( $self->config ),
+        record     => $self->checkup->record,
+        had_no_ssh => defined $self->cluster->ssh_problems->{ $self->config->id },
+    );
+}
+
+sub _build__witnesses ($self) {
+    my $checkup = $self->checkup;
+    return [
+        map {
+            MasterHA::Operation::Inquiry::Witness->new(
+                host           => $self->cluster->host( $_->config ),
+                replica        => $_,
+                is_independent => $checkup->is_witness( $_->id )
+            )
+        } $checkup->topology->replicas
+    ];
+}
+
+1;

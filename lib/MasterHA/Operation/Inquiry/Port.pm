@@ -1,0 +1,36 @@
+package MasterHA::Operation::Inquiry::Port;
+use MasterHA::Class;
+
+use MasterHA::Node::Clock qw(now);
+use MasterHA::Node::Probe::Knock;
+use Types::Standard qw(ArrayRef Enum Maybe Num Object);
+
+# The manager's own knocks at the master's port. They overlap: a long one gives a slow master the whole window
+# to greet us, and a new one notices a mended network sooner than TCP's retries would.
+
+has config => ( is => 'ro', isa => Object, required => 1 );
+
+has state       => ( is => 'rw', isa => Maybe [ Enum [qw(answers refused silent)] ] );
+has _knocks     => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+has _started_at => ( is => 'rw', isa => Num,      default => -9**9 );
+
+sub poll ( $self, %timing ) {
+    my $is_quick = !@{ $self->_knocks } && ( $self->state // 'refused' ) eq 'refused';
+    if ( now() - $self->_started_at >= $timing{ $is_quick ? 'quick_pace' : 'pace' } ) {
+        $self->_started_at( now() );
+        push @{ $self->_knocks },
+            MasterHA::Node::Probe::Knock->start(
+            host    => $self->config->ip,
+            port    => $self->config->port,
+            timeout => $timing{timeout}
+            );
+    }
+    my ( @open, @answers );
+    $_->is_ready ? push @answers, $_->answer : push @open, $_ for @{ $self->_knocks };
+    $self->_knocks( \@open );
+    return if !@answers;
+    my $is_alive = grep { $_->{answer} eq 'alive' } @answers;
+    return $self->state( $is_alive ? 'answers' : $answers[-1]{refused} ? 'refused' : 'silent' );
+}
+
+1;

@@ -1,0 +1,68 @@
+package MasterHA::Operation::Journal;
+use MasterHA::Class;
+
+use POSIX           qw(strftime);
+use Time::HiRes     ();
+use Types::Standard qw(Bool HashRef InstanceOf);
+
+# The record of the one operation that is under way, written ahead of what it describes, so that a rerun can
+# finish the job. A closed journal moves to the history. It never holds a password.
+
+use constant { FILE => 'journal.json', KEPT_ENTRIES => 200, KEPT_SPOOLS => 5 };
+
+has state      => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::State'], required => 1 );
+has data       => ( is => 'ro', isa => HashRef, required => 1 );
+has is_resumed => ( is => 'ro', isa => Bool,    default  => 0 );
+
+sub find ( $class, $state ) {
+    my $data = $state->load(FILE) or return undef;
+    return $class->new( state => $state, data => $data, is_resumed => 1 );
+}
+
+# In memory only, until the first note.
+sub draft ( $class, $state, $operation, %data ) {
+    my ( $seconds, $microseconds ) = Time::HiRes::gettimeofday();
+    my $id = strftime( '%Y%m%d%H%M%S', gmtime $seconds ) . sprintf '%06d', $microseconds;
+    return $class->new(
+        state => $state,
+        data  => { %data, operation => $operation, id => $id, started_at => $seconds }
+    );
+}
+
+# Closed journals, newest first.
+sub history ( $class, $state, $limit = KEPT_ENTRIES ) {
+    my @names = reverse grep { /[.]json\z/ } $state->list('history');
+    splice @names, $limit if @names > $limit;
+    return map { $state->load( 'history', $_ ) // () } @names;
+}
+
+sub id        ($self) { return $self->data->{id} }
+sub operation ($self) { return $self->data->{operation} }
+sub path      ($self) { return $self->state->path(FILE) }
+
+sub get ( $self, $key ) {
+    return $self->data->{$key};
+}
+
+sub note ( $self, %facts ) {
+    @{ $self->data }{ keys %facts } = values %facts;
+    $self->state->save( $self->data, FILE );
+    return;
+}
+
+sub close ( $self, %facts ) {
+    my $state = $self->state;
+    $state->save( { %{ $self->data }, %facts, ended_at => time }, 'history', $self->id . '.json' );
+    $state->remove(FILE);
+    $self->_prune( history => KEPT_ENTRIES );
+    $self->_prune( spool   => KEPT_SPOOLS );
+    return;
+}
+
+sub _prune ( $self, $directory, $kept ) {
+    my @names = reverse $self->state->list($directory);
+    $self->state->remove( $directory, $_ ) for @names[ $kept .. $#names ];
+    return;
+}
+
+1;

@@ -1,0 +1,55 @@
+package MasterHA::Operation::Markers;
+use MasterHA::Class;
+
+use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Error             qw(fail);
+use MasterHA::Node::PrivateDir  qw(write_atomically);
+use POSIX                       qw(strftime);
+use Types::Standard             qw(Bool Num Object);
+
+# The two empty files that keep failovers from following each other: APP.failover.complete and APP.failover.error.
+
+has config               => ( is => 'ro', isa => Object, required => 1 );
+has last_failover_minute => ( is => 'ro', isa => Num,    default  => 480 );
+has are_ignored          => ( is => 'ro', isa => Bool,   default  => 0 );
+
+sub path ( $self, $kind ) {
+    return sprintf '%s/%s.failover.%s', $self->config->first->manager_workdir, $self->config->app, $kind;
+}
+
+# Why a failover may not start now.
+sub findings ($self) {
+    return if $self->are_ignored;
+    my ( $error, $complete ) = map { $self->path($_) } qw(error complete);
+    my @findings;
+    push @findings,
+        finding(
+        warning => 'error_marker',
+        undef, "Failover error flag file $error exists",
+        'Find out why the last failover failed, then remove that file'
+        ) if lstat $error;
+
+    my $completed_at = ( lstat $complete )[9];
+    push @findings,
+        finding(
+        warning => 'recent_failover',
+        undef,
+        strftime( 'Last failover was done at %Y/%m/%d %H:%M:%S', localtime $completed_at )
+            . sprintf( '. That is less than %g minutes ago', $self->last_failover_minute ),
+        "If another failover is wanted, remove $complete or give --ignore_last_failover"
+        ) if defined $completed_at && time - $completed_at < 60 * $self->last_failover_minute;
+    return @findings;
+}
+
+sub set ( $self, $kind ) {
+    return write_atomically( $self->path($kind), q{}, oct 644 );
+}
+
+sub clear ( $self, @kinds ) {
+    for my $path ( map { $self->path($_) } @kinds ) {
+        unlink $path or $!{ENOENT} or fail( "Cannot remove $path: $!", kind => 'io' );
+    }
+    return;
+}
+
+1;

@@ -1,0 +1,99 @@
+package MasterHA::Operation::Readiness;
+use MasterHA::Class;
+
+use List::Util            qw(max min);
+use MasterHA::Error       qw(attempt error_text);
+use MasterHA::Node::Clock qw(now);
+use MasterHA::Operation::Checkup;
+use MasterHA::Operation::Record qw(save_record);
+use Types::Standard             qw(Bool HashRef InstanceOf Num Object);
+
+# Repeats the health check between pings, and says when a failover has become impossible, or possible again.
+
+use constant { RECHECK_INTERVALS => 10, LONGEST_SECONDS => 30 };
+
+# The last finished check that saw this master.
+has checkup =>
+    ( is => 'rwp', isa => InstanceOf ['MasterHA::Operation::Checkup'], required => 1, handles => ['cluster'] );
+has pinger => ( is => 'ro', isa => Object, required => 1 );
+
+has has_new_master => ( is => 'rwp', isa => Bool, default => 0 );
+has _running       => ( is => 'rw' );
+has _checked_at    => ( is => 'rw', isa => Num, default => sub { now() } );
+
+# The findings that are in the log, by code and host; and the obstacles among them.
+has [qw(_known _obstacles)] => ( is => 'rw', isa => HashRef, default => sub { {} } );
+
+sub BUILD ( $self, $ ) {
+    $self->_known( _by_key( @{ $self->checkup->findings } ) );
+    $self->_report_obstacles( $self->checkup );
+    return;
+}
+
+# Does a little of the work. True while a check is under way.
+sub advance ($self) {
+    my $pinger = $self->pinger;
+    my $is_due = now() - $self->_checked_at > max( 1, min( LONGEST_SECONDS, RECHECK_INTERVALS * $pinger->interval ) );
+    if ( $pinger->has_reconnected || $is_due && !$self->_running ) {
+        $pinger->has_reconnected(0);
+        $self->_running( MasterHA::Operation::Checkup->new( map { $_ => $self->checkup->$_ } qw(cluster markers) )
+                ->start( $self->checkup ) );
+    }
+    my $running = $self->_running or return !!0;
+    return !!1 if !$running->is_done;
+    $self->_running(undef);
+    $self->_checked_at( now() );
+    $self->_adopt($running);
+    return !!0;
+}
+
+# The master is in trouble: returns the last check from before that.
+sub interrupt ($self) {
+    $self->_running(undef);
+    return $self->checkup;
+}
+
+# For a failover that another process runs.
+sub remember ($self) {
+    my $checkup = $self->checkup;
+    return if !$checkup->has_live_master;
+    $self->pinger->may_write( $checkup->topology->master->is_writable );
+    my $error = attempt { save_record( $self->cluster->state, $checkup->record ) };
+    return $error && $self->cluster->log->debug( error_text($error) );    # the check reports a full disk
+}
+
+sub _adopt ( $self, $checkup ) {
+    my $master = $checkup->topology->master;
+    return if $master && !$master->is_alive;                              # the pings will have their say
+    if ( $master && $master->id ne $self->pinger->config->id && !$checkup->topology->problems ) {
+        $self->cluster->log->warning( 'The replicas now follow ' . $master->label . '.' );
+        return $self->_set_has_new_master(1);
+    }
+    $self->_report_findings($checkup);
+    $self->_report_obstacles($checkup);
+    return if !$master || $master->id ne $self->pinger->config->id;
+    $self->_set_checkup($checkup);
+    return $self->remember;
+}
+
+sub _report_findings ( $self, $checkup ) {
+    my ( $log, $before, $now ) = ( $self->cluster->log, $self->_known, _by_key( @{ $checkup->findings } ) );
+    $log->warning( $now->{$_}->text )                    for grep { !$before->{$_} } sort keys %$now;
+    $log->info( 'No longer so: ' . $before->{$_}->text ) for grep { !$now->{$_} } sort keys %$before;
+    return $self->_known($now);
+}
+
+sub _report_obstacles ( $self, $checkup ) {
+    my ( $log, $before, $now ) = ( $self->cluster->log, $self->_obstacles, _by_key( $checkup->obstacles ) );
+    $self->_obstacles($now);
+    return $log->info('The manager can fail over again.') if %$before && !%$now;
+    return                                                if !grep { !$before->{$_} } keys %$now;
+    return $log->error( 'The manager could not fail over now, or not completely: ' . join ' ',
+        map { $now->{$_}->text } sort keys %$now );
+}
+
+sub _by_key (@findings) {
+    return { map { join( ' ', $_->code, $_->host // () ) => $_ } @findings };
+}
+
+1;

@@ -1,0 +1,116 @@
+package MasterHA::Report::Failover;
+use MasterHA::Class;
+
+use Sys::Hostname   qw(hostname);
+use Types::Standard qw(HashRef Maybe Object Str);
+
+# The failover report. Its lines are MHA's, because people's scripts read them, with ours added near the end.
+
+has config                => ( is => 'ro', isa => Object,  required => 1 );
+has [qw(journal outcome)] => ( is => 'ro', isa => HashRef, required => 1 );
+has log_file              => ( is => 'ro', isa => Maybe [Str] );
+
+sub subject ($self) {
+    my $outcome = $self->outcome;
+    return join ' ', $self->config->app . ': MySQL Master failover', $self->_old,
+        $outcome->{is_promoted} ? ( 'to', $self->_new ) : (), $outcome->{exit_code} ? () : 'succeeded';
+}
+
+sub body ($self) {
+    my $place = join ':', hostname(), $self->log_file // ();
+    my @lines = (
+        $self->_promotion_lines, $self->_replica_lines, $self->_reset_line, $self->_verdict_lines, $self->last_line
+    );
+    return 'Master ' . $self->_old . " is down!\n\nCheck MHA Manager logs at $place for details.\n\n" . join q{},
+        map { tr/\x00-\x1f/ /r . "\n" } @lines;
+}
+
+sub text ($self) {
+    return "\n----- Failover Report -----\n\n" . $self->subject . "\n\n" . $self->body;
+}
+
+sub last_line ($self) {
+    my $code = $self->outcome->{exit_code};
+    return q{Got Error so couldn't continue failover from here.} if $code == 1;
+    return
+          'Master failover to '
+        . $self->_new
+        . ( $code ? ' done, but recovery on slave partially failed.' : ' completed successfully.' );
+}
+
+sub _promotion_lines ($self) {
+    my ( $outcome, $commit ) = ( $self->outcome, $self->journal->{commit} );
+    my @lines =
+        $outcome->{is_interactive}
+        ? 'Started manual(interactive) failover.'
+        : 'Started automated(non-interactive) failover.';
+    push @lines, 'This run resumed one that was interrupted; hooks may have run twice.' if $outcome->{facts}{rerun};
+    push @lines, 'Invalidated master IP address on ' . $self->_old if $outcome->{address_was_withdrawn};
+    return @lines if !$commit;
+
+    push @lines, "The latest slave $commit->{latest} has all relay logs for recovery."
+        if !$self->journal->{uses_gtid} && !grep { defined $_->{error} } @{ $outcome->{replicas} };
+    push @lines, 'Selected ' . $self->_new . ' as a new master.', $self->_new . ': OK: Applying all logs succeeded.';
+    push @lines, $self->_new . ': OK: Activated master IP address.' if $outcome->{address_was_activated};
+    return @lines, @{ $outcome->{notes} };
+}
+
+sub _replica_lines ($self) {
+    my @replicas = @{ $self->outcome->{replicas} };
+    my @levelled = $self->journal->{uses_gtid} ? () : grep { !defined $_->{error} } @replicas;
+    return (
+        map {
+            "$_->{label}: "
+                . (
+                $_->{was_fed}
+                ? 'Generating differential relay logs succeeded.'
+                : 'This host has the latest relay log events.'
+                )
+        } @levelled
+        ),
+        map { $self->_replica_line($_) } @replicas;
+}
+
+sub _replica_line ( $self, $replica ) {
+    my $label = $replica->{label};
+    if ( defined $replica->{error} ) {
+        my $command = sprintf 'masterha_rejoin --conf=%s --host=%s --port=%d', $self->config->path,
+            @$replica{qw(hostname port)};
+        return "$label: ERROR: Left behind: $replica->{error}", "$label: To finish it later: $command";
+    }
+    return "$label: OK: Applying all logs succeeded. Not repointed (--skip_change_master)."
+        if !$replica->{is_repointed};
+    return
+          "$label: OK: "
+        . ( $self->journal->{uses_gtid} ? q{} : 'Applying all logs succeeded. ' )
+        . 'Slave started, replicating from '
+        . $self->_new;
+}
+
+sub _reset_line ($self) {
+    my $reset = $self->outcome->{reset} // 'skipped';
+    return if $reset eq 'skipped';
+    return $self->_new
+        . ( $reset eq 'done' ? ': Resetting slave info succeeded.' : ": ERROR: Resetting slave info failed: $reset" );
+}
+
+sub _verdict_lines ($self) {
+    my ( $outcome, $commit ) = ( $self->outcome, $self->journal->{commit} );
+    my ( $fence,   $pins )   = @$outcome{qw(fence pins)};
+    return (
+        sprintf( 'fenced: %s (%s)', $fence->{is_fenced} ? 'yes' : 'no', $fence->{text} ),
+        $fence->{file}    ? "Fence file on the old master: $fence->{file}. masterha_rejoin removes it." : (),
+        $commit           ? "loss verdict: $commit->{loss}{verdict} ($commit->{loss}{reason})"          : (),
+        $outcome->{spool} ? "The old master's last events are kept in $outcome->{spool}."               : (),
+        $pins
+        ? "Relay logs for the replicas left behind are kept on the new master: $pins->{logs}{dir}/*.masterha-$pins->{logs}{pin}."
+        : (),
+        defined $outcome->{error} ? "ERROR: $outcome->{error}" : (),
+        $outcome->{advice} // (),
+    );
+}
+
+sub _old ($self) { return $self->journal->{old_master}{label} }
+sub _new ($self) { return $self->journal->{commit}{new_master}{label} }
+
+1;

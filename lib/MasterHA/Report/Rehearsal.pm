@@ -1,0 +1,128 @@
+package MasterHA::Report::Rehearsal;
+use MasterHA::Class;
+
+use MasterHA::Decision::Rehearsal;
+use MasterHA::Report::Topology qw(describe_server draw_topology);
+use Types::Standard            qw(Bool Maybe Object);
+
+# What masterha_check_repl shows of a health check, as text or as data for JSON.
+
+has checkup    => ( is => 'ro',   isa => Object, required => 1, handles => [qw(topology election)] );
+has has_colour => ( is => 'ro',   isa => Bool,   default  => 0 );
+has _rehearsal => ( is => 'lazy', isa => Maybe [Object] );
+
+sub _build__rehearsal ($self) {
+    my $checkup = $self->checkup;
+    return undef if !$self->topology->master;
+    return MasterHA::Decision::Rehearsal->new(
+        topology  => $self->topology,
+        hosts     => $checkup->hosts,
+        semi_sync => $checkup->record->{semi_sync}
+    );
+}
+
+sub text ($self) {
+    my @sections = ( $self->_rehearsal ? ( $self->_topology_text, $self->_outlook_text ) : (), $self->_findings_text );
+    return join "\n", @sections;
+}
+
+sub data ($self) {
+    my ( $topology, $rehearsal ) = ( $self->topology, $self->_rehearsal );
+    my $master = $topology->master;
+    return {
+        gtid_mode      => $topology->uses_gtid ? \1 : \0,
+        master         => $master && $master->label,
+        servers        => [ map { $self->_server_data($_) } @{ $topology->snapshots } ],
+        findings       => [ map { $_->as_hash } @{ $self->checkup->findings } ],
+        if_master_died => $rehearsal && { can_fail_over => $self->checkup->obstacles ? \0 : \1,
+            new_master  => $self->election->winner && $self->election->winner->label,
+            not_elected => [ map { +{ host => $_->[0]->label, reason => $_->[1] } } $self->election->losers ],
+            map {
+                $_ => [ map { +{ %$_, available => $_->{available} ? \1 : \0 } } $rehearsal->$_ ]
+            } qw(sources protections),
+        },
+    };
+}
+
+sub _server_data ( $self, $snapshot ) {
+    my ( $topology, $config ) = ( $self->topology, $snapshot->config );
+    my $is_master = $topology->master && $topology->master->id eq $snapshot->id;
+    my $channel   = $is_master ? undef : $topology->channel_within($snapshot);
+    return {
+        %{ describe_server( $snapshot, $channel ) },
+        host     => $snapshot->label,
+        hostname => $config->hostname,
+        ip       => $config->ip,
+        port     => 0 + $config->port,
+        role     => $is_master ? 'master' : $channel ? 'replica' : 'unknown',
+        source   => $channel && $topology->source_of($channel)->label,
+    };
+}
+
+sub _topology_text ($self) {
+    my $mode = $self->topology->uses_gtid ? 'GTID' : 'file/position';
+    return $self->_heading("Topology ($mode)") . draw_topology( $self->topology, \&_details ) =~ s/^/  /mgr;
+}
+
+sub _details ( $snapshot, $channel ) {
+    return '  ' . $snapshot->state if !$snapshot->is_alive;
+    my $facts = describe_server( $snapshot, $channel );
+    my %is    = map { $_ => ${ $facts->{$_} } } grep { ref $facts->{$_} } keys %$facts;
+    return '  ' . join ', ', _plain( $facts->{version} ), $is{read_only} ? 'read-only' : 'writable',
+        !$channel ? () : ( defined $facts->{lag} ? "lag $facts->{lag} s" : 'not replicating' ),
+        $facts->{delay} ? "delayed $facts->{delay} s" : (), $is{gtid} ? 'GTID' : (), $is{semi_sync} ? 'semi-sync' : ();
+}
+
+sub _outlook_text ($self) {
+    my ( $winner, $rehearsal ) = ( $self->election->winner, $self->_rehearsal );
+    my @lines = (
+          $self->checkup->obstacles
+        ? $self->_paint( red => 'The failover would be refused or incomplete: see the findings.' )
+        : (),
+        $winner ? $winner->label . ' would be promoted, if no other of its rank has received more by then.'
+        : 'No server could be promoted.',
+        ( map { $_->[0]->label . ' would not: ' . _plain( $_->[1] ) . '.' } $self->election->losers ),
+        'Missing events would come from:',
+        map { $self->_item($_) } $rehearsal->sources
+    );
+    my $risk = q{};
+    for my $protection ( $rehearsal->protections ) {
+        push @lines, 'Against ' . ( $risk = $protection->{against} ) . ':' if $protection->{against} ne $risk;
+        push @lines, $self->_item( { %$protection, name => $protection->{name} =~ s/(?<!sync)_|_(?=sync)/ /gr } );
+    }
+    return $self->_heading('If the master died now') . join q{}, map { "  $_\n" } @lines;
+}
+
+sub _item ( $self, $item ) {
+    my $mark = $item->{available} ? $self->_paint( green => 'yes' ) : $self->_paint( yellow => 'no ' );
+    return "  $mark  $item->{name}: " . _plain( $item->{detail} );
+}
+
+sub _findings_text ($self) {
+    state %colour = ( error => 'red', warning => 'yellow', note => 'plain' );
+    my @findings = map {
+        my $severity = $_;
+        grep { $_->severity eq $severity } @{ $self->checkup->findings }
+    } qw(error warning note);
+    return $self->_heading('Findings') . "  None.\n" if !@findings;
+    return $self->_heading('Findings') . join q{}, map {
+        sprintf "  %s  %s\n           %s.\n", $self->_paint( $colour{ $_->severity }, sprintf '%-7s', $_->severity ),
+            _plain( join ': ', $_->host // (), $_->cause ), $_->remedy
+    } @findings;
+}
+
+sub _heading ( $self, $text ) {
+    return $self->_paint( bold => $text ) . "\n";
+}
+
+sub _paint ( $self, $colour, $text ) {
+    state %code = ( bold => 1, red => 31, green => 32, yellow => 33 );
+    return $self->has_colour && $code{$colour} ? "\e[$code{$colour}m$text\e[0m" : $text;
+}
+
+# Servers' own words must not steer the terminal.
+sub _plain ($text) {
+    return $text =~ tr/\x00-\x1f\x7f/ /r;
+}
+
+1;

@@ -1,0 +1,132 @@
+package MasterHA::Server;
+use MasterHA::Class;
+
+use MasterHA::Error      qw(fail);
+use MasterHA::Node::Gtid qw(gtid_set);
+use MasterHA::Server::Connection;
+use MasterHA::Server::Dialect;
+use MasterHA::Server::Quote qw(quote_text);
+use MasterHA::Server::Replication;
+use MasterHA::Server::Survey qw(take_snapshots);
+use Types::Standard          qw(HashRef InstanceOf Int Maybe Object);
+
+# One configured server and our session with it.
+
+use constant CONNECT_SECONDS => 3;
+
+has config    => ( is => 'rw',  isa => Object, required => 1, handles => [qw(id label)] );
+has dialect   => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Dialect'] ] );
+has server_id => ( is => 'rwp', isa => Maybe [Int] );
+has _spelling => ( is => 'rw',  isa => HashRef, default => sub { {} } );
+has _session  => ( is => 'rw',  isa => Maybe [ InstanceOf ['MasterHA::Server::Connection'] ] );
+
+sub is_connected ($self) {
+    return $self->_session && $self->_session->is_open;
+}
+
+# Keeps a session that is in good order. Locks notice a new one by its id.
+sub connect ( $self, $timeout = CONNECT_SECONDS ) {
+    my $session = $self->_session;
+    return $self if $self->is_connected && !$session->is_busy && !$session->is_readable;
+    $self->disconnect;
+    $session = MasterHA::Server::Connection->new( config => $self->config )->open($timeout);
+    $self->_set_dialect( MasterHA::Server::Dialect->new( version => $session->version ) );
+    $self->_session($session);
+    return $self;
+}
+
+sub disconnect ($self) {
+    $self->_session->close if $self->_session;
+    $self->_session(undef);
+    return;
+}
+
+# The same server through a session of its own, for a forked child or a second opinion.
+sub twin ($self) {
+    return ref($self)->new( config => $self->config, server_id => $self->server_id, _spelling => $self->_spelling );
+}
+
+sub connection ($self) {
+    return $self->_session // fail( $self->label . ': there is no SQL connection', kind => 'unreachable' );
+}
+
+sub learn ( $self, %facts ) {
+    $self->_set_server_id( $facts{server_id} );
+    $self->_spelling( $facts{spelling} );
+    return;
+}
+
+sub snapshot ($self) {
+    my ($snapshot) = take_snapshots($self);
+    return $snapshot if $snapshot->is_alive;
+    fail( $self->label . ': ' . $snapshot->error, kind => $snapshot->is_dead ? 'unreachable' : 'sql' );
+}
+
+sub replication ( $self, $channel_name ) {
+    return MasterHA::Server::Replication->new( server => $self, name => $channel_name );
+}
+
+# For the classes under Server/.
+sub rows ( $self, $sql, @timeout ) {
+    return $self->connection->rows( $sql, @timeout );
+}
+
+sub value ( $self, $expression, @timeout ) {
+    my ($row) = $self->rows( "SELECT $expression AS answer", @timeout );
+    return $row->{answer};
+}
+
+# Variables go by their old names; a snapshot has taught us this server's spelling.
+sub set_statement ( $self, %values ) {
+    my @clauses = map {
+        sprintf 'GLOBAL %s = %s', $self->_spelling->{$_} // $_, $values{$_} =~ /\A(?:\d+|ON|OFF)\z/a
+            ? $values{$_}
+            : quote_text( $values{$_} )
+    } sort keys %values;
+    return 'SET ' . join ', ', @clauses;
+}
+
+sub set_globals ( $self, %values ) {
+    $self->rows( $self->set_statement(%values) ) if %values;
+    return;
+}
+
+sub make_writable ($self) {
+    return $self->set_globals( read_only => 'OFF' );    # clears super_read_only too
+}
+
+sub make_read_only ($self) {
+    return $self->set_globals( ( $self->_spelling->{super_read_only} ? 'super_read_only' : 'read_only' ) => 'ON' );
+}
+
+sub binlog_position ($self) {
+    my ($status) = $self->rows( $self->dialect->show_binlog_status );
+    fail( $self->label . ': it keeps no binary log. Start it with log_bin' ) if !$status;
+    return { file => $status->{File}, pos => 0 + $status->{Position} };
+}
+
+# The GTIDs that its binlog can no longer serve.
+sub purged_gtids ($self) {
+    return gtid_set( mysql => $self->value('@@GLOBAL.gtid_purged') ) if !$self->dialect->is_mariadb;
+    my ($oldest) = $self->rows('SHOW BINARY LOGS');
+    return gtid_set( mariadb => $self->value( sprintf 'BINLOG_GTID_POS(%s, 4)', quote_text( $oldest->{Log_name} ) ) );
+}
+
+# Of the given [database, table] pairs, or of all users' tables when there are none: those that cannot roll back.
+sub nontransactional_tables ( $self, @tables ) {
+    my @matches = map {
+        sprintf '(table_schema = %s AND table_name = %s)',
+            map { quote_text($_) }
+            @$_
+    } @tables;
+    my $which =
+        @matches
+        ? join( ' OR ', @matches )
+        : q{table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')};
+    return map { $_->{name} } $self->rows( <<~"SQL" );
+        SELECT CONCAT(table_schema, '.', table_name) AS name FROM information_schema.tables
+        WHERE ($which) AND engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'NO') LIMIT 5
+        SQL
+}
+
+1;

@@ -1,0 +1,144 @@
+package MasterHA::Server::Connection;
+use MasterHA::Class;
+
+use Fcntl                 qw(F_SETFD FD_CLOEXEC);
+use MasterHA::Error       qw(fail);
+use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Server::Driver;
+use Types::Standard qw(InstanceOf Int Object);
+
+# One SQL session. Statements are asynchronous, because the drivers' own time-outs count whole seconds of
+# silence. It never reconnects: a new session would not hold this one's locks.
+
+use constant STATEMENT_SECONDS => 15;
+
+# No connection, connection lost, server shutting down, session killed, idle too long. Any other error is an answer.
+my %IS_LOST = map { $_ => 1 } 2002, 2003, 2005, 2006, 2013, 2055, 1053, 1927, 4031;
+
+has config                                      => ( is => 'ro',   isa => Object, required => 1 );
+has driver                                      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Server::Driver'] );
+has [qw(id fd)]                                 => ( is => 'rwp',  isa => Int );
+has [qw(version _dbh _socket _statement _verb)] => ( is => 'rw' );
+has _owner                                      => ( is => 'ro', default => sub { $$ } );
+
+sub _build_driver ($self) {
+    return MasterHA::Server::Driver->new( config => $self->config );
+}
+
+sub open ( $self, $timeout ) {
+    local $SIG{PIPE} = 'IGNORE';
+    my $driver = $self->driver;
+    my $dbh    = $driver->connect($timeout) or $self->_fail( 'cannot connect', DBI->err, DBI->errstr );
+    $dbh->{ $driver->spell('auto_reconnect') } = 0;
+    $self->_dbh($dbh);
+    $self->_set_fd( $dbh->{ $driver->spell('sockfd') } );
+    $self->_keep_from_children;
+
+    $self->rows( q{SET NAMES utf8mb4, SESSION sql_mode = '', autocommit = 1}, $timeout );
+    my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version', $timeout );
+    $self->_set_id( $session->{id} );
+    $self->version( $session->{version} );
+    $self->_require_cipher($timeout) if $driver->wants_tls;
+    return $self;
+}
+
+sub is_open ($self) {
+    return !!$self->_dbh;
+}
+
+sub is_busy ($self) {
+    return !!$self->_statement;
+}
+
+sub rows ( $self, $sql, $timeout = STATEMENT_SECONDS ) {
+    $self->start($sql);
+    return $self->finish($timeout);
+}
+
+sub start ( $self, $sql ) {
+    local $SIG{PIPE} = 'IGNORE';
+    my $dbh = $self->_dbh or fail( $self->config->label . ': the SQL connection is closed', kind => 'unreachable' );
+
+    # Errors name a statement by its first words alone: the rest may hold a password.
+    $self->_verb( $sql =~ /\A([A-Z_ ]*[A-Z])/ ? $1 : 'a statement' );
+    my $statement = $dbh->prepare( $self->driver->to_driver($sql), { $self->driver->async_attribute => 1 } );
+    $statement && $statement->execute or $self->_fail( $self->_verb . ' failed', $dbh->err, $dbh->errstr );
+    $self->_statement($statement);
+    return;
+}
+
+# True once the answer is in. On an idle session it means that the server has hung up.
+sub is_readable ( $self, $timeout = 0 ) {
+    my $deadline = now() + $timeout;
+    vec( my $wanted = q{}, $self->fd, 1 ) = 1;
+    my $found;
+    do { $found = select my $ready = $wanted, undef, undef, seconds_left($deadline) } while $found < 0 && $!{EINTR};
+    return $found != 0;
+}
+
+sub finish ( $self, $timeout = STATEMENT_SECONDS ) {
+    if ( !$self->is_readable($timeout) ) {
+        $self->close;
+        fail( sprintf( '%s: no answer to %s in time', $self->config->label, $self->_verb ), kind => 'timeout' );
+    }
+    my ( $statement, $driver ) = ( $self->_statement, $self->driver );
+    $self->_statement(undef);
+    my $result = $driver->spell('async_result');
+    defined $statement->$result or $self->_fail( $self->_verb . ' failed', $statement->err, $statement->errstr );
+    return if !$statement->{NUM_OF_FIELDS};
+
+    my @rows = @{ $statement->fetchall_arrayref( {} ) };
+    $_ = $driver->from_driver($_) for map { values %$_ } @rows;
+    return @rows;
+}
+
+sub close ($self) {
+    my $dbh = $self->_dbh or return;
+    local $SIG{PIPE} = 'IGNORE';
+    if ( $self->_owner == $$ ) {    # a forked child leaves its parent's session alone
+        shutdown $self->_socket, 2 if $self->is_busy;    # or the driver waits for the statement, however long
+        $self->_statement(undef);
+        local $SIG{__WARN__} = sub { };                  # about the statement that we abandon
+        $dbh->disconnect;
+    }
+    $self->$_(undef) for qw(_statement _dbh _socket);
+    return;
+}
+
+sub DEMOLISH ( $self, $in_global_destruction ) {
+    $self->close if !$in_global_destruction;
+    return;
+}
+
+# A hook that inherited the socket would keep our locks alive after our death.
+sub _keep_from_children ($self) {
+    CORE::open( my $socket, '+<&=', $self->fd ) or fail("cannot reach the SQL socket: $!");
+    fcntl $socket, F_SETFD, FD_CLOEXEC or fail("cannot mark the SQL socket close-on-exec: $!");
+    $self->_socket($socket);
+    return;
+}
+
+sub _require_cipher ( $self, $timeout ) {
+    my ($cipher) = $self->rows( q{SHOW SESSION STATUS LIKE 'Ssl_cipher'}, $timeout );
+    return if $cipher && length $cipher->{Value};
+    $self->close;
+    fail( $self->config->label . ': ssl_mode asks for TLS, but the server does not offer it. Give it a certificate',
+        kind => 'sql' );
+}
+
+sub _fail ( $self, $what, $number, $text ) {
+    $number ||= 0;
+
+    # MariaDB's client reports a failed TLS handshake under the number of a lost connection.
+    my $is_lost = $IS_LOST{$number} && ( $self->is_open || $text !~ /SSL|TLS/ );
+    $self->close if $is_lost;
+    $text = $self->driver->from_driver( $text // 'no reason given' );
+    $text =~ s/ near '.*//s;    # a syntax error quotes the statement
+    fail(
+        $self->config->label . ": $what: $text (error $number)",
+        kind   => $is_lost ? 'unreachable' : 'sql',
+        number => $number
+    );
+}
+
+1;

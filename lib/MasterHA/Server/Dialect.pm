@@ -1,0 +1,109 @@
+package MasterHA::Server::Dialect;
+use MasterHA::Class;
+
+use MasterHA::Error qw(fail);
+use Types::Standard qw(ArrayRef Int Str);
+
+# How one server version spells things. The rest of the code writes MASTER and SLAVE, as MySQL 5.7 does.
+
+has version => ( is => 'ro', isa => Str, required => 1 );
+has _numbers => ( is => 'lazy', isa => ArrayRef [Int] );
+
+sub _build__numbers ($self) {
+    my @numbers = $self->version =~ /\A(?:5[.]5[.]5-(?=\d))?(\d+)[.](\d+)[.](\d+)/a;
+    return @numbers ? \@numbers : fail( sprintf "cannot read the server version '%s'", $self->version );
+}
+
+sub flavor ($self) {
+    return $self->version =~ /mariadb/i ? 'mariadb' : 'mysql';
+}
+
+sub is_mariadb ($self) {
+    return $self->flavor eq 'mariadb';
+}
+
+# Major and minor version as one comparable number: replication is safe from an older series to a newer one.
+sub series ($self) {
+    return $self->_numbers->[0] * 1000 + $self->_numbers->[1];
+}
+
+sub series_name ($self) {
+    return join '.', @{ $self->_numbers }[ 0, 1 ];
+}
+
+sub is_mysql_since ( $self, $major, $minor, $patch = 0 ) {
+    return !!0 if $self->is_mariadb;
+    return ( $self->series <=> $major * 1000 + $minor || $self->_numbers->[2] <=> $patch ) >= 0;
+}
+
+sub says_replica ($self) {
+    return $self->is_mysql_since( 8, 0, 26 );
+}
+
+sub show_channels ($self) {
+    return $self->is_mariadb ? 'SHOW ALL SLAVES STATUS' : $self->_reworded('SHOW SLAVE STATUS');
+}
+
+sub show_binlog_status ($self) {
+    return $self->is_mysql_since( 8, 2 ) ? 'SHOW BINARY LOG STATUS' : 'SHOW MASTER STATUS';
+}
+
+sub select_gtids ($self) {
+    my @names =
+          $self->is_mariadb             ? qw(gtid_slave_pos gtid_current_pos gtid_binlog_pos gtid_binlog_state)
+        : $self->is_mysql_since( 5, 6 ) ? qw(gtid_executed gtid_purged)
+        :                                 'server_id';
+    return 'SELECT ' . join ', ', map { "\@\@GLOBAL.$_ AS $_" } @names;
+}
+
+# Channel settings that the status leaves out.
+sub select_channel_settings ($self) {
+    return $self->is_mysql_since( 8, 0, 18 )
+        ? 'SELECT * FROM performance_schema.replication_connection_configuration'
+        : undef;
+}
+
+# MariaDB has the count in its status.
+sub select_heartbeats ($self) {
+    return $self->is_mysql_since( 5, 7 )
+        ? 'SELECT channel_name AS name, count_received_heartbeats AS heartbeats FROM performance_schema.replication_connection_status'
+        : undef;
+}
+
+# $verb is START, STOP or RESET; $detail a thread or ALL; $channel a quoted name, or undef for the default channel.
+sub replica_statement ( $self, $verb, $detail, $channel ) {
+    return $self->_for_channel( $self->_reworded("$verb SLAVE"), $detail, $channel );
+}
+
+# $options is a list of names such as MASTER_HOST and their values, already quoted.
+sub change_source ( $self, $options, $channel ) {
+    my @pairs = @$options;
+    my @clauses;
+    while ( my ( $name, $value ) = splice @pairs, 0, 2 ) {
+        push @clauses, ( $self->says_replica ? $name =~ s/MASTER/SOURCE/r : $name ) . "=$value";
+    }
+    my $verb = $self->says_replica ? 'CHANGE REPLICATION SOURCE' : 'CHANGE MASTER';
+    return $self->_for_channel( $verb, 'TO ' . join( ', ', @clauses ), $channel );
+}
+
+# A column or variable name in the old words.
+sub old_name ( $class, $name ) {
+    state %old = qw(Replica Slave replica slave Source Master source master);
+    state %seen;
+    return $seen{$name} //= $name =~ s/(?<![A-Za-z])(Replica|replica|Source|source)(?![a-z])/$old{$1}/gr;
+}
+
+sub _reworded ( $self, $sql ) {
+    return $self->says_replica ? $sql =~ s/SLAVE/REPLICA/r : $sql;
+}
+
+# MySQL applies a statement with no channel clause to every channel, so the default one is named too.
+sub _for_channel ( $self, $verb, $rest, $channel ) {
+    my @words =
+          $self->is_mariadb                ? ( $verb, $channel, $rest )
+        : $self->is_mysql_since( 5, 7, 6 ) ? ( $verb, $rest, 'FOR CHANNEL', $channel // q{''} )
+        :                                    ( $verb, $rest );
+    return join ' ', grep { defined && length } @words;
+}
+
+1;

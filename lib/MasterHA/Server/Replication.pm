@@ -1,0 +1,130 @@
+package MasterHA::Server::Replication;
+use MasterHA::Class;
+
+use MasterHA::Error          qw(error_kind fail);
+use MasterHA::Node::Clock    qw(wait_until);
+use MasterHA::Server::Quote  qw(quote_text);
+use MasterHA::Server::Survey qw(channels_from);
+use Types::Standard          qw(Object Str);
+
+# The statements that act on one channel of one server, and on no other channel.
+
+# A STOP waits for the running statement, and for up to a minute inside an unfinished transaction.
+use constant STOP_SECONDS => 90;
+
+has server => ( is => 'ro', isa => Object, required => 1 );
+has name   => ( is => 'ro', isa => Str,    required => 1 );
+
+sub find ($self) {
+    my $server = $self->server;
+    my ($channel) =
+        grep { $_->name eq $self->name } channels_from( $server, [ $server->rows( $server->dialect->show_channels ) ] );
+    return $channel;
+}
+
+sub channel ($self) {
+    return $self->find // fail( $self->server->label . ': its replication channel is gone. Someone else has reset it' );
+}
+
+sub statement ( $self, $verb, $detail = undef ) {
+    return $self->server->dialect->replica_statement( $verb, $detail, $self->_quoted_name );
+}
+
+sub start          ($self) { return $self->_run('START') }
+sub stop           ($self) { return $self->_run('STOP') }
+sub start_applier  ($self) { return $self->_run( START => 'SQL_THREAD' ) }
+sub stop_applier   ($self) { return $self->_run( STOP  => 'SQL_THREAD' ) }
+sub start_receiver ($self) { return $self->_run( START => 'IO_THREAD' ) }
+sub stop_receiver  ($self) { return $self->_run( STOP  => 'IO_THREAD' ) }
+
+# Both delete the relay logs. The first keeps the source's address and the account.
+sub forget_position ($self) { return $self->_run('RESET') }
+sub remove          ($self) { return $self->_run( RESET => 'ALL' ) }
+
+# With both threads stopped this deletes the relay logs, whatever relay_log_purge says, unless relay_position is given.
+sub change ( $self, %changes ) {
+    $self->server->rows( $self->change_statement(%changes), STOP_SECONDS );
+    return;
+}
+
+# Takes the keys of a channel's settings, and position, relay_position, user, password and get_public_key.
+sub change_statement ( $self, %changes ) {
+    state @order = (
+        [ host           => 'MASTER_HOST',                   'text' ],
+        [ port           => 'MASTER_PORT',                   'number' ],
+        [ user           => 'MASTER_USER',                   'text' ],
+        [ password       => 'MASTER_PASSWORD',               'text' ],
+        [ position       => 'MASTER_LOG',                    'position' ],
+        [ relay_position => 'RELAY_LOG',                     'position' ],
+        [ tls            => 'MASTER_SSL',                    'number' ],
+        [ tls_verify     => 'MASTER_SSL_VERIFY_SERVER_CERT', 'number' ],
+        [ bind           => 'MASTER_BIND',                   'text' ],
+        [ compression    => 'MASTER_COMPRESSION_ALGORITHMS', 'text' ],
+        [ delay          => 'MASTER_DELAY',                  'number' ],
+        [ get_public_key => 'GET_MASTER_PUBLIC_KEY',         'number' ],
+    );
+    my @options = map { _option( $_->[1], $_->[2], $changes{ $_->[0] } ) } grep { defined $changes{ $_->[0] } } @order;
+    push @options, $self->_gtid_option( $changes{gtid} ) if defined $changes{gtid};
+    return $self->server->dialect->change_source( \@options, $self->_quoted_name );
+}
+
+# MySQL's parallel applier takes a minute to obey STOP inside an unfinished transaction, but a KILL of its
+# coordinator rolls that back at once. The workers must have finished all that came before.
+sub stop_torn_applier ($self) {
+    my $id = $self->_coordinator_id // return $self->stop_applier;
+    eval { $self->server->rows("KILL $id"); 1 } or error_kind($@) eq 'sql' or die $@;    # STOP works too, slowly
+    wait_until( 2, sub { !$self->channel->applier_runs } );
+    return $self->stop_applier;
+}
+
+# "Has read all relay log" is also shown while a worker is still busy. Another channel's work counts as ours here.
+sub workers_are_idle ($self) {
+    state $idle     = qr/has read all relay log|Waiting for (?:an event from Coordinator|work from SQL thread)/;
+    state $receiver = qr/(?:master|source)(?! event)|connect/i;
+    return !
+        grep { $_->{User} eq 'system user' && $_->{Command} ne 'Daemon' && ( $_->{State} // q{} ) !~ /$idle|$receiver/ }
+        $self->server->rows('SHOW PROCESSLIST');
+}
+
+# Transactions that were replayed as SQL did not move it.
+sub set_gtid_slave_pos ( $self, $gtids ) {
+    return $self->server->set_globals( gtid_slave_pos => $gtids->text );
+}
+
+sub _coordinator_id ($self) {
+    my $server = $self->server;
+    my @idle   = grep { $_->{User} eq 'system user' && ( $_->{State} // q{} ) =~ /has read all relay log/ }
+        $server->rows('SHOW PROCESSLIST');
+    my @channels = $server->rows( $server->dialect->show_channels );
+    return $idle[0]{Id} if @channels == 1 && @idle == 1;
+
+    my ($thread) = eval { $server->rows( sprintf <<~'SQL', quote_text( $self->name ) ) };
+        SELECT processlist_id AS id FROM performance_schema.threads
+        JOIN performance_schema.replication_applier_status_by_coordinator USING (thread_id) WHERE channel_name = %s
+        SQL
+    return $thread && $thread->{id};
+}
+
+sub _gtid_option ( $self, $use ) {
+    my $dialect = $self->server->dialect;
+    return ( MASTER_USE_GTID => !$use ? 'no' : $use eq 'current_pos' ? 'current_pos' : 'slave_pos' )
+        if $dialect->is_mariadb;
+    return $dialect->is_mysql_since( 5, 6 ) ? ( MASTER_AUTO_POSITION => $use ? 1 : 0 ) : ();
+}
+
+sub _option ( $name, $type, $value ) {
+    return ( "${name}_FILE" => quote_text( $value->{file} ), "${name}_POS" => int $value->{pos} )
+        if $type eq 'position';
+    return ( $name => $type eq 'text' ? quote_text($value) : int $value );
+}
+
+sub _quoted_name ($self) {
+    return length $self->name ? quote_text( $self->name ) : undef;
+}
+
+sub _run ( $self, @words ) {
+    $self->server->rows( $self->statement(@words), STOP_SECONDS );
+    return;
+}
+
+1;

@@ -1,0 +1,40 @@
+package MasterHA::Server::SemiSync;
+use MasterHA::Class;
+
+use MasterHA::Server::Dialect;
+use Types::Standard qw(Object);
+
+# The source side of semi-synchronous replication on one server.
+
+my @SETTINGS = map { "rpl_semi_sync_master_$_" } qw(timeout wait_point wait_no_slave wait_for_slave_count);
+
+has server => ( is => 'ro', isa => Object, required => 1 );
+
+# What a successor needs to carry on alike, or undef where the source side is off.
+sub settings_in ( $class, $snapshot ) {
+    return undef if !$snapshot->is_on('rpl_semi_sync_master_enabled');
+    return { map { $_ => $snapshot->variable($_) } grep { defined $snapshot->variable($_) } @SETTINGS };
+}
+
+sub status ($self) {
+    my %status = map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Value} }
+        $self->server->rows(q{SHOW GLOBAL STATUS LIKE 'Rpl\_semi\_sync%'});
+    return {
+        is_active     => ( $status{Rpl_semi_sync_master_status} // 'OFF' ) eq 'ON' ? 1 : 0,
+        acknowledgers => 0 + ( $status{Rpl_semi_sync_master_clients}       // 0 ),
+        waiting       => 0 + ( $status{Rpl_semi_sync_master_wait_sessions} // 0 ),
+    };
+}
+
+# Applies those settings that this server, as seen in $snapshot, has.
+sub turn_on ( $self, $snapshot, $settings ) {
+    $self->server->set_globals( %$settings{ grep { defined $snapshot->variable($_) } keys %$settings } );
+    return $self->server->set_globals( rpl_semi_sync_master_enabled => 'ON' );
+}
+
+# Sessions that are waiting for an acknowledgement are told that they have committed.
+sub turn_off ($self) {
+    return $self->server->set_globals( rpl_semi_sync_master_enabled => 'OFF' );
+}
+
+1;

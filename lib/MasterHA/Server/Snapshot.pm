@@ -1,0 +1,92 @@
+package MasterHA::Server::Snapshot;
+use MasterHA::Class;
+
+use MasterHA::Node::Gtid     qw(gtid_set);
+use MasterHA::Node::Position qw(log_stem);
+use Types::Standard          qw(ArrayRef Enum HashRef InstanceOf Maybe Object Str);
+
+# What one server said at one moment. Decisions read these and never touch a server.
+
+has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
+
+# refusing: it answered, but with an error (a wrong password, too many connections), so it is not dead.
+has state => ( is => 'ro', isa => Enum [qw(alive refusing dead)], default => 'alive' );
+has error => ( is => 'ro', isa => Maybe [Str] );
+
+has dialect => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Dialect'], handles => [qw(flavor version)] );
+has channels => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Server::Channel'] ], default => sub { [] } );
+
+# Global variables under their old names, and the row of SHOW MASTER STATUS.
+has [qw(variables binlog_status)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub is_alive ($self) { return $self->state eq 'alive' }
+sub is_dead  ($self) { return $self->state eq 'dead' }
+
+sub variable ( $self, $name ) {
+    return $self->variables->{$name};
+}
+
+sub is_on ( $self, $name ) {
+    my $value = $self->variable($name);
+    return defined $value && $value !~ /\A(?:OFF|0|)\z/;
+}
+
+sub server_id   ($self) { return $self->variable('server_id') }
+sub is_writable ($self) { return !$self->is_on('read_only') }
+sub has_binlog  ($self) { return $self->is_on('log_bin') }
+
+sub logs_replicated_events ($self) {
+    return $self->has_binlog && $self->is_on('log_slave_updates');
+}
+
+# The setting alone does not count until the IO thread has been restarted; the status does.
+sub acknowledges ($self) {
+    return $self->is_on('rpl_semi_sync_slave_status');
+}
+
+sub has_parallel_applier ($self) {
+    return $self->flavor eq 'mysql' && $self->is_on('slave_parallel_workers');
+}
+
+sub channel_named ( $self, $name ) {
+    my ($channel) = grep { $_->name eq $name } @{ $self->channels };
+    return $channel;
+}
+
+sub binlog_position ($self) {
+    my $status = $self->binlog_status;
+    return $status->{File} ? { file => $status->{File}, pos => 0 + $status->{Position} } : undef;
+}
+
+sub binlog_filters ($self) {
+    my $status = $self->binlog_status;
+    my @names  = grep { length $status->{$_} } qw(Binlog_Do_DB Binlog_Ignore_DB);
+    return { map { $_ => join ',', sort split /,/, $status->{$_} } @names };
+}
+
+# Everything that it has executed, whoever wrote it.
+sub gtids ($self) {
+    my @names = $self->flavor eq 'mysql' ? 'gtid_executed' : qw(gtid_slave_pos gtid_binlog_pos);
+    return gtid_set( $self->flavor, join ',', map { $self->variable($_) // q{} } @names );
+}
+
+sub binlog_dir ($self) {
+    return $self->_directory_of('log_bin_basename');
+}
+
+sub binlog_stem ($self) {
+    my $position = $self->binlog_position;
+    return $position && log_stem( $position->{file} );
+}
+
+sub relay_dir ($self) {
+    return $self->_directory_of('relay_log_basename');
+}
+
+sub _directory_of ( $self, $name ) {
+    my $datadir = $self->variable('datadir') =~ s{/+\z}{}r;
+    my ($directory) = ( $self->variable($name) // q{} ) =~ m{\A(.*)/} or return $datadir;
+    return $directory =~ m{\A/} ? $directory : "$datadir/$directory";
+}
+
+1;

@@ -1,0 +1,123 @@
+package MasterHA::Server::Survey;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use List::Util            qw(any);
+use MasterHA::Error       qw(error_kind error_text);
+use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Server::Channel;
+use MasterHA::Server::Dialect;
+use MasterHA::Server::Quote qw(quote_text);
+use MasterHA::Server::Snapshot;
+
+our @EXPORT_OK = qw(take_snapshots run_on_all channels_from);
+
+# Statements that go to many servers at once, so that ten cost no more time than one.
+
+use constant SURVEY_SECONDS => 5;
+
+my $SHOW_VARIABLES = q{SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl\_semi\_sync%' OR Variable_name IN (} . join(
+    ',',
+    map     { quote_text($_) }
+        map { ( $_, /slave/ ? s/slave/replica/r : () ) }
+        qw(
+        server_id server_uuid read_only super_read_only log_bin log_slave_updates sync_binlog gtid_mode
+        datadir pid_file port log_bin_basename relay_log_basename relay_log_purge event_scheduler
+        slave_parallel_workers slave_parallel_threads slave_checkpoint_period slave_compressed_protocol
+        )
+) . ')';
+
+sub take_snapshots (@servers) {
+    my %errors;
+    for my $server (@servers) {
+        eval { $server->connect; 1 } or $errors{ $server->id } = $@;
+    }
+    my $answers =
+        run_on_all( SURVEY_SECONDS, map { [ $_, _questions( $_->dialect ) ] } grep { $_->is_connected } @servers );
+    return map { _snapshot( $_, $answers->{ $_->id } // { error => $errors{ $_->id } } ) } @servers;
+}
+
+# Each job is [server, statements...]. Returns, by server id, { results => [rows of each] } or { error => ... }.
+sub run_on_all ( $seconds, @jobs ) {
+    my $deadline = now() + $seconds;
+    my %answers  = map  { $_->[0]->id => { results => [] } } @jobs;
+    my @running  = grep { _start_next( $_, $answers{ $_->[0]->id } ) } @jobs;
+    while (@running) {
+        my $watched = q{};
+        vec( $watched, $_->[0]->connection->fd, 1 ) = 1 for @running;
+        select $watched, undef, undef, seconds_left($deadline);
+        @running = grep { _advance( $_, $answers{ $_->[0]->id }, $deadline ) } @running;
+    }
+    return \%answers;
+}
+
+sub _advance ( $job, $answer, $deadline ) {
+    my $connection = $job->[0]->connection;
+    return 1 if !$connection->is_readable && seconds_left($deadline);
+    eval { push @{ $answer->{results} }, [ $connection->finish(0) ]; 1 } or return _give_up( $answer, $@ );
+    return _start_next( $job, $answer );
+}
+
+sub _start_next ( $job, $answer ) {
+    my $sql = $job->[ 1 + @{ $answer->{results} } ] // return 0;
+    return eval { $job->[0]->connection->start($sql); 1 } || _give_up( $answer, $@ );
+}
+
+sub _give_up ( $answer, $error ) {
+    $answer->{error} = $error;
+    return 0;
+}
+
+sub _questions ($dialect) {
+    return $SHOW_VARIABLES, $dialect->show_channels, $dialect->select_gtids, $dialect->show_binlog_status,
+        q{SHOW GLOBAL STATUS WHERE Variable_name IN ('Rpl_semi_sync_slave_status', 'Rpl_semi_sync_replica_status')},
+        $dialect->select_channel_settings // ();
+}
+
+sub _snapshot ( $server, $answer ) {
+    return _failed_snapshot( $server, $answer->{error} ) if $answer->{error};
+    my ( $variables, $channels, $gtids, $binlog, $semi_sync, $settings ) = @{ $answer->{results} };
+    my %spelling =
+        map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Variable_name} } @$variables;
+    my %value     = map { $_->{Variable_name} => $_->{Value} } @$variables;
+    my %variables = ( ( map { $_ => $value{ $spelling{$_} } } keys %spelling ), %{ $gtids->[0] } );
+    $variables{rpl_semi_sync_slave_status} = $_->{Value} for @$semi_sync;
+    $server->learn( server_id => $variables{server_id}, spelling => \%spelling );
+    return MasterHA::Server::Snapshot->new(
+        config        => $server->config,
+        dialect       => $server->dialect,
+        variables     => \%variables,
+        binlog_status => $binlog->[0] // {},
+        channels      => [ channels_from( $server, $channels, $settings // [] ) ],
+    );
+}
+
+sub _failed_snapshot ( $server, $error ) {
+    my $is_silent = any { error_kind($error) eq $_ } qw(unreachable timeout);
+    my $label     = $server->label;
+    return MasterHA::Server::Snapshot->new(
+        config => $server->config,
+        state  => $is_silent ? 'dead' : 'refusing',
+        error  => error_text($error) =~ s/\A\Q$label\E: //r
+    );
+}
+
+sub channels_from ( $server, $rows, $settings = [] ) {
+    my %extras = map { $_->{CHANNEL_NAME} => $_ } @$settings;
+    my @channels;
+    for my $row (@$rows) {
+        my %status = map { MasterHA::Server::Dialect->old_name($_) => $row->{$_} } keys %$row;
+        push @channels,
+            MasterHA::Server::Channel->new(
+            status    => \%status,
+            extras    => $extras{ $status{Channel_Name} // q{} } // {},
+            flavor    => $server->dialect->flavor,
+            server_id => $server->server_id,
+            );
+    }
+    return @channels;
+}
+
+1;

@@ -1,0 +1,37 @@
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../lib";
+use Test::Cluster;
+use Test::More;
+
+# mysqld is killed under load. The replicas stand at different positions, the candidate furthest behind, and the last
+# transactions are only in the master's binlog.
+for my $combination (every_combination) {
+    subtest $combination->{name} => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my $ledger  = $cluster->ledger;
+        $cluster->write_config( db3 => { candidate_master => 1 } );
+        my $manager = $cluster->start_manager;
+
+        $ledger->start;
+        for my $name (qw(db3 db2)) {
+            $ledger->wait_for_writes(5);
+            $cluster->hold($name);
+        }
+        $ledger->wait_for_writes(5);
+        $cluster->server('db1')->crash;
+
+        is $manager->finish, 0, 'the failover completes';
+        $ledger->wait_for_writes( 3, on => 'db3' );
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+        like $manager->log,   qr/Saved [1-9]\d* transactions .* from the binlogs of/, "the master's tail was needed";
+        like $manager->log,   qr/^loss verdict: none lost /m,                         'and proves that nothing is lost';
+        unlike $manager->log, qr/mysqlbinlog instead| line \d+[.]$/m, 'by the feeder, with no Perl warning';
+        is $cluster->server('db3')->replica_status, undef, 'the new master is no replica any more';
+        note $manager->log if $ENV{SHOW};
+    };
+}
+
+done_testing;
