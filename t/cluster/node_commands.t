@@ -4,14 +4,16 @@ use warnings;
 
 use File::Basename qw(dirname);
 use FindBin;
-use lib "$FindBin::Bin/../lib";
+use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../node/lib";
 use Test::Cluster;
+use Test::Logs qw(sample samples scratch);
 use Test::More;
 
 # A rescue by hand, in MHA's three steps: the replica's own backlog, another replica's relay logs, the master's binlog.
 
 for my $combination (one_per_flavor) {
     subtest $combination->{name} => sub { rescue( Test::Cluster->new( %$combination, log_slave_updates => 0 ) ) };
+    subtest "$combination->{name}: a saved file replays by hand" => sub { replay_by_hand($combination) };
 }
 done_testing;
 
@@ -24,6 +26,35 @@ sub node {
 sub exits {
     my ( $process, $code, $what ) = @_;
     return is( $process->exit, $code, $what ) || diag $process->stdout, $process->stderr;
+}
+
+# The stored logs hold every kind of transaction, and a checksum setting that changes.
+sub replay_by_hand {
+    my ($combination) = @_;
+    my $cluster       = Test::Cluster->new( %$combination, servers => 1, options => { local_infile => 1 } );
+    my $server        = $cluster->server('db1');
+    my $mode          = $combination->{gtid} ? 'gtid' : 'position';
+    my $sample        = sample( grep { /\A\Q$combination->{build}\E.*-$mode\z/ } samples() );
+    my $dir           = scratch();
+    $server->sql('SET GLOBAL gtid_strict_mode = 0') if $server->is_mariadb;
+
+    my @save = (
+        '--command=save',          "--binlog_dir=$sample->{dir}",
+        '--start_file=bin.000001', '--start_pos=4',
+        "--output_file=$dir/saved"
+    );
+    exits $cluster->run( 'save_binary_logs', @save, { conf => 0 } ), 0, 'saved';
+    my $pipeline =
+        '"$1" --no-defaults --local-load="$3" "$3/saved" | "$2" --no-defaults --binary-mode --skip-comments --local-infile=1 -uroot -S "$4"';
+    my @programs = map { $server->build->program($_) } qw(mysqlbinlog mysql);
+    exits $cluster->run(
+        '/bin/sh', '-c', $pipeline, 'sh', @programs, $dir,
+        $server->local_path( $server->socket ),
+        { conf => 0 }
+        ),
+        0, 'replayed';
+    is $server->value(q{SELECT COUNT(*) FROM d.t WHERE v = 'tear always'}), 1, '... to the last transaction';
+    return;
 }
 
 sub fall_behind {

@@ -60,9 +60,9 @@ sub _rotate ( $self, $position, $skipped ) {
     return;
 }
 
-# Only ever directly before a transaction: with GTIDs on, MySQL refuses to replay two descriptions in a row.
+# With GTIDs on, MySQL refuses to replay two descriptions in a row, or a later one whose end_log_pos is 0.
 sub _describe ( $self, $format ) {
-    $self->_write( $format->patched ) if !$format->is_like( $self->{format} );
+    $self->_write( $format->patched( $format->end ) ) if !$format->is_like( $self->{format} );
     $self->{format} = $format;
     return;
 }
