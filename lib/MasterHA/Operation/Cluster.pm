@@ -17,7 +17,7 @@ use Types::Standard          qw(Bool HashRef InstanceOf Object);
 
 # The configured servers and hosts, with the sessions that we keep to them from monitoring into a failover.
 
-use constant { KNOCK_SECONDS => 0.5, RESOLVE_SECONDS => 1 };
+use constant { KNOCK_SECONDS => 0.5, RETIRED_KNOCK_SECONDS => 0.05, RESOLVE_SECONDS => 1 };
 
 has config            => ( is => 'rwp', isa => InstanceOf ['MasterHA::Config'], required => 1 );
 has log               => ( is => 'ro',  isa => Object, required => 1 );
@@ -30,6 +30,9 @@ has hooks => ( is => 'lazy', isa => InstanceOf ['MasterHA::Hook::Scripts'], clea
 # ssh_problems: by id, why the last health check could not log in.
 has [qw(server_ids addresses ssh_problems _servers _hosts _was_dead)] =>
     ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# By id: servers that an earlier failover or switchover left outside. A survey passes over them until they have rejoined.
+has retired => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub _build_state ($self) {
     return MasterHA::Operation::State->for_config( $self->config );
@@ -88,11 +91,25 @@ sub survey ( $self, $dead_id = q{} ) {
         $self->server_ids->{ $snapshot->id } = $snapshot->server_id if $snapshot->is_alive;
     }
     $self->_resolve_sources( map { @{ $_->channels } } values %snapshots );
+    my $retired = $self->retired;
+    my $all     = $self->_topology_of( @snapshots{ map { $_->id } @configs } );
+    delete @$retired{ grep { $snapshots{$_} && _has_rejoined( $all, $snapshots{$_}, $retired ) } keys %$retired };
+    return %$retired ? $self->_topology_of( grep { !$retired->{ $_->id } } @{ $all->snapshots } ) : $all;
+}
+
+sub _topology_of ( $self, @snapshots ) {
     return MasterHA::Decision::Topology->new(
-        snapshots      => [ @snapshots{ map { $_->id } @configs } ],
+        snapshots      => \@snapshots,
         addresses      => $self->addresses,
-        remembered_ids => $self->server_ids,
+        remembered_ids => $self->server_ids
     );
+}
+
+sub _has_rejoined ( $topology, $snapshot, $retired ) {
+    my $channel = $topology->channel_within($snapshot);
+    return !!1 if $channel && $channel->receiver_runs && !$retired->{ $topology->source_of($channel)->id };
+    return $snapshot->is_alive && grep { $_->channel->is_receiving && !$retired->{ $_->id } }
+        $topology->replicas_of($snapshot);
 }
 
 # For a server that has stopped answering: the next survey gives it little time.
@@ -104,8 +121,16 @@ sub suspect ( $self, $server ) {
 
 # The drivers connect one at a time and wait whole seconds. Servers that were down get a short knock, all at once.
 sub _still_dead ( $self, @configs ) {
-    my @suspects = grep { $self->_was_dead->{ $_->id } } @configs;
-    my @answers  = knock_all( map { { host => $_->ip, port => $_->port, timeout => KNOCK_SECONDS } } @suspects );
+    my @suspects = grep { $self->_was_dead->{ $_->id } // $self->retired->{ $_->id } } @configs;
+    my @answers  = knock_all(
+        map {
+            +{
+                host    => $_->ip,
+                port    => $_->port,
+                timeout => $self->retired->{ $_->id } ? RETIRED_KNOCK_SECONDS : KNOCK_SECONDS
+            }
+        } @suspects
+    );
     return map { $suspects[$_]->id => _dead( $suspects[$_], "cannot connect: $answers[$_]{detail}" ) }
         grep { $answers[$_]{answer} eq 'dead' } keys @suspects;
 }

@@ -36,6 +36,15 @@ sub history ( $class, $state, $limit = KEPT_ENTRIES ) {
     return map { $state->load( 'history', $_ ) // () } @names;
 }
 
+# The newest closed failover or switchover.
+sub last_move ( $class, $state ) {
+    for my $name ( reverse grep { /[.]json\z/ } $state->list('history') ) {
+        my $entry = $state->load( 'history', $name );
+        return $entry if $entry && $entry->{operation} ne 'rejoin';
+    }
+    return undef;
+}
+
 sub id        ($self) { return $self->data->{id} }
 sub operation ($self) { return $self->data->{operation} }
 sub path      ($self) { return $self->state->path(FILE) }

@@ -45,8 +45,8 @@ sub draft_journal ($self) {
 
 # An aborted failover may have spooled the only copy of some events. It still fits if no replica has moved since.
 sub inheritable_spool ($self) {
-    my ($previous) = MasterHA::Operation::Journal->history( $self->cluster->state, 1 );
-    my $left_at = $previous && $previous->{old_master}{id} eq $self->dead->id && $previous->{left_at} or return undef;
+    my $previous = MasterHA::Operation::Journal->last_move( $self->cluster->state );
+    my $left_at  = $previous && $previous->{old_master}{id} eq $self->dead->id && $previous->{left_at} or return undef;
     my $is_unmoved = sub ($replica) {
         my ( $then, $now ) = ( $left_at->{ $replica->id }, $replica->channel->read );
         return $then && $now && $then->{file} eq $now->{file} && $then->{pos} == $now->{pos};
@@ -73,7 +73,7 @@ sub _feeders ($self) {
 }
 
 sub _already_done ($self) {
-    my ($previous) = MasterHA::Operation::Journal->history( $self->cluster->state, 1 );
+    my $previous = MasterHA::Operation::Journal->last_move( $self->cluster->state );
     return undef if !$previous || $previous->{old_master}{id} ne $self->dead->id || !$previous->{commit};
     return sprintf '%s has already been replaced by %s.', $self->dead->label, $previous->{commit}{new_master}{label};
 }
