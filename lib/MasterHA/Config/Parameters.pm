@@ -51,6 +51,9 @@ my @TABLE = (
     'Monitoring' => [
         [ ping_interval => 'seconds', 'master', 3, 'Time between pings, and the time limit of each' ],
         [ ping_type => 'choice', 'master', 'SELECT', 'What a ping does', choices => [qw(SELECT CONNECT INSERT)] ],
+        [ auto_rejoin => 'boolean', 'inherited', 0,
+            'With `--keep_running`: when this server is back after a failover, rejoin it if that is proved safe',
+            is_new => 1 ],
         [ manager_workdir => 'path', 'first', '/var/tmp', 'Directory for status, marker and journal files' ],
         [ manager_log => 'path', 'first', '(stderr)', 'Log file' ],
         [ log_level => 'choice', 'first', 'info', 'Least severe level that is logged',
@@ -81,6 +84,15 @@ my @TABLE = (
         [ skip_init_ssh_check => 'boolean', 'own', 0, 'Leave this server out of the SSH check at start-up' ],
         [ node_command => 'command', 'inherited', '(the manager sends its own copy)',
             'An installed `masterha_node` to run, for restricted logins', is_new => 1 ],
+    ],
+    'Traffic' => [
+        [ master_vip => 'address_with_prefix', 'default', undef,
+            'A [virtual IP](traffic.md) that moves with the master, such as `192.0.2.10/24`', is_new => 1 ],
+        [ master_vip_interface => 'interface', 'inherited', '(the one whose subnet holds it)',
+            q{The interface that gets it on the server's host}, is_new => 1 ],
+        [ master_vip_sudo => 'boolean', 'inherited', 0, 'Move it through `sudo -n`', is_new => 1 ],
+        [ http_listen => 'listen_address', 'default', undef,
+            'Turns [HTTP](http.md) on: `PORT` for loopback, or `ADDRESS:PORT`', is_new => 1 ],
     ],
     'Hooks' => [
         [ master_ip_failover_script => 'command', 'inherited', undef, q{Moves the master's address in a failover} ],
