@@ -5,6 +5,7 @@ use experimental 'signatures';
 use re '/a';    # values are bytes, and \xA0 is half a letter rather than a blank
 
 use Exporter 'import';
+use Socket qw(AF_INET AF_INET6 inet_ntop inet_pton);
 
 our @EXPORT_OK = qw(parse_value);
 
@@ -24,10 +25,15 @@ my %PARSER = (
     port          => sub ( $text, $ ) { _whole_number( $text, 65_535 ) },
     count         => sub ( $text, $ ) { _whole_number( $text, 1_000_000 ) },
     seconds       => \&_seconds,
+
+    address_with_prefix => \&_address_with_prefix,
+    interface           => \&_interface,
+    listen_address      => \&_listen_address,
 );
 
 # A # cannot be part of these, so it can only start a comment.
-my %IS_ONE_WORD = map { $_ => 1 } qw(host login boolean choice port count seconds);
+my %IS_ONE_WORD =
+    map { $_ => 1 } qw(host login boolean choice port count seconds address_with_prefix interface listen_address);
 
 # Returns the value (undef for an empty one) and warnings. Messages continue a sentence that starts with the key.
 sub parse_value ( $parameter, $text ) {
@@ -73,6 +79,30 @@ sub _host ( $text, $ ) {
     die "must not include a port, as '$text' does. Give the port on a line of its own.\n" if $text =~ /\A[^:]+:\d+\z/;
     return $text if $text =~ /\A[\w:][\w.:%-]{0,254}\z/;
     die "must be a host name or an IP address, not '" . _visible($text) . "'.\n";
+}
+
+sub _address_with_prefix ( $text, $ ) {
+    my ( $address, $prefix ) = $text =~ m{\A([\da-f.:]+)/([1-9]\d*)\z}i;
+    my $family = $text =~ /:/ ? AF_INET6 : AF_INET;
+    my $packed = inet_pton( $family, $address // '' );
+    return inet_ntop( $family, $packed ) . "/$prefix" if $packed && $packed =~ /[^\0]/ && $prefix <= 8 * length $packed;
+    die "must be an IP address with its prefix length, such as 192.0.2.10/24, not '" . _visible($text) . "'.\n";
+}
+
+sub _interface ( $text, $ ) {
+    return $text if $text =~ /\A\w[\w.-]{0,14}\z/;
+    die "must be the name of a network interface, such as eth0 (no alias such as eth0:1), not '"
+        . _visible($text) . "'.\n";
+}
+
+# Always ADDRESS:PORT afterwards.
+sub _listen_address ( $text, $ ) {
+    my ( $address, $port ) = $text =~ /\A(?:([\d.]+|\[[\da-f.:]+\]):)?(\d+)\z/i;
+    $address //= '127.0.0.1';
+    my $is_address = $address =~ /\A\[(.*)\]\z/ ? inet_pton( AF_INET6, $1 ) : inet_pton( AF_INET, $address );
+    return "$address:" . ( 0 + $port ) if $is_address && $port && $port >= 1 && $port <= 65_535;
+    die "must be a port, or an IP address and a port, such as 9306, 0.0.0.0:9306 or [::1]:9306, not '"
+        . _visible($text) . "'.\n";
 }
 
 sub _login ( $text, $ ) {

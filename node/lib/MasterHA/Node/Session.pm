@@ -12,6 +12,7 @@ my %REQUESTS_OF = (
     'MasterHA::Node::Probe::Requests' => [qw(hello knock addresses try_ssh try_write)],
     'MasterHA::Node::Fence::Requests' => [qw(identify inspect check_fence fence unfence)],
     'MasterHA::Node::Fence::Writer'   => [qw(last_binlog)],
+    'MasterHA::Node::Vip::Requests'   => [qw(check_vip add_vip remove_vip)],
     'MasterHA::Node::Feed::Requests'  =>
         [qw(check_place store feed feed_status feed_stop apply apply_status check_clients clear_place)],
 );
