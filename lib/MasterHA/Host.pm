@@ -1,7 +1,7 @@
 package MasterHA::Host;
 use MasterHA::Class;
 
-use Types::Standard qw(HasMethods);
+use Types::Standard qw(Bool HasMethods);
 
 use MasterHA::Error          qw(fail error_text);
 use MasterHA::Host::NodeCode qw(node_code loader_command);
@@ -17,15 +17,18 @@ has config => (
     handles  => ['label'],
 );
 
+# The node runs on the manager's own machine instead, with no SSH.
+has is_local => ( is => 'ro', isa => Bool, default => 0 );
+
 has _session => ( is => 'rw', clearer => 1 );
 
 # Returns at once, so that many logins overlap.
 sub open ($self) {
     return $self if $self->is_open;
     my $config    = $self->config;
-    my $installed = $config->node_command;
+    my $installed = $self->is_local   ? undef      : $config->node_command;
     my $command   = length $installed ? $installed : loader_command();
-    my $ssh       = eval { MasterHA::Host::Ssh->start( $config, $command ) }
+    my $ssh       = eval { MasterHA::Host::Ssh->start( $config, $command, $self->is_local ) }
         // fail( 'Cannot log in over SSH to ' . $self->label . ': ' . error_text($@), kind => 'unreachable' );
     my $session = MasterHA::Host::Session->new(
         ssh   => $ssh,
@@ -74,7 +77,7 @@ sub resync ($self) {
 }
 
 sub fresh ($self) {
-    return ref($self)->new( config => $self->config );
+    return ref($self)->new( config => $self->config, is_local => $self->is_local );
 }
 
 1;

@@ -2,6 +2,7 @@ package MasterHA::Command::CheckRepl;
 use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
+use List::Util                  qw(none);
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt error_kind error_text);
 use MasterHA::Operation::Checkup;
@@ -16,7 +17,7 @@ sub flags ($self) {
 }
 
 sub new_flags ($self) {
-    return { 'format=s' => 'text', strict => 0 };
+    return { 'format=s' => 'text', strict => 0, ignore_last_failover => 0, 'last_failover_minute=i' => 480 };
 }
 
 sub logs_to_file ($self) {
@@ -39,29 +40,43 @@ sub run ($self) {
     };
     return $self->_report_failure($error) if $error;
 
-    log_checkup( $self->log, $checkup );
-    my $has_warnings = $self->config->warnings || grep { $_->severity eq 'warning' } @{ $checkup->findings };
-    my $is_ok        = !$checkup->errors && !( $self->flag('strict') && $has_warnings );
-    my $report       = MasterHA::Report::Rehearsal->new(
-        checkup    => $checkup,
+    my $report = MasterHA::Report::Rehearsal->new(
+        checkup        => $checkup,
+        other_findings =>
+            [ map { finding( warning => 'config', undef, $_, 'Check the config' ) } $self->config->warnings ],
         has_colour => isatty(1) && !length $ENV{NO_COLOR} ? 1 : 0
     );
-    print "\n", $report->text if !$self->prints_json;
-    return $self->_conclude( $is_ok, $self->prints_json ? ( %{ $report->data }, app => $self->config->app ) : () );
+
+    # On a terminal both streams meet, and nobody wants to read it all twice.
+    log_checkup( $self->log, $checkup ) if $self->prints_json || !( isatty(1) && isatty(2) );
+    my $is_ok = none { $_->is_error || $self->flag('strict') && $_->severity eq 'warning' } $report->findings;
+    return $self->_conclude( $is_ok, $report );
 }
 
 sub _report_failure ( $self, $error ) {
     die $error if error_kind($error) eq 'usage';
     $self->log->error( error_text($error) );
-    return $self->_conclude( 0,
-        findings => [ finding( error => 'config', undef, error_text($error), 'Correct that' )->as_hash ] );
+    my $code = error_kind($error) eq 'config' ? 'config' : 'check_failed';
+    return $self->_conclude( 0, undef, finding( error => $code, undef, error_text($error), 'Correct that' ) );
 }
 
-sub _conclude ( $self, $is_ok, %data ) {
-    $self->log->info( 'Got exit code ' . ( $is_ok ? 0 : 1 ) . ' (Not master dead).' );
-    if ( $self->prints_json ) { $self->print_json( { %data, ok => $is_ok ? \1 : \0 } ) }
-    else                      { say "\nMySQL Replication Health is ", $is_ok ? 'OK.' : 'NOT OK!' }
-    return $is_ok ? 0 : 1;
+sub _conclude ( $self, $is_ok, $report, @failure ) {
+    my $code = $is_ok ? 0 : 1;
+    $self->log->info("Got exit code $code (Not master dead).");
+    if ( !$self->prints_json ) {
+        say $report ? "\n" . $report->text : q{}, "\nMySQL Replication Health is ", $is_ok ? 'OK.' : 'NOT OK!';
+        return $code;
+    }
+    my %data =
+        $report
+        ? ( %{ $report->data }, app => $self->config->app )
+        : (
+        servers  => [],
+        findings => [ map { $_->as_hash } @failure ],
+        map { $_ => undef } qw(app gtid_mode master if_master_died)
+        );
+    $self->print_json( { %data, ok => $is_ok ? \1 : \0 } );
+    return $code;
 }
 
 1;

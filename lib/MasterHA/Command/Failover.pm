@@ -48,6 +48,7 @@ sub _dead_master ($self) {
 
 sub _print_plan ( $self, $dead ) {
     require MasterHA::Operation::Failover::Plan;
+    $self->cluster->log_in_everywhere;
     my $plan = MasterHA::Operation::Failover::Plan->new( failover => $self->new_failover($dead) );
     print $plan->text;
     return $plan->is_refused ? 1 : 0;
@@ -62,7 +63,7 @@ sub _fail_over ( $self, $dead ) {
     my $code;
     my $error = attempt { $code = $self->new_failover( $dead, prompt => $self->prompt )->run };
     $self->linger( FAILOVER_ERROR => $self->flag('wait_on_failover_error'), $error )
-        if ( $error || $code ) && !$self->flag('interactive');
+        if ( $error || $code ) && !$self->flag('interactive') && !$problem;    # the status file may be a manager's
     return $code // die $error;
 }
 

@@ -17,9 +17,10 @@ sub logs_to_file ($self) {
 }
 
 sub run ($self) {
-    my $code = $self->flag('check_only') ? $self->check_only // 0 : $self->supervise( sub () { $self->_watch } );
-    $self->log->info( "Got exit code $code (" . ( $code ? 'Master dead' : 'Not master dead' ) . ').' );
-    return $code;
+    return $self->supervise( sub () { $self->_watch } ) if !$self->flag('check_only');
+    my $error = attempt { $self->check_only };
+    $self->log->info( 'Got exit code ' . ( $error ? 1 : 0 ) . ' (Not master dead).' );
+    return $error ? die $error : 0;
 }
 
 sub _watch ($self) {
@@ -33,6 +34,7 @@ sub _watch ($self) {
     }
     my $master = $monitor->master;
     printf "Master %s is dead!\nIP Address: %s Port: %d\n", $master->hostname, $master->ip, $master->port;
+    $self->log->info('Got exit code 20 (Master dead).');
     return MASTER_DEAD;
 }
 

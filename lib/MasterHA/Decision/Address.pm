@@ -18,7 +18,9 @@ sub source_address (%facts) {
     my ( $used, $new ) = @facts{qw(used new)};
     return $new->repl_host if defined $new->repl_host;
     if ( is_side_network(%facts) ) {
-        my @old_addresses = ( $used, @{ $facts{resolved} // [] } );
+
+        # Every host has a loopback and a link-local network, but they lead to no other host.
+        my @old_addresses = grep { !/\A(?:127[.]|::1\z|fe80:)/i } $used, @{ $facts{resolved} // [] };
         my @neighbours    = grep {
             my $interface = $_;
             grep { _is_on_link( $_, $interface ) } @old_addresses
@@ -33,7 +35,8 @@ sub source_address (%facts) {
 # Did the replica reach the old master by an address that the config does not have?
 sub is_side_network (%facts) {
     my $old = $facts{old};
-    return !grep { lc eq lc $old->hostname || $_ eq $old->ip } $facts{used}, @{ $facts{resolved} // [] };
+    return !grep { lc eq lc $old->hostname || ( _packed($_) // q{} ) eq _packed( $old->ip ) } $facts{used},
+        @{ $facts{resolved} // [] };
 }
 
 sub _is_on_link ( $address, $interface ) {

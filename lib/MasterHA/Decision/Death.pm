@@ -37,8 +37,10 @@ sub verdict ($self) {
     my $life = $self->_sign_of_life;
     return { state => 'alive', reason => $life } if $life;
 
-    my $kind  = $self->_is_stalling ? 'stall' : $self->_is_proved_crash ? 'crash'         : 'silence';
-    my $doubt = $kind eq 'crash'    ? undef   : $kind eq 'stall' ? $self->_doubt_of_stall : $self->_doubt_of_silence;
+    my $kind = $self->_is_stalling ? 'stall' : $self->_is_proved_crash ? 'crash' : 'silence';
+    my $doubt;
+    $doubt = $self->_doubt_of_stall   if $kind eq 'stall';
+    $doubt = $self->_doubt_of_silence if $kind eq 'silence';
     $doubt //= 'secondary_check_script has not answered yet' if $self->secondary_check eq 'running';
     return { state => 'unsure', reason => $doubt }           if $doubt;
 

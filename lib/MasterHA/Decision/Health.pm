@@ -1,7 +1,8 @@
 package MasterHA::Decision::Health;
 use MasterHA::Class;
 
-use List::Util                  qw(max uniq);
+use List::Util                  qw(all max uniq);
+use MasterHA::Decision::Address qw(is_side_network);
 use MasterHA::Decision::Finding qw(finding);
 use Types::Standard             qw(Bool InstanceOf Maybe Num);
 
@@ -18,10 +19,10 @@ has max_lag => ( is => 'ro', isa => Maybe [Num] );
 
 sub findings ($self) {
     my $topology = $self->topology;
-    my @findings = ( ( map { $self->_absence($_) } $topology->absent ), $topology->problems );
+    my @findings = ( ( map { $self->_absence($_) } $topology->absent ), $topology->problems, $self->_of_tls );
     return @findings if !$topology->master;
     return ( @findings, $self->_of_master,
-        ( map { ( $self->_of_threads($_), $self->_of_settings($_) ) } $topology->replicas ),
+        ( map { ( $self->_of_threads($_), $self->_of_settings($_), $self->_of_address($_) ) } $topology->replicas ),
         $self->_of_filters, $self->_of_server_ids, $self->_of_election, );
 }
 
@@ -38,6 +39,18 @@ sub _absence ( $self, $snapshot ) {
     return finding( $severity, 'server_down', $snapshot, 'it is down: ' . $snapshot->error, $remedy );
 }
 
+sub _of_tls ($self) {
+    return map {
+        finding(
+            warning => 'tls_unused',
+            $_, 'ssl_ca or ssl_cert is set, but ssl_mode is disabled, so the manager connects in plain text',
+            'Set ssl_mode'
+        )
+        }
+        grep { $_->ssl_mode eq 'disabled' && defined( $_->ssl_ca // $_->ssl_cert ) }
+        map { $_->config } @{ $self->topology->snapshots };
+}
+
 sub _of_master ($self) {
     my $master = $self->topology->master;
     return finding(
@@ -50,6 +63,8 @@ sub _of_master ($self) {
         'the master is down: ' . $master->error,
         'Start it, or fail over'
     ) if $master->is_dead;
+    return finding( error => 'no_binlog', $master, 'log_bin is off on the master', 'Turn it on' )
+        if !$master->has_binlog;
     return if $master->is_writable;
     return finding(
         warning => 'master_read_only',
@@ -91,7 +106,7 @@ sub _of_threads ( $self, $replica ) {
     push @findings,
         finding(
         error => 'lag',
-        $replica, sprintf( 'it is %d s behind, more than %d', $lag, $self->max_lag ),
+        $replica, sprintf( 'it is %d s behind, more than %d', $lag, max( 1, $self->max_lag ) ),
         'Let it catch up, or raise --seconds_behind_master'
         ) if defined $self->max_lag && $lag > max( 1, $self->max_lag );
     return @findings;
@@ -138,6 +153,22 @@ sub _of_settings ( $self, $replica ) {
             sprintf( 'it is delayed by %d s, so it is never elected', $replica->channel->delay ),
             'A failover keeps the delay, and may leave it for masterha_rejoin'
         ],
+    );
+}
+
+sub _of_address ( $self, $replica ) {
+    my ( $topology, $used ) = ( $self->topology, $replica->channel->source_host );
+    return
+        if !is_side_network(
+        used     => $used,
+        resolved => $topology->addresses->{$used},
+        old      => $topology->master->config
+        );
+    return if all { $_->no_master || defined $_->repl_host } map { $_->config } $topology->replicas;
+    return finding(
+        note => 'other_address',
+        $replica, "it knows the master as $used, which is not in the config",
+        "It will get the new master's address on that subnet if there is one; repl_host names another"
     );
 }
 

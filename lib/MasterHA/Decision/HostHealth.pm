@@ -64,7 +64,8 @@ sub why_no_fence ($self) {
     return 'its host cannot be reached over SSH' if !$self->works( $master, 'hello' );
     my ( $process, $fence ) = map { $self->answer( $master, $_ ) } qw(identify check_fence);
     return $process->{why} // $process->{error} // 'its process is not known' if !$process->{identity};
-    return $fence->{effective} ? undef : $fence->{error} // join '; ', @{ $fence->{problems} };
+    return $fence->{effective} ? undef : $fence->{error} // join '; ',
+        @{ $fence->{problems} // ['it was not checked'] };
 }
 
 sub _of_master ( $self, $master ) {

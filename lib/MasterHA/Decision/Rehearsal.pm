@@ -34,7 +34,7 @@ sub protections ($self) {
     my $config    = $master->config;
     my @witnesses = map { $_->config->hostname } $hosts->witnesses;
     push @witnesses, 'secondary_check_script' if defined $config->secondary_check_script;
-    my $weakness = MasterHA::Decision::Loss->weakness_of( $self->semi_sync );
+    my $weakness = $self->_semi_sync_weakness;
     my $no_fence = $hosts->answer( $master, 'check_fence' )->{starts_read_only}
         && !defined $config->fence_option_file ? undef : $hosts->why_no_fence;
 
@@ -62,7 +62,7 @@ sub protections ($self) {
             _entry(
                 'cut_off_master',
                 $weakness && !defined $config->shutdown_script
-                ? 'only semi-sync with a time-out of an hour or more, or a shutdown_script that cuts the power, stops a cut-off master from acknowledging writes'
+                ? 'it could go on taking writes; that needs semi-sync with a time-out of an hour, or a shutdown_script'
                 : undef,
                 $weakness ? 'shutdown_script is called' : 'it cannot acknowledge writes without its replicas'
             ),
@@ -76,6 +76,12 @@ sub protections ($self) {
         my $risk = $_;
         map { +{ %$_, against => $risk } } @{ $against{$risk} }
     } sort keys %against;
+}
+
+sub _semi_sync_weakness ($self) {
+    my $semi_sync = $self->semi_sync // return 'semi-sync is off';
+    return 'semi-sync has fallen back to asynchronous replication' if !$semi_sync->{is_active};
+    return MasterHA::Decision::Loss->weakness_of($semi_sync);
 }
 
 sub _log_source ( $self, $what, $server ) {

@@ -100,6 +100,10 @@ sub problems ($self) {
 }
 
 sub _no_master ($self) {
+    return finding(
+        error => 'no_server',
+        undef, 'no server could be asked, so the master is unknown', 'Mend the other errors first'
+    ) if !$self->alive;
     if ( any { @$_ } values %{ $self->_links } ) {
         return finding(
             error => 'no_master',
@@ -112,7 +116,7 @@ sub _no_master ($self) {
         error => 'no_replica',
         undef,
         'no live server replicates from a server in the config' . ( @sources ? " (sources seen: @sources)" : q{} ),
-        'List the master and at least one of its replicas, and start replication'
+        'List the master and at least one of its replicas. If they know it by another address, set that as its repl_host'
     );
 }
 

@@ -21,7 +21,7 @@ has accepts_changed_key => ( is => 'ro', isa => Bool, required => 1 );
 
 my %unreaped;    # pid => start time
 
-sub start ( $class, $config, $command ) {
+sub start ( $class, $config, $command, $is_local = 0 ) {
     _reap();
     my $is_old  = _is_old();
     my @options = login_options( $config, $is_old ? 'no' : 'accept-new' );
@@ -41,6 +41,7 @@ sub start ( $class, $config, $command ) {
     my $pid = _spawn(
         [ $their_input, $their_output, $their_errors ],
         sub {
+            return ( '/bin/sh', '-c', $command ) if $is_local;
             push @options, faster_key_exchange( _output_of( 'ssh', '-G', @options, '--', $target ) );
             return ( 'ssh', @options, '--', $target, $command );
         }

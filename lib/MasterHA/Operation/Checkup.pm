@@ -88,9 +88,11 @@ sub errors ($self) {
 
 # What would refuse a failover now, or leave it incomplete.
 sub obstacles ($self) {
-    return
-        grep { $_->is_error || $_->code =~ /\A(?:error_marker|recent_failover|open_journal|manager_workdir)\z/ }
-        @{ $self->findings };
+    state %is_obstacle = (
+        ( map { $_ => 1 } qw(error_marker recent_failover open_journal manager_workdir hook_missing) ),
+        ( map { $_ => 0 } qw(master_down lag applier_stopped receiver_stopped) ),
+    );
+    return grep { $is_obstacle{ $_->code } // $_->is_error } @{ $self->findings };
 }
 
 sub _read_semi_sync ( $self, $master ) {

@@ -29,7 +29,7 @@ sub start ($self) {
     $self->_deadline( now() + ANSWER_SECONDS + $master->config->ssh_connection_timeout );
     $master->is_alive ? $self->_check_master($master) : $self->_ask( $master->config, hello => {} );
     $self->_check_replica($_) for $topology->replicas;
-    for my $config ( $master->is_alive ? $self->cluster->config->binlog_servers : () ) {
+    for my $config ( $master->binlog_position ? $self->cluster->config->binlog_servers : () ) {
         my $copy = MasterHA::Operation::Failover::Binlogs->for_binlog_server( $self->cluster->host($config),
             $master->config, _whereabouts($master) );
         $self->_ask( $config, hello      => {} );

@@ -51,6 +51,7 @@ sub run ($self) {
         $self->quiet_since( now() ) if now() - $looked_at > BLACKOUT_SECONDS;
         $looked_at = now();
         $verdict   = $self->_look( now() - $started );
+        $self->_count_failures;
         last
             if $verdict->{state} eq 'dead' || ( $self->_port->state // q{} ) eq 'answers' && !$self->pinger->is_writing;
         $self->_comment($verdict);
@@ -136,12 +137,16 @@ sub _secondary_check ($self) {
     return $is_new ? 'vetoes' : 'running';
 }
 
-sub _comment ( $self, $verdict ) {
+sub _count_failures ($self) {
     my $failures = 1 + int( ( now() - $self->since ) / $self->interval );
     if ( $failures > $self->_failures && $failures <= WINDOW_INTERVALS + 1 ) {
         $self->log->warning("Connection failed $failures time(s)..");
         $self->_failures($failures);
     }
+    return;
+}
+
+sub _comment ( $self, $verdict ) {
     my $reason = $verdict->{reason};
     return if $verdict->{state} ne 'alive' && now() - $self->quiet_since < $self->window + max( $self->interval, 1 );
     return if index( $self->_said, "\n$reason\n" ) >= 0;

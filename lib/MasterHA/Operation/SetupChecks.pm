@@ -4,11 +4,12 @@ use MasterHA::Class;
 use List::Util                  qw(any uniq);
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt error_text);
+use MasterHA::Operation::Vip;
 use MasterHA::Server::Accounts;
 use Text::ParseWords qw(shellwords);
 use Types::Standard  qw(InstanceOf);
 
-# The checks that are made once, at the start: accounts and hooks.
+# The checks that are made once, at the start: accounts, hooks and the virtual IP.
 
 has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
@@ -25,7 +26,8 @@ sub findings ($self) {
     };
     push @findings, finding( warning => 'accounts_unchecked', undef, error_text($error), 'Run the check again' )
         if $error;
-    return @findings, $self->_of_status_hooks( $master->config ), $self->_of_missing_hooks;
+    return @findings, $self->_of_status_hooks( $master->config ), $self->_of_missing_hooks,
+        MasterHA::Operation::Vip->new( cluster => $self->cluster )->findings($topology);
 }
 
 sub _accounts ( $self, $server ) {
@@ -87,21 +89,18 @@ sub _of_status_hooks ( $self, $master ) {
 
 # The other hooks cannot be tried without consequences, but they must at least be there.
 sub _of_missing_hooks ($self) {
-    my @findings;
-    for my $parameter (
-        qw(master_ip_failover_script master_ip_online_change_script report_script secondary_check_script shutdown_script)
-        )
-    {
-        my @programs = uniq map { ( shellwords( $_->$parameter // q{} ) )[0] // () } $self->cluster->config->servers;
-        push @findings, map {
-            finding(
-                warning => 'hook_missing',
-                undef, "$parameter names $_, which is not an executable file", 'Correct the path, or make it executable'
-            )
-            }
-            grep { !_may_run($_) } @programs;
-    }
-    return @findings;
+    return ( map { $self->_of_hook( hook_missing => $_ ) }
+            qw(master_ip_failover_script secondary_check_script shutdown_script) ),
+        map { $self->_of_hook( side_hook_missing => $_ ) } qw(master_ip_online_change_script report_script);
+}
+
+sub _of_hook ( $self, $code, $parameter ) {
+    my @programs = uniq map { ( shellwords( $_->$parameter // q{} ) )[0] // () } $self->cluster->config->servers;
+    my $missing  = join ' and ', grep { !_may_run($_) } @programs or return;
+    return finding(
+        warning => $code,
+        undef, "$parameter: $missing is not an executable file", 'Correct the path, or make it executable'
+    );
 }
 
 # Anything that only a shell can judge passes.

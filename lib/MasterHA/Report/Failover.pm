@@ -1,6 +1,7 @@
 package MasterHA::Report::Failover;
 use MasterHA::Class;
 
+use List::Util      qw(any);
 use Sys::Hostname   qw(hostname);
 use Types::Standard qw(HashRef Maybe Object Str);
 
@@ -46,13 +47,21 @@ sub _promotion_lines ($self) {
         : 'Started automated(non-interactive) failover.';
     push @lines, 'This run resumed one that was interrupted; hooks may have run twice.' if $outcome->{facts}{rerun};
     push @lines, 'Invalidated master IP address on ' . $self->_old if $outcome->{address_was_withdrawn};
+    push @lines, $self->_old . ': WARN: master_ip_failover_script did not invalidate the master IP address.'
+        if !$outcome->{address_was_withdrawn} && $self->_has_ip_hook( $self->journal->{old_master} );
     return @lines if !$commit;
 
     push @lines, "The latest slave $commit->{latest} has all relay logs for recovery."
         if !$self->journal->{uses_gtid} && !grep { defined $_->{error} } @{ $outcome->{replicas} };
     push @lines, 'Selected ' . $self->_new . ' as a new master.', $self->_new . ': OK: Applying all logs succeeded.';
     push @lines, $self->_new . ': OK: Activated master IP address.' if $outcome->{address_was_activated};
+    push @lines, $self->_new . ': WARN: master_ip_failover_script did not activate the master IP address.'
+        if !$outcome->{address_was_activated} && $self->_has_ip_hook( $commit->{new_master} );
     return @lines, @{ $outcome->{notes} };
+}
+
+sub _has_ip_hook ( $self, $server ) {
+    return any { $_->id eq $server->{id} && defined $_->master_ip_failover_script } $self->config->servers;
 }
 
 sub _replica_lines ($self) {

@@ -3,13 +3,16 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Rehearsal;
 use MasterHA::Report::Topology qw(describe_server draw_topology);
-use Types::Standard            qw(Bool Maybe Object);
+use Types::Standard            qw(ArrayRef Bool Maybe Object);
 
 # What masterha_check_repl shows of a health check, as text or as data for JSON.
 
 has checkup    => ( is => 'ro',   isa => Object, required => 1, handles => [qw(topology election)] );
 has has_colour => ( is => 'ro',   isa => Bool,   default  => 0 );
 has _rehearsal => ( is => 'lazy', isa => Maybe [Object] );
+
+# Findings that are not the checkup's own.
+has other_findings => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 
 sub _build__rehearsal ($self) {
     my $checkup = $self->checkup;
@@ -19,6 +22,10 @@ sub _build__rehearsal ($self) {
         hosts     => $checkup->hosts,
         semi_sync => $checkup->record->{semi_sync}
     );
+}
+
+sub findings ($self) {
+    return @{ $self->other_findings }, @{ $self->checkup->findings };
 }
 
 sub text ($self) {
@@ -33,7 +40,7 @@ sub data ($self) {
         gtid_mode      => $topology->uses_gtid ? \1 : \0,
         master         => $master && $master->label,
         servers        => [ map { $self->_server_data($_) } @{ $topology->snapshots } ],
-        findings       => [ map { $_->as_hash } @{ $self->checkup->findings } ],
+        findings       => [ map { $_->as_hash } $self->findings ],
         if_master_died => $rehearsal && { can_fail_over => $self->checkup->obstacles ? \0 : \1,
             new_master  => $self->election->winner && $self->election->winner->label,
             not_elected => [ map { +{ host => $_->[0]->label, reason => $_->[1] } } $self->election->losers ],
@@ -60,12 +67,14 @@ sub _server_data ( $self, $snapshot ) {
 }
 
 sub _topology_text ($self) {
-    my $mode = $self->topology->uses_gtid ? 'GTID' : 'file/position';
-    return $self->_heading("Topology ($mode)") . draw_topology( $self->topology, \&_details ) =~ s/^/  /mgr;
+    my $mode    = $self->topology->uses_gtid ? 'GTID' : 'file/position';
+    my $drawing = join q{}, draw_topology( $self->topology, \&_details ),
+        map { $_->label . _details( $_, undef ) . "\n" } $self->topology->absent;
+    return $self->_heading("Topology ($mode)") . $drawing =~ s/^/  /mgr;
 }
 
 sub _details ( $snapshot, $channel ) {
-    return '  ' . $snapshot->state if !$snapshot->is_alive;
+    return $snapshot->is_dead ? '  DOWN' : '  REFUSES THE MANAGER' if !$snapshot->is_alive;
     my $facts = describe_server( $snapshot, $channel );
     my %is    = map { $_ => ${ $facts->{$_} } } grep { ref $facts->{$_} } keys %$facts;
     return '  ' . join ', ', _plain( $facts->{version} ), $is{read_only} ? 'read-only' : 'writable',
@@ -77,9 +86,9 @@ sub _outlook_text ($self) {
     my ( $winner, $rehearsal ) = ( $self->election->winner, $self->_rehearsal );
     my @lines = (
           $self->checkup->obstacles
-        ? $self->_paint( red => 'The failover would be refused or incomplete: see the findings.' )
+        ? $self->_paint( red => 'The failover could be refused or left incomplete: see the findings.' )
         : (),
-        $winner ? $winner->label . ' would be promoted, if no other of its rank has received more by then.'
+        $winner ? $winner->label . ' would be promoted' . $self->_unless_overtaken . '.'
         : 'No server could be promoted.',
         ( map { $_->[0]->label . ' would not: ' . _plain( $_->[1] ) . '.' } $self->election->losers ),
         'Missing events would come from:',
@@ -93,6 +102,11 @@ sub _outlook_text ($self) {
     return $self->_heading('If the master died now') . join q{}, map { "  $_\n" } @lines;
 }
 
+sub _unless_overtaken ($self) {
+    my @rivals = grep { $_->[1] =~ /ranks the same/ } $self->election->losers;
+    return @rivals ? ', unless one of the same rank has received more by then' : q{};
+}
+
 sub _item ( $self, $item ) {
     my $mark = $item->{available} ? $self->_paint( green => 'yes' ) : $self->_paint( yellow => 'no ' );
     return "  $mark  $item->{name}: " . _plain( $item->{detail} );
@@ -102,7 +116,7 @@ sub _findings_text ($self) {
     state %colour = ( error => 'red', warning => 'yellow', note => 'plain' );
     my @findings = map {
         my $severity = $_;
-        grep { $_->severity eq $severity } @{ $self->checkup->findings }
+        grep { $_->severity eq $severity } $self->findings
     } qw(error warning note);
     return $self->_heading('Findings') . "  None.\n" if !@findings;
     return $self->_heading('Findings') . join q{}, map {

@@ -1,6 +1,7 @@
 package MasterHA::Server::Accounts;
 use MasterHA::Class;
 
+use List::Util              qw(none);
 use MasterHA::Error         qw(error_kind);
 use MasterHA::Server::Quote qw(quote_text);
 use Types::Standard         qw(Object);
@@ -29,20 +30,22 @@ sub missing_privileges ($self) {
     my @grants = map { values %$_ } $self->server->rows('SHOW GRANTS');
     my %has    = map { $_ => 1 } map { /\AGRANT (.+?) ON [*][.][*] TO /s ? split( /,\s*/, $1 ) : () } @grants;
     return if $has{'ALL PRIVILEGES'};
-    my $dialect = $self->server->dialect;
-    my @needs   = ( ['PROCESS'], ['RELOAD'] );
-    if ( $dialect->is_mariadb && $dialect->series >= 10_005 ) {
-        push @needs, ['READ_ONLY ADMIN'], map { [ $_, 'SUPER' ] } 'REPLICATION SLAVE ADMIN', 'CONNECTION ADMIN';
-        push @needs, ['SUPER'] if $dialect->series < 11_000;    # relay_log_purge and the semi-sync settings
-    }
-    elsif ( $dialect->is_mysql_since( 8, 0 ) ) {
-        push @needs, map { [ $_, 'SUPER' ] } qw(REPLICATION_SLAVE_ADMIN SYSTEM_VARIABLES_ADMIN CONNECTION_ADMIN);
-    }
-    else { push @needs, ['SUPER'] }
     return map { $_->[0] } grep {
-        !grep { $has{$_} }
+        none { $has{$_} }
             @$_
-    } @needs;
+    } _needs( $self->server->dialect );
+}
+
+# Each need is a privilege and those that can stand in for it. Any privilege on tables shows their engines.
+sub _needs ($dialect) {
+    my @common = ( ['PROCESS'], ['RELOAD'], [qw(REFERENCES SELECT INSERT UPDATE DELETE)] );
+    if ( $dialect->is_mariadb && $dialect->series >= 10_005 ) {
+        my $or_super = $dialect->series < 11_000 ? 'SUPER' : q{};
+        return @common, [ 'READ_ONLY ADMIN', $dialect->series < 10_011 ? 'SUPER' : () ],
+            map { [ $_, $or_super ] } 'REPLICATION SLAVE ADMIN', 'REPLICATION MASTER ADMIN', 'CONNECTION ADMIN';
+    }
+    return @common, ['SUPER'] if !$dialect->is_mysql_since( 8, 0 );
+    return @common, map { [ $_, 'SUPER' ] } qw(REPLICATION_SLAVE_ADMIN SYSTEM_VARIABLES_ADMIN CONNECTION_ADMIN);
 }
 
 sub _rows_if_allowed ( $self, $sql ) {

@@ -62,7 +62,7 @@ sub start ( $self, $sql ) {
     # Errors name a statement by its first words alone: the rest may hold a password.
     $self->_verb( $sql =~ /\A([A-Z_ ]*[A-Z])/ ? $1 : 'a statement' );
     my $statement = $dbh->prepare( $self->driver->to_driver($sql), { $self->driver->async_attribute => 1 } );
-    $statement && $statement->execute or $self->_fail( $self->_verb . ' failed', $dbh->err, $dbh->errstr );
+    $self->_fail( $self->_verb . ' failed', $dbh->err, $dbh->errstr ) if !$statement || !$statement->execute;
     $self->_statement($statement);
     return;
 }

@@ -1,12 +1,16 @@
 package MasterHA::Server::Driver;
 use MasterHA::Class;
 
-use DBI             ();
-use MasterHA::Error qw(fail);
-use POSIX           qw(ceil);
-use Types::Standard qw(Enum Object);
+use DBI                             ();
+use MasterHA::Error                 qw(fail);
+use MasterHA::Node::Probe::Resolver qw(resolve);
+use POSIX                           qw(ceil);
+use Socket                          qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
+use Types::Standard                 qw(Enum Object);
 
 # Which DBD reaches one configured server, and how it spells things.
+
+use constant RESOLVE_SECONDS => 1;
 
 has config => ( is => 'ro', isa => Object, required => 1 );
 has name => ( is => 'lazy', isa => Enum [qw(mysql MariaDB)] );
@@ -21,7 +25,7 @@ sub _build_name ($self) {
     for my $name (@names) {
         return $name if eval { DBI->install_driver($name) };
     }
-    fail("no database driver can be loaded: install DBD::$names[0]");
+    return $self->_refuse("no database driver can be loaded: install DBD::$names[0]");
 }
 
 sub spell ( $self, $word ) {
@@ -45,12 +49,27 @@ sub from_driver ( $self, $value ) {
 
 # Returns the handle, or undef with the cause in $DBI::err and $DBI::errstr.
 sub connect ( $self, $timeout ) {
-    my $config  = $self->config;
-    my $host    = $config->ssl_mode eq 'verify_identity' ? $config->hostname : $config->ip;
-    my %options = (
-        connect_timeout => ceil($timeout),    # the drivers take a fraction for "no time-out"
-        $self->_tls_options,
-    );
+    return $self->_log_in( $self->config->ip, $timeout ) if !$self->wants_tls;
+    my $mode = $self->config->ssl_mode;
+    my %tls  = ( ssl => 1, $self->_tls_files, ssl_verify_server_cert => $mode eq 'verify_identity' );
+    my $host = $mode eq 'required' ? $self->config->ip : $self->_name_to_verify;
+    my $dbh  = $self->_log_in( $host, $timeout, %tls );
+    return $dbh if $dbh;
+
+    my $why = DBI->errstr // q{};
+    $self->_refuse('this DBD::mysql cannot enforce TLS: install DBD::MariaDB') if $why =~ /Enforcing SSL/;
+    return undef if $why !~ /SSL|TLS/ || $why !~ /certificate/i;
+
+    # MariaDB's client library insists on TLS only together with a check of both authority and name. A certificate that
+    # it rejects shows that the server offers TLS, before any login is sent; Connection makes sure of the cipher.
+    return $self->_log_in( $host, $timeout, %tls, ssl_optional => 1 ) if $mode eq 'required';
+    return $self->_refuse( "cannot connect: $why; its certificate must come from ssl_ca and name $host"
+            . ( $mode eq 'verify_ca' ? q{ (with MariaDB's client library, verify_ca checks the name too)} : q{} ) );
+}
+
+sub _log_in ( $self, $host, $timeout, %options ) {
+    my $config = $self->config;
+    $options{connect_timeout} = ceil($timeout);    # the drivers take a fraction for "no time-out"
     return DBI->connect(
         sprintf( 'dbi:%s:host=%s;port=%d', $self->name, $host =~ /:/ ? "[$host]" : $host, $config->port ),
         $self->to_driver( $config->user ),
@@ -59,26 +78,35 @@ sub connect ( $self, $timeout ) {
             RaiseError          => 0,
             PrintError          => 0,
             AutoInactiveDestroy => 1,
-            map { $self->spell($_) => $options{$_} } grep { $options{$_} } keys %options
+            map { $self->spell($_) => $self->to_driver( $options{$_} ) } grep { $options{$_} } keys %options
         }
     );
 }
 
-sub _tls_options ($self) {
-    return if !$self->wants_tls;
+sub _tls_files ($self) {
     my $config = $self->config;
+    my %option = ( ssl_cert => 'ssl_client_cert', ssl_key => 'ssl_client_key' );
+    if ( $config->ssl_mode ne 'required' ) {
+        $self->_refuse( 'ssl_mode=' . $config->ssl_mode . ' needs ssl_ca' ) if !defined $config->ssl_ca;
+        $option{ssl_ca} = 'ssl_ca_file';
+    }
+    my @given = grep { defined $config->$_ } sort keys %option;
+    -r $config->$_ or $self->_refuse( "cannot read $_=" . $config->$_ ) for @given;
+    return map { $option{$_} => $config->$_ } @given;
+}
 
-    # MariaDB's client library insists on TLS only together with a host name check. In the two weaker
-    # modes the connection itself refuses to go on without a cipher.
-    my $checks_name = $config->ssl_mode eq 'verify_identity';
-    return (
-        ssl                    => 1,
-        ssl_optional           => !$checks_name,
-        ssl_verify_server_cert => $checks_name,
-        ssl_ca_file            => $config->ssl_mode eq 'required' ? undef : $config->ssl_ca,
-        ssl_client_cert        => $config->ssl_cert,
-        ssl_client_key         => $config->ssl_key,
-    );
+# The drivers verify the name that they connect to. They would wait for DNS without limit, ignore ip=, and take
+# localhost for a socket file.
+sub _name_to_verify ($self) {
+    my ( $name, $ip ) = map { $self->config->$_ } qw(hostname ip);
+    my @addresses = map { ( getnameinfo( $_->{addr}, NI_NUMERICHOST, NIx_NOSERV ) )[1] }
+        eval { resolve( $name, $self->config->port, RESOLVE_SECONDS ) };
+    return $name ne 'localhost' && grep( { $_ eq $ip } @addresses ) ? $name : $ip;
+}
+
+# As a server's own refusal, so that nobody takes the server for dead.
+sub _refuse ( $self, $why ) {
+    fail( $self->config->label . ": $why", kind => 'sql', number => 0 );
 }
 
 1;

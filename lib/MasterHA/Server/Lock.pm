@@ -19,9 +19,9 @@ has name   => ( is => 'ro', isa => Str,    required => 1 );
 has session_id => ( is => 'rwp', isa => Maybe [Int] );
 
 sub take ( $self, $wait_seconds = 0 ) {
-    my $server = $self->server;
-    $server->value( sprintf( 'GET_LOCK(%s, %d)', $self->_name, $wait_seconds ), $wait_seconds + ANSWER_SECONDS )
-        or return !!0;
+    my $server  = $self->server;
+    my $timeout = $wait_seconds + ANSWER_SECONDS;
+    return !!0 if !$server->value( sprintf( 'GET_LOCK(%s, %d)', $self->_name, $wait_seconds ), $timeout );
     $self->_set_session_id( $server->connection->id );
     return !!1;
 }

@@ -4,15 +4,16 @@ use MasterHA::Class;
 use List::Util                   qw(sum0);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(attempt error_kind error_text fail);
-use MasterHA::Node::Gtid         qw(gtid_set);
-use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Host;
+use MasterHA::Node::Gtid     qw(gtid_set);
+use MasterHA::Node::Position qw(position_text);
 use MasterHA::Operation::Failover::Replay;
 use Types::Standard qw(HashRef InstanceOf Str);
 
 # Gives one survivor the events that it lacks. A feeder on its own host plays the dead master, so its own applier
 # executes them, with its filters and GTIDs, and its own position records how far it got.
 
-use constant { CANNOT_CONNECT => 2003, SILENCE_SECONDS => 30 };
+use constant SILENCE_SECONDS => 30;
 
 has survivor => (
     is       => 'ro',
@@ -23,22 +24,21 @@ has survivor => (
 has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Spool'], required => 1 );
 has app => ( is => 'ro', isa => Str, required => 1 );
 
+has _local_node =>
+    ( is => 'lazy', builder => sub ($self) { MasterHA::Host->new( config => $self->config, is_local => 1 ) } );
 has _stored => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub place ($self) {
+    my $name = join '-', $self->app, $self->survivor->snapshot->server_id, $self->survivor->tag;
     return {
-        workdir => $self->config->remote_workdir,
-        name    => join '-',
-        $self->app, $self->config->port, $self->survivor->tag
+        workdir => $self->_is_from_here ? $self->spool->state->path : $self->config->remote_workdir,
+        name    => $name
     };
 }
 
 sub call ( $self, $request, $arguments = {}, %options ) {
-    return $self->survivor->relay_logs->call(
-        $request, { place => $self->place, %$arguments },
-        timeout => SILENCE_SECONDS,
-        %options
-    );
+    my $node = $self->_is_from_here ? $self->_local_node : $self->survivor->relay_logs;
+    return $node->call( $request, { place => $self->place, %$arguments }, timeout => SILENCE_SECONDS, %options );
 }
 
 sub replay ($self) {
@@ -48,7 +48,7 @@ sub replay ($self) {
 # Both threads are stopped at $from. Afterwards the channel may still point at the feeder.
 sub run ( $self, $route, $from ) {
     my $job = $self->_upload( $route, $from );
-    return $self->replay->run($job) if $self->config->disable_log_bin;
+    return $self->replay->run($job) if $self->config->disable_log_bin || $self->_is_from_here;
 
     my $error = attempt { $self->_serve( $job, $route ) } or return;
     die $error if error_kind($error) ne 'no_feeder';
@@ -70,6 +70,16 @@ sub continue_torn ( $self, $route, $from ) {
 sub clear ($self) {
     attempt { $self->call('clear_place') };
     return;
+}
+
+# Without SSH to its host we replay from the manager's. Only MySQL's GTIDs make that safe to repeat from anywhere.
+sub _is_from_here ($self) {
+    my $survivor = $self->survivor;
+    return
+           defined $survivor->relay_logs->why_unreachable
+        && $survivor->flavor eq 'mysql'
+        && $survivor->settings->{gtid}
+        && $self->config->ssl_mode eq 'disabled';
 }
 
 sub _upload ( $self, $route, $from ) {

@@ -4,6 +4,8 @@ use MasterHA::Class;
 use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Operation::Failover::Binlogs;
+use MasterHA::Operation::Failover::IpHook qw(accept_ip_hook);
+use MasterHA::Operation::Vip;
 use MasterHA::Server::Sessions;
 use Types::Standard qw(Bool Enum HashRef InstanceOf Maybe Object Str);
 
@@ -24,6 +26,8 @@ has is_reachable => ( is => 'lazy', isa => Bool );
 # How it was fenced, or why it is not.
 has [qw(is_fenced has_fence_file was_touched)] => ( is => 'rwp', isa => Bool, default => 0 );
 has fence_text                                 => ( is => 'rwp', isa => Str,  default => 'no fence was tried' );
+
+has _keeps_vip => ( is => 'rw', isa => Bool, default => 0 );
 
 # The facts that Decision::Loss needs about its binlog.
 has binlog_facts => ( is => 'ro', isa => HashRef, default => sub { { binlog_problem => 'it was not tried' } } );
@@ -71,18 +75,33 @@ sub make_read_only ($self) {
     return $sessions->end( map { $_->{Id} } $sessions->clients );
 }
 
+# True if something was done about the address by which clients know it.
 sub withdraw_address ( $self, $facts ) {
-    return !!0 if !defined $self->config->master_ip_failover_script;
+    my $was_removed = $self->_remove_vip;
+    return $was_removed if !defined $self->config->master_ip_failover_script;
     $self->_set_was_touched(1);
     my $result = $self->cluster->hooks->ip_stop(
         master        => $self->config,
         ssh_reachable => $self->is_reachable,
         facts         => $facts
     );
-    my $text = 'master_ip_failover_script (stop) ' . $result->text;
-    fail($text)                           if !$result->is_ok( 0, 10 );
-    $self->log->error("$text. Going on.") if !$result->is_ok;
-    return $result->is_ok;
+    return accept_ip_hook( $self->log, stop => $result );
+}
+
+# When it has turned out to be alive. What a user's hook did, we cannot undo.
+sub give_address_back ($self) {
+    return if !$self->is_reachable;
+    my $error = attempt { $self->_vip->add_to( $self->config ) };
+    return $error && $self->log->error( error_text($error) );
+}
+
+sub fence_facts ($self) {
+    return {
+        is_fenced => $self->is_fenced ? 1 : 0,
+        text      => $self->fence_text,
+        file      => $self->has_fence_file ? $self->config->fence_option_file : undef,
+        keeps_vip => $self->_keeps_vip     ? $self->config->master_vip        : undef,
+    };
 }
 
 sub fence ($self) {
@@ -155,6 +174,20 @@ sub run_shutdown_script ( $self, $tail, $facts, $may_read_binlog ) {
     my $was_read = $self->binlog_facts->{binlog_is_final} && !defined $self->binlog_facts->{binlog_problem};
     $self->rescue_binlog($tail) if !$is_off && !$was_read && $may_read_binlog;
     return;
+}
+
+# A host that we cannot reach keeps it; the report says so.
+sub _remove_vip ($self) {
+    return 0 if !$self->_vip->is_configured( $self->config );
+    my $error =
+        $self->is_reachable ? attempt { $self->_vip->remove_from( $self->config ) } : 'Its host keeps the virtual IP.';
+    $self->log->warning( error_text($error) ) if $error;
+    $self->_keeps_vip( $error ? 1 : 0 );
+    return $error ? 0 : 1;
+}
+
+sub _vip ($self) {
+    return MasterHA::Operation::Vip->new( cluster => $self->cluster );
 }
 
 # Unsynced writes survive a crash of mysqld, but not one of its host.

@@ -5,22 +5,23 @@ use MasterHA::Config::Editor;
 use MasterHA::Error             qw(attempt error_text);
 use MasterHA::Operation::Record qw(forget_record);
 use MasterHA::Report::Failover;
-use Types::Standard qw(Bool HashRef InstanceOf Object);
+use Types::Standard qw(HashRef InstanceOf Object);
 
 # Makes the end of a failover known: markers, the report and its hook, the config, the history.
 # It works from the journal alone, so a rerun can repeat it.
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
 has journal => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Journal'], required => 1 );
-has markers            => ( is => 'ro', isa => Object, required => 1 );
-has should_remove_conf => ( is => 'ro', isa => Bool,   default  => 0 );
+has markers => ( is => 'ro', isa => Object,  required => 1 );
+has options => ( is => 'ro', isa => HashRef, required => 1 );
 
 sub publish_success ($self) {
     my ( $journal, $outcome ) = ( $self->journal, $self->journal->get('outcome') );
     $self->_best_effort( sub () { $self->markers->clear('error'); $self->markers->set('complete') } );
     $self->_best_effort( sub () { forget_record( $self->cluster->state ) } );
     $self->_report($outcome);
-    $self->_best_effort( sub () { $self->_remove_conf } ) if $self->should_remove_conf && !$outcome->{exit_code};
+    $self->_best_effort( sub () { $self->_remove_conf } )
+        if $self->options->{remove_dead_master_conf} && !$outcome->{exit_code};
     $self->_best_effort( sub () { $journal->close } );
     return $outcome->{exit_code};
 }

@@ -6,7 +6,8 @@ use MasterHA::Node::Position qw(position_text);
 use MasterHA::Operation::Failover::Candidacy;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Operation::SecondOpinion qw(sign_of_life);
-use Types::Standard                    qw(ArrayRef InstanceOf);
+use MasterHA::Operation::Vip;
+use Types::Standard qw(ArrayRef InstanceOf);
 
 # The dry run of a failover: the same survey, refusals and election, but no lock, no journal and no change.
 
@@ -93,7 +94,9 @@ sub _election ($election) {
 
 sub _promotion ( $self, $promotion ) {
     my $survivor = $promotion->survivor;
+    my @vip = MasterHA::Operation::Vip->new( cluster => $self->cluster )->describe( $self->dead, $survivor->config );
     return (
+        @vip                            ? [ 'Move the virtual IP.', @vip ]                          : (),
         $promotion->semi_sync->settings ? ['Attach its semi-sync replicas, and turn semi-sync on.'] : (),
         $self->_hook(
             'Activate the address.',
@@ -141,6 +144,9 @@ sub _followers ( $self, $promotion ) {
                 body       => q{}
             )
         ),
+        $self->options->{remove_dead_master_conf}
+        ? [ sprintf 'If all went well, take [%s] out of %s.', $self->dead->section, $self->cluster->config->path ]
+        : (),
     );
 }
 

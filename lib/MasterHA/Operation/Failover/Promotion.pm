@@ -4,8 +4,10 @@ use MasterHA::Class;
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Operation::Attach;
 use MasterHA::Operation::Failover::Followers;
+use MasterHA::Operation::Failover::IpHook qw(accept_ip_hook);
 use MasterHA::Operation::Failover::SemiSync;
-use Types::Standard qw(HashRef InstanceOf Object);
+use MasterHA::Operation::Vip;
+use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
 # What happens to the chosen server, from the commit point on. Nothing here chooses again or extends the tail.
 
@@ -25,6 +27,8 @@ has old_master => ( is => 'ro', isa => Object,  required => 1 );
 has options    => ( is => 'ro', isa => HashRef, required => 1 );
 
 has [qw(attach followers semi_sync)] => ( is => 'lazy', isa => Object );
+
+has _vip_error => ( is => 'rw', isa => Maybe [Str] );
 
 sub _build_attach ($self) {
     return MasterHA::Operation::Attach->new(
@@ -96,18 +100,24 @@ sub detach ($self) {
     return $survivor->replication->forget_position;
 }
 
-# True if the hook ran and succeeded.
+# True if the address by which clients know the master has been moved here.
 sub activate_address ( $self, $facts ) {
+    $self->recovery->guard->verify( $self->survivor->server );
+    my $error = attempt { $self->_vip->add_to( $self->config ) };
+    $self->log->error( $self->_vip_error( error_text($error) ) ) if $error;
     my $result = $self->cluster->hooks->ip_start(
         master        => $self->old_master->config,
         new_master    => $self->config,
         ssh_reachable => $self->journal->get('commit')->{ssh_reachable},
         facts         => $facts
-    ) // return !!0;
-    my $text = 'master_ip_failover_script (start) ' . $result->text;
-    fail($text)                           if !$result->is_ok( 0, 10 );
-    $self->log->error("$text. Going on.") if !$result->is_ok;
-    return $result->is_ok;
+    );
+    return accept_ip_hook( $self->log, start => $result ) if $result;
+    return $self->_vip->is_configured( $self->config ) && !$error ? 1 : 0;
+}
+
+# Why clients that know only the virtual IP do not get here, or undef.
+sub address_problem ($self) {
+    return $self->_vip_error // $self->_vip->verify( $self->config );
 }
 
 sub open_for_writes ($self) {
@@ -143,6 +153,10 @@ sub reset_channel ($self) {
 
 sub keeps_channel ($self) {
     return $self->options->{skip_change_master} || $self->config->skip_reset_slave;
+}
+
+sub _vip ($self) {
+    return MasterHA::Operation::Vip->new( cluster => $self->cluster );
 }
 
 sub _may_delete_relay_logs ($self) {

@@ -47,7 +47,7 @@ sub cut ( $self, $source, $range, $accept ) {
         );
         $piece = { %$piece, name => $name, source => $source->label };
         return unlink $path if !$piece->{end} || !is_before( $range->{from}, $piece->{end} ) || !$accept->($piece);
-        $file->flush && $file->sync && close $file or fail( "Cannot write $path: $!", kind => 'disk' );
+        $file->flush and $file->sync and close $file or fail( "Cannot write $path: $!", kind => 'disk' );
         $self->state->save( $piece, spool => $self->name, "$name.json" );
         push @$pieces, $piece;
         $self->log->info(

@@ -1,0 +1,116 @@
+package MasterHA::Operation::Failover::Ending;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt error_kind error_text fail);
+use MasterHA::Operation::Failover::Cleanup;
+use Types::Standard qw(HashRef InstanceOf Object);
+
+# The two ways out of a failover that has begun: finishing it, or giving it up.
+
+has recovery => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    required => 1,
+    handles  => [qw(log journal guard)],
+);
+has [qw(old_master publisher timeline)] => ( is => 'ro', isa => Object,  required => 1 );
+has options                             => ( is => 'ro', isa => HashRef, required => 1 );
+
+# What the steps have achieved so far. It grows into the outcome that the report and the history show.
+has facts => ( is => 'ro', isa => HashRef, required => 1 );
+
+sub note ( $self, %facts ) {
+    @{ $self->facts }{ keys %facts } = values %facts;
+    return;
+}
+
+sub remark ( $self, @lines ) {
+    push @{ $self->facts->{notes} }, @lines;
+    return;
+}
+
+# For the hooks' environment.
+sub hook_facts ($self) {
+    my $commit = $self->journal->get('commit');
+    return {
+        fenced  => $self->_fence->{is_fenced} ? 'yes' : 'no',
+        verdict => $commit && $commit->{loss}{verdict},
+        rerun   => $self->journal->is_resumed ? 1 : undef,
+    };
+}
+
+# Returns the exit code. The new master is serving by now: a full disk must not turn that into a failure.
+sub finish ($self) {
+    $self->log->info( $self->timeline->text );
+    my $error = attempt { $self->journal->note( outcome => $self->_outcome ) };
+    $self->log->error( error_text($error) ) if $error;
+    return $self->publisher->publish_success;
+}
+
+# Before the commit point everything is put back. After it, or without the locks, the journal stays open. Always dies.
+sub give_up ( $self, $error ) {
+    my $can_undo = !$self->journal->get('commit') && error_kind($error) ne 'lock';
+    $self->guard->signal(undef);
+    $self->log->error( 'Giving up: ' . error_text($error) );
+    my $is_undone = $can_undo && eval { $self->_undo($error); 1 };
+    $self->log->error( 'Could not put everything back: ' . error_text($@) ) if $can_undo && !$is_undone;
+
+    # A hook or a kill cannot be taken back, so it takes the error marker and a report to bring someone to look.
+    my $was_touched = $self->old_master->was_touched;
+    die $error
+        if !$was_touched
+        && ( !$self->facts->{has_reached_fencing} || $is_undone && error_kind($error) eq 'master_alive' );
+    my $advice =
+        $is_undone
+        ? 'No server was promoted, and the replicas are back on the old master.'
+        : 'The failover is unfinished. Mend the cause, then run the same command again: it goes on from here.';
+    $self->publisher->publish_failure(
+        { %{ $self->_outcome }, exit_code => 1, error => error_text($error), advice => $advice } );
+    fail( error_text($error), kind => error_kind($error) eq 'signal' ? 'signal' : 'aborted' );
+}
+
+sub _undo ( $self, $error ) {
+    my $journal = $self->journal;
+    return if !-e $journal->path;
+    my $left_at = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery )->undo;
+    $self->old_master->unfence           if $self->old_master->has_fence_file || $journal->is_resumed;
+    $self->old_master->give_address_back if error_kind($error) eq 'master_alive';
+    return $journal->close(
+        left_at => $left_at,
+        outcome => { exit_code => 1, error => error_text($error), timeline => $self->timeline->steps }
+    );
+}
+
+sub _outcome ($self) {
+    my ( $facts, $spool ) = ( $self->facts, $self->recovery->tail->spool );
+    my @replicas      = $facts->{reset} ? $self->recovery->results( !$self->options->{skip_change_master} ) : ();
+    my $are_all_there = !grep { defined $_->{error} } @replicas;
+    my $is_whole =
+        $are_all_there && !defined $facts->{address_problem} && ( $facts->{reset} // q{} ) =~ /\A(?:done|skipped)\z/;
+    return {
+        %$facts,
+        notes     => [ @{ $facts->{notes} }, $self->_address_notes ],
+        exit_code => $is_whole ? 0 : 10,
+        replicas  => \@replicas,
+        fence     => $self->_fence,
+        facts     => $self->hook_facts,
+        spool     => $is_whole || !@{ $spool->pieces } ? undef : $spool->directory,
+        timeline  => $self->timeline->steps,
+    };
+}
+
+sub _address_notes ($self) {
+    my ( $problem, $vip ) = ( $self->facts->{address_problem}, $self->_fence->{keeps_vip} );
+    return ( defined $problem ? "ERROR: $problem" : () ),
+        defined $vip
+        ? $self->old_master->label
+        . ": WARN: Its host may still have $vip. Remove that before it returns to the network."
+        : ();
+}
+
+sub _fence ($self) {
+    my $commit = $self->journal->get('commit');
+    return $commit ? $commit->{fence} : $self->old_master->fence_facts;
+}
+
+1;

@@ -1,0 +1,123 @@
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../lib";
+use Test::Cluster;
+use Test::Failover qw(fail_over no_perl_noise spread_replicas);
+use Test::More;
+
+sub newest_log {
+    my ( $server, $kind ) = @_;
+    return ( sort glob $server->local_path( $server->datadir ) . '/' . $server->name . "-$kind.[0-9]*[0-9]" )[-1];
+}
+
+# Within the last transaction's rows.
+sub flip_a_byte {
+    my ($path) = @_;
+    open my $file, '+<:raw', $path or die "$path: $!";
+    seek $file, -50, 2;
+    read $file, my $byte, 1;
+    seek $file, -50, 2;
+    print {$file} chr( ord($byte) ^ 0xff );
+    close $file or die "$path: $!";
+    return;
+}
+
+sub crashed_cluster {
+    my ( $settings, %config ) = @_;
+    my $cluster = Test::Cluster->new(%$settings);
+    $cluster->write_config( %config, db3 => { candidate_master => 1, %{ $config{db3} // {} } } );
+    spread_replicas($cluster);
+    wait_for 'db2 to apply', sub { $cluster->server('db2')->value('SELECT COUNT(DISTINCT id) FROM app.ledger') == 8 };
+    $cluster->server('db1')->crash;
+    return $cluster;
+}
+
+for my $combination (one_per_flavor) {
+    subtest "$combination->{name}: a corrupt relay log, so the binlog stands in" => sub {
+        my $cluster = crashed_cluster($combination);
+        flip_a_byte( newest_log( $cluster->server('db2'), 'relay' ) );
+        my $run = fail_over($cluster);
+        is $run->exit, 0, 'the failover completes';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+        like $run->log, qr/db2-relay[.]\d+.*offset \d+/, 'the fault is named with file and offset';
+    };
+
+    subtest "$combination->{name}: the fallback through mysqlbinlog" => sub {
+        my $cluster = crashed_cluster( { %$combination, log_slave_updates => 0 }, default => { disable_log_bin => 1 } );
+        my @mysql   = grep { !$_->is_mariadb } map { $cluster->server($_) } qw(db2 db3);
+        $_->sql('SET GLOBAL super_read_only = 1') for @mysql;
+        my $run = fail_over($cluster);
+        is $run->exit, 0, 'the failover completes';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+        is $mysql[0]->value('SELECT @@super_read_only'), 1, 'super_read_only is back' if @mysql;
+        no_perl_noise($run);
+    };
+}
+
+for my $combination ( combinations('mariadb:position') ) {
+    subtest 'a corrupt binlog: what comes before the fault is saved, and the verdict is honest' => sub {
+        my $cluster = crashed_cluster($combination);
+        flip_a_byte( newest_log( $cluster->server('db1'), 'bin' ) );
+        my $run = fail_over($cluster);
+        is $run->exit,                                     0, 'the failover completes';
+        is $cluster->ledger->verdict(qw(db2 db3))->{lost}, 1, 'only the damaged transaction is lost';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'], allow_loss => 1 );
+        like $run->log, qr/^loss verdict: unknown .*db1-bin[.]\d+.*offset \d+/m, 'the verdict names the place';
+    };
+
+    subtest 'purged relay logs and no binlog: the replica that has the commits is elected' => sub {
+        my $cluster = crashed_cluster($combination);
+        unlink glob $cluster->server('db2')->local_path( $cluster->server('db2')->datadir ) . '/db2-relay.[0-9]*';
+        my $run = fail_over( $cluster, '--ssh_reachable=0' );
+        is $run->exit,                               10, 'the failover is partial';
+        is $cluster->ledger->verdict('db2')->{lost}, 4,  'only what the master alone had is lost';
+        $cluster->is_intact( master => 'db2', replicas => [], allow_loss => 1 );
+        like $run->log, qr/is not elected: it cannot be brought up to date/, 'the candidate is passed over';
+        is $cluster->server('db3')->value('SELECT COUNT(DISTINCT id) FROM app.ledger'), 4, 'and was fed nothing';
+    };
+
+    subtest 'the only holder may not be master: nothing is promoted, and all is put back' => sub {
+        my $cluster = crashed_cluster( $combination, db2 => { no_master => 1 } );
+        unlink glob $cluster->server('db2')->local_path( $cluster->server('db2')->datadir ) . '/db2-relay.[0-9]*';
+        my $run = fail_over( $cluster, '--ssh_reachable=0' );
+        is $run->exit, 1, 'the failover is given up';
+        like $run->log, qr/Got Error so couldn't continue failover from here/, 'with a report';
+        ok -e $cluster->workdir . '/app.failover.error', 'and the error marker';
+        ok !$cluster->server($_)->is_writable,           "$_ is read-only" for qw(db2 db3);
+        is $cluster->server('db3')->replica_status->{Slave_SQL_Running}, 'Yes',
+            'the applier that we stopped runs again';
+
+        is fail_over($cluster)->exit,                             1, 'the marker blocks the next run';
+        is fail_over( $cluster, '--ignore_last_failover' )->exit, 0, "with the master's binlog it can be done";
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+    };
+}
+
+for my $combination ( combinations('mysql-8.4:gtid') ) {
+    subtest "$combination->{name}: encrypted logs, so the candidate replicates from the latest replica" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        $cluster->write_config( db3 => { candidate_master => 1 } );
+        spread_replicas($cluster);
+        $cluster->server('db1')->crash;
+
+        # MySQL marks an encrypted file by its first bytes; nothing after them can be read.
+        for my $path ( newest_log( $cluster->server('db1'), 'bin' ),
+            glob $cluster->server('db2')->local_path( $cluster->server('db2')->datadir ) . '/db2-relay.[0-9]*' )
+        {
+            open my $file, '+<:raw', $path or die "$path: $!";
+            print {$file} "\xfdbin";
+            close $file or die "$path: $!";
+        }
+        my $run = fail_over($cluster);
+        is $run->exit,                                     0, 'the failover completes';
+        is $cluster->ledger->verdict(qw(db2 db3))->{lost}, 4, 'only what the master alone had is lost';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'], allow_loss => 1 );
+        like $run->log, qr/^loss verdict: unknown .*encrypted/m, 'the verdict says why';
+        like $run->log, qr/fetching \S+ from /,                  'by replication';
+        no_perl_noise($run);
+    };
+}
+
+done_testing;
