@@ -279,7 +279,7 @@ held. It dies if the relay log ends between transactions, so stop the writers fi
     acknowledged(NAME)                # how many, by all or by one
     acknowledgements                  # { id, server, sent, time } in order
     verdict(NAMES)                    # { acknowledged, lost, duplicated, partial, overlaps, outage, ids => { lost => [...] } }
-    forgive(IDS)  new_round
+    forgive(IDS)  new_round  clear
 
 C<start> gives each server its own writers, which log in as C<app> from C<clients> and commit whenever that server lets them.
 It returns after the first acknowledgement, unless given C<< wait => 0 >>. C<outage> is the gap in seconds at the latest change

@@ -95,6 +95,13 @@ sub new_round ($self) {
     return $self;
 }
 
+# For when the table has been emptied.
+sub clear ($self) {
+    unlink $self->_record;
+    delete $self->@{qw(rounds forgiven)};
+    return $self;
+}
+
 sub forgive ( $self, @ids ) {
     $self->{forgiven}{$_} = 1 for @ids;
     return $self;
