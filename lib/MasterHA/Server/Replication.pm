@@ -4,7 +4,7 @@ use MasterHA::Class;
 use MasterHA::Error          qw(error_kind fail);
 use MasterHA::Node::Clock    qw(wait_until);
 use MasterHA::Server::Quote  qw(quote_text);
-use MasterHA::Server::Survey qw(channels_from);
+use MasterHA::Server::Survey qw(channels_from correct_gtid_slave_pos);
 use Types::Standard          qw(Object Str);
 
 # The statements that act on one channel of one server, and on no other channel.
@@ -17,8 +17,12 @@ has name   => ( is => 'ro', isa => Str,    required => 1 );
 
 sub find ($self) {
     my $server = $self->server;
-    my ($channel) =
-        grep { $_->name eq $self->name } channels_from( $server, [ $server->rows( $server->dialect->show_channels ) ] );
+    my @rows   = $server->rows( $server->dialect->show_channels );
+    my $own    = $server->server_id;
+    if ( grep { ( $_->{Gtid_Slave_Pos} // q{} ) =~ /-$own-/ } @rows ) {
+        correct_gtid_slave_pos( \@rows, $server->value('@@GLOBAL.gtid_slave_pos') );
+    }
+    my ($channel) = grep { $_->name eq $self->name } channels_from( $server, \@rows );
     return $channel;
 }
 

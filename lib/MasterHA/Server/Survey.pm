@@ -12,7 +12,7 @@ use MasterHA::Server::Dialect;
 use MasterHA::Server::Quote qw(quote_text);
 use MasterHA::Server::Snapshot;
 
-our @EXPORT_OK = qw(take_snapshots run_on_all channels_from);
+our @EXPORT_OK = qw(take_snapshots run_on_all channels_from correct_gtid_slave_pos);
 
 # Statements that go to many servers at once, so that ten cost no more time than one.
 
@@ -84,6 +84,7 @@ sub _snapshot ( $server, $answer ) {
     my %value     = map { $_->{Variable_name} => $_->{Value} } @$variables;
     my %variables = ( ( map { $_ => $value{ $spelling{$_} } } keys %spelling ), %{ $gtids->[0] } );
     $variables{rpl_semi_sync_slave_status} = $_->{Value} for @$semi_sync;
+    correct_gtid_slave_pos( $channels, $variables{gtid_slave_pos} );
     $server->learn( server_id => $variables{server_id}, spelling => \%spelling );
     return MasterHA::Server::Snapshot->new(
         config        => $server->config,
@@ -102,6 +103,12 @@ sub _failed_snapshot ( $server, $error ) {
         state  => $is_silent ? 'dead' : 'refusing',
         error  => error_text($error) =~ s/\A\Q$label\E: //r
     );
+}
+
+# MariaDB's column of that name really shows gtid_current_pos, in which a local write hides what was replicated.
+sub correct_gtid_slave_pos ( $rows, $variable ) {
+    $_->{Gtid_Slave_Pos} = $variable for grep { exists $_->{Gtid_Slave_Pos} } @$rows;
+    return;
 }
 
 sub channels_from ( $server, $rows, $settings = [] ) {
