@@ -35,6 +35,12 @@ sub _of_place ( $topology, $answers ) {
         $master, "the master does not have the virtual IP $vip",
         "Run 'ip address add $vip dev $home->{interface}$flags' there"
         ) if $master->is_alive && $home->{interface} && !$home->{is_here};
+    push @findings,
+        finding(
+        warning => 'vip_unreached',
+        $master, "from the manager, $home->{unreached}",
+        'Correct the route, firewall or account: a failover that cannot log in through it ends with exit code 10'
+        ) if $home->{unreached};
 
     for my $snapshot ( @{ $topology->snapshots } ) {
         my $answer = $answers->{ $snapshot->id };

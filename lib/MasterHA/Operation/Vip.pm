@@ -77,6 +77,8 @@ sub findings ( $self, $topology ) {
         my $error = attempt { $answers{$id} = $requests{$id}->result( timeout => ANSWER_SECONDS ) };
         $answers{$id} = { immovable => error_text($error) } if $error && error_kind($error) eq 'node';
     }
+    my $home = $answers{ $master->id };
+    $home->{unreached} = $self->verify( $master->config ) if $master->is_alive && $home && $home->{is_here};
     return vip_findings( $topology, \%answers );
 }
 

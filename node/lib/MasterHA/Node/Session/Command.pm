@@ -14,6 +14,7 @@ sub run (@arguments) {
         say "masterha_node version $MasterHA::Node::VERSION.";
         return 0;
     }
+    return _announce( @arguments[ 1, 2 ] ) if @arguments == 3 && $arguments[0] eq 'announce';
     return _usage( 1, \*STDERR, "Unknown arguments: $words" ) if $words ne 'session';
     return _usage( 1, \*STDERR, 'masterha_node talks to a manager, not a terminal.' )
         if -t STDIN;    ## no critic (ProhibitInteractiveTest)
@@ -21,6 +22,13 @@ sub run (@arguments) {
     my $exit_code = eval { MasterHA::Node::Session::serve() };
     print {*STDERR} "masterha_node: $@" if !defined $exit_code;
     return $exit_code // 1;
+}
+
+sub _announce ( $address, $interface ) {
+    require MasterHA::Node::Vip::Announcer;
+    return 0 if eval { MasterHA::Node::Vip::Announcer->announce_once( $address, $interface ); 1 };
+    print {*STDERR} "masterha_node: $@";
+    return 1;
 }
 
 sub _usage ( $exit_code, $output, $message = undef ) {

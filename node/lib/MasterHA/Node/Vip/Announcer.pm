@@ -6,9 +6,10 @@ use experimental 'signatures';
 use Socket      qw(AF_INET6 MSG_DONTWAIT SOCK_DGRAM inet_pton);
 use Time::HiRes ();
 
-use MasterHA::Node::Feed::Detach   qw(detach);
+use MasterHA::Node::Feed::Detach qw(detach);
+use MasterHA::Node::Vip::Address;
 use MasterHA::Node::Vip::Link      qw(link_named);
-use MasterHA::Node::Vip::Privilege qw(check_privileged find_program run_privileged);
+use MasterHA::Node::Vip::Privilege qw(check_privileged run_privileged);
 
 # Tells the neighbours that the virtual IP is here now. Untold, they send to the old host for up to a minute.
 
@@ -32,7 +33,7 @@ sub start ($self) {
     return if !$self->{link}{has_neighbours};
     my $vip = $self->{vip};
     if ( $vip->uses_sudo ) {
-        find_program( ( $self->_command )[0] );
+        $self->check;    # nobody would hear of a refusal in the background
         return $self->_in_background( sub () { run_privileged( 1, $self->_command ) }, 0, 1, 1 );
     }
     $self->_send;
@@ -52,10 +53,18 @@ sub _in_background ( $self, $announce, @pauses ) {
         [ $self->{vip}->uses_sudo ? () : _socket() ], $repeat );
 }
 
+# For `masterha_node announce`, which sudo may run for anyone: it never claims an address that is not here.
+sub announce_once ( $class, $address, $interface ) {
+    my $vip = MasterHA::Node::Vip::Address->new( address => $address, prefix => 0 );
+    die "$address is not on $interface\n" if !$vip->is_here || $vip->interface ne $interface;
+    return $class->new( $vip, $interface )->_send;
+}
+
+# For IPv6, distributions have nothing like arping.
 sub _command ($self) {
     my ( $vip, $interface ) = $self->@{qw(vip interface)};
     return $vip->is_ipv6
-        ? ( 'ndsend', $vip->address, $interface )
+        ? ( qw(masterha_node announce), $vip->address, $interface )
         : ( qw(arping -U -c 1 -I), $interface, $vip->address );
 }
 

@@ -10,7 +10,7 @@ use POSIX      ();
 use MasterHA::Node::Probe::Child qw(run_program);
 use MasterHA::Node::Process      qw(read_proc);
 
-our @EXPORT_OK = qw(check_privileged find_program run_privileged);
+our @EXPORT_OK = qw(check_privileged run_privileged);
 
 # Runs the programs that change the network: as we are, or through sudo.
 
@@ -43,7 +43,8 @@ sub _run (@command) {
 
 # The PATH of an SSH command often lacks sbin.
 sub find_program ($name) {
-    my @directories = ( grep( { m{\A/} } split /:/, $ENV{PATH} // q{} ), qw(/usr/sbin /sbin /usr/bin /bin) );
+    my @directories =
+        ( grep( { m{\A/} } split /:/, $ENV{PATH} // q{} ), qw(/usr/sbin /sbin /usr/bin /bin /usr/local/bin) );
     return ( first { -f && -x } map { "$_/$name" } @directories ) // die "$name is not installed\n";
 }
 
