@@ -160,7 +160,7 @@ sub _vip ($self) {
 }
 
 sub _may_delete_relay_logs ($self) {
-    return !!1 if $self->survivor->relay_logs->is_pinned || $self->followers->are_provided_for;
+    return !!1 if $self->followers->are_provided_for || $self->survivor->relay_logs->is_pinned;
     $self->recovery->protect_relay_logs( $self->survivor );
     return $self->followers->are_provided_for || !defined $self->survivor->relay_logs->why_unreachable;
 }
