@@ -35,7 +35,11 @@ has [qw(server_ids addresses ssh_problems _servers _hosts _was_dead)] =>
 has retired => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub _build_state ($self) {
-    return MasterHA::Operation::State->for_config( $self->config );
+    my $state = MasterHA::Operation::State->for_config( $self->config );
+    return $state if !$self->config->first->mirror_state;
+    require MasterHA::Operation::Mirror;
+    $state->mirror( MasterHA::Operation::Mirror->new( cluster => $self ) );
+    return $state;
 }
 
 sub _build_hooks ($self) {

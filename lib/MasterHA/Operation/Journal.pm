@@ -56,6 +56,7 @@ sub get ( $self, $key ) {
 sub note ( $self, %facts ) {
     @{ $self->data }{ keys %facts } = values %facts;
     $self->state->save( $self->data, FILE );
+    $self->state->mirror->write_ahead if $self->state->mirror;
     return;
 }
 
@@ -63,6 +64,7 @@ sub close ( $self, %facts ) {
     my $state = $self->state;
     $state->save( { %{ $self->data }, %facts, ended_at => time }, 'history', $self->id . '.json' );
     $state->remove(FILE);
+    $state->mirror->write_behind if $state->mirror;
     $self->_prune( history => KEPT_ENTRIES );
     $self->_prune( spool   => KEPT_SPOOLS );
     return;

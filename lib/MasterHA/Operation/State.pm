@@ -6,7 +6,7 @@ use JSON::PP                   ();
 use MasterHA::Error            qw(error_text fail);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(private_dir write_atomically);
-use Types::Standard            qw(Str);
+use Types::Standard            qw(Maybe Object Str);
 
 # WORKDIR/APP.state: what the manager remembers. The work dir may be /var/tmp, so this directory is private.
 
@@ -16,6 +16,9 @@ my $JSON = JSON::PP->new->latin1->canonical->indent->space_after;
 
 has [qw(workdir app)] => ( is => 'ro', isa => Str, required => 1 );
 has _lock             => ( is => 'rw' );
+
+# An Operation::Mirror, with mirror_state=1.
+has mirror => ( is => 'rw', isa => Maybe [Object] );
 
 sub for_config ( $class, $config ) {
     return $class->new( workdir => $config->first->manager_workdir, app => $config->app );
@@ -77,15 +80,22 @@ sub list ( $self, @names ) {
 }
 
 # One operation at a time from this work dir. The wait lets the children of a killed manager end.
-sub lock ($self) {
+# The mirror does not wait for the hosts of the servers in @dead_ids.
+sub lock ( $self, @dead_ids ) {
     return if $self->_lock;
     my $path = $self->directory . '/lock';
     sysopen my $file, $path, O_WRONLY | O_CREAT | O_NOFOLLOW, oct 600 or fail( "Cannot open $path: $!", kind => 'io' );
     wait_until( 5, sub { flock $file, LOCK_EX | LOCK_NB } )
         or fail( 'Another failover, switchover or rejoin of ' . $self->app . " is running (it has locked $path)",
         kind => 'busy' );
+    $self->mirror->catch_up(@dead_ids) if $self->mirror;
     $self->_lock($file);
     return;
+}
+
+sub is_locked ($self) {
+    return !!0 if !sysopen my $file, $self->path('lock'), O_WRONLY | O_NOFOLLOW;
+    return !flock $file, LOCK_EX | LOCK_NB;
 }
 
 sub unlock ($self) {

@@ -79,7 +79,9 @@ sub _lock_and_survey ($self) {
     for ( 1 .. 3 ) {
         $guard->lock( LOCK_SECONDS, grep { $_->is_connected } @servers );
         my $topology = $cluster->survey($dead_id);
-        return $topology if !grep { !$guard->holds( $cluster->server( $_->config ) ) } $topology->alive;
+        next if grep { !$guard->holds( $cluster->server( $_->config ) ) } $topology->alive;
+        $cluster->state->mirror->write_ahead if $cluster->state->mirror;
+        return $topology;
     }
     fail( 'The SQL sessions to the replicas keep breaking, so the failover lock cannot be held', kind => 'busy' );
 }

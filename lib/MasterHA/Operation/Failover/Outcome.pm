@@ -28,6 +28,7 @@ sub publish_success ($self) {
 
 sub publish_failure ( $self, $outcome ) {
     $self->_best_effort( sub () { $self->markers->set('error') } );
+    $self->cluster->state->mirror->write_behind if $self->cluster->state->mirror;
     return $self->_report($outcome);
 }
 

@@ -48,6 +48,7 @@ sub cut ( $self, $source, $range, $accept ) {
         $piece = { %$piece, name => $name, source => $source->label };
         return unlink $path if !$piece->{end} || !is_before( $range->{from}, $piece->{end} ) || !$accept->($piece);
         $file->flush and $file->sync and close $file or fail( "Cannot write $path: $!", kind => 'disk' );
+        $self->state->mirror->keep_piece( $self->name, $piece ) if $self->state->mirror;
         $self->state->save( $piece, spool => $self->name, "$name.json" );
         push @$pieces, $piece;
         $self->log->info(
