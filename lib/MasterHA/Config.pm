@@ -3,6 +3,7 @@ use MasterHA::Class;
 use re '/a';
 
 use List::Util qw(all any uniq);
+use MasterHA::Config::Parameters qw(parameter_names);
 use MasterHA::Config::Reader;
 use MasterHA::Config::Resolver qw(resolve_names);
 use MasterHA::Config::Server;
@@ -82,6 +83,15 @@ sub app_of ( $class, $path ) {
 
 sub passwords ($self) {
     return uniq grep { length } map { ( $_->password, $_->repl_password ) } $self->servers, $self->binlog_servers;
+}
+
+# Equal for two configs with the same settings. It holds passwords: only compare it.
+sub digest ($self) {
+    my @values;
+    for my $server ( $self->servers, $self->binlog_servers ) {
+        push @values, map { $server->$_ // q{} } 'section', parameter_names();
+    }
+    return join "\0", @values;
 }
 
 sub _global_defaults ($self) {

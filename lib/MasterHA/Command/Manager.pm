@@ -2,19 +2,37 @@ package MasterHA::Command::Manager;
 use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
-use MasterHA::Error             qw(attempt error_kind error_text fail);
+use MasterHA::Error qw(attempt error_kind error_text);
+use MasterHA::Http::Process;
 use MasterHA::Operation::Choice qw(find_server);
 use MasterHA::Operation::Failover;    # now, not when the master has died
 use MasterHA::Operation::Journal;
+use MasterHA::Report::View;
+use Types::Standard qw(Bool Int Maybe Object);
 
-# masterha_manager: monitors, and fails over once.
+# masterha_manager: monitors, and fails over; once, or with --keep_running whenever it must.
+
+# The pid of the process that runs us as one of many.
+has supervisor => ( is => 'ro', isa => Maybe [Int] );
+
+has _watch                            => ( is => 'rw', isa => Maybe [Object] );
+has _http                             => ( is => 'rw', isa => Maybe [Object] );
+has [qw(_is_failing_over _must_stop)] => ( is => 'rw', isa => Bool, default => 0 );
 
 sub flags ($self) {
     return { $self->config_flags, $self->monitor_flags, $self->failover_flags };
 }
 
+sub new_flags ($self) {
+    return { keep_running => 0, finish_on_term => 0 };
+}
+
 sub logs_to_file ($self) {
     return !$self->flag('check_only');
+}
+
+sub keeps_running ($self) {
+    return !!( $self->flag('keep_running') || $self->supervisor );
 }
 
 sub run ($self) {
@@ -23,54 +41,153 @@ sub run ($self) {
         $self->log->info('Got exit code 0 (Not master dead).');
         return 1;    # no failover took place
     }
-    return $self->supervise( sub () { $self->_manage } );
+    $self->usage_error('--keep_running asks no questions, so it cannot go with --interactive=1.')
+        if $self->keeps_running && $self->flag('interactive');
+    my $wants_reload;
+    local $SIG{USR1} = sub (@) { $self->_watch ? $self->orders->wants_reload(1) : ( $wants_reload = 1 ) };
+    return $self->supervise( sub () { $self->_manage( \$wants_reload ) } );
 }
 
-sub _manage ($self) {
+# A service manager sends TERM to restart us, and a failover that is half done serves nobody.
+sub on_signal ( $self, $name ) {
+    my $is_patient = $self->keeps_running || $self->flag('finish_on_term');
+    $self->_must_stop(1);
+    return $self->SUPER::on_signal($name) if $name ne 'TERM' || !$is_patient || !$self->_is_failing_over;
+    return $self->log->warning('Got signal TERM, so stopping once the failover has ended. INT would abort it.');
+}
+
+sub _manage ( $self, $wants_reload ) {
     my $leftover = $self->status->claim;
     $self->log->warning($leftover) if $leftover;
     $self->log->info("MasterHA $MasterHA::VERSION is starting.");
-    my $code;
-    $code = $self->_fail_over( $self->_unfinished_failover // $self->_watch ) until defined $code;
+    my $code = eval {
+        $self->_as_monitor( sub () { $self->_open } );
+        $self->orders->wants_reload(1) if $$wants_reload;
+        $self->_serve;
+    };
+    my $error = $@;
+    $self->_close;
+    return $code if defined $code;
+    die $error   if !$self->keeps_running || error_kind($error) ne 'signal' || $self->_is_failing_over;
+    $self->log->info( error_text($error) . '.' );
+    return 0;
+}
+
+sub _open ($self) {
+    my $config = $self->config;
+    $self->_watch(
+        $self->new_watch( may_fence => 1, keeps_running => $self->keeps_running, on_turn => sub () { $self->_turn } ) );
+    $self->board->show_servers( undef, undef );
+    $self->board->set('INITIALIZING_MONITOR');
+    $self->orders->start;
+    return if $self->supervisor || !defined $config->first->http_listen;
+
+    my $http = MasterHA::Http::Process->new(
+        listen   => $config->first->http_listen,
+        clusters => [ { app => $config->app, workdir => $config->first->manager_workdir } ],
+        log      => $self->log
+    );
+    return $self->_http( $http->start );
+}
+
+sub _turn ($self) {
+    return $self->_http && $self->_http->keep_alive;
+}
+
+sub _close ($self) {
+    return if !$self->_watch;
+    $_->stop for $self->_watch, $self->orders, $self->_http // ();
+    return $self->board->view->remove;
+}
+
+sub _serve ($self) {
+    my $case = $self->_unfinished_failover;
+    my $code = $self->_fail_over( $case // $self->_wait_for_death );
+    $code = $self->_fail_over( $self->_wait_for_death ) until defined $code;
     return $code;
 }
 
 # Returns { dead, evidence }.
-sub _watch ($self) {
-    my ( $monitor, $evidence );
-    my $error = attempt {
-        find_server( $self->config, map { $self->flag($_) } qw(new_master_host new_master_port) )
-            if defined $self->flag('new_master_host');
-        $evidence = ( $monitor = $self->new_monitor( may_fence => 1 ) )->run until $evidence;
-    };
-    if ($error) {
-        $self->log->info('Got exit code 1 (Not master dead).');
-        $self->linger( CONFIG_ERROR => $self->flag('wait_on_monitor_error'), $error );
-        die $error;
+sub _wait_for_death ($self) {
+    my $case;
+    until ($case) {
+        $self->guard( $self->orders->guard );
+        $self->_as_monitor( sub () { $self->_check_request; $case = $self->_watch->run } );
+        $case = $self->_unfinished_failover if !$case->{evidence};
     }
+    return $case if !$case->{evidence};
     $self->log->info('Got exit code 20 (Master dead).');
     $self->cluster->reload_config;
-    return { dead => $self->cluster->server_config( $monitor->master->id ) // $monitor->master, evidence => $evidence };
+    return { %$case, dead => $self->cluster->server_config( $case->{dead}->id ) // $case->{dead} };
+}
+
+sub _check_request ($self) {
+    return if !defined $self->flag('new_master_host');
+    return find_server( $self->config, map { $self->flag($_) } qw(new_master_host new_master_port) );
+}
+
+sub _as_monitor ( $self, $work ) {
+    my $error = attempt { $work->() } or return;
+    $self->log->info('Got exit code 1 (Not master dead).');
+    $self->linger( CONFIG_ERROR => $self->flag('wait_on_monitor_error'), $error );
+    die $error;
 }
 
 sub _unfinished_failover ($self) {
-    my $journal =
-        MasterHA::Operation::Journal->find( MasterHA::Operation::State->for_config( $self->unresolved_config ) );
-    return undef if !$journal || $journal->operation ne 'failover';
+    my $journal = MasterHA::Operation::Journal->find( $self->cluster->state );
+    return undef if !$journal || $journal->operation ne 'failover' || $self->orders->pause;
     return { dead => $self->dead_master_in($journal) };
 }
 
-# Returns the exit code, or undef if the master has turned out to be alive.
+# Returns the exit code, or undef if monitoring goes on.
 sub _fail_over ( $self, $case ) {
-    $self->status->set( 'FAILOVER_RUNNING', master => $case->{dead}->hostname );
-    my $code;
-    my $error = attempt { $code = $self->new_failover( $case->{dead}, evidence => $case->{evidence} )->run };
+    $self->_is_failing_over(1);
+    $self->board->show_failover( $case->{dead} );
+    my $code = eval {
+        $self->new_failover(
+            $case->{dead},
+            evidence    => $case->{evidence},
+            on_writable => sub ($new) { $self->_announce($new) }
+        )->run;
+    };
+    my $error = defined $code ? undef : $@;
+    die $error if $error && error_kind($error) eq 'signal';
+    $self->_is_failing_over(0);
+    return $code // die $error if $self->_must_stop;
+
     if ( $error && error_kind($error) eq 'master_alive' ) {
         $self->log->warning( error_text($error) . '. Monitoring goes on.' );
         return undef;
     }
+    return $self->_go_on( $case->{dead}, $error )                                    if $self->keeps_running;
     $self->linger( FAILOVER_ERROR => $self->flag('wait_on_failover_error'), $error ) if $error || $code;
     return $code // die $error;
+}
+
+sub _announce ( $self, $new_master ) {
+    $self->board->show_promotion($new_master);
+    return ( $self->keeps_running || $self->_http ) && $self->_watch->heartbeat->start;
+}
+
+sub _go_on ( $self, $dead, $error ) {
+    $self->_watch->has_started(1);
+    $self->cluster->suspect( $self->cluster->server($dead) );
+    if ($error) {
+        $self->log->error( error_text($error) );
+        $self->_watch->set_back( FAILOVER_ERROR => 'The failover did not succeed: ' . error_text($error), $dead );
+        return undef;
+    }
+    $self->cluster->reload_config if $self->flag('remove_dead_master_conf');
+    $self->log->info('Monitoring goes on, with the new master.');
+    return undef;
+}
+
+sub new_view ($self) {
+    return MasterHA::Report::View->new( state => $self->cluster->state );
+}
+
+sub show_status ( $self, $name ) {
+    return $self->_watch ? $self->board->set($name) : $self->SUPER::show_status($name);
 }
 
 1;

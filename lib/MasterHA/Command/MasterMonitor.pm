@@ -26,13 +26,12 @@ sub run ($self) {
 sub _watch ($self) {
     my $leftover = $self->status->claim;
     $self->log->warning($leftover) if $leftover;
-    my ( $monitor, $evidence );
-    if ( my $error = attempt { $evidence = ( $monitor = $self->new_monitor )->run until $evidence } ) {
+    my $master;
+    if ( my $error = attempt { $master = $self->new_watch->run->{dead} } ) {
         $self->log->info('Got exit code 1 (Not master dead).');
         $self->linger( CONFIG_ERROR => $self->flag('wait_on_monitor_error'), $error );
         die $error;
     }
-    my $master = $monitor->master;
     printf "Master %s is dead!\nIP Address: %s Port: %d\n", $master->hostname, $master->ip, $master->port;
     $self->log->info('Got exit code 20 (Master dead).');
     return MASTER_DEAD;

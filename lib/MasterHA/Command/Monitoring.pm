@@ -12,7 +12,7 @@ use Types::Standard qw(Maybe Object);
 
 # What the commands that watch or replace a master share: their flags, the status file and stop signals.
 
-has [qw(cluster markers status)] => ( is => 'lazy', isa => Object );
+has [qw(cluster markers status board orders)] => ( is => 'lazy', isa => Object );
 
 # That of the operation which is under way.
 has guard => ( is => 'rw', isa => Maybe [Object] );
@@ -74,6 +74,20 @@ sub _build_status ($self) {
     return MasterHA::Report::StatusFile->new( workdir => $config->first->manager_workdir, app => $config->app );
 }
 
+sub _build_board ($self) {
+    require MasterHA::Report::Board;
+    return MasterHA::Report::Board->new( cluster => $self->cluster, status => $self->status, view => $self->new_view );
+}
+
+sub _build_orders ($self) {
+    require MasterHA::Operation::Orders;
+    return MasterHA::Operation::Orders->new( map { $_ => $self->$_ } qw(cluster board supervisor) );
+}
+
+# Only masterha_manager has these.
+sub new_view   ($self) { return undef }
+sub supervisor ($self) { return undef }
+
 sub prints_json ($self) {
     return 0;
 }
@@ -104,12 +118,13 @@ sub check_only ($self) {
     return;
 }
 
-sub new_monitor ( $self, %arguments ) {
-    require MasterHA::Operation::Monitor;
-    return MasterHA::Operation::Monitor->new(
+sub new_watch ( $self, %arguments ) {
+    require MasterHA::Operation::Watch;
+    $self->guard( $self->orders->guard );
+    return MasterHA::Operation::Watch->new(
         %arguments,
         rules => $self->health_rules,
-        map { $_ => $self->$_ } qw(cluster status markers prompt)
+        map { $_ => $self->$_ } qw(cluster board orders markers prompt)
     );
 }
 
@@ -147,23 +162,28 @@ sub dead_master_in ( $self, $journal ) {
 # Runs $work as the leader of a process group, which masterha_stop signals. The status file goes when it ends.
 sub supervise ( $self, $work ) {
     POSIX::setpgid( 0, 0 ) if !$self->flag('interactive');
-    $self->on_stop_signal(
-        sub ($name) {
-            $self->guard->signal($name) if $self->guard;
-            fail( "Got signal $name, so stopping", kind => 'signal' );
-        }
-    );
+    $self->on_stop_signal( sub ($name) { $self->on_signal($name) } );
     my $code  = eval { $work->() };
     my $error = $@;
     eval { $self->status->remove; 1 } or undef $@;    # there is none if the config is broken
     return $code // die $error;
 }
 
+# The guard remembers it, in case some eval swallows the exception.
+sub on_signal ( $self, $name ) {
+    $self->guard->signal($name) if $self->guard;
+    fail( "Got signal $name, so stopping", kind => 'signal' );
+}
+
+sub show_status ( $self, $name ) {
+    return $self->status->set($name);
+}
+
 # So that a supervisor which restarts us at once does not spin, and masterha_check_status can show why.
 sub linger ( $self, $status, $seconds, $error = undef ) {
     return                                  if !$seconds;
     $self->log->error( error_text($error) ) if $error;
-    $self->status->set($status);
+    $self->show_status($status);
     $self->log->info("Waiting $seconds seconds before exiting.");
     wait_until( $seconds, sub () { 0 } );
     return;

@@ -34,6 +34,9 @@ has [qw(server_ids addresses ssh_problems _servers _hosts _was_dead)] =>
 # By id: servers that an earlier failover or switchover left outside. A survey passes over them until they have rejoined.
 has retired => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
+# What the last survey saw, those servers included.
+has last_survey => ( is => 'rwp', isa => InstanceOf ['MasterHA::Decision::Topology'] );
+
 sub _build_state ($self) {
     my $state = MasterHA::Operation::State->for_config( $self->config );
     return $state if !$self->config->first->mirror_state;
@@ -97,6 +100,7 @@ sub survey ( $self, $dead_id = q{} ) {
     $self->_resolve_sources( map { @{ $_->channels } } values %snapshots );
     my $retired = $self->retired;
     my $all     = $self->_topology_of( @snapshots{ map { $_->id } @configs } );
+    $self->_set_last_survey($all);
     delete @$retired{ grep { $snapshots{$_} && _has_rejoined( $all, $snapshots{$_}, $retired ) } keys %$retired };
     return %$retired ? $self->_topology_of( grep { !$retired->{ $_->id } } @{ $all->snapshots } ) : $all;
 }

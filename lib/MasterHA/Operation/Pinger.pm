@@ -54,7 +54,8 @@ sub ping ($self) {
     };
     die $error                                          if $error && error_kind($error) =~ /\A(?:busy|bug)\z/;
     return 'no answer within ' . $self->interval . ' s' if $is_late;
-    return error_text($error)                           if $error && error_kind($error) ne 'sql';
+    my $label = $self->server->label;
+    return error_text($error) =~ s/\A\Q$label\E: //r if $error && error_kind($error) ne 'sql';
 
     my $complaint = $error && error_text($error);
     $self->log->warning("The master is alive, but the ping fails: $complaint")

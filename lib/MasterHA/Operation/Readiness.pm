@@ -6,7 +6,7 @@ use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Checkup;
 use MasterHA::Operation::Record qw(save_record);
-use Types::Standard             qw(Bool HashRef InstanceOf Num Object);
+use Types::Standard             qw(Bool CodeRef HashRef InstanceOf Num Object);
 
 # Repeats the health check between pings, and says when a failover has become impossible, or possible again.
 
@@ -15,11 +15,17 @@ use constant { RECHECK_INTERVALS => 10, LONGEST_SECONDS => 30 };
 # The last finished check that saw this master.
 has checkup =>
     ( is => 'rwp', isa => InstanceOf ['MasterHA::Operation::Checkup'], required => 1, handles => ['cluster'] );
-has pinger => ( is => 'ro', isa => Object, required => 1 );
+has [qw(pinger board)] => ( is => 'ro', isa => Object, required => 1 );
+
+# Called after each check.
+has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 
 has has_new_master => ( is => 'rwp', isa => Bool, default => 0 );
 has _running       => ( is => 'rw' );
 has _checked_at    => ( is => 'rw', isa => Num, default => sub { now() } );
+
+# Between two checks. After trouble it starts at nothing and doubles, so that broken SSH sessions come back soon.
+has _rest_seconds => ( is => 'rw', isa => Num, lazy => 1, builder => '_usual_seconds' );
 
 # The findings that are in the log, by code and host; and the obstacles among them.
 has [qw(_known _obstacles)] => ( is => 'rw', isa => HashRef, default => sub { {} } );
@@ -33,9 +39,11 @@ sub BUILD ( $self, $ ) {
 # Does a little of the work. True while a check is under way.
 sub advance ($self) {
     my $pinger = $self->pinger;
-    my $is_due = now() - $self->_checked_at > max( 1, min( LONGEST_SECONDS, RECHECK_INTERVALS * $pinger->interval ) );
-    if ( $pinger->has_reconnected || $is_due && !$self->_running ) {
+    if ( $pinger->has_reconnected ) {
         $pinger->has_reconnected(0);
+        $self->hurry;
+    }
+    if ( !$self->_running && now() - $self->_checked_at >= $self->_rest_seconds ) {
         $self->_running( MasterHA::Operation::Checkup->new( map { $_ => $self->checkup->$_ } qw(cluster markers) )
                 ->start( $self->checkup ) );
     }
@@ -43,13 +51,21 @@ sub advance ($self) {
     return !!1 if !$running->is_done;
     $self->_running(undef);
     $self->_checked_at( now() );
+    $self->_rest_seconds( min( $self->_usual_seconds, max( 2 * $self->_rest_seconds, $pinger->interval ) ) );
     $self->_adopt($running);
+    $self->on_check->();
     return !!0;
+}
+
+# Something has happened that a check which is under way may have missed.
+sub hurry ($self) {
+    $self->_running(undef);
+    return $self->_rest_seconds(0);
 }
 
 # The master is in trouble: returns the last check from before that.
 sub interrupt ($self) {
-    $self->_running(undef);
+    $self->hurry;
     return $self->checkup;
 }
 
@@ -58,20 +74,26 @@ sub remember ($self) {
     my $checkup = $self->checkup;
     return if !$checkup->has_live_master;
     $self->pinger->may_write( $checkup->topology->master->is_writable );
-    my $error = attempt { save_record( $self->cluster->state, $checkup->record ) };
+    my $state = $self->cluster->state;
+    my $error = attempt { save_record( $state, $checkup->record ); $state->mirror->refresh if $state->mirror };
     return $error && $self->cluster->log->debug( error_text($error) );    # the check reports a full disk
+}
+
+sub _usual_seconds ($self) {
+    return max( 1, min( LONGEST_SECONDS, RECHECK_INTERVALS * $self->pinger->interval ) );
 }
 
 sub _adopt ( $self, $checkup ) {
     my $master = $checkup->topology->master;
     return if $master && !$master->is_alive;                              # the pings will have their say
-    if ( $master && $master->id ne $self->pinger->config->id && !$checkup->topology->problems ) {
+    if ( $master && $master->id ne $self->pinger->config->id ) {
         $self->cluster->log->warning( 'The replicas now follow ' . $master->label . '.' );
         return $self->_set_has_new_master(1);
     }
+    $self->board->show_checkup( $self->pinger->config, $checkup );
     $self->_report_findings($checkup);
     $self->_report_obstacles($checkup);
-    return if !$master || $master->id ne $self->pinger->config->id;
+    return if !$master;
     $self->_set_checkup($checkup);
     return $self->remember;
 }

@@ -1,0 +1,36 @@
+package MasterHA::Operation::Heartbeat;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt);
+use MasterHA::Operation::Sidecar;
+use MasterHA::Server;
+use Types::Standard qw(Maybe Object);
+
+# Keeps the view fresh while the manager waits for something else, such as a slow replica at the end of a failover
+# or a silent host in a check. Otherwise load balancers would drop a master that is serving.
+
+has [qw(board log)] => ( is => 'ro', isa => Object, required => 1 );
+has _sidecar => ( is => 'rw', isa => Maybe [Object] );
+
+# For the master that the board shows now.
+sub start ($self) {
+    my ( $master, $view ) = ( $self->board->master, $self->board->view );
+    $self->stop;
+    return if !$master || !$view;
+    my $job = sub ($sleep) {
+        my $server = MasterHA::Server->new( config => $master );
+        while (1) {
+            $sleep->( $master->ping_interval );
+            attempt { $view->touch if $server->snapshot->is_writable };
+        }
+    };
+    return $self->_sidecar(
+        MasterHA::Operation::Sidecar->new( name => 'the heartbeat', log => $self->log, job => $job )->start );
+}
+
+sub stop ($self) {
+    $self->_sidecar->stop if $self->_sidecar;
+    return $self->_sidecar(undef);
+}
+
+1;

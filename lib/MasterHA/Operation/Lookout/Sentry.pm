@@ -1,0 +1,154 @@
+package MasterHA::Operation::Lookout::Sentry;
+use MasterHA::Class;
+
+use List::Util                   qw(max min);
+use MasterHA::Error              qw(attempt error_kind error_text);
+use MasterHA::Node::Clock        qw(now seconds_left);
+use MasterHA::Node::Probe::Knock qw(knock);
+use MasterHA::Operation::Control::Client;
+use MasterHA::Operation::Failover::OldMaster;
+use MasterHA::Operation::Lookout::Address;
+use MasterHA::Operation::Lookout::Alarms qw(save_alarm);
+use Types::Standard                      qw(Bool HashRef InstanceOf Num Object);
+
+# Looks after one old master: once it is back it must take no writes and hold no virtual IP, and it may rejoin.
+
+use constant { KNOCK_SECONDS => 0.3, LONGEST_RETRY_SECONDS => 600, ALARM_SECONDS => 60 };
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
+
+has _address                                   => ( is => 'lazy', isa => Object );
+has _is_back                                   => ( is => 'rw',   isa => Bool,    default => 0 );
+has [qw(_next_look _next_rejoin _rejoin_wait)] => ( is => 'rw',   isa => Num,     default => 0 );
+has _alarms                                    => ( is => 'ro',   isa => HashRef, default => sub { {} } );
+
+sub look ($self) {
+    my $server = $self->cluster->server( $self->config );
+    return if !$self->cluster->retired->{ $self->id };
+    $self->_take_address;
+    if ( $server->is_connected && $server->connection->is_readable ) {    # it has hung up
+        $server->disconnect;
+        $self->_note_absence;
+    }
+    return                      if seconds_left( $self->_next_look );
+    return $self->_note_absence if !$server->is_connected && !$self->_answers;
+
+    $self->_next_look( now() + $self->config->ping_interval );
+    my $snapshot;
+    my $error = attempt { $snapshot = $server->snapshot };
+    return $self->_note_absence if $error && error_kind($error) ne 'sql';
+    return $self->_alarm( refusing => 'It answers, but may be writable, since we cannot log in: ' . error_text($error) )
+        if $error;
+
+    $self->_address->suspect if !$self->_is_back;
+    $self->_demote           if $snapshot->is_writable;
+    $self->log->info( $self->label . ', an old master, is back and read-only.' )
+        if !$self->_is_back && !$snapshot->is_writable;
+    $self->_is_back(1);
+    return $self->config->auto_rejoin && !$snapshot->is_writable && $self->_address->is_settled && $self->_rejoin;
+}
+
+sub _answers ($self) {
+    return knock( host => $self->config->ip, port => $self->config->port, timeout => KNOCK_SECONDS )->{answer} eq
+        'alive';
+}
+
+sub _note_absence ($self) {
+    return if !$self->_is_back;
+    $self->$_(0) for qw(_is_back _next_look _next_rejoin _rejoin_wait);
+    %{ $self->_alarms } = ();
+    return;
+}
+
+sub _demote ($self) {
+    my $master = $self->_rightful_master;
+    return if !$self->cluster->retired->{ $self->id } || $self->cluster->state->is_locked;
+    return $self->_alarm(
+        left_writable => 'It is back and writable. It is left so, because no other master is serving.' )
+        if !$master;
+
+    my $error = attempt {
+        MasterHA::Operation::Failover::OldMaster->new(
+            cluster => $self->cluster,
+            config  => $self->config,
+            record  => {}
+        )->make_read_only;
+    };
+    return $self->_alarm(
+        left_writable => 'It is back and writable, and could not be made read-only: ' . error_text($error) )
+        if $error;
+    $self->_take_address( $self->config->ssh_connection_timeout );    # before a report script can hold us up
+    return $self->_alarm( demoted => 'It came back writable, so it was made read-only and its sessions were ended. '
+            . 'It may hold writes that '
+            . $master->label
+            . ' lacks: masterha_rejoin tells.' );
+}
+
+sub _take_address ( $self, $patience = 0 ) {
+    my $news = $self->_address->take_back( $patience, sub () { $self->_rightful_master } );
+    return $news && $self->_alarm( address => $news );
+}
+
+# The config of the server that takes writes in its place; undef if there is none, or the old master has a part again.
+sub _rightful_master ($self) {
+    my $topology = $self->cluster->survey;
+    my @writable = grep { $_->is_writable } $topology->alive;
+    my $master   = $topology->master // ( @writable == 1 ? $writable[0] : undef );
+    return undef if !$self->cluster->retired->{ $self->id } || !$master || !$master->is_alive || !$master->is_writable;
+    return $master->config;
+}
+
+sub _rejoin ($self) {
+    return if seconds_left( $self->_next_rejoin ) || $self->cluster->state->is_locked;
+    $self->_next_rejoin( now() + $self->_rejoin_wait( $self->_longer_wait ) );
+    return if !$self->_rightful_master;
+
+    $self->log->info( 'Trying to rejoin ' . $self->label . ', since it has auto_rejoin=1.' );
+    my $error = attempt {
+        require MasterHA::Operation::Rejoin;
+        MasterHA::Operation::Rejoin->new( cluster => $self->cluster, config => $self->config )->run;
+    };
+    if ( !$error ) {
+        delete $self->cluster->retired->{ $self->id };
+        return $self->_tell_manager;
+    }
+    $self->_next_rejoin( error_kind($error) eq 'diverged' ? 9**9**9 : now() + $self->_rejoin_wait );
+    return $self->_alarm( not_rejoined => 'It was not rejoined: ' . error_text($error) );
+}
+
+sub _longer_wait ($self) {
+    return min( LONGEST_RETRY_SECONDS, max( 2 * $self->_rejoin_wait, 5 * $self->config->ping_interval ) );
+}
+
+# A state that lasts is reported once; a server that is made writable again and again, once a minute.
+sub _alarm ( $self, $kind, $text ) {
+    my ( $cluster, $before ) = ( $self->cluster, $self->_alarms->{$kind} );
+    return if $before && $before->{text} eq $text && ( $kind ne 'demoted' || now() - $before->{at} < ALARM_SECONDS );
+    $self->_alarms->{$kind} = { text => $text, at => now() };
+    $text = $self->label . ", an old master: $text";
+    $self->log->error("ALARM: $text");
+
+    my $error = attempt { save_alarm( $cluster->state, $self->id, $kind, $self->log->masked($text) ) };
+    $self->log->error( error_text($error) ) if $error;
+    $self->_tell_manager;
+    my $result = $cluster->hooks->report(
+        master  => $self->config,
+        subject => $cluster->config->app . ': the old master ' . $self->label . ' needs attention',
+        body    => $self->log->masked("$text\n"),
+        facts   => { alarm => $kind },
+    );
+    return $result && !$result->is_ok && $self->log->error( 'report_script ' . $result->text );
+}
+
+sub _tell_manager ($self) {
+    return MasterHA::Operation::Control::Client->new( state => $self->cluster->state )->refresh;
+}
+
+sub _build__address ($self) {
+    my $address = MasterHA::Operation::Lookout::Address->new( map { $_ => $self->$_ } qw(cluster config) );
+    $address->suspect if $self->cluster->retired->{ $self->id }{keeps_vip};
+    return $address;
+}
+
+1;

@@ -1,0 +1,165 @@
+package MasterHA::Operation::Orders;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Operation::Control::Listener;
+use MasterHA::Operation::Guard;
+use MasterHA::Operation::Pause qw(forget_pause is_over load_pause pause_text save_pause);
+use Types::Standard            qw(ArrayRef Bool InstanceOf Int Maybe Object);
+
+# What others ask of a running manager, by signal or through the control socket. Every idle moment is spent here.
+
+use constant READ_AT_START => qw(manager_workdir manager_log log_level http_listen);
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has board => ( is => 'ro', isa => Object, required => 1 );
+
+# Carries a stop signal that some eval has swallowed.
+has guard => ( is => 'ro', isa => Object, default => sub { MasterHA::Operation::Guard->new } );
+
+# The pid of a supervisor that we must not outlive.
+has supervisor => ( is => 'ro', isa => Maybe [Int] );
+
+# The first is set by SIGUSR1; the others are cleared by whoever acts on them.
+has [qw(wants_reload wants_check has_new_config)] => ( is => 'rw', isa => Bool, default => 0 );
+
+has pause                      => ( is => 'rwp' );
+has _holders                   => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+has [qw(_listener _complaint)] => ( is => 'rw' );
+
+sub start ($self) {
+    $self->_listener( MasterHA::Operation::Control::Listener->new( state => $self->cluster->state ) );
+    $self->keep_listening;
+    return if defined $self->_complaint && !-O $self->cluster->state->path;
+    my $pause = load_pause( $self->cluster->state ) or return;
+    return $self->_begin_pause($pause);
+}
+
+# Monitoring matters more than the socket, so trouble with it is only logged.
+sub keep_listening ($self) {
+    return if !$self->_listener;
+    my $error = attempt { $self->_listener->open };
+    my $text  = $error && error_text($error);
+    $self->log->warning("masterha_ctl and --pause_manager cannot reach this manager. $text")
+        if $text && $text ne ( $self->_complaint // q{} );
+    return $self->_complaint($text);
+}
+
+sub stop ($self) {
+    return $self->_listener && $self->_listener->close;
+}
+
+# Returns after $seconds, or sooner if one of @descriptors is readable or an order has come.
+sub wait ( $self, $seconds, @descriptors ) {
+    my @own     = $self->_listener ? $self->_listener->descriptors : ();
+    my $watched = q{};
+    vec( $watched, $_, 1 ) = 1 for @own, @descriptors;
+    $self->_check_signals;
+    my $found = select $watched, undef, undef, $self->wants_reload ? 0 : $seconds;
+    $self->_check_signals;
+    $self->_serve                          if $found > 0 && grep { vec $watched, $_, 1 } @own;
+    $self->_reload                         if $self->wants_reload;
+    $self->_end_pause('The pause is over') if $self->pause && is_over( $self->pause );
+    return;
+}
+
+# Why the first of those who want us out of the way does; or undef.
+sub hold ($self) {
+    my ($holder) = @{ $self->_holders };
+    return $holder && $holder->{hold};
+}
+
+sub end_monitoring ($self) {
+    return $self->hold || $self->has_new_config;
+}
+
+# To be called once the monitor lock is released and nothing of ours is at work.
+sub grant_holds ($self) {
+    $self->_listener->answer($_) for grep { !$_->{is_granted}++ } @{ $self->_holders };
+    return;
+}
+
+sub _check_signals ($self) {
+    $self->guard->check;
+    fail( 'The supervisor has ended, so stopping', kind => 'signal' )
+        if $self->supervisor && getppid != $self->supervisor;
+    return;
+}
+
+sub _serve ($self) {
+    state %handler = ( hold => \&_take_hold, pause => \&_take_pause, resume => \&_take_resume );
+    my $listener = $self->_listener;
+    for my $caller ( $listener->poll ) {
+        my $command = $caller->{request}{command} // q{};
+        if ( $command eq 'refresh' ) {
+            $self->wants_check(1);
+            $self->_read_config;
+        }
+        elsif ( !$caller->{is_gone} ) {
+            my $handler = $handler{$command} // sub (@) { fail('The manager does not know that request') };
+            my $error   = attempt { $self->$handler($caller) };
+            $listener->answer( $caller, error => error_text($error) ) if $error;
+        }
+    }
+    $self->_holders( [ grep { !$_->{is_gone} } @{ $self->_holders } ] );
+    return $self->_show;
+}
+
+sub _take_hold ( $self, $caller ) {
+    $caller->{hold} = { by => 'hold', reason => $caller->{request}{reason}, since => time, until => undef };
+    return push @{ $self->_holders }, $caller;
+}
+
+sub _take_pause ( $self, $caller ) {
+    my ( $reason, $seconds ) = @{ $caller->{request} }{qw(reason seconds)};
+    fail('The length of a pause is a whole number of seconds') if defined $seconds && $seconds !~ /\A[1-9]\d*\z/a;
+    $self->_begin_pause( save_pause( $self->cluster->state, $reason, $seconds ) );
+    return $self->_listener->answer( $caller, pause => $self->pause );
+}
+
+sub _take_resume ( $self, $caller ) {
+    my $pause = $self->pause;
+    forget_pause( $self->cluster->state );
+    $self->_end_pause('Resumed') if $pause;
+    return $self->_listener->answer( $caller, pause => $pause );
+}
+
+sub _begin_pause ( $self, $pause ) {
+    $self->_set_pause($pause);
+    $self->wants_check(1);
+    $self->log->warning( 'Paused ' . pause_text($pause) . ': the manager watches, but changes nothing.' );
+    return $self->_show;
+}
+
+sub _end_pause ( $self, $how ) {
+    $self->_set_pause(undef);
+    $self->wants_check(1);
+    $self->log->info("$how: the manager acts again.");
+    return $self->_show;
+}
+
+sub _show ($self) {
+    return $self->board->show_pause( $self->pause // $self->hold );
+}
+
+sub _reload ($self) {
+    $self->wants_reload(0);
+    $self->wants_check(1);
+    $self->log->reopen;
+    $self->log->info('Got signal USR1, so reopening the log and reading the config again.');
+    return $self->_read_config;
+}
+
+# Monitoring starts afresh only if something has changed: log rotation should not leave the master unwatched.
+sub _read_config ($self) {
+    my $cluster = $self->cluster;
+    my $before  = $cluster->config;
+    return if !$cluster->reload_config || $before->digest eq $cluster->config->digest;
+    $self->log->info('The config has changed.');
+    $self->log->warning($_) for $cluster->config->warnings;
+    $self->log->warning("The new $_ takes effect when the manager is restarted.")
+        for grep { ( $before->first->$_ // q{} ) ne ( $cluster->config->first->$_ // q{} ) } READ_AT_START;
+    return $self->has_new_config(1);
+}
+
+1;

@@ -1,0 +1,70 @@
+package MasterHA::Operation::Sidecar;
+use MasterHA::Class;
+
+use MasterHA::Error qw(error_kind error_text fail);
+use MasterHA::Operation::Guard;
+use POSIX           ();
+use Time::HiRes     ();
+use Types::Standard qw(CodeRef Object Str);
+
+# A job that may block, in a forked child that shares no session and no lock with the manager.
+
+has name => ( is => 'ro', isa => Str,    required => 1 );
+has log  => ( is => 'ro', isa => Object, required => 1 );
+
+# Gets a function that sleeps for some seconds, and dies once the job should end.
+has job  => ( is => 'ro', isa => CodeRef, required => 1 );
+has _pid => ( is => 'rw' );
+
+sub start ($self) {
+    my $guard = MasterHA::Operation::Guard->new;
+    my $pid   = fork;
+    $self->log->error( 'Cannot start ' . $self->name . ": $!" ) if !defined $pid;
+    $self->_work($guard)                                        if defined $pid && !$pid;
+    $self->_pid($pid);
+    return $self;
+}
+
+sub is_running ($self) {
+    local $? = 0;
+    $self->_pid(undef) if $self->_pid && waitpid $self->_pid, POSIX::WNOHANG;
+    return !!$self->_pid;
+}
+
+sub ask_to_stop ($self) {
+    kill TERM => $self->_pid if $self->is_running;
+    return;
+}
+
+sub stop ($self) {
+    return if !$self->is_running;    # also in a forked copy of the manager, which is not its parent
+    local $? = 0;
+    kill KILL => $self->_pid;
+    waitpid $self->_pid, 0;
+    return $self->_pid(undef);
+}
+
+sub _work ( $self, $guard ) {
+    my $is_done = eval {
+        local $0 = $0 =~ s/ .*//sr . ': ' . $self->name;
+        local @SIG{qw(INT QUIT TERM)} =
+            ( sub ( $name, @ ) { $guard->signal($name); fail( "Got signal $name", kind => 'signal' ) } ) x 3;
+        _drop_inherited();
+        $self->job->( sub ($seconds) { $guard->check; Time::HiRes::sleep($seconds); $guard->check } );
+        1;
+    };
+    eval { $self->log->error( ucfirst $self->name . ' has failed: ' . error_text($@) ) }
+        if !$is_done && error_kind($@) ne 'signal';
+    POSIX::_exit(0);
+}
+
+# Replaced rather than closed, so that no inherited handle can come to mean a new file.
+sub _drop_inherited () {
+    opendir my $listing, '/proc/self/fd' or fail("cannot list /proc/self/fd: $!");
+    my @inherited = grep { /\A\d+\z/a && $_ > 2 && $_ != fileno $listing } readdir $listing;
+    open my $nothing, '+<', '/dev/null' or fail("cannot open /dev/null: $!");
+    POSIX::dup2( fileno $nothing, $_ ) for @inherited;
+    return;
+}
+
+1;

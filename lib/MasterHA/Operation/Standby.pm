@@ -1,0 +1,64 @@
+package MasterHA::Operation::Standby;
+use MasterHA::Class;
+
+use List::Util      qw(first min);
+use MasterHA::Error qw(attempt);
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::Record ();
+use Types::Standard             qw(CodeRef InstanceOf Object);
+
+# What the manager does while it may not monitor: it holds no lock and changes nothing, but goes on surveying,
+# so that the view stays true and load balancers keep their master.
+
+# A switchover is short, and clients wait for the view.
+use constant HELD_SECONDS => 0.1;
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has [qw(board orders retirement)] => ( is => 'ro', isa => Object, required => 1 );
+
+# Called before each survey.
+has on_turn => ( is => 'ro', isa => CodeRef, required => 1 );
+
+# $objection takes a topology, and returns [ status, why not to monitor ] or undef.
+sub run ( $self, $objection ) {
+    my ( $cluster, $orders, $said ) = ( $self->cluster, $self->orders, q{} );
+    while (1) {
+        $self->on_turn->();
+        $orders->grant_holds;
+        my $topology = $cluster->survey;
+        $self->show($topology);
+        my ( $status, $why ) = @{ $objection->($topology) // last };
+        if ( $why ne $said ) {
+            $self->board->set( $status, $said = $why );
+            $orders->hold ? $self->log->info($why) : $self->log->warning("Not monitoring. $why");
+        }
+        my $interval = $cluster->config->first->ping_interval;
+        $orders->wait( $orders->hold ? min( HELD_SECONDS, $interval ) : $interval );
+    }
+    return;
+}
+
+sub show ( $self, $topology ) {
+    my $master = $self->master_in($topology);
+    $self->board->show_servers( $master && $master->config, $topology );
+    return $master && $master->is_alive && $self->board->touch;
+}
+
+# The replicas' master; or, where they say nothing or are being moved, the one that we know to have been promoted.
+sub master_in ( $self, $topology ) {
+    my ( $state, $journal, $record ) = ( $self->cluster->state );
+    attempt { $journal = MasterHA::Operation::Journal->find($state) };
+    my $commit = $journal && $journal->get('commit');
+    my $chosen = $commit  && $topology->snapshot( $commit->{new_master}{id} // q{} );
+    return $chosen if $chosen && $chosen->is_alive && $chosen->is_writable;
+    return $topology->master if $topology->master;
+
+    attempt { $record = $state->load( MasterHA::Operation::Record->FILE ) };
+    my $shown = $self->board->master;
+    my $known = first { defined } map { $topology->snapshot( $_ // q{} ) } $shown && $shown->id,
+        $record && $record->{id}, $self->retirement->promoted;
+    return undef if !$known || grep { $_->id ne $known->id && $_->is_writable } $topology->alive;
+    return $known;
+}
+
+1;

@@ -1,0 +1,231 @@
+package MasterHA::Operation::Watch;
+use MasterHA::Class;
+
+use List::Util            qw(min);
+use MasterHA::Error       qw(attempt error_text fail);
+use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Operation::Checkup;
+use MasterHA::Operation::Heartbeat;
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::Monitor;
+use MasterHA::Operation::Pause qw(pause_text);
+use MasterHA::Operation::Retirement;
+use MasterHA::Operation::Standby;
+use MasterHA::Report::Topology qw(log_checkup);
+use Types::Standard            qw(Bool CodeRef HashRef InstanceOf Maybe Num Object);
+
+# Monitors whoever is master, and stands by while it may not. After every break it checks the whole cluster again,
+# so that no failover rests on what was true before.
+
+use constant { FIRST_RETRY_INTERVALS => 5, LONGEST_RETRY_SECONDS => 60 };
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has [qw(board orders markers)] => ( is => 'ro', isa => Object, required => 1 );
+
+# For the check at the start, as Decision::Health takes them.
+has rules                         => ( is => 'ro', isa => HashRef, default => sub { {} } );
+has [qw(may_fence keeps_running)] => ( is => 'ro', isa => Bool,    default => 0 );
+has prompt                        => ( is => 'ro', isa => Maybe [Object] );
+
+# Called every few seconds.
+has on_turn => (
+    is      => 'ro',
+    isa     => CodeRef,
+    default => sub {
+        sub { }
+    }
+);
+
+# From then on an error of the checks is reported, but does not keep us from monitoring.
+has has_started => ( is => 'rw', isa => Bool, default => 0 );
+
+has master                              => ( is => 'rwp',  isa => Object );
+has [qw(retirement heartbeat _standby)] => ( is => 'lazy', isa => Object );
+has _lookout                            => ( is => 'lazy', isa => Maybe [Object] );
+
+# The last failure: { status, text, until, master }.
+has _setback => ( is => 'rw', isa => Maybe [HashRef] );
+has _retry_seconds => ( is => 'rw', isa => Num, default => 0 );
+
+# Returns { dead, evidence }; there is no evidence for a failover that is to be resumed.
+sub run ($self) {
+    my $case;
+    until ($case) {
+        my $error = attempt { $case = $self->_round } or next;
+        die $error if !$self->keeps_running || !$self->has_started;
+        $self->log->error( error_text($error) );
+        $self->set_back( RETRYING_MONITOR => error_text($error) );
+        $self->orders->wait( $self->cluster->config->first->ping_interval );
+    }
+    $self->stop;
+    return $case;
+}
+
+sub stop ($self) {
+    $self->heartbeat->stop;
+    return $self->_lookout && $self->_lookout->stop;
+}
+
+# Keeps us from trying again at once; after a failed failover, only for as long as $master is down.
+sub set_back ( $self, $status, $text, $master = undef ) {
+    my $first = FIRST_RETRY_INTERVALS * $self->cluster->config->first->ping_interval;
+    $self->_retry_seconds( min( LONGEST_RETRY_SECONDS, 2 * $self->_retry_seconds || $first ) );
+    return $self->_setback(
+        { status => $status, text => $text, until => now() + $self->_retry_seconds, master => $master } );
+}
+
+sub _round ($self) {
+    my $orders = $self->orders;
+    $self->_stand_by if $orders->hold || $self->_setback;
+    $orders->has_new_config(0);
+    return { evidence => undef } if $self->may_fence && $self->_has_own_failover;
+
+    my $checkup = $self->_check;
+    return $self->_stand_by if $self->_objection( $checkup->topology );
+    return undef            if !$self->_accept($checkup);
+    my $evidence = $self->_monitor($checkup) or return undef;
+
+    $orders->wait(0);
+    return undef if $orders->pause || $orders->end_monitoring;
+    return { dead => $self->master, evidence => $evidence };
+}
+
+sub _check ($self) {
+    $self->_turn;
+    $self->board->set('INITIALIZING_MONITOR');
+    $self->heartbeat->start;
+    my $checkup;
+    my $error = attempt {
+        $checkup = MasterHA::Operation::Checkup->new( map { $_ => $self->$_ } qw(cluster markers),
+            $self->has_started ? () : 'rules' )->run;
+    };
+    $self->heartbeat->stop;
+    return $checkup // die $error;
+}
+
+sub _accept ( $self, $checkup ) {
+    my $master = $self->_standby->master_in( $checkup->topology );
+    $self->board->show_checkup( $master && $master->config, $checkup );
+    log_checkup( $self->log, $checkup );
+    $self->_turn;
+    if ( !$self->has_started && $checkup->errors ) {
+        my $text = 'The checks found ' . $checkup->errors . ' error(s), so monitoring does not start';
+        fail( $text, kind => 'check' ) if !$self->keeps_running;
+        $self->set_back( CONFIG_ERROR => "$text." );
+        return !!0;
+    }
+    fail( 'Stopped at your request', kind => 'declined' )
+        if $self->prompt
+        && !$checkup->has_live_master
+        && !$self->prompt->confirm('Master is not currently alive. Proceed?');
+    return !!1;
+}
+
+sub _monitor ( $self, $checkup ) {
+    my $monitor = MasterHA::Operation::Monitor->new(
+        checkup  => $checkup,
+        on_check => sub () { $self->_turn },
+        map { $_ => $self->$_ } qw(board orders may_fence)
+    );
+    $self->_set_master( $monitor->master );
+    $self->board->set('INITIALIZING_MONITOR');
+    my $evidence;
+    my $error = attempt { $evidence = $monitor->run };
+    $self->has_started(1)    if $monitor->has_pinged || !$error;
+    $self->_retry_seconds(0) if $monitor->has_pinged;
+    return $error ? die $error : $evidence;
+}
+
+sub _stand_by ($self) {
+    $self->heartbeat->stop;
+    $self->board->forget_findings if $self->has_started;
+    $self->_standby->run( sub ($topology) { $self->_objection($topology) } );
+    $self->_setback(undef);
+    return undef;
+}
+
+# Returns [ status, why we may not monitor now ], or undef.
+sub _objection ( $self, $topology ) {
+    my ( $orders, $master ) = ( $self->orders, $topology->master );
+    my $retry = sub ($why) { [ RETRYING_MONITOR => $why ] };
+    return $retry->( 'Standing aside ' . pause_text( $orders->hold ) . '.' ) if $orders->hold;
+    if ( my $why = $self->_foreign_operation($topology) ) { return $retry->($why) }
+    if ( my $why = $self->_setback_objection($topology) ) { return [ $self->_setback->{status}, $why ] }
+    return $retry->( join ' ', map { ucfirst $_->text } $topology->problems )
+        if !$master && ( $self->has_started || $self->keeps_running );
+    return [ PING_FAILED => $master->label . ' is down, but the manager is paused.' ]
+        if $orders->pause && $master && $master->is_dead;
+    return undef;
+}
+
+sub _foreign_operation ( $self, $topology ) {
+    my $journal = $self->_journal or return undef;
+    return 'Another process is running a ' . $journal->operation . '.' if $self->cluster->state->is_locked;
+    return $self->orders->pause && 'A failover is unfinished, but the manager is paused.'
+        if $journal->operation ne 'switchover';
+    my $has_writer = grep { $_->is_writable } $topology->alive;
+    return sprintf 'A switchover is unfinished%s (%s). Run its command again, with --pause_manager.',
+        $has_writer ? q{} : ', and no server takes writes', $journal->path;
+}
+
+sub _setback_objection ( $self, $topology ) {
+    my $setback = $self->_setback or return undef;
+    my $waits   = seconds_left( $setback->{until} ) && !$self->orders->has_new_config;
+    return $waits ? $setback->{text} : undef if !$setback->{master};
+
+    my $master = $topology->master;
+    return undef if !$self->_journal && $master && ( $master->is_alive || $master->id ne $setback->{master}->id );
+
+    # The error marker of our own attempt counts even with --ignore_last_failover, or the hooks would run for ever.
+    my $marker  = $self->markers->path('error');
+    my @reasons = map { $_->text } $self->markers->findings;
+    @reasons = "Find out why, then remove $marker." if !@reasons && lstat $marker;
+    return "The failover did not succeed. @reasons" if @reasons;
+    return $waits ? $setback->{text} : undef;
+}
+
+# One that was interrupted, and that nobody else is running.
+sub _has_own_failover ($self) {
+    my $journal = $self->_journal;
+    return $journal && $journal->operation eq 'failover' && !$self->orders->pause && !$self->cluster->state->is_locked;
+}
+
+sub _journal ($self) {
+    my $journal;
+    attempt { $journal = MasterHA::Operation::Journal->find( $self->cluster->state ) };    # the checks report that
+    return $journal;
+}
+
+sub _turn ($self) {
+    my $orders = $self->orders;
+    $self->retirement->refresh;
+    $orders->keep_listening;
+    $self->on_turn->();
+    my $lookout = $self->_lookout or return;
+    my @fallen  = $self->retirement->fallen;
+    $lookout->watch( @fallen && !$orders->hold && !$orders->pause && !$self->_journal ? @fallen : () );
+    return $self->board->show_alarms( $lookout->alarms );
+}
+
+sub _build_retirement ($self) {
+    return MasterHA::Operation::Retirement->new( cluster => $self->cluster, is_lasting => $self->keeps_running );
+}
+
+sub _build_heartbeat ($self) {
+    return MasterHA::Operation::Heartbeat->new( map { $_ => $self->$_ } qw(board log) );
+}
+
+sub _build__standby ($self) {
+    return MasterHA::Operation::Standby->new(
+        on_turn => sub () { $self->_turn },
+        map { $_ => $self->$_ } qw(cluster board orders retirement)
+    );
+}
+
+sub _build__lookout ($self) {
+    return undef if !$self->keeps_running;
+    require MasterHA::Operation::Lookout;
+    return MasterHA::Operation::Lookout->new( cluster => $self->cluster );
+}
+
+1;

@@ -1,0 +1,141 @@
+package MasterHA::Report::Board;
+use MasterHA::Class;
+
+use List::Util qw(max);
+use MasterHA::Report::View;
+use MasterHA::Report::View::Rows qw(finding_row server_row);
+use Types::Standard              qw(ArrayRef InstanceOf Maybe Object);
+
+# Tells the outside what the manager is doing: in MHA's status file, and in the view if there is one.
+
+use constant STALE_INTERVALS => 4;
+
+has cluster => ( is => 'ro', isa => Object, required => 1 );
+has status  => ( is => 'ro', isa => InstanceOf ['MasterHA::Report::StatusFile'], required => 1 );
+has view    => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Report::View'] ] );
+
+# The config of the server that is shown as the master.
+has master => ( is => 'rwp', isa => Maybe [Object] );
+
+has [qw(_pause _hindrance)] => ( is => 'rw' );
+has [qw(_rows _obstacles)]  => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+
+# What the status itself says against a failover.
+my %HINDRANCE = (
+    INITIALIZING_MONITOR => 'The manager is checking the cluster.',
+    CONFIG_ERROR         => 'The checks have found an error; see the log.',
+    FAILOVER_RUNNING     => 'A failover is running.',
+    FAILOVER_ERROR       => 'The last failover did not succeed; see the log.',
+);
+
+# $hindrance says why the manager is not monitoring.
+sub set ( $self, $name, $hindrance = $HINDRANCE{$name} ) {
+    $self->_hindrance($hindrance);
+    $self->status->set( $name, master => $self->master && $self->master->hostname );
+    return $self->_update( status => $name, obstacles => $self->_all_obstacles );
+}
+
+sub touch ($self) {
+    $self->status->touch;
+    return $self->view && $self->view->touch;
+}
+
+sub show_pause ( $self, $pause ) {
+    $self->_pause($pause);
+    return $self->_update( paused => $pause, obstacles => $self->_all_obstacles );
+}
+
+sub show_alarms ( $self, @alarms ) {
+    return $self->_update( alarms => \@alarms );
+}
+
+# $topology may be undef: nothing has been surveyed yet.
+sub show_servers ( $self, $master, $topology, %more ) {
+    $self->_set_master($master);
+    return if !$self->view;
+    my $cluster  = $self->cluster;
+    my $interval = 0 + ( $master // $cluster->config->first )->ping_interval;
+    $self->_rows(
+        [
+            map { server_row( $_, $cluster->retired->{ $_->id } ? $cluster->last_survey : $topology ) }
+                $cluster->config->servers
+        ]
+    );
+    return $self->_show_rows(
+        checked_at    => $topology && time,
+        ping_interval => $interval,
+        stale_after   => max( MasterHA::Report::View->STALE_SECONDS, STALE_INTERVALS * $interval ),
+        %more
+    );
+}
+
+sub show_checkup ( $self, $master, $checkup ) {
+    my %is_obstacle = map  { $_ => 1 } $checkup->obstacles;
+    my @warnings    = grep { !$is_obstacle{$_} && $_->severity ne 'note' } @{ $checkup->findings };
+    $self->_obstacles( [ map { finding_row($_) } $checkup->obstacles ] );
+    return $self->show_servers(
+        $master, $checkup->topology,
+        obstacles => $self->_all_obstacles,
+        warnings  => [ map { finding_row($_) } @warnings ]
+    );
+}
+
+# They are about a cluster that has changed since.
+sub forget_findings ($self) {
+    $self->_obstacles( [] );
+    return $self->_update( obstacles => $self->_all_obstacles, warnings => [] );
+}
+
+sub show_failover ( $self, $dead ) {
+    $self->show_servers( $dead, undef ) if !@{ $self->_rows };
+    $self->_set_master($dead);
+    $self->_change_row( $dead, state => 'dead', is_writable => undef );
+    $self->_show_rows;
+    return $self->set('FAILOVER_RUNNING');
+}
+
+# The status file goes on naming the dead master until the failover has ended, as MHA's does.
+sub show_promotion ( $self, $new ) {
+    $self->_set_master($new);
+    $self->_change_row(
+        $new,
+        state       => 'alive',
+        is_writable => 1,
+        map { $_ => undef } qw(source source_address lag delay is_receiving is_applying)
+    );
+    $self->_show_rows;
+    return $self->view && $self->view->touch;
+}
+
+sub _change_row ( $self, $config, %fields ) {
+    @$_{ keys %fields } = values %fields for grep { $_->{id} eq $config->id } @{ $self->_rows };
+    return;
+}
+
+sub _show_rows ( $self, %more ) {
+    my ( $id, $retired ) = ( $self->master && $self->master->id, $self->cluster->retired );
+    for my $row ( @{ $self->_rows } ) {
+        $row->{role} =
+              $row->{id} eq ( $id // q{} ) ? 'master'
+            : $retired->{ $row->{id} }     ? 'retired'
+            : defined $row->{source}       ? 'replica'
+            :                                'other';
+    }
+    return $self->_update( master => $id, servers => $self->_rows, %more );
+}
+
+sub _all_obstacles ($self) {
+    my ( $pause, $hindrance ) = ( $self->_pause, $self->_hindrance );
+    my @own =
+        $pause && $pause->{by} eq 'operator'
+        ? [ paused => 'The manager is paused. End that with masterha_ctl resume.' ]
+        : ();
+    push @own, [ not_monitoring => $hindrance ] if defined $hindrance;
+    return [ ( map { +{ code => $_->[0], host => undef, text => $_->[1] } } @own ), @{ $self->_obstacles } ];
+}
+
+sub _update ( $self, %fields ) {
+    return $self->view && $self->view->update(%fields);
+}
+
+1;
