@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use List::Util      qw(uniq);
 use MasterHA::Error qw(fail);
-use Types::Standard qw(Bool Maybe Object Str);
+use Types::Standard qw(Bool Int Maybe Object Str);
 
 # The dead master's binlogs as a source of events: its own, or a binlog server's copy.
 
@@ -15,6 +15,9 @@ has is_copy => ( is => 'ro', isa => Bool,   default  => 0 );
 
 # Where the master said that it keeps them. That outranks master_binlog_dir, which is often wrong.
 has [qw(dir stem)] => ( is => 'ro', isa => Maybe [Str] );
+
+# The master's server_id, where it is known.
+has writer_id => ( is => 'rw', isa => Maybe [Int] );
 
 has why_unreachable => ( is => 'rw', isa => Maybe [Str] );
 
@@ -36,10 +39,12 @@ sub label ($self) {
 
 sub logs ($self) {
     return {
-        kind => 'binlog',
-        dirs => [ uniq $self->dir // (), $self->config->binlog_dirs ],
-        stem => $self->stem,
-        copy => $self->is_copy ? 1 : 0,
+        kind      => 'binlog',
+        dirs      => [ uniq $self->dir // (), $self->config->binlog_dirs ],
+        stem      => $self->stem,
+        copy      => $self->is_copy ? 1 : 0,
+        own_dir   => $self->dir,
+        writer_id => $self->writer_id,
     };
 }
 

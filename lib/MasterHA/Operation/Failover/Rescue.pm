@@ -39,7 +39,9 @@ sub run ( $self, $hook_facts ) {
 sub name_sources ($self) {
     my @holders = grep { $_->origin->{read} && ( $_->origin->{source_server_id} || $_->channel && $_->is_at_home ) }
         $self->recovery->everyone;
-    my @latest = sort { compare_positions( $b->origin->{read}, $a->origin->{read} ) } @holders;
+    my @latest    = sort             { compare_positions( $b->origin->{read}, $a->origin->{read} ) } @holders;
+    my $master_id = first { $_ } map { $_->origin->{source_server_id} } @latest;
+    $_->writer_id($master_id) for $self->old_master->binlogs, @{ $self->_copies };
     return $self->tail->sources(
         [ ( map { $_->relay_logs } @latest ), $self->old_master->binlogs, @{ $self->_copies } ] );
 }

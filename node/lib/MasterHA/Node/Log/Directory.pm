@@ -6,7 +6,8 @@ use experimental 'signatures';
 # Finds the files of a log: STEM.000001 and so on.
 
 use Exporter 'import';
-use List::Util               qw(any);
+use List::Util qw(any first);
+use MasterHA::Node::Log::File;
 use MasterHA::Node::Position qw(log_number log_stem);
 
 our @EXPORT_OK = qw(log_files binlog_files relay_files pin_suffix neighbour indexed_numbers);
@@ -25,13 +26,22 @@ sub binlog_files ( $logs, $name = undef ) {
     my $stem = defined $name ? log_stem($name) : $logs->{stem} // die "the binlog's name is not known\n";
     my ( @fallback, @reasons );
     for my $dir ( @{ $logs->{dirs} } ) {
-        my @files = eval { log_files( $dir, $stem ) };
+        my @files = eval { _require_writer( $logs, $name, log_files( $dir, $stem ) ) };
         push @reasons, $@ =~ s/\n\z//r if $@;
         return @files      if any { !defined $name || $_->{name} eq $name } @files;
         @fallback = @files if !@fallback;
     }
     return @fallback if @fallback;
     die join( '; ', 'no binlog ' . ( $name // "$stem.*" ) . ' in ' . join( ', ', @{ $logs->{dirs} } ), @reasons ), "\n";
+}
+
+# Another server's binlogs may have the same names. Only the directory that the master itself named is above doubt.
+sub _require_writer ( $logs, $name, @files ) {
+    return @files if !@files || !$logs->{writer_id} || $files[0]{dir} eq ( $logs->{own_dir} // q{} );
+    my $file   = ( first { $_->{name} eq ( $name // q{} ) } @files ) // $files[-1];
+    my $format = eval { MasterHA::Node::Log::File->new( $file->{path} )->format };    # whoever reads it reports a fault
+    return @files if !$format || $format->server_id == $logs->{writer_id};
+    die "$file->{path} was written by server_id ${\ $format->server_id }, and the master's is $logs->{writer_id}\n";
 }
 
 sub relay_files ($logs) {
