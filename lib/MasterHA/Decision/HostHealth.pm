@@ -142,7 +142,9 @@ sub _fence_file ( $self, $server ) {
 
 sub _of_binlog_server ( $self, $config ) {
     my $error = $self->answer( $config, 'hello' )->{error} // $self->answer( $config, 'check_logs' )->{error} // return;
-    return finding( $self->topology->uses_gtid ? 'error' : 'warning',
+
+    # With the master down, it is for the failover to say whether it can do without.
+    return finding( $self->topology->uses_gtid && $self->topology->master->is_alive ? 'error' : 'warning',
         'binlog_server', $config, $error, "Check that it copies the master's binlogs into its master_binlog_dir" );
 }
 

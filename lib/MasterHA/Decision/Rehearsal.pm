@@ -28,9 +28,10 @@ sub sources ($self) {
     } $topology->replicas;
 }
 
-# Each is { name, against, available, detail }.
+# Each is { name, against, available, detail }. Most are settings of the master, which it must be there to tell us.
 sub protections ($self) {
     my ( $hosts, $master ) = ( $self->hosts, $self->topology->master );
+    return if !$master->is_alive;
     my $config    = $master->config;
     my @witnesses = map { $_->config->hostname } $hosts->witnesses;
     push @witnesses, 'secondary_check_script' if defined $config->secondary_check_script;

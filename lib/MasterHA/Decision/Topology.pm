@@ -53,6 +53,16 @@ sub replicas_of ( $self, $source ) {
     return @replicas;
 }
 
+# Servers that no chain of live replicas connects to the master.
+sub strays ($self) {
+    my @reached    = $self->master // ();
+    my %is_reached = map { $_->id => 1 } @reached;
+    while ( my $source = shift @reached ) {
+        push @reached, grep { !$is_reached{ $_->id }++ } $self->replicas_of($source);
+    }
+    return grep { !$is_reached{ $_->id } } @{ $self->snapshots };
+}
+
 # The master's own channel to a co-master, if it has one.
 sub channel_within ( $self, $snapshot ) {
     my ($link) = @{ $self->_links->{ $snapshot->id } // [] };
@@ -76,10 +86,18 @@ sub may_be_feeder ( $self, $channel ) {
 
 sub uses_gtid ($self) {
     my @replicas = $self->replicas or return !!0;
-    return !!0 if uniq( map { $_->flavor } $self->alive ) > 1;
+    return !!0                                     if uniq( map { $_->flavor } $self->alive ) > 1;
     return all { $_->channel->gtid_use } @replicas if $replicas[0]->flavor eq 'mariadb';
-    return !!0 if !all { ( $_->variable('gtid_mode') // q{} ) eq 'ON' } $self->alive;
-    return any { $_->channel->gtid_use || $_->config->use_gtid_auto_pos } @replicas;
+    return $self->_has_gtid_mode && any { $_->channel->gtid_use || $_->config->use_gtid_auto_pos } @replicas;
+}
+
+# As the log has it: 1 by GTID, 0 by position, and 2 by position although the servers have GTIDs.
+sub failover_mode ($self) {
+    return $self->uses_gtid ? 1 : $self->replicas && $self->_has_gtid_mode ? 2 : 0;
+}
+
+sub _has_gtid_mode ($self) {
+    return all { ( $_->variable('gtid_mode') // q{} ) eq 'ON' } $self->alive;
 }
 
 # Why this is not one cluster under one master.
@@ -159,7 +177,19 @@ sub _build__master_choices ($self) {
     my %is_source = map  { $_->{source}->id => 1 } map { @$_ } values %{ $self->_links };
     my @sources   = grep { $is_source{ $_->id } } @{ $self->snapshots };
     return \@sources if @sources == 1;
-    return [ grep { !$_->is_alive || $_->is_writable || !@{ $self->_links->{ $_->id } } } @sources ];
+    my @choices = grep { !$_->is_alive || $_->is_writable || !@{ $self->_links->{ $_->id } } } @sources;
+    my @upper   = grep { !$self->_is_lost_tier($_) } @choices;
+    return @upper == 1 && $self->_has_direct_replica( $upper[0] ) ? \@upper : \@choices;
+}
+
+# A server in the middle that is down looks like a dead master. The config can tell them apart.
+sub _is_lost_tier ( $self, $source ) {
+    return !$source->is_alive && $source->config->ignore_fail && !$self->_has_direct_replica($source);
+}
+
+sub _has_direct_replica ( $self, $source ) {
+    return any { $_->{source} == $source }
+        map { @{ $self->_links->{ $_->id } } } grep { !$_->config->multi_tier_slave } $self->alive;
 }
 
 sub _is_master ( $self, $snapshot ) {

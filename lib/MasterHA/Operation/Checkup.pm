@@ -13,6 +13,7 @@ use MasterHA::Node::Probe::Requests ();
 use MasterHA::Node::PrivateDir      qw(write_atomically);
 use MasterHA::Operation::HostChecks;
 use MasterHA::Operation::Journal;
+use MasterHA::Operation::Record qw(recall_server_ids);
 use MasterHA::Operation::SetupChecks;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe Object);
@@ -38,10 +39,11 @@ has _setup_findings                        => ( is => 'rw', isa => ArrayRef, def
 # The whole check, waiting for every answer.
 sub run ($self) {
     $self->cluster->log_in_everywhere;
+    attempt { recall_server_ids( $self->cluster->state, $self->cluster->server_ids ) };    # it may be another user's
     $self->start;
     wait_until( 9**9**9, sub () { $self->is_done } );    # the host checks have their own deadline
     $self->_setup_findings(
-        [ MasterHA::Operation::SetupChecks->new( cluster => $self->cluster, topology => $self->topology )->findings ] );
+        [ MasterHA::Operation::SetupChecks->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings ] );
     return $self;
 }
 

@@ -60,7 +60,7 @@ has promotion                                        => ( is => 'rwp',  isa => O
 
 # Returns the exit code, 0 or 10.
 sub run ($self) {
-    $self->cluster->state->lock;
+    $self->cluster->state->lock( $self->dead->id );
     my $code  = eval { $self->_run };
     my $error = $@;
     $self->guard->unlock;
@@ -111,7 +111,8 @@ sub _resume ( $self, $journal ) {
 
 sub open_journal ($self) {
     my $journal = $self->journal;
-    $self->log->info( 'GTID failover mode = ' . $self->recovery->uses_gtid );
+    $self->log->info(
+        'GTID failover mode = ' . ( $self->recovery->uses_gtid || $self->recovery->topology->failover_mode ) );
     if ( $journal->is_resumed ) {
         my $away = $self->recovery->survivor( ( $journal->get('catching_up') // {} )->{id} // q{} );
         $self->candidacy->catch_up($away)->go_home if $away;

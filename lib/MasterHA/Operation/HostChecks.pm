@@ -6,7 +6,8 @@ use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Binlogs;
 use MasterHA::Operation::Failover::RelayLogs;
 use MasterHA::Operation::Failover::Survivor;
-use Types::Standard qw(ArrayRef HashRef InstanceOf Num);
+use MasterHA::Operation::Record qw(load_record);
+use Types::Standard             qw(ArrayRef HashRef InstanceOf Num);
 
 # Tries on every host, all at once and without blocking, what a failover will need there. It changes nothing.
 
@@ -27,14 +28,10 @@ sub start ($self) {
     my $topology = $self->topology;
     my $master   = $topology->master or return $self;
     $self->_deadline( now() + ANSWER_SECONDS + $master->config->ssh_connection_timeout );
-    $master->is_alive ? $self->_check_master($master) : $self->_ask( $master->config, hello => {} );
+    $self->_ask( $_, hello => {} ) for $master->config, $self->cluster->config->binlog_servers;
+    $self->_check_fence($master) if $master->is_alive;
+    $self->_check_binlogs( $master->config, $self->_whereabouts($master) );
     $self->_check_replica($_) for $topology->replicas;
-    for my $config ( $master->binlog_position ? $self->cluster->config->binlog_servers : () ) {
-        my $copy = MasterHA::Operation::Failover::Binlogs->for_binlog_server( $self->cluster->host($config),
-            $master->config, _whereabouts($master) );
-        $self->_ask( $config, hello      => {} );
-        $self->_ask( $config, check_logs => { logs => $copy->logs, file => $master->binlog_position->{file} } );
-    }
     return $self;
 }
 
@@ -49,22 +46,32 @@ sub are_done ($self) {
     return !@{ $self->_open };
 }
 
-sub _check_master ( $self, $master ) {
-    my ( $config, $position ) = ( $master->config, $master->binlog_position );
-    my $binlogs = MasterHA::Operation::Failover::Binlogs->new(
-        host   => $self->cluster->host($config),
-        config => $config,
-        dir    => $master->binlog_dir,
-        stem   => $master->binlog_stem
-    );
+sub _check_fence ( $self, $master ) {
+    my $config  = $master->config;
     my %process = map { $_ => $master->variable($_) } qw(port datadir pid_file);
     my $fence   = sub ($found) {
         $self->_ask( $config,
             check_fence => { identity => $found->{identity}, option_file => $config->fence_option_file } );
     };
-    $self->_ask( $config, hello      => {} );
-    $self->_ask( $config, identify   => \%process, $fence );
-    $self->_ask( $config, check_logs => { logs => $binlogs->logs, file => $position && $position->{file} } );
+    return $self->_ask( $config, identify => \%process, $fence );
+}
+
+sub _check_binlogs ( $self, $master, $where ) {
+    return if !defined $where->{file};
+    my $cluster = $self->cluster;
+    my $own     = MasterHA::Operation::Failover::Binlogs->new(
+        host   => $cluster->host($master),
+        config => $master,
+        dir    => $where->{binlog_dir},
+        stem   => $where->{binlog_stem}
+    );
+    my @copies =
+        map { MasterHA::Operation::Failover::Binlogs->for_binlog_server( $cluster->host($_), $master, $where ) }
+        $cluster->config->binlog_servers;
+    for my $binlogs ( $own, @copies ) {
+        $binlogs->writer_id( $where->{server_id} );
+        $self->_ask( $binlogs->config, check_logs => { logs => $binlogs->logs, file => $where->{file} } );
+    }
     return;
 }
 
@@ -118,8 +125,19 @@ sub _collect ( $self, $question ) {
     return $answer && $question->{then} && $question->{then}->($answer);
 }
 
-sub _whereabouts ($master) {
-    return { binlog_dir => $master->binlog_dir, binlog_stem => $master->binlog_stem };
+# Of the master's current binlog. For one that does not answer, its replicas and the monitor's record speak.
+sub _whereabouts ( $self, $master ) {
+    return { ( map { $_ => $master->$_ } qw(binlog_dir binlog_stem server_id) ),
+        file => $master->binlog_status->{File} }
+        if $master->is_alive;
+    my ($channel) = grep { $_->read } map { $_->channel } $self->topology->replicas or return {};
+    my $record = {};
+    attempt { $record = load_record( $self->cluster->state, $master->id ) };
+    return {
+        %$record{qw(binlog_dir binlog_stem)},
+        server_id => $channel->source_server_id,
+        file      => $channel->read->{file}
+    };
 }
 
 1;

@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(load_record save_record forget_record);
+our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids);
 
 # What the monitor learnt of the master while it was healthy, kept for a failover that another process runs:
 #   id, server_ids, sources   which server it is, everyone's server_id, and the address that each replica used
@@ -20,6 +20,13 @@ sub save_record ( $state, $record ) {
 
 sub forget_record ($state) {
     return $state->remove(FILE);
+}
+
+# Adds to those that are known. A master that is down, and that its replicas call by another address, is found by its id.
+sub recall_server_ids ( $state, $known ) {
+    my $record = $state->load(FILE) or return;
+    %$known = ( %{ $record->{server_ids} }, %$known );
+    return;
 }
 
 # An old record still says where things are, but proves nothing about what was committed.

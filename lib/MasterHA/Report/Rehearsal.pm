@@ -1,6 +1,7 @@
 package MasterHA::Report::Rehearsal;
 use MasterHA::Class;
 
+use List::Util qw(first);
 use MasterHA::Decision::Rehearsal;
 use MasterHA::Report::Topology qw(describe_server draw_topology);
 use Types::Standard            qw(ArrayRef Bool Maybe Object);
@@ -29,8 +30,7 @@ sub findings ($self) {
 }
 
 sub text ($self) {
-    my @sections = ( $self->_rehearsal ? ( $self->_topology_text, $self->_outlook_text ) : (), $self->_findings_text );
-    return join "\n", @sections;
+    return join "\n", $self->_topology_text, $self->_outlook_text, $self->_findings_text;
 }
 
 sub data ($self) {
@@ -67,24 +67,40 @@ sub _server_data ( $self, $snapshot ) {
 }
 
 sub _topology_text ($self) {
-    my $mode    = $self->topology->uses_gtid ? 'GTID' : 'file/position';
-    my $drawing = join q{}, draw_topology( $self->topology, \&_details ),
-        map { $_->label . _details( $_, undef ) . "\n" } $self->topology->absent;
+    my $topology = $self->topology;
+    my $mode     = !$topology->master ? 'the master is unknown' : $topology->uses_gtid ? 'GTID' : 'file/position';
+    my $drawing  = join q{}, $topology->master ? draw_topology( $topology, \&_details ) : (),
+        map { $self->_stray($_) } $topology->strays;
     return $self->_heading("Topology ($mode)") . $drawing =~ s/^/  /mgr;
+}
+
+sub _stray ( $self, $snapshot ) {
+    my $channel = $self->topology->channel_within($snapshot) // first { $_->is_in_use } @{ $snapshot->channels };
+    return
+          $snapshot->label
+        . _details( $snapshot, $channel )
+        . ( $channel ? ', from ' . _plain( $channel->source_text ) : q{} ) . "\n";
 }
 
 sub _details ( $snapshot, $channel ) {
     return $snapshot->is_dead ? '  DOWN' : '  REFUSES THE MANAGER' if !$snapshot->is_alive;
     my $facts = describe_server( $snapshot, $channel );
     my %is    = map { $_ => ${ $facts->{$_} } } grep { ref $facts->{$_} } keys %$facts;
-    return '  ' . join ', ', _plain( $facts->{version} ), $is{read_only} ? 'read-only' : 'writable',
-        !$channel ? () : ( defined $facts->{lag} ? "lag $facts->{lag} s" : 'not replicating' ),
+    return '  ' . join ', ', _plain( $facts->{version} ), $is{read_only} ? 'read-only' : 'writable', !$channel
+        ? ()
+        : ( $channel->is_receiving && defined $facts->{lag} ? "lag $facts->{lag} s" : 'not replicating' ),
         $facts->{delay} ? "delayed $facts->{delay} s" : (), $is{gtid} ? 'GTID' : (), $is{semi_sync} ? 'semi-sync' : ();
 }
 
 sub _outlook_text ($self) {
-    my ( $winner, $rehearsal ) = ( $self->election->winner, $self->_rehearsal );
-    my @lines = (
+    state %title = (
+        binlog_rescue      => 'binlog rescue',
+        lossless_semi_sync => 'lossless semi-sync',
+        cut_off_master     => 'stopping a cut-off master'
+    );
+    my $rehearsal = $self->_rehearsal // return;
+    my $winner    = $self->election->winner;
+    my @lines     = (
           $self->checkup->obstacles
         ? $self->_paint( red => 'The failover could be refused or left incomplete: see the findings.' )
         : (),
@@ -97,7 +113,7 @@ sub _outlook_text ($self) {
     my $risk = q{};
     for my $protection ( $rehearsal->protections ) {
         push @lines, 'Against ' . ( $risk = $protection->{against} ) . ':' if $protection->{against} ne $risk;
-        push @lines, $self->_item( { %$protection, name => $protection->{name} =~ s/(?<!sync)_|_(?=sync)/ /gr } );
+        push @lines, $self->_item( { %$protection, name => $title{ $protection->{name} } // $protection->{name} } );
     }
     return $self->_heading('If the master died now') . join q{}, map { "  $_\n" } @lines;
 }

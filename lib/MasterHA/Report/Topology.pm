@@ -11,7 +11,7 @@ our @EXPORT_OK = qw(log_checkup draw_topology describe_server);
 sub log_checkup ( $log, $checkup ) {
     my $topology = $checkup->topology;
     my $master   = $topology->master;
-    $log->info( 'GTID failover mode = ' . ( $topology->uses_gtid ? 1 : 0 ) );
+    $log->info( 'GTID failover mode = ' . $topology->failover_mode );
     _log_list( $log, 'Dead Servers:',  grep { $_->is_dead } @{ $topology->snapshots } );
     _log_list( $log, 'Alive Servers:', grep { !$_->is_dead } @{ $topology->snapshots } );
     _log_list( $log, 'Alive Slaves:',  $topology->replicas );
@@ -27,7 +27,8 @@ sub log_checkup ( $log, $checkup ) {
 }
 
 # $details gives more text for a snapshot and its channel.
-sub draw_topology ( $topology, $details = sub (@) { q{} } ) {
+sub draw_topology ( $topology, $details = undef ) {
+    $details //= sub (@) { q{} };
     my $master = $topology->master;
     return
           _name($master)

@@ -1,19 +1,31 @@
 package MasterHA::Server::Accounts;
 use MasterHA::Class;
 
-use List::Util              qw(none);
-use MasterHA::Error         qw(error_kind);
-use MasterHA::Server::Quote qw(quote_text);
-use Types::Standard         qw(Object);
+use List::Util                     qw(any none);
+use MasterHA::Error                qw(error_kind);
+use MasterHA::Server::PasswordHash qw(hash_matches);
+use MasterHA::Server::Quote        qw(quote_text);
+use Types::Standard                qw(Object);
 
 # Who may do what on one server. Each answer is undef where our own account may not look.
 
 has server => ( is => 'ro', isa => Object, required => 1 );
 
+sub can_see_accounts ($self) {
+    return !!$self->_rows_if_allowed('SELECT User FROM mysql.user LIMIT 1');
+}
+
 sub can_replicate ( $self, $user ) {
     my $rows = $self->_rows_if_allowed(
         'SELECT Repl_slave_priv AS granted FROM mysql.user WHERE User = ' . quote_text($user) );
     return $rows && scalar grep { $_->{granted} eq 'Y' } @$rows;
+}
+
+# Whether one of the accounts of that name may have this password.
+sub has_password ( $self, $user, $password ) {
+    my $rows = $self->_rows_if_allowed(
+        'SELECT HEX(authentication_string) AS hash FROM mysql.user WHERE User = ' . quote_text($user) );
+    return $rows && any { hash_matches( pack( 'H*', $_->{hash} // q{} ), $password ) // 1 } @$rows;
 }
 
 # Accounts that read_only does not stop, on a server that has no super_read_only.
@@ -25,15 +37,27 @@ sub read_only_exempt ($self) {
     return $rows && [ map { $_->{account} } @$rows ];
 }
 
-# The global privileges that a failover needs and our account lacks.
+# The privileges that a failover needs and our account lacks.
 sub missing_privileges ($self) {
+    my $settings = $self->server->dialect->select_channel_settings;
+    return $self->_lacking( _needs( $self->server->dialect ) ),
+        $settings && !$self->_rows_if_allowed($settings) ? 'SELECT ON performance_schema.*' : ();
+}
+
+# A replay through mysqlbinlog runs other people's statements under our account.
+sub missing_for_replay ($self) {
+    return $self->_lacking( ( map { [$_] } qw(INSERT UPDATE DELETE CREATE ALTER DROP) ),
+        [ 'SUPER', 'BINLOG REPLAY', 'BINLOG_ADMIN' ] );
+}
+
+sub _lacking ( $self, @needs ) {
     my @grants = map { values %$_ } $self->server->rows('SHOW GRANTS');
     my %has    = map { $_ => 1 } map { /\AGRANT (.+?) ON [*][.][*] TO /s ? split( /,\s*/, $1 ) : () } @grants;
     return if $has{'ALL PRIVILEGES'};
     return map { $_->[0] } grep {
         none { $has{$_} }
             @$_
-    } _needs( $self->server->dialect );
+    } @needs;
 }
 
 # Each need is a privilege and those that can stand in for it. Any privilege on tables shows their engines.
@@ -45,7 +69,8 @@ sub _needs ($dialect) {
             map { [ $_, $or_super ] } 'REPLICATION SLAVE ADMIN', 'REPLICATION MASTER ADMIN', 'CONNECTION ADMIN';
     }
     return @common, ['SUPER'] if !$dialect->is_mysql_since( 8, 0 );
-    return @common, map { [ $_, 'SUPER' ] } qw(REPLICATION_SLAVE_ADMIN SYSTEM_VARIABLES_ADMIN CONNECTION_ADMIN);
+    return @common, $dialect->is_mysql_since( 8, 0, 16 ) ? ['SYSTEM_USER'] : (),
+        map { [ $_, 'SUPER' ] } qw(REPLICATION_SLAVE_ADMIN SYSTEM_VARIABLES_ADMIN CONNECTION_ADMIN);
 }
 
 sub _rows_if_allowed ( $self, $sql ) {

@@ -77,8 +77,11 @@ sub _questions ($dialect) {
 }
 
 sub _snapshot ( $server, $answer ) {
-    return _failed_snapshot( $server, $answer->{error} ) if $answer->{error};
-    my ( $variables, $channels, $gtids, $binlog, $semi_sync, $settings ) = @{ $answer->{results} };
+    my ( $variables, $channels, $gtids, $binlog, $semi_sync, $settings ) = @{ $answer->{results} // [] };
+
+    # An account that was made for MHA may not read performance_schema. The health check says so.
+    my $lacks_only_settings = $semi_sync && $answer->{error} && error_kind( $answer->{error} ) eq 'sql';
+    return _failed_snapshot( $server, $answer->{error} ) if $answer->{error} && !$lacks_only_settings;
     my %spelling =
         map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Variable_name} } @$variables;
     my %value     = map { $_->{Variable_name} => $_->{Value} } @$variables;

@@ -7,6 +7,7 @@ use MasterHA::Operation::Failover::Candidacy;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Operation::SecondOpinion qw(sign_of_life);
 use MasterHA::Operation::Vip;
+use MasterHA::Server::Lock;
 use Types::Standard qw(ArrayRef InstanceOf);
 
 # The dry run of a failover: the same survey, refusals and election, but no lock, no journal and no change.
@@ -29,9 +30,19 @@ sub text ($self) {
     my $error = attempt { @steps = $self->_steps };
     push @{ $self->_refusals }, error_text($error) if $error;
     my $number = 0;
-    return join q{}, 'Plan for the failover of ', $self->dead->label, ". Nothing is changed.\n\n",
-        ( map { sprintf "%2d. %s\n", ++$number, join "\n      ", @$_ } @steps ),
-        map { "\nThe real run would be refused: $_\n" } @{ $self->_refusals };
+    return join q{}, 'Plan for the failover of ', $self->dead->label, ". Nothing is changed.\n\n", (
+        map {
+            sprintf "%2d. %s\n", ++$number, join "\n      ",
+                map { $self->_plain($_) }
+                @$_
+        } @steps
+        ),
+        map { "\nThe real run would be refused: " . $self->_plain($_) . "\n" } @{ $self->_refusals };
+}
+
+# A server's error text may hold anything.
+sub _plain ( $self, $text ) {
+    return $self->cluster->log->masked($text) =~ tr/\x00-\x1f\x7f/ /r;
 }
 
 sub _steps ($self) {
@@ -44,7 +55,8 @@ sub _steps ($self) {
     my $topology  = $self->cluster->survey( $self->dead->id );
     my $preflight = $self->opening->preflight($topology);
     my $life      = sign_of_life( $self->cluster, $self->dead, $topology );
-    push @{ $self->_refusals }, $preflight->refusals, $life ? $self->dead->label . " is alive: $life." : ();
+    push @{ $self->_refusals }, $preflight->refusals, $life ? $self->dead->label . " is alive: $life." : (),
+        map { $self->_busy_lock($_) } $topology->replicas;
     return if $topology->problems || $topology->master->id ne $self->dead->id;
 
     my $recovery = $self->opening->draft($preflight);
@@ -56,19 +68,36 @@ sub _steps ($self) {
         survivor => $recovery->survivor( $election->winner->id ),
         options  => $self->options
     );
-    return (
-        $self->_before_election($recovery), _election($election),
-        $self->_promotion($promotion),      $self->_followers($promotion)
-    );
+    return $self->_before_election($promotion), _election($election), $self->_promotion($promotion),
+        $self->_followers($promotion), $self->_ending($promotion);
 }
 
-sub _before_election ( $self, $recovery ) {
-    my ( $dead, $is_reachable ) = ( $self->dead, $self->old_master->is_reachable );
-    my %call     = ( master => $dead, ssh_reachable => $is_reachable );
-    my @stops    = map { _on( $_, $recovery->stop_statements($_) ) } $recovery->survivors;
-    my $can_read = $is_reachable && !$self->options->{skip_save_master_binlog};
+sub _busy_lock ( $self, $replica ) {
+    my $lock = MasterHA::Server::Lock->new(
+        server => $self->cluster->server( $replica->config ),
+        name   => MasterHA::Server::Lock->FAILOVER
+    );
+    return if !defined $lock->holder;
+    return $replica->label . ': ' . $lock->holder_text . ' holds the failover lock, unless that ends in a few seconds.';
+}
+
+# Its removal, and its addition.
+sub _vip_lines ( $self, $promotion ) {
+    return MasterHA::Operation::Vip->new( cluster => $self->cluster )->describe( $self->dead, $promotion->config );
+}
+
+sub _before_election ( $self, $promotion ) {
+    my ( $dead, $recovery, $is_reachable ) = ( $self->dead, $promotion->recovery, $self->old_master->is_reachable );
+    my %call      = ( master => $dead, ssh_reachable => $is_reachable );
+    my @stops     = map { _on( $_, $recovery->stop_statements($_) ) } $recovery->survivors;
+    my $can_read  = $is_reachable && !$self->options->{skip_save_master_binlog};
+    my @copies    = map { $_->hostname } $self->cluster->config->binlog_servers;
+    my ($removal) = $self->_vip_lines($promotion);
     return (
         [ 'Take the failover lock on every replica, stop receiving, and pin the relay logs.', @stops ],
+        !$removal
+        ? ()
+        : [ $is_reachable ? "$removal." : 'Its host cannot be reached over SSH, so it keeps the virtual IP.' ],
         $self->_hook( 'Withdraw the address.', ip_stop => %call ),
         [
               !defined $dead->fence_option_file ? 'No fence: fence_option_file is not set.'
@@ -76,10 +105,18 @@ sub _before_election ( $self, $recovery ) {
             :   'Fence it: write ' . $dead->fence_option_file . ' on its host, and end its mysqld if there is one.'
         ],
         [
-            $can_read ? 'Read its binlog past the furthest that any replica has received.'
-            : 'Its binlog is not read: commits that no replica has are lost.'
+              $can_read ? 'Read its binlog past the furthest that any replica has received.'
+            : @copies   ? 'Its binlog is not read.'
+            :             'Its binlog is not read: commits that no replica has are lost.'
         ],
         $self->_hook( 'Shut it down.', shutdown => %call ),
+        @copies
+        ? [
+              ( $can_read ? 'If its binlog could not be read, ask' : 'Ask' )
+            . ' the binlog servers: '
+                . join( ', ', @copies ) . '.'
+            ]
+        : (),
     );
 }
 
@@ -94,10 +131,10 @@ sub _election ($election) {
 
 sub _promotion ( $self, $promotion ) {
     my $survivor = $promotion->survivor;
-    my @vip = MasterHA::Operation::Vip->new( cluster => $self->cluster )->describe( $self->dead, $survivor->config );
+    my ( undef, @addition ) = $self->_vip_lines($promotion);
     return (
-        @vip                            ? [ 'Move the virtual IP.', @vip ]                          : (),
         $promotion->semi_sync->settings ? ['Attach its semi-sync replicas, and turn semi-sync on.'] : (),
+        ( map { ["$_."] } @addition ),
         $self->_hook(
             'Activate the address.',
             ip_start => (
@@ -113,37 +150,63 @@ sub _promotion ( $self, $promotion ) {
 }
 
 sub _followers ( $self, $promotion ) {
-    my ( $new, $attach, $recovery ) = ( $promotion->survivor, $promotion->attach, $promotion->recovery );
-    my %login = $attach->login;
-    $login{password} = 'xxx' if %login;
-    my @statements = map {
-        my $replication = $_->replication;
-        my %start       = $_->start_at( $recovery->uses_gtid, $new->snapshot->binlog_position );
-        _on(
-            $_,
-            $replication->change_statement( %login, %{ $attach->address( $_->settings->{host} ) }, %start ),
-            $replication->statement('START')
-        )
-    } $promotion->followers->members;
-    my @note =
-        $recovery->uses_gtid
-        ? ()
-        : "The position is the new master's present one; it moves on with the events that it is fed.";
+    my %left_behind = $self->_left_behind($promotion);
+    my @statements  = map { _repointing( $promotion, $_ ) } $self->_movable($promotion);
+    push @statements, "The position is the new master's present one; it moves on with the events that it is fed."
+        if @statements && !$promotion->recovery->uses_gtid;
     return (
-        $self->options->{skip_change_master} ? ['Level the other replicas, and leave them stopped.']
-        : [ 'Level and repoint the other replicas, in parallel.', @statements, @statements ? @note : () ],
+         !@statements                          ? ()
+        : $self->options->{skip_change_master} ? ['Level the other replicas, and leave them stopped.']
+        : [ 'Level and repoint the other replicas, in parallel.', @statements ],
+        map      { [ 'Leave ' . $_->label . " behind, with exit code 10: $left_behind{ $_->id }." ] }
+            grep { $left_behind{ $_->id } } $self->cluster->config->servers
+    );
+}
+
+# By id: why.
+sub _left_behind ( $self, $promotion ) {
+    my @broken = grep { $_->channel->applier_error } $promotion->followers->members;
+    return $promotion->recovery->absent,
+        map { $_->id => 'its SQL thread stopped with ' . $_->channel->applier_error } @broken;
+}
+
+sub _movable ( $self, $promotion ) {
+    my %left_behind = $self->_left_behind($promotion);
+    return grep { !$left_behind{ $_->id } } $promotion->followers->members;
+}
+
+sub _repointing ( $promotion, $follower ) {
+    my ( $attach, $replication ) = ( $promotion->attach, $follower->replication );
+    my %changes = (
+        $attach->login, %{ $attach->address( $follower->settings->{host} ) },
+        $follower->own_settings,
+        $follower->start_at( $promotion->recovery->uses_gtid, $promotion->survivor->snapshot->binlog_position )
+    );
+    $changes{password} = 'xxx' if defined $changes{password};
+    return _on(
+        $follower,
+        $replication->statement( STOP => 'SQL_THREAD' ),
+        $replication->change_statement(%changes),
+        $replication->statement('START')
+        ),
+        $follower->settings->{delay}
+        ? $follower->label . ' is left behind instead, if levelling it would shorten its delay.'
+        : ();
+}
+
+sub _ending ( $self, $promotion ) {
+    my $new    = $promotion->survivor;
+    my %report = (
+        master     => $self->dead,
+        new_master => $new->config,
+        replicas   => [ map { $_->config } $self->_movable($promotion) ],
+        subject    => q{},
+        body       => q{}
+    );
+    return (
         $promotion->keeps_channel ? ()
         : [ "Reset the new master's channel.", _on( $new, $new->replication->statement( RESET => 'ALL' ) ) ],
-        $self->_hook(
-            'Report.',
-            report => (
-                master     => $self->dead,
-                new_master => $new->config,
-                replicas   => [ map { $_->config } $promotion->followers->members ],
-                subject    => q{},
-                body       => q{}
-            )
-        ),
+        $self->_hook( 'Report.', report => %report ),
         $self->options->{remove_dead_master_conf}
         ? [ sprintf 'If all went well, take [%s] out of %s.', $self->dead->section, $self->cluster->config->path ]
         : (),
