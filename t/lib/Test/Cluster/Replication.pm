@@ -41,7 +41,9 @@ sub change_source ( $self, $source = undef, %settings ) {
         ( $source ? $self->_settings_for( $source, \%settings ) : (), map { uc($_) => $settings{$_} } keys %settings );
     my @names = grep { defined $all{$_} } sort keys %all;
     my $list  = join ', ', map { $self->_dialect($_) . ' = ' . $self->_literal( $_, $all{$_} ) } @names;
-    $self->stop_replica if $self->replica_status;
+    my $found = $self->replica_status;
+    $self->stop_replica
+        if $found && ( $found->{Channel_Name} // $found->{Connection_name} ) eq ( $self->channel // '' );
     $self->sql( ( $self->build->is_modern ? 'CHANGE REPLICATION SOURCE' : 'CHANGE MASTER' )
         . " TO $list"
             . $self->_for_channel );
