@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use POSIX           qw(strftime);
 use Time::HiRes     ();
-use Types::Standard qw(Bool HashRef InstanceOf);
+use Types::Standard qw(Bool HashRef InstanceOf Str);
 
 # The record of the one operation that is under way, written ahead of what it describes, so that a rerun can
 # finish the job. A closed journal moves to the history. It never holds a password.
@@ -14,9 +14,12 @@ has state      => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::State']
 has data       => ( is => 'ro', isa => HashRef, required => 1 );
 has is_resumed => ( is => 'ro', isa => Bool,    default  => 0 );
 
-sub find ( $class, $state ) {
-    my $data = $state->load(FILE) or return undef;
-    return $class->new( state => $state, data => $data, is_resumed => 1 );
+# A rejoin has one of its own, so that it never stands in the way of a failover.
+has file => ( is => 'rw', isa => Str, default => FILE );
+
+sub find ( $class, $state, $file = FILE ) {
+    my $data = $state->load($file) or return undef;
+    return $class->new( state => $state, file => $file, data => $data, is_resumed => 1 );
 }
 
 # In memory only, until the first note.
@@ -47,7 +50,7 @@ sub last_move ( $class, $state ) {
 
 sub id        ($self) { return $self->data->{id} }
 sub operation ($self) { return $self->data->{operation} }
-sub path      ($self) { return $self->state->path(FILE) }
+sub path      ($self) { return $self->state->path( $self->file ) }
 
 sub get ( $self, $key ) {
     return $self->data->{$key};
@@ -55,7 +58,7 @@ sub get ( $self, $key ) {
 
 sub note ( $self, %facts ) {
     @{ $self->data }{ keys %facts } = values %facts;
-    $self->state->save( $self->data, FILE );
+    $self->state->save( $self->data, $self->file );
     $self->state->mirror->write_ahead if $self->state->mirror;
     return;
 }
@@ -63,7 +66,7 @@ sub note ( $self, %facts ) {
 sub close ( $self, %facts ) {
     my $state = $self->state;
     $state->save( { %{ $self->data }, %facts, ended_at => time }, 'history', $self->id . '.json' );
-    $state->remove(FILE);
+    $state->remove( $self->file );
     $state->mirror->write_behind if $state->mirror;
     $self->_prune( history => KEPT_ENTRIES );
     $self->_prune( spool   => KEPT_SPOOLS );

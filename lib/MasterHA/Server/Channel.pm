@@ -120,7 +120,23 @@ sub settings ($self) {
         bind          => $status->{Master_Bind}           // q{},
         compression   => $extras->{COMPRESSION_ALGORITHM} // 'uncompressed',
         requires_gtid => ( grep { $extras->{$_} } qw(GTID_ONLY SOURCE_CONNECTION_AUTO_FAILOVER) ) ? 1 : 0,
+        connection    => $self->connection,
     };
+}
+
+# What a server that has no channel yet copies from this one, as Replication's change takes it.
+sub connection ($self) {
+    state %column = (
+        tls_ca        => 'Master_SSL_CA_File',
+        tls_capath    => 'Master_SSL_CA_Path',
+        tls_cert      => 'Master_SSL_Cert',
+        tls_key       => 'Master_SSL_Key',
+        tls_cipher    => 'Master_SSL_Cipher',
+        tls_version   => 'Master_TLS_Version',
+        connect_retry => 'Connect_Retry',
+    );
+    my $status = $self->status;
+    return { map { $_ => $status->{ $column{$_} } } grep { length $status->{ $column{$_} } } keys %column };
 }
 
 sub _position ( $file, $pos ) {

@@ -51,7 +51,7 @@ sub change ( $self, %changes ) {
     return;
 }
 
-# Takes the keys of a channel's settings, and position, relay_position, user, password and get_public_key.
+# Takes the keys of a channel's settings and connection, and position, relay_position, user, password and get_public_key.
 sub change_statement ( $self, %changes ) {
     state @order = (
         [ host           => 'MASTER_HOST',                   'text' ],
@@ -62,6 +62,13 @@ sub change_statement ( $self, %changes ) {
         [ relay_position => 'RELAY_LOG',                     'position' ],
         [ tls            => 'MASTER_SSL',                    'number' ],
         [ tls_verify     => 'MASTER_SSL_VERIFY_SERVER_CERT', 'number' ],
+        [ tls_ca         => 'MASTER_SSL_CA',                 'text' ],
+        [ tls_capath     => 'MASTER_SSL_CAPATH',             'text' ],
+        [ tls_cert       => 'MASTER_SSL_CERT',               'text' ],
+        [ tls_key        => 'MASTER_SSL_KEY',                'text' ],
+        [ tls_cipher     => 'MASTER_SSL_CIPHER',             'text' ],
+        [ tls_version    => 'MASTER_TLS_VERSION',            'text' ],
+        [ connect_retry  => 'MASTER_CONNECT_RETRY',          'number' ],
         [ bind           => 'MASTER_BIND',                   'text' ],
         [ compression    => 'MASTER_COMPRESSION_ALGORITHMS', 'text' ],
         [ delay          => 'MASTER_DELAY',                  'number' ],

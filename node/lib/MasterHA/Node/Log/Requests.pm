@@ -13,6 +13,7 @@ use MasterHA::Node::Log::Event     qw(:all);
 use MasterHA::Node::Log::File;
 use MasterHA::Node::Log::GtidEvent qw(gtid_text);
 use MasterHA::Node::Log::Measure   qw(bytes_between);
+use MasterHA::Node::Log::OwnWrites;
 use MasterHA::Node::Log::Piece;
 use MasterHA::Node::Log::Pin     qw(pin_logs unpin_logs);
 use MasterHA::Node::Log::Summary qw(summarize summary_text);
@@ -101,12 +102,15 @@ sub list_transactions ( $request, $channel ) {
     if ( !$from && $logs->{kind} eq 'binlog' && defined $request->{without} ) {
         eval { ( $from, $problem ) = $difference->first_position($logs); 1 } or $problem = $@ =~ s/\n\z//r;
     }
-    my $walker = walk( logs => $logs, from => $from, on_read => _reporter($channel) );
-    my $piece  = MasterHA::Node::Log::Piece->copy(
+    my $own = $request->{written_by} && MasterHA::Node::Log::OwnWrites->new( $request->{written_by} );
+    $from //= $own->first_position($logs) if $own;
+    my $walker =
+        walk( logs => $logs, from => $from, to => $request->{to}, inside => ['to'], on_read => _reporter($channel) );
+    my $piece = MasterHA::Node::Log::Piece->copy(
         $walker,
         sub ($bytes) { $channel->send_data($bytes) },
         sub ($transaction) {
-            return !!0 if !$difference->lacks( $transaction->{gtids}[0] );
+            return !!0 if !$difference->lacks( $transaction->{gtids}[0] ) || $own && !$own->includes($transaction);
             push @list, _list_entry($transaction) if @list < ( $request->{limit} // 0 );
             return !!1;
         }
