@@ -2,18 +2,21 @@ package MasterHA::Command::Manager;
 use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
+use MasterHA::Config::Parameters qw(parameter);
+use MasterHA::Config::Value qw(parse_value);
 use MasterHA::Error qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
 use MasterHA::Operation::Choice qw(find_server);
-use MasterHA::Operation::Failover;    # now, not when the master has died
 use MasterHA::Operation::Journal;
+use MasterHA::Operation::Takeover qw(succeed_earlier_manager);
+use MasterHA::Operation::Warmup qw(warm_up);
 use MasterHA::Report::View;
-use Types::Standard qw(Bool Int Maybe Object);
+use Types::Standard qw(Bool Maybe Object);
 
 # masterha_manager: monitors, and fails over; once, or with --keep_running whenever it must.
 
-# The pid of the process that runs us as one of many.
-has supervisor => ( is => 'ro', isa => Maybe [Int] );
+# To the supervisor, if we are one of many.
+has line => ( is => 'ro', isa => Maybe [Object] );
 
 has _watch                            => ( is => 'rw', isa => Maybe [Object] );
 has _http                             => ( is => 'rw', isa => Maybe [Object] );
@@ -24,7 +27,7 @@ sub flags ($self) {
 }
 
 sub new_flags ($self) {
-    return { keep_running => 0, finish_on_term => 0 };
+    return { keep_running => 0, finish_on_term => 0, 'conf_dir=s' => undef, 'http_listen=s' => undef, take_over => 0 };
 }
 
 sub logs_to_file ($self) {
@@ -35,7 +38,23 @@ sub keeps_running ($self) {
     return !!( $self->flag('keep_running') || $self->supervisor );
 }
 
+sub supervisor ($self) {
+    return $self->line && $self->line->supervisor;
+}
+
+sub http_flag ($self) {
+    my $text = $self->flag('http_listen') // return undef;
+    my ($address) = eval { parse_value( parameter('http_listen'), $text ) } or $self->usage_error( '--http_listen ' . error_text($@) );
+    return $address;
+}
+
 sub run ($self) {
+    if ( defined $self->flag('conf_dir') && !$self->line ) {
+        require MasterHA::Command::Supervisor;
+        return MasterHA::Command::Supervisor->new( command => $self )->run;
+    }
+    $self->log->prefix( MasterHA::Config->app_of( $self->flag('conf') ) . ': ' )
+        if $self->line && ( $self->log->is_on_stderr || $self->flag_given('log_output') );
     if ( $self->flag('check_only') ) {
         $self->check_only;
         $self->log->info('Got exit code 0 (Not master dead).');
@@ -52,16 +71,20 @@ sub run ($self) {
 sub on_signal ( $self, $name ) {
     my $is_patient = $self->keeps_running || $self->flag('finish_on_term');
     $self->_must_stop(1);
+    $self->_tell( is_stopping => 1 );
     return $self->SUPER::on_signal($name) if $name ne 'TERM' || !$is_patient || !$self->_is_failing_over;
     return $self->log->warning('Got signal TERM, so stopping once the failover has ended. INT would abort it.');
 }
 
 sub _manage ( $self, $wants_reload ) {
+    my $first = $self->unresolved_config->first;
+    my $listen = $self->http_flag // $first->http_listen;
+    $self->_tell( workdir => $first->manager_workdir, http_listen => $listen );
     my $leftover = $self->status->claim;
     $self->log->warning($leftover) if $leftover;
     $self->log->info("MasterHA $MasterHA::VERSION is starting.");
     my $code = eval {
-        $self->_as_monitor( sub () { $self->_open } );
+        $self->_as_monitor( sub () { $self->_open($listen) } );
         $self->orders->wants_reload(1) if $$wants_reload;
         $self->_serve;
     };
@@ -73,24 +96,32 @@ sub _manage ( $self, $wants_reload ) {
     return 0;
 }
 
-sub _open ($self) {
+sub _open ( $self, $listen ) {
     my $config = $self->config;
+    succeed_earlier_manager( $self->cluster, $self->flag('take_over') );
     $self->_watch(
         $self->new_watch( may_fence => 1, keeps_running => $self->keeps_running, on_turn => sub () { $self->_turn } ) );
     $self->board->show_servers( undef, undef );
     $self->board->set('INITIALIZING_MONITOR');
     $self->orders->start;
-    return if $self->supervisor || !defined $config->first->http_listen;
+    warm_up();
+    return if $self->supervisor || !defined $listen;
 
     my $http = MasterHA::Http::Process->new(
-        listen   => $config->first->http_listen,
+        listen   => $listen,
         clusters => [ { app => $config->app, workdir => $config->first->manager_workdir } ],
         log      => $self->log
     );
     return $self->_http( $http->start );
 }
 
+sub _tell ( $self, %message ) {
+    return $self->line && $self->line->tell(%message);
+}
+
 sub _turn ($self) {
+    state $has_told;
+    $has_told ||= $self->_tell( has_checked => 1 ) if $self->cluster->last_survey;
     return $self->_http && $self->_http->keep_alive;
 }
 
@@ -155,7 +186,8 @@ sub _fail_over ( $self, $case ) {
     $self->_is_failing_over(0);
     return $code // die $error if $self->_must_stop;
 
-    if ( $error && error_kind($error) eq 'master_alive' ) {
+    # With the journal still open it could not be undone, and would be resumed and given up in a tight loop.
+    if ( $error && error_kind($error) eq 'master_alive' && !-e $self->cluster->state->path( MasterHA::Operation::Journal->FILE ) ) {
         $self->log->warning( error_text($error) . '. Monitoring goes on.' );
         return undef;
     }

@@ -93,7 +93,7 @@ sub refresh ($self) {
     my ( $cluster, $contents, @at_hand, @away ) = ( $self->cluster, $self->_contents );
     push @{ $cluster->host($_)->is_open && !defined $cluster->ssh_problems->{ $_->id } ? \@at_hand : \@away }, $_
         for $cluster->config->servers;
-    return if !@at_hand;
+    return $cluster->log_in_everywhere if !@at_hand;
     if ( $self->_collect_offers || $contents->has_open_journal || $self->_has_changed ) {
         my $error = attempt {
             $self->reconcile( map { $_->id } @away )

@@ -8,12 +8,27 @@ use MasterHA::Error qw(attempt error_text);
 use MasterHA::Server::Lock;
 use MasterHA::Server::Sessions;
 
-our @EXPORT_OK = qw(take_over);
+our @EXPORT_OK = qw(succeed_earlier_manager);
+
+# At a manager's start, before it looks at its work dir.
+sub succeed_earlier_manager ( $cluster, $may_end_its_locks ) {
+    my $mirror = $cluster->state->mirror;
+    if ($may_end_its_locks) {
+        $cluster->log->warning( 'Without mirror_state=1, a manager on another host would know neither the flap guard '
+                . 'nor an unfinished failover.' )
+            if !$mirror;
+        $cluster->log_in_everywhere;
+        _end_locks($cluster);
+    }
+
+    # An operation that runs from this work dir has caught up already.
+    return $mirror && !$cluster->state->is_locked ? $mirror->reconcile : ();
+}
 
 # For a manager that a cluster manager has started in place of another. The sessions of one whose host has vanished
 # keep their locks for hours, so we end them. Should it be alive after all, it finds its locks gone and stops.
 # Only once, at the start, and only sessions that have agreed to it: an operator's switch is never ended.
-sub take_over ($cluster) {
+sub _end_locks ($cluster) {
     MasterHA::Server::Lock->agree_to_takeover;
     for my $server ( map { $cluster->server( $_->config ) } $cluster->survey->alive ) {
         my $error = attempt { _end_predecessor( $cluster->log, $server ) };

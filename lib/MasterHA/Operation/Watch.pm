@@ -207,6 +207,12 @@ sub _turn ($self) {
     return $self->board->show_alarms( $lookout->alarms );
 }
 
+# While we stand by, another manager may end the operation that we wait for.
+sub _refresh_mirror ($self) {
+    my $mirror = $self->cluster->state->mirror;
+    return $mirror && !$self->orders->hold && attempt { $mirror->refresh };
+}
+
 sub _build_retirement ($self) {
     return MasterHA::Operation::Retirement->new( cluster => $self->cluster, is_lasting => $self->keeps_running );
 }
@@ -217,7 +223,7 @@ sub _build_heartbeat ($self) {
 
 sub _build__standby ($self) {
     return MasterHA::Operation::Standby->new(
-        on_turn => sub () { $self->_turn },
+        on_turn => sub () { $self->_refresh_mirror; $self->_turn },
         map { $_ => $self->$_ } qw(cluster board orders retirement)
     );
 }

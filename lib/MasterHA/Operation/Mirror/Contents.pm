@@ -5,17 +5,19 @@ use MasterHA::Error            qw(error_text fail);
 use MasterHA::Node::PrivateDir qw(write_atomically);
 use MasterHA::Operation::Journal;
 use MasterHA::Operation::Markers;
+use MasterHA::Operation::Pause  ();
 use MasterHA::Operation::Record qw(forget_record);
 use Types::Standard             qw(Object);
 
-# The part of the work dir that a standby needs, as one string: the journal, the latest history, and the markers' times.
+# The part of the work dir that a standby needs, as one string: the journal, a pause, the latest history, and the
+# markers' times.
 
 use constant {
     JOURNAL => MasterHA::Operation::Journal->FILE,
     RECORD  => MasterHA::Operation::Record->FILE,
     ENTRIES => 10,
 };
-use constant FILES   => (JOURNAL);
+use constant FILES   => ( JOURNAL, MasterHA::Operation::Pause->FILE );
 use constant MARKERS => qw(complete error);
 
 has cluster => ( is => 'ro', isa => Object, required => 1, weak_ref => 1, handles => ['state'] );
