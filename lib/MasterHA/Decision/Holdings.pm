@@ -64,18 +64,25 @@ sub _delivered ($self) {
 }
 
 sub _build_wanted_gtids ($self) {
-    my @single = grep { !$_->has_other_channels } @{ $self->replicas };
-    my $wanted = $self->_set;
-    $wanted = $wanted->union( $_->channel->held_gtids->minus( $self->errant_gtids($_) ) ) for @single;
+    my @replicas = @{ $self->replicas };
+    my @origins  = ( $self->_set( $self->master_gtids )->origins, map { $self->_our_origins($_) } @replicas );
+    return reduce { $a->union($b) } $self->_set, map { $self->_not_errant($_)->only(@origins) } @replicas;
+}
 
-    # A replica of several sources also holds transactions that are not this cluster's.
-    for my $replica ( grep { $_->has_other_channels } @{ $self->replicas } ) {
-        my $channel = $replica->channel;
-        my @ours    = ( $wanted->origins, $self->_set( $self->master_gtids )->origins, $channel->source_uuid // () );
-        $wanted = $wanted->union( $channel->held_gtids->minus( $self->errant_gtids($replica) )->only(@ours) );
-        $wanted = $wanted->union( $channel->retrieved_gtids ) if $replica->flavor eq 'mysql';
-    }
-    return $wanted;
+# A replica of several sources also holds transactions that are not this cluster's. On MariaDB even the channel's
+# own GTID position lists every domain, so there only the master's server id shows which are ours.
+sub _our_origins ( $self, $replica ) {
+    my $channel = $replica->channel;
+    return $self->_not_errant($replica)->origins if !$replica->has_other_channels;
+    return $channel->retrieved_gtids->origins, $channel->source_uuid // () if $replica->flavor eq 'mysql';
+    my $master = $channel->source_server_id // return;
+    return map { /\A(\d+)-$master-/ } split /,/, $channel->held_gtids->text;
+}
+
+# What a MariaDB channel holds has no errant GTID, and subtracting one would take its whole domain away.
+sub _not_errant ( $self, $replica ) {
+    my $held = $replica->channel->held_gtids;
+    return $replica->flavor eq 'mariadb' ? $held : $held->minus( $self->errant_gtids($replica) );
 }
 
 sub _set ( $self, $text = undef ) {
