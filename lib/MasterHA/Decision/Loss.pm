@@ -2,7 +2,7 @@ package MasterHA::Decision::Loss;
 use MasterHA::Class;
 
 use MasterHA::Node::Position qw(compare_positions position_text);
-use Types::Standard          qw(Bool HashRef Int Maybe Num Str);
+use Types::Standard          qw(Bool Enum HashRef Int Maybe Num Str);
 
 # Did the failover lose an acknowledged commit? "none lost" needs proof.
 
@@ -20,11 +20,12 @@ has semi_sync             => ( is => 'ro', isa => Maybe [HashRef] );
 has record_age            => ( is => 'ro', isa => Maybe [Num] );
 has acknowledgers_reached => ( is => 'ro', isa => Int, default => 0 );
 
-# Where the master was last seen, and how far the new master got.
-has [qw(seen_position rescued_position)] => ( is => 'ro', isa => Maybe [HashRef] );
+# Where the master was last seen, how far any replica had received, and how far the new master got.
+has [qw(seen_position received_position rescued_position)] => ( is => 'ro', isa => Maybe [HashRef] );
 
-# GTIDs that the master was seen to have and the new master has not.
-has missing_gtids => ( is => 'ro', isa => Str, default => q{} );
+# In GTID mode: those that the master was seen to have and the new master has not.
+has missing_gtids => ( is => 'ro', isa => Maybe [Str] );
+has flavor        => ( is => 'ro', isa => Maybe [ Enum [qw(mysql mariadb)] ] );
 
 # { verdict => 'none lost' | 'lost' | 'unknown', reason }
 sub verdict ($self) {
@@ -54,19 +55,26 @@ sub weakness_of ( $class, $semi_sync, $needed_seconds = LONG_SEMI_SYNC_TIMEOUT )
 }
 
 sub _known_loss ($self) {
-    return 'the old master had committed ' . $self->missing_gtids
-        if length $self->missing_gtids && $self->_counts_as_seen;
+    return undef if $self->_may_be_unacknowledged;
+    my $gtids = $self->missing_gtids;
+    return length $gtids ? "the old master had committed $gtids" : undef if defined $gtids;
 
     # In a later file there may be nothing but headers.
     my ( $seen, $rescued ) = ( $self->seen_position, $self->rescued_position );
-    return undef if !$seen || !$rescued || !$self->_counts_as_seen;
-    return undef if $seen->{file} ne $rescued->{file} || compare_positions( $seen, $rescued ) <= 0;
+    return undef if !$self->_was_seen_further || $seen->{file} ne $rescued->{file};
     return sprintf "the old master's binlog from %s to at least %s", position_text($rescued), position_text($seen);
 }
 
 # Lossless semi-sync writes a commit to the binlog before it is acknowledged to anyone.
-sub _counts_as_seen ($self) {
-    return defined $self->_doubt_of_semi_sync;
+# MySQL adds it to gtid_executed only afterwards.
+sub _may_be_unacknowledged ($self) {
+    return !!0 if length $self->missing_gtids && ( $self->flavor // q{} ) eq 'mysql';
+    return !defined $self->_doubt_of_semi_sync;
+}
+
+sub _was_seen_further ($self) {
+    my ( $seen, $rescued ) = ( $self->seen_position, $self->rescued_position );
+    return $seen && $rescued && compare_positions( $seen, $rescued ) > 0;
 }
 
 sub _doubt_of_binlog ($self) {
@@ -74,17 +82,25 @@ sub _doubt_of_binlog ($self) {
         if defined $self->binlog_problem;
     return 'the old master may have written more after its binlog was read' if !$self->binlog_is_final;
     return "the old master's host may have rebooted, without sync_binlog=1" if !$self->binlog_is_durable;
+    return "the old master's binlog ends before " . position_text( $self->seen_position ) . ', where it was seen'
+        if $self->_was_seen_further;
     return undef;
 }
 
 sub _doubt_of_semi_sync ($self) {
     my $semi_sync = $self->semi_sync;
-    my $needed    = ( $self->record_age // 0 ) + ( $self->is_fenced ? 0 : LONG_SEMI_SYNC_TIMEOUT - 60 );
+    my $needed    = ( $self->record_age // 0 ) + ( $self->_has_bounded_wait ? 0 : LONG_SEMI_SYNC_TIMEOUT - 60 );
     my $weakness  = $self->weakness_of( $semi_sync, $needed );
     return $weakness if $weakness;
     my $unreached = $semi_sync->{acknowledgers} - $self->acknowledgers_reached;
     return undef if $unreached < ( $semi_sync->{settings}{rpl_semi_sync_master_wait_for_slave_count} // 1 );
     return "$unreached of the semi-sync replicas could not be reached";
+}
+
+# Has no commit waited for longer than the record is old? One that was waiting at the record had begun before it.
+sub _has_bounded_wait ($self) {
+    my ( $seen, $received ) = ( $self->seen_position, $self->received_position );
+    return $self->is_fenced && $seen && $received && compare_positions( $seen, $received ) <= 0;
 }
 
 1;
