@@ -53,9 +53,10 @@ sub mask_passwords ($command) {
         s/((?:\A|\s)(?:--?[\w-]*pass\w*[= ]|\w*(?:pass|pwd)\w*=))(?:"[^"]*"|'[^']*'|[^\s-]\S*)/${1}xxx/gir;
 }
 
+# $call{meanwhile} is called again and again while the hook runs.
 sub _run ( $self, $name, %call ) {
     my $process = $self->_start( $name, %call ) // return undef;
-    return $process->wait;
+    return $process->wait( $call{meanwhile} );
 }
 
 sub _describe ( $self, $name, %call ) {

@@ -52,33 +52,42 @@ sub login ($self) {
 # Starts both threads. A source can still refuse the position after the IO thread has said Yes,
 # so we wait for the first events.
 sub start ( $self, $replication ) {
-    my $channel = $self->_try($replication);
+    return $self->_start( $replication, 1 );
+}
+
+# Enough to prove the login, and to acknowledge.
+sub start_receiver ( $self, $replication ) {
+    return $self->_start( $replication, 0 );
+}
+
+sub _start ( $self, $replication, $must_apply ) {
+    my $channel = $self->_try( $replication, $must_apply );
 
     # caching_sha2_password without TLS needs the source's public key until that has cached the account.
     if ( $channel->receiver_errno == AUTHENTICATION_FAILED && $replication->server->dialect->is_mysql_since( 8, 0 ) ) {
         $replication->stop_receiver;
         $replication->change( get_public_key => 1 );
-        $channel = $self->_try($replication);
+        $channel = $self->_try( $replication, $must_apply );
     }
-    return if $channel->is_receiving && $channel->applier_runs;
+    return if $channel->is_receiving && ( $channel->applier_runs || !$must_apply );
     my $why = $channel->receiver_error // $channel->applier_error
         // 'it has not connected within ' . CONNECT_SECONDS . ' s';
     fail( $replication->server->label . ': replication from ' . $self->source->label . " does not run: $why",
         kind => 'applier' );
 }
 
-sub _try ( $self, $replication ) {
+sub _try ( $self, $replication, $must_apply ) {
     my $channel = $replication->channel;
-    return $channel if $channel->is_receiving && $channel->applier_runs;
+    return $channel if $channel->is_receiving && ( $channel->applier_runs || !$must_apply );
     my $space = $channel->relay_log_space;
-    $replication->start;
+    $must_apply ? $replication->start : $replication->start_receiver;
     wait_until(
         CONNECT_SECONDS,
         sub {
             $channel = $replication->channel;
             return
                    $channel->receiver_errno
-                || !$channel->applier_runs
+                || $must_apply && !$channel->applier_runs
                 || $channel->is_receiving && $channel->relay_log_space != $space;
         }
     );

@@ -1,0 +1,77 @@
+package MasterHA::Server::Binlog;
+use MasterHA::Class;
+
+use List::Util               qw(any);
+use MasterHA::Error          qw(error_kind fail);
+use MasterHA::Node::Position qw(compare_positions log_number);
+use MasterHA::Server::Quote  qw(quote_text);
+use Types::Standard          qw(Object);
+
+# A live server's binary log, as SQL shows it.
+
+use constant { PAGE_EVENTS => 1000, MAX_PAGES => 200 };
+
+my %IS_HOUSEKEEPING =
+    map { $_ => 1 } qw(Format_desc Previous_gtids Gtid_list Binlog_checkpoint Start_encryption Rotate Stop);
+
+has server => ( is => 'ro', isa => Object, required => 1 );
+
+# { position, gtids }, the second as text.
+sub end ($self) {
+    my $server = $self->server;
+    my ($status) = $server->rows( $server->dialect->show_binlog_status );
+    fail( $server->label . ': it keeps no binary log. Start it with log_bin' ) if !$status;
+    my $gtids =
+        $server->dialect->is_mariadb ? $server->value('@@GLOBAL.gtid_binlog_pos') : $status->{Executed_Gtid_Set};
+    return {
+        position => { file => $status->{File}, pos => 0 + $status->{Position} },
+        gtids    => ( $gtids // q{} ) =~ s/\s//gr
+    };
+}
+
+# On MariaDB: the position from which it would serve a replica that holds just what it holds.
+sub current_gtids ($self) {
+    return $self->server->dialect->is_mariadb ? $self->server->value('@@GLOBAL.gtid_current_pos') : $self->end->{gtids};
+}
+
+# Has it logged a transaction past that position? Undef if that cannot be found out.
+sub has_writes_since ( $self, $position ) {
+    return $self->_finds( $position, sub ($) { 1 } );
+}
+
+# The same, without what it has replicated.
+sub has_own_writes_since ( $self, $position ) {
+    my $own = $self->server->server_id;
+    return $self->_finds( $position, sub ($event) { $event->{Server_id} == $own } );
+}
+
+sub _finds ( $self, $position, $counts ) {
+    my $order = compare_positions( $self->server->binlog_position, $position );
+    return 0     if $order == 0;
+    return undef if $order < 0;
+    my $found = eval { $self->_search( $position, $counts ) };
+    die $@ if $@ && error_kind($@) ne 'sql';
+    return $found;
+}
+
+sub _search ( $self, $position, $counts ) {
+    my $first = log_number( $position->{file} );
+    my @files = grep { log_number($_) >= $first } map { $_->{Log_name} } $self->server->rows('SHOW BINARY LOGS');
+    return undef if !@files || $files[0] ne $position->{file};
+    my $offset = $position->{pos};
+    for ( 1 .. MAX_PAGES ) {
+        my @events = $self->server->rows(
+            sprintf 'SHOW BINLOG EVENTS IN %s FROM %d LIMIT %d',
+            quote_text( $files[0] ),
+            $offset, PAGE_EVENTS
+        );
+        return 1 if any { !$IS_HOUSEKEEPING{ $_->{Event_type} } && $counts->($_) } @events;
+        if ( @events == PAGE_EVENTS ) { $offset = $events[-1]{Pos}; next }
+        ( undef, @files ) = @files;
+        return 0 if !@files;
+        $offset = 4;
+    }
+    return undef;
+}
+
+1;
