@@ -10,7 +10,7 @@ use Types::Standard                 qw(Enum Object);
 
 # Which DBD reaches one configured server, and how it spells things.
 
-use constant RESOLVE_SECONDS => 1;
+use constant { RESOLVE_SECONDS => 1, SILENCE_SECONDS => 15 };
 
 has config => ( is => 'ro', isa => Object, required => 1 );
 has name => ( is => 'lazy', isa => Enum [qw(mysql MariaDB)] );
@@ -70,6 +70,9 @@ sub connect ( $self, $timeout ) {
 sub _log_in ( $self, $host, $timeout, %options ) {
     my $config = $self->config;
     $options{connect_timeout} = ceil($timeout);    # the drivers take a fraction for "no time-out"
+
+    # These count only once we read or write: for a peer that goes silent in the middle of an answer.
+    $options{$_} = SILENCE_SECONDS for qw(read_timeout write_timeout);
     return DBI->connect(
         sprintf( 'dbi:%s:host=%s;port=%d', $self->name, $host =~ /:/ ? "[$host]" : $host, $config->port ),
         $self->to_driver( $config->user ),
