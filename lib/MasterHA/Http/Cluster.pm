@@ -1,0 +1,92 @@
+package MasterHA::Http::Cluster;
+use MasterHA::Class;
+
+use MasterHA::Error        qw(attempt error_text);
+use MasterHA::Http::Fields qw(as_text flags numbers server_name texts);
+use MasterHA::Http::Move   qw(describe_move);
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::State;
+use MasterHA::Report::View;
+use Types::Standard qw(ArrayRef InstanceOf Str);
+
+# What one cluster's work dir says, as text and numbers for clients. A file that cannot be read troubles no other cluster.
+
+use constant { HISTORY_ENTRIES => 20, NO_VIEW => { is_running => 0, is_stale => 1 } };
+
+has [qw(app workdir)] => ( is => 'ro', isa => Str, required => 1 );
+has _state => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::State'] );
+
+# The history, and the names of its files when it was read.
+has _moves   => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+has _listing => ( is => 'rw', isa => Str,      default => q{} );
+
+sub _build__state ($self) {
+    return MasterHA::Operation::State->new( workdir => $self->workdir, app => $self->app );
+}
+
+sub name ($self) {
+    return as_text( $self->app );
+}
+
+sub status ($self) {
+    my ( $status, $journal );
+    my $error =
+        attempt { $status = _of_view( MasterHA::Report::View->new( state => $self->_state )->read // NO_VIEW ) };
+    $status = { %{ _of_view(NO_VIEW) }, status => 'UNREADABLE' } if $error;
+    $error ||= attempt { $journal = MasterHA::Operation::Journal->find( $self->_state ) };
+    my $unfinished = $journal && describe_move( $journal->data );
+
+    # Another process may be moving the master, and the manager hears of it only afterwards.
+    $status->{writer} = undef
+        if $unfinished && $unfinished->{new_master} && $unfinished->{old_master} eq ( $status->{writer} // q{} );
+    return { %$status, app => $self->name, unfinished => $unfinished, error => _text_of($error) };
+}
+
+# With `moves`: the failovers and switchovers, newest first.
+sub status_and_history ($self) {
+    my $status = $self->status;
+    my $error  = attempt { $self->_read_history };
+    return { %$status, moves => $self->_moves, error => $status->{error} // _text_of($error) };
+}
+
+# Closed journals never change, so they are read again only when there is a new one.
+sub _read_history ($self) {
+    my $listing = join '/', $self->_state->list('history');
+    return if $listing eq $self->_listing;
+    my @entries = MasterHA::Operation::Journal->history( $self->_state, HISTORY_ENTRIES );
+    $self->_moves( [ map { describe_move($_) } grep { $_->{operation} ne 'rejoin' } @entries ] );
+    return $self->_listing($listing);
+}
+
+sub _text_of ($error) {
+    return $error ? as_text( error_text($error) ) : undef;
+}
+
+sub _of_view ($view) {
+    my ( $paused, @servers ) = ( $view->{paused}, @{ $view->{servers} // [] } );
+    my %name_of = map { $_->{id} => server_name($_) } @servers;
+    return {
+        ( map { $_ => $name_of{ $view->{$_} // q{} } } qw(master writer) ),
+        numbers( $view, qw(pid ping_interval pinged_at checked_at) ),
+        flags( $view,                                                                  qw(is_running is_stale) ),
+        flags( { can_fail_over => $view->{can_fail_over} && !$view->{is_stale} || 0 }, 'can_fail_over' ),
+        status    => $view->{is_running} ? as_text( $view->{status} ) : 'NOT_RUNNING',
+        paused    => $paused && { texts( $paused, qw(by reason) ), numbers( $paused, qw(since until) ) },
+        servers   => [ map { _of_server( $_, $name_of{ $_->{source} // q{} } ) } @servers ],
+        obstacles => [ map { +{ texts( $_, qw(code host text) ) } } @{ $view->{obstacles} // [] } ],
+        warnings  => [ map { +{ texts( $_, qw(code host text) ) } } @{ $view->{warnings} // [] } ],
+        alarms    => [ map { +{ texts( $_, 'text' ), numbers( $_, 'at' ) } } @{ $view->{alarms} // [] } ],
+    };
+}
+
+sub _of_server ( $server, $source ) {
+    return {
+        name   => server_name($server),
+        source => $source,
+        texts( $server, qw(hostname ip role state error flavor version source_address) ),
+        numbers( $server, qw(port lag delay) ),
+        flags( $server, qw(is_writable is_receiving is_applying) ),
+    };
+}
+
+1;

@@ -1,0 +1,33 @@
+package MasterHA::Http::Move;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use MasterHA::Http::Fields qw(as_text flags numbers server_name texts);
+
+our @EXPORT_OK = qw(describe_move);
+
+# What clients see of the journal of a failover or switchover.
+sub describe_move ($entry) {
+    my ( $commit, $outcome ) = map { $entry->{$_} // {} } qw(commit outcome);
+    my ( $loss, $code ) = ( $commit->{loss} // {}, $outcome->{exit_code} );
+    return {
+        texts( $entry, qw(id operation reason) ),
+        numbers( $entry,   qw(started_at ended_at) ),
+        numbers( $outcome, qw(exit_code blocked_ms) ),
+        flags( $commit->{fence} // {}, 'is_fenced' ),
+        result      => !defined $code ? 'unfinished' : { 0 => 'completed', 10 => 'partial' }->{$code} // 'failed',
+        error       => as_text( $outcome->{error} ),
+        old_master  => server_name( $entry->{old_master}  // {} ),
+        new_master  => server_name( $commit->{new_master} // {} ),
+        loss        => as_text( $loss->{verdict} ),
+        loss_reason => as_text( $loss->{reason} ),
+        notes       => [ map { as_text($_) } grep { /\b(?:WARN|ERROR):/ } @{ $outcome->{notes} // [] } ],
+        left_behind =>
+            [ map { +{ texts( $_, qw(label error) ) } } grep { defined $_->{error} } @{ $outcome->{replicas} // [] } ],
+        timeline => [ map { +{ texts( $_, 'step' ), numbers( $_, 'ms' ) } } @{ $outcome->{timeline} // [] } ],
+    };
+}
+
+1;

@@ -1,0 +1,114 @@
+package Test::Http;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+# Work dirs as a manager would leave them, and an HTTP server on loopback that shows them.
+
+use Exporter 'import';
+use HTTP::Tiny;
+use IO::Socket::IP;
+use JSON::PP qw(decode_json);
+use MasterHA::Http::Process;
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::State;
+use MasterHA::Report::Log;
+use MasterHA::Report::View;
+use Test::Files qw(scratch);
+
+our @EXPORT_OK = qw(free_port start_http get get_json state_of server_row write_view move_facts write_move);
+
+sub free_port () {
+    return IO::Socket::IP->new( LocalHost => '127.0.0.1', Listen => 1 )->sockport;
+}
+
+sub start_http ( $apps, $listen = '127.0.0.1:' . free_port() ) {
+    return MasterHA::Http::Process->new(
+        listen   => $listen,
+        clusters => [ map { +{ app => $_, workdir => scratch('work') } } @$apps ],
+        log      => MasterHA::Report::Log->new( file => scratch('http.log') ),
+    )->start;
+}
+
+# $server is an Http::Process or ADDRESS:PORT.
+sub get ( $server, $path, %options ) {
+    my $client = HTTP::Tiny->new( timeout => 20, map { $_ => undef } qw(proxy http_proxy https_proxy) );
+    my $place  = ref $server ? $server->listen : $server;
+    return $client->request( delete $options{method} // 'GET', "http://$place$path", \%options );
+}
+
+sub get_json ( $server, $path ) {
+    return decode_json( get( $server, $path )->{content} );
+}
+
+sub state_of ($app) {
+    return MasterHA::Operation::State->new( workdir => scratch('work'), app => $app );
+}
+
+# dbN, a healthy replica of db1 unless it is db1 or told otherwise. source is a number.
+sub server_row ( $number, %fields ) {
+    my $is_replica = ( $fields{role} //= $number == 1 ? 'master' : 'replica' ) eq 'replica';
+    my $source     = delete $fields{source} // ( $is_replica ? 1 : undef );
+    return {
+        _identity($number),
+        state       => 'alive',
+        flavor      => 'mysql',
+        version     => '8.4.2',
+        is_writable => $fields{role} eq 'master' ? 1 : 0,
+        source      => $source && "192.0.2.$source:3306",
+        $is_replica
+        ? ( lag => 0, delay => 0, is_receiving => 1, is_applying => 1, source_address => "db$source:3306" )
+        : (),
+        %fields,
+    };
+}
+
+# As if this process were the manager, and had just pinged. It stays fresh for an hour.
+sub write_view ( $app, %fields ) {
+    my $view = MasterHA::Report::View->new( state => state_of($app) );
+    $view->update(
+        status        => 'PING_OK',
+        master        => '192.0.2.1:3306',
+        checked_at    => time,
+        ping_interval => 1,
+        stale_after   => 3600,
+        servers       => [ map { server_row($_) } 1 .. 3 ],
+        %fields
+    );
+    $view->touch;
+    return $view;
+}
+
+# A clean failover from db2 to db1.
+sub move_facts (%outcome) {
+    my %ms = (
+        prepare          => 21.5,
+        stop_receiving   => 9,
+        fence            => 48,
+        rescue_tail      => 31,
+        level_new_master => 96,
+        open_for_writes  => 4.5
+    );
+    my @steps = qw(prepare stop_receiving fence rescue_tail level_new_master open_for_writes);
+    return (
+        old_master => { _identity(2) },
+        reason     => 'its process is gone',
+        commit     => {
+            new_master => { _identity(1) },
+            fence      => { is_fenced => delete $outcome{is_fenced} // 1 },
+            loss => delete $outcome{loss} // { verdict => 'none lost', reason => 'its binlog was read to the end' },
+        },
+        outcome => { exit_code => 0, timeline => [ map { +{ step => $_, ms => $ms{$_} } } @steps ], %outcome },
+    );
+}
+
+sub write_move ( $app, $operation, %facts ) {
+    return MasterHA::Operation::Journal->draft( state_of($app), $operation, %facts )->close;
+}
+
+sub _identity ($number) {
+    my $ip = "192.0.2.$number";
+    return id => "$ip:3306", label => "db$number($ip:3306)", hostname => "db$number", ip => $ip, port => 3306;
+}
+
+1;
