@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use Encode ();
 use Exporter 'import';
-use Mojo::JSON ();
+use JSON::PP ();    # masterha_ctl comes here too, and must not need Mojolicious
 
 our @EXPORT_OK = qw(texts numbers flags as_text server_name);
 
@@ -20,7 +20,7 @@ sub numbers ( $from, @names ) {
 }
 
 sub flags ( $from, @names ) {
-    return map { $_ => !defined $from->{$_} ? undef : $from->{$_} ? Mojo::JSON->true : Mojo::JSON->false } @names;
+    return map { $_ => !defined $from->{$_} ? undef : $from->{$_} ? JSON::PP::true : JSON::PP::false } @names;
 }
 
 # A server's id has its address. People know it by this.

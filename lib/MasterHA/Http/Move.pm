@@ -24,8 +24,9 @@ sub describe_move ($entry) {
         loss        => as_text( $loss->{verdict} ),
         loss_reason => as_text( $loss->{reason} ),
         notes       => [ map { as_text($_) } grep { /\b(?:WARN|ERROR):/ } @{ $outcome->{notes} // [] } ],
-        left_behind =>
-            [ map { +{ texts( $_, qw(label error) ) } } grep { defined $_->{error} } @{ $outcome->{replicas} // [] } ],
+        left_behind => [
+            map { +{ texts( $_, qw(id label error) ) } } grep { defined $_->{error} } @{ $outcome->{replicas} // [] }
+        ],
         timeline => [ map { +{ texts( $_, 'step' ), numbers( $_, 'ms' ) } } @{ $outcome->{timeline} // [] } ],
     };
 }

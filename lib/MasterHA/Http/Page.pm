@@ -136,7 +136,8 @@ __DATA__
 @@ topology.html.ep
 % use MasterHA::Http::Wording qw(condition);
 % my $tone = sub { $cluster_status->{is_stale} ? 'idle' : condition(shift)->{tone} };
-  <div class="wide"><svg width="<%= $drawing->{width} %>" height="<%= $drawing->{height} %>" role="group" aria-label="Topology">
+  <div class="wide"><svg viewBox="0 0 <%= $drawing->{width} %> <%= $drawing->{height} %>" width="<%= $drawing->{width} %>"
+    style="min-width: <%= int 0.65 * $drawing->{width} %>px" role="group" aria-label="Topology">
 % for my $link ( @{ $drawing->{links} } ) {
     <path class="<%= $link->{server}{is_receiving} ? 'flowing' : 'broken' %>" d="<%= $link->{path} %>"/>
 % }

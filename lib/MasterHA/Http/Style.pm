@@ -51,7 +51,7 @@ td { border-top: 1px solid var(--line) }
 .findings li { margin: 6px 0; padding: 4px 10px; border-left: 3px solid var(--tone); background: var(--fill) }
 .findings b { margin-right: 4px; color: var(--tone) }
 
-svg { display: block }
+svg { display: block; max-width: 100% }
 svg path { fill: none; stroke: var(--quiet); stroke-width: 1.5 }
 svg path.broken { stroke: var(--bad); stroke-dasharray: 4 3 }
 .server rect { fill: var(--fill); stroke: var(--tone) }
