@@ -5,24 +5,27 @@ use experimental 'signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(log_checkup draw_topology describe_server);
+our @EXPORT_OK = qw(log_checkup log_topology draw_topology describe_server);
 
 # The lines of a health check that people's scripts look for, and the findings.
 sub log_checkup ( $log, $checkup ) {
-    my $topology = $checkup->topology;
-    my $master   = $topology->master;
-    $log->info( 'GTID failover mode = ' . $topology->failover_mode );
-    _log_list( $log, 'Dead Servers:',  grep { $_->is_dead } @{ $topology->snapshots } );
-    _log_list( $log, 'Alive Servers:', grep { !$_->is_dead } @{ $topology->snapshots } );
-    _log_list( $log, 'Alive Slaves:',  $topology->replicas );
-    $log->info( 'Current Alive Master: ' . $master->label ) if $checkup->has_live_master;
-    $log->raw( "\n" . draw_topology($topology) . "\n" )     if $master;
-
+    log_topology( $log, $checkup->topology );
     state %level = ( error => 'error', warning => 'warning', note => 'info' );
     for my $finding ( @{ $checkup->findings } ) {
         my $level = $level{ $finding->severity };
         $log->$level( $finding->text );
     }
+    return;
+}
+
+sub log_topology ( $log, $topology ) {
+    my $master = $topology->master;
+    $log->info( 'GTID failover mode = ' . $topology->failover_mode );
+    _log_list( $log, 'Dead Servers:',  grep { $_->is_dead } @{ $topology->snapshots } );
+    _log_list( $log, 'Alive Servers:', grep { !$_->is_dead } @{ $topology->snapshots } );
+    _log_list( $log, 'Alive Slaves:',  $topology->replicas );
+    $log->info( 'Current Alive Master: ' . $master->label ) if $master && $master->is_alive;
+    $log->raw( "\n" . draw_topology($topology) . "\n" )     if $master;
     return;
 }
 
