@@ -155,6 +155,11 @@ subtest 'check_repl_delay' => sub {
             bytes_behind => { id_of(2) => 300 }
         ],
         [ 'far behind across one', \@rotated, 'db3', qr/bytes behind/, bytes_behind => { id_of(2) => LIMIT + 1 } ],
+        [
+            'no position at all: the last resort',
+            [ +{ %CANDIDATE, status => { Relay_Master_Log_File => q{} } }, {} ],
+            'db3', qr/by an unknown amount/
+        ],
         [ 'not measured: the last resort', \@rotated, 'db3', qr/by an unknown amount/ ],
         [
             'the last file alone is too much', [ {%CANDIDATE}, { read => at( 2, LIMIT + 1 ) } ], 'db3',

@@ -97,6 +97,21 @@ subtest 'MySQL' => sub {
             [ replica( 2, gtids => "$MASTER:1-5,$OWN:1" ), $short ],
             "$MASTER:1-5,$OWN:1", 'db2', q{}, "$MASTER:1-2,$OWN:1"
         ],
+        [
+            "nor what another channel has brought from its source's own source",
+            [
+                replica(
+                    2,
+                    gtids    => "$MASTER:1-5,$EARLIER:1",
+                    channels => [ { name => 'other', source => 9, retrieved => "$EARLIER:1" } ]
+                ),
+                $short
+            ],
+            "$MASTER:1-5",
+            'db2 db3',
+            q{},
+            "$MASTER:1-2"
+        ],
         [ 'a lone replica cannot be told', [ replica( 2, gtids => "$OWN:1" ) ], "$OWN:1", 'db2' ],
         [
             "a third server's is errant by the master's word",

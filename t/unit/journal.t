@@ -165,6 +165,7 @@ subtest 'one operation at a time' => sub {
     kill KILL => $pid;
     waitpid $pid, 0;
     is refusal( sub () { $state->lock } ), 'no error', 'until the first is killed';
+    is refusal( sub () { $state->lock } ), 'no error', 'the holder may ask again';
 };
 
 done_testing;

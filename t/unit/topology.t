@@ -125,6 +125,13 @@ subtest 'several channels' => sub {
         'repl_channel settles it';
 };
 
+subtest "a master's own channel" => sub {
+    my @pair =
+        ( snapshot( 1, channels => [ { source => 9 }, { name => 'back', source => 2 } ], %WRITABLE ), snapshot(2) );
+    is topology(@pair)->channel_within( $pair[0] )->name, 'back', 'to a co-master';
+    is topology( $pair[0] )->channel_within( $pair[0] ),  undef,  'but not to a server outside';
+};
+
 subtest 'a feeder' => sub {
     my $loopback = sub ($port) { channel( status => { Master_Host => '127.0.0.1', Master_Port => $port } ) };
     my $topology = topology( dead( 1, config => { ip => '127.0.0.1' } ), replica(2) );
