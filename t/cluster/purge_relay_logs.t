@@ -87,6 +87,7 @@ sub refusals {
         my $purge = purge( @{ $cases{$reason} } );
         like $purge->exit . q{ } . $purge->stderr, qr/\A1 .*$reason/, "exit 1: $reason";
     }
+    is purge( $master, '--allow_master' )->exit, 0, 'a master is no error with --allow_master';
     return;
 }
 

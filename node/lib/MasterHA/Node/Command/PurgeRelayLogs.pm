@@ -16,7 +16,7 @@ use Socket qw(NI_NUMERICHOST NIx_NOSERV SOCK_DGRAM getaddrinfo getnameinfo);
 use constant { LOCK_SECONDS => 200, PURGE_SECONDS => 3 };
 
 my @OPTIONS = qw(user=s password=s host=s port=i socket=s defaults_file=s relay_log_info=s disable_relay_log_purge
-    workdir=s use_hardlink=i);
+    allow_master workdir=s use_hardlink=i);
 
 sub run ( $class, @arguments ) {
     return run_command( { name => 'purge_relay_logs', options => \@OPTIONS, main => \&_main }, @arguments );
@@ -32,7 +32,12 @@ sub _main ($options) {
     _lock($replica);
 
     # Only under the lock is it certain that no failover is changing these.
-    my @channels = $replica->channels or die $replica->where . " is not a replica\n";
+    my @channels = $replica->channels;
+    if ( !@channels ) {
+        die $replica->where . " is not a replica\n" if !$options->{allow_master};
+        say ' This server is not a replica. Exit.';
+        return 0;
+    }
     if ( $replica->purges ) {
         if ( !$options->{disable_relay_log_purge} ) {
             say ' relay_log_purge is enabled. Exit.';
@@ -107,7 +112,7 @@ sub _login ($options) {
     my %login = $options->%{qw(user password host port socket defaults_file)};
     if ( defined( my $file = $login{defaults_file} ) ) {
         die "cannot read the defaults file $file\n" if !-r $file || -d _;
-        $login{defaults_file} = "./$file" if $file !~ m{/};
+        $login{defaults_file} = "./$file"           if $file !~ m{/};
     }
     else {
         $login{user} //= 'root';
