@@ -126,7 +126,7 @@ sub settings ($self) {
 
 # What a server that has no channel yet copies from this one, as Replication's change takes it.
 sub connection ($self) {
-    state %column = (
+    my %column = (
         tls_ca        => 'Master_SSL_CA_File',
         tls_capath    => 'Master_SSL_CA_Path',
         tls_cert      => 'Master_SSL_Cert',

@@ -88,7 +88,7 @@ sub change_source ( $self, $options, $channel ) {
 
 # A column or variable name in the old words.
 sub old_name ( $class, $name ) {
-    state %old = qw(Replica Slave replica slave Source Master source master);
+    my %old = qw(Replica Slave replica slave Source Master source master);
     state %seen;
     return $seen{$name} //= $name =~ s/(?<![A-Za-z])(Replica|replica|Source|source)(?![a-z])/$old{$1}/gr;
 }

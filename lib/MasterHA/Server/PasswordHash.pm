@@ -39,8 +39,8 @@ sub _stretched ( $digest, $length ) {
 }
 
 sub _encoded (@bytes) {
-    state @alphabet = ( '.', '/', 0 .. 9, 'A' .. 'Z', 'a' .. 'z' );
-    my @groups = (
+    my @alphabet = ( '.', '/', 0 .. 9, 'A' .. 'Z', 'a' .. 'z' );
+    my @groups   = (
         (
             map {
                 [ @bytes[ map { $_ % 30 } 21 * $_, 21 * $_ + 10, 21 * $_ + 20 ] ]

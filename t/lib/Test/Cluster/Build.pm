@@ -36,7 +36,7 @@ sub is_mariadb   ($self) { return $self->name eq 'mariadb' }
 sub is_modern ($self) { return !$self->is_mariadb && $self->name ne 'mysql-5.7' }
 
 sub program ( $self, $name ) {
-    state %mariadb = ( mysqld => 'mariadbd', mysql => 'mariadb', mysqlbinlog => 'mariadb-binlog' );
+    my %mariadb = ( mysqld => 'mariadbd', mysql => 'mariadb', mysqlbinlog => 'mariadb-binlog' );
     return $self->is_mariadb ? find_program( $mariadb{$name} // $name ) : $self->home . "/bin/$name";
 }
 

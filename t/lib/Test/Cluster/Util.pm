@@ -17,10 +17,10 @@ our @EXPORT_OK =
 my $CHECKOUT = abs_path( dirname(__FILE__) . '/../../../..' );
 my $given_up = 0;
 
-sub checkout ()          { return $CHECKOUT }
-sub cache_dir ()         { return ( $ENV{XDG_CACHE_HOME} || "$ENV{HOME}/.cache" ) . '/masterha' }
-sub now : prototype() () { return clock_gettime(CLOCK_MONOTONIC) }
-sub times_given_up ()    { return $given_up }
+sub checkout ()       { return $CHECKOUT }
+sub cache_dir ()      { return ( $ENV{XDG_CACHE_HOME} || "$ENV{HOME}/.cache" ) . '/masterha' }
+sub now : prototype() { return clock_gettime(CLOCK_MONOTONIC) }
+sub times_given_up () { return $given_up }
 
 # Dies, and is counted, so that the cluster shows its logs while the test unwinds.
 sub give_up ($message) {
