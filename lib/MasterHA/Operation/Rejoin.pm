@@ -1,0 +1,79 @@
+package MasterHA::Operation::Rejoin;
+use MasterHA::Class;
+
+use MasterHA::Operation::Rejoin::CatchUp;
+use MasterHA::Operation::Rejoin::Demotion;
+use MasterHA::Operation::Rejoin::Opening;
+use MasterHA::Operation::Rejoin::Proof;
+use MasterHA::Operation::Rejoin::Tidy;
+use MasterHA::Operation::Rejoin::Vigil;
+use Types::Standard qw(InstanceOf Object);
+
+# Brings a former master, or a replica that was left behind, back under the present master. Each step looks at the
+# server and does only what is missing, so a killed rejoin is simply run again.
+
+# Nothing is changed before open_journal. The proof is repeated once the server can no longer change under it.
+use constant STEPS => qw(
+    prove
+    gather_events
+    open_journal
+    stand_still
+    prove
+    catch_up
+    attach
+    tidy_up
+    close_journal
+);
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has config  => ( is => 'ro', isa => Object, required => 1 );
+has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::Vigil->new } );
+
+has opening => ( is => 'lazy', isa => Object );
+has route => ( is => 'rwp', isa => Object, handles => [qw(scene link)] );
+
+# Returns 0. The error's kind is 'diverged' if only a rebuild helps, and 'too_early' if a delay has yet to pass.
+sub run ($self) {
+    $self->cluster->state->lock;
+    my $is_done = eval { $self->_step($_) for STEPS; 1 };
+    my $error   = $@;
+    $self->guard->unlock;
+    $self->cluster->state->unlock;
+    return $is_done ? 0 : die $error;
+}
+
+sub prove ($self) {
+    return $self->_set_route( MasterHA::Operation::Rejoin::Proof->new( scene => $self->opening->look )->route );
+}
+
+sub gather_events ($self) { return $self->_part('CatchUp')->gather }
+sub open_journal  ($self) { return $self->opening->open_journal( $self->link ) }
+sub stand_still   ($self) { return $self->_part('Demotion')->run }
+sub catch_up      ($self) { return $self->_set_route( $self->_part('CatchUp')->run ) }
+sub attach        ($self) { return $self->link->attach( $self->route ) }
+sub tidy_up       ($self) { return $self->_part('Tidy')->run }
+
+sub close_journal ($self) {
+    $self->scene->journal->close( outcome => { exit_code => 0 } );
+    return $self->log->info(
+        $self->config->label . ' has rejoined: it replicates from ' . $self->scene->master->label . '.' );
+}
+
+sub _step ( $self, $name ) {
+    $self->guard->check;
+    $self->log->debug("Step: $name");
+    return $self->$name;
+}
+
+sub _part ( $self, $name ) {
+    return "MasterHA::Operation::Rejoin::$name"->new( route => $self->route );
+}
+
+sub _build_opening ($self) {
+    return MasterHA::Operation::Rejoin::Opening->new(
+        caller_cluster => $self->cluster,
+        map { $_ => $self->$_ } qw(config guard)
+    );
+}
+
+1;

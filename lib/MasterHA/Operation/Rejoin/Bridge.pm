@@ -1,0 +1,102 @@
+package MasterHA::Operation::Rejoin::Bridge;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt error_text);
+use MasterHA::Operation::Rejoin::Leg;
+use MasterHA::Operation::Rejoin::Route;
+use Types::Standard qw(HashRef InstanceOf);
+
+# For a replica that reconnected to its old master, which has since rejoined. Without GTIDs, only that server can say
+# which of its positions is which of the master's: its applier is stopped for as long as it takes to read both.
+
+has scene => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Scene'],
+    required => 1,
+    handles  => [qw(cluster journal)]
+);
+
+# The move that deposed that server, and how far the replica has got in its binlog.
+has [qw(move from)] => ( is => 'ro', isa => HashRef, required => 1 );
+
+sub source ($self) {
+    return $self->scene->old_master_of( $self->move );
+}
+
+sub check ($self) {
+    my ( $scene, $label ) = ( $self->scene, $self->source->label );
+    return if $self->_source_is_master;
+    $scene->refuse(
+        "it has followed $label, which does not replicate from " . $scene->master->label . " now. Rejoin $label first" )
+        if !$self->_source_channel;
+    $scene->refuse(
+        "it has a delay and follows the master through $label. Without GTIDs it cannot be moved up with its delay whole. "
+            . 'Set multi_tier_slave=1 for it, or take the delay off until it has rejoined' )
+        if $scene->channel->delay;
+    return;
+}
+
+# Once the replica has stopped receiving. Returns its route.
+sub build ($self) {
+    my ( $end, $start ) = $self->_source_is_master ? ( $self->from ) x 2 : $self->_matching_positions;
+    $self->cluster->state->remove( spool => $self->spool_name( $self->journal ) );
+    my $leg = MasterHA::Operation::Rejoin::Leg->new(
+        ( map { $_ => $self->$_ } qw(scene from) ),
+        move       => { %{ $self->move }, outcome => {} },
+        to         => $end,
+        spool_name => $self->spool_name( $self->journal )
+    );
+    return MasterHA::Operation::Rejoin::Route->new(
+        scene        => $self->scene,
+        legs         => [$leg],
+        is_under_way => 1,
+        start        => $start
+    );
+}
+
+# Not the move's spool, which must never lead past that move's end.
+sub spool_name ( $class, $journal ) {
+    return '0-' . $journal->file =~ s/[.]json\z//r;
+}
+
+# Also for a run that was killed while the applier was stopped.
+sub resume_source ( $class, $cluster, $journal ) {
+    my $paused = $journal->get('paused') or return;
+    my $config = $cluster->server_config( $paused->{id} );
+    my $error  = attempt {
+        my $replication = $config && $cluster->server($config)->connect->replication( $paused->{channel} );
+        $replication->start_applier if $replication && $replication->find;
+    };
+    return $cluster->log->error( 'Start the SQL thread of ' . $config->label . ' by hand: ' . error_text($error) )
+        if $error;
+    return $journal->note( paused => undef );
+}
+
+sub _matching_positions ($self) {
+    my ( $server, $name, @positions ) = ( $self->cluster->server( $self->source ), $self->_source_channel->name );
+    $self->journal->note( paused => { id => $server->id, channel => $name } );
+    my $is_read = eval {
+        $server->replication($name)->stop_applier;
+        @positions = ( $server->binlog_position, $server->replication($name)->channel->executed );
+    };
+    my $error = $@;
+    $self->resume_source( $self->cluster, $self->journal );
+    return $is_read ? @positions : die $error;
+}
+
+sub _source_is_master ($self) {
+    return $self->source->id eq $self->scene->master->id;
+}
+
+sub _source_channel ($self) {
+    my $topology = $self->scene->topology;
+    my $snapshot = $topology->snapshot( $self->source->id );
+    my $channel =
+        $snapshot && $snapshot->is_alive && $snapshot->logs_replicated_events && $topology->channel_within($snapshot);
+    return
+           $channel
+        && $channel->applier_runs
+        && $topology->source_of($channel)->id eq $self->scene->master->id ? $channel : undef;
+}
+
+1;

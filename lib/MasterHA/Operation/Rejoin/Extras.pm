@@ -1,0 +1,108 @@
+package MasterHA::Operation::Rejoin::Extras;
+use MasterHA::Class;
+
+use Fcntl                    qw(O_CREAT O_TRUNC O_WRONLY);
+use MasterHA::Error          qw(attempt error_text fail);
+use MasterHA::Node::Position qw(position_text);
+use POSIX                    qw(strftime);
+use Types::Standard          qw(InstanceOf);
+
+# Finds, saves and lists the transactions that only this server has. %which goes to the node's list_transactions.
+
+use constant { LISTED => 20, DIVERGED => 2 };
+
+has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Scene'], required => 1 );
+
+# Dies unless the logs could be read far enough to tell.
+sub count ( $self, $source, %which ) {
+    my $found = $self->_list( $source, \%which, undef );
+    fail( $found->{problem}, kind => 'node' ) if $found->{problem} && !$found->{transactions};
+    return $found->{transactions};
+}
+
+sub require_none ( $self, $why, $source, %which ) {
+    my $count;
+    my $error = attempt { $count = $self->count( $source, %which ) };
+    $self->scene->refuse( 'nothing can be proved without ' . $source->label . ': ' . error_text($error) ) if $error;
+    return $count ? $self->report( $why, $source, %which ) : ();
+}
+
+# Always dies.
+sub report ( $self, $why, $source, %which ) {
+    my @lines;
+    my $error = attempt { @lines = $self->_save_and_list( $source, \%which ) };
+    return $self->diverged( $why,
+        $error ? 'Its extra transactions could not be saved: ' . error_text($error) : @lines );
+}
+
+sub diverged ( $self, $why, @lines ) {
+    my $scene = $self->scene;
+    fail(
+        join( "\n",
+            $scene->label . " has diverged: $why.",
+            @lines,
+            $scene->snapshot->is_writable ? 'It is still writable. Keep clients away from it.' : (),
+            $self->how_to_rebuild . '.' ),
+        kind      => 'diverged',
+        exit_code => DIVERGED
+    );
+}
+
+sub how_to_rebuild ($self) {
+    my $scene = $self->scene;
+    return
+        sprintf
+        'To rebuild it: restore a fresh backup of %s on it, with an empty binlog; %s; then run masterha_rejoin again',
+        $scene->master->label,
+        !$scene->uses_gtid          ? "start replication from the backup's binlog position"
+        : $scene->flavor eq 'mysql' ? "set gtid_purged to the backup's GTIDs"
+        :                             "set gtid_slave_pos to the backup's GTIDs";
+}
+
+sub _save_and_list ( $self, $source, $which ) {
+    my ( $found, $path ) =
+        $self->scene->is_dry_run ? $self->_list( $source, $which, undef ) : $self->_save( $source, $which );
+    my ( $count, @problem ) =
+        ( $found->{transactions}, $found->{problem} ? "There may be more: $found->{problem}" : () );
+    return ucfirst $source->label . ' hold no extra transaction to save.', @problem if !$count;
+    return sprintf( '%d extra transaction%s in %s:', $count, $count == 1 ? q{} : 's', $source->label ),
+        ( map { _line($_) } @{ $found->{list} } ), $count > LISTED ? '  and ' . ( $count - LISTED ) . ' more' : (),
+        @problem,
+        defined $path
+        ? "Saved in $path. Read that with mysqlbinlog -vv, and repeat on the master what you want to keep."
+        : ();
+}
+
+# The name comes from the content: a repeated run adds no copy, and overwrites nothing else.
+sub _save ( $self, $source, $which ) {
+    my $config = $self->scene->config;
+    my $stem   = $self->scene->state->directory('diverged') . '/' . join '_', $config->hostname =~ s/[^\w.-]/_/gar,
+        $config->port;
+    my $found = $self->_list( $source, $which, "$stem.part" );
+    my $path  = "${stem}_" . substr( $found->{md5}, 0, 8 ) . '.binlog';
+    $found->{transactions} ? rename "$stem.part", $path : unlink "$stem.part"
+        or fail( "Cannot write $path: $!", kind => 'disk' );
+    return $found, $path;
+}
+
+sub _list ( $self, $source, $which, $path ) {
+    my $target = $path // '/dev/null';
+    sysopen my $file, $target, O_WRONLY | O_CREAT | O_TRUNC, oct 600
+        or fail( "Cannot write $target: $!", kind => 'disk' );
+    my $found = $source->call(
+        list_transactions => { logs => $source->logs, limit => LISTED, %$which },
+        into              => $file,
+        on_progress       => sub (@) { $self->scene->guard->check }
+    );
+    $file->flush and ( !defined $path || $file->sync ) and close $file
+        or fail( "Cannot write $target: $!", kind => 'disk' );
+    return $found;
+}
+
+sub _line ($entry) {
+    return join q{  }, q{}, strftime( '%F %T', localtime $entry->{time} ),
+        $entry->{gtid} // position_text( $entry->{position} ),
+        $entry->{summary} =~ tr/\x00-\x1f\x7f/ /r;
+}
+
+1;

@@ -1,0 +1,104 @@
+package MasterHA::Operation::Rejoin::Leg;
+use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Recovery';
+
+use File::Temp           ();
+use MasterHA::Error      qw(attempt error_kind error_text fail);
+use MasterHA::Node::Gtid qw(gtid_set);
+use MasterHA::Operation::Failover::Binlogs;
+use MasterHA::Operation::Failover::Spool;
+use MasterHA::Operation::Failover::Tail;
+use MasterHA::Operation::Rejoin::Source;
+use MasterHA::Operation::State;
+use Types::Standard qw(HashRef InstanceOf Object Str);
+
+# A stretch of one former master's binlog that the server lacks: that move's recovery, taken up again for it alone.
+
+has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Scene'], required => 1 );
+has [qw(move from to)] => ( is => 'ro', isa => HashRef, required => 1 );
+
+has spool_name => ( is => 'lazy', isa => Str,    builder => sub ($self) { $self->move->{spool} // $self->move->{id} } );
+has _scratch   => ( is => 'lazy', isa => Object, builder => sub ($) { File::Temp->newdir } );
+
+around BUILDARGS => sub ( $original, $class, %arguments ) {
+    return $class->$original( %arguments, map { $_ => $arguments{scene}->$_ } qw(cluster journal topology guard) );
+};
+
+sub source ($self) { return $self->scene->old_master_of( $self->move ) }
+
+# Cuts what the spool does not have yet.
+sub pieces ($self) {
+    return @{ $self->_route->{pieces} };
+}
+
+sub has_transactions ($self) {
+    return !!$self->_route->{last_commit};
+}
+
+sub _route ($self) {
+    my $route;
+    my $error = attempt { $route = $self->tail->route_from( $self->from ) } or return $route;
+    die $error if error_kind($error) ne 'hole';
+    fail( 'it lacks events of ' . $self->source->label . ', and ' . error_text($error), kind => 'hole' );
+}
+
+sub flavor    ($self) { return $self->scene->flavor }
+sub uses_gtid ($self) { return $self->scene->uses_gtid }
+
+sub goal_gtids ($self) {
+    return gtid_set( $self->flavor, join ',', map { $_->{gtids} } $self->pieces );
+}
+
+# The failover, or an earlier rejoin, may have left a replay behind.
+sub may_have_fed ( $self, $ ) { return 1 }
+
+# What others lack was saved or pinned when the move ended.
+sub protect_relay_logs ( $self, $ ) { return }
+
+sub _build_tail ($self) {
+    my %spool = ( log => $self->log, name => $self->spool_name );
+    my $spool = MasterHA::Operation::Failover::Spool->new( %spool, state => $self->cluster->state );
+    if ( $self->scene->is_dry_run ) {
+        my $elsewhere = MasterHA::Operation::State->new( workdir => $self->_scratch->dirname, app => $self->app );
+        $spool = MasterHA::Operation::Failover::Spool->new( %spool, state => $elsewhere, pieces => $spool->pieces );
+    }
+    return MasterHA::Operation::Failover::Tail->new(
+        spool       => $spool,
+        log         => $self->log,
+        allows_gaps => $self->uses_gtid && $self->flavor eq 'mysql' ? 1 : 0,
+        top         => $self->to,
+        end         => $self->to,
+        sources     => [ $self->_pins, $self->_binlogs ],
+    );
+}
+
+sub _pins ($self) {
+    my $pins   = $self->move->{outcome}{pins}                 or return;
+    my $holder = $self->cluster->server_config( $pins->{id} ) or return;
+    return $self->_source( $holder, 'the relay logs kept on ' . $holder->label, $pins->{logs} );
+}
+
+sub _binlogs ($self) {
+    my ( $old, $record ) = ( $self->source, $self->move->{record} // {} );
+    my ($writer) = grep { $_ } map { $_->{source_server_id} } values %{ $self->move->{replicas} // {} };
+
+    # A binlog server may have gone on to copy another master, so only a known writer makes it safe.
+    my @copies =
+        map { MasterHA::Operation::Failover::Binlogs->for_binlog_server( $self->cluster->host($_), $old, $record ) }
+        $writer ? $self->cluster->config->binlog_servers : ();
+    my @all = ( $self->scene->binlogs_of( $old, $record ), @copies );
+    $_->writer_id($writer) for @all;
+    return map { $self->_source( $_->config, $_->label, $_->logs, must_be_whole => 1 ) } @all;
+}
+
+sub _source ( $self, $config, $label, $logs, %more ) {
+    return MasterHA::Operation::Rejoin::Source->new(
+        %more,
+        host  => $self->cluster->host($config),
+        label => $label,
+        logs  => $logs,
+        guard => $self->guard
+    );
+}
+
+1;

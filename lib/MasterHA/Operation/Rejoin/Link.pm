@@ -1,0 +1,180 @@
+package MasterHA::Operation::Rejoin::Link;
+use MasterHA::Class;
+
+use MasterHA::Decision::GtidProof;
+use MasterHA::Operation::Attach;
+use MasterHA::Operation::Failover::Feed;
+use MasterHA::Operation::Failover::Spool;
+use Types::Standard qw(HashRef InstanceOf Maybe Object);
+
+# The server's channel: making one where there is none, and attaching it to the master.
+
+use constant ACCESS_DENIED => 1045;
+
+has scene => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Scene'],
+    required => 1,
+    handles  => [qw(master journal lineage refuse)]
+);
+
+# The settings that its channel is to have: its own, or else those of another replica.
+has settings => ( is => 'lazy', isa => HashRef );
+
+# { channel (settings), user, source (config) } of a replica to learn from.
+has _model  => ( is => 'lazy', isa => Maybe [HashRef] );
+has _attach => ( is => 'lazy', isa => Object );
+
+sub replication ($self) {
+    return $self->scene->server->replication( $self->settings->{name} );
+}
+
+sub gtid_proof ( $self, $scene = $self->scene ) {
+    my $is_following = $scene->points_at_master && $scene->channel->applier_runs;
+    return MasterHA::Decision::GtidProof->new(
+        server     => $scene->snapshot,
+        master     => $scene->master,
+        channel    => $scene->channel,
+        moves      => [ $self->lineage->moves ],
+        was_master => $scene->deposition && !$is_following && !$self->journal->get('has_gtid_position') ? 1 : 0,
+    );
+}
+
+sub require_login ($self) {
+    my ( $scene, $attach ) = ( $self->scene, $self->_attach );
+    my $other = !$scene->channel && $scene->snapshot->channel_named( $self->settings->{name} );
+    $self->refuse(
+        sprintf
+            q{its channel '%s' follows %s, which is not in the config. Remove that channel, or name another with repl_channel},
+        $other->name, $other->source_text
+    ) if $other && length $other->source_host;
+    my %login = $attach->login;
+    return if %login ? length $login{user} : $scene->channel && length $scene->channel->user;
+    return $self->refuse(
+        sprintf 'it has no replication login of its own. Set %s in %s',
+        %login ? 'repl_user' : defined $attach->user ? 'repl_password' : 'repl_user and repl_password',
+        $scene->cluster->config->path
+    );
+}
+
+sub address ($self) {
+    my ( $model, $master ) = ( $self->_model, $self->master->config );
+    return $self->_attach->address( $model ? $model->{channel}{host} : $master->hostname );
+}
+
+# Leaves it stopped at a position of a former master, from where it is fed.
+sub point_at ( $self, $source, $position ) {
+    $self->_set_gtid_position;
+    return $self->_change( host => $source->ip, port => $source->port, position => $position, gtid => 0 );
+}
+
+sub attach ( $self, $route ) {
+    if   ( $route->is_attached ) { $self->_renew_login() }
+    else                         { $self->_repoint($route) }
+    $self->scene->server->set_globals( %{ $self->journal->get('globals') } ) if $self->journal->get('leg');
+    $self->_clear_feeders;
+    return $self->_attach->start( $self->replication );
+}
+
+sub _repoint ( $self, $route ) {
+    my $scene = $self->scene->refreshed;
+    $self->_stop_applier( $scene->survivor ) if $scene->channel && $scene->channel->applier_runs;
+    $self->_set_gtid_position;
+    my $gtid = $self->settings->{gtid} || $scene->uses_gtid;
+    return $self->_change( %{ $self->address }, $gtid ? ( gtid => $gtid ) : ( position => $route->start, gtid => 0 ) );
+}
+
+# It can fetch its backlog again, so that is applied first only where stopping could hurt.
+sub _stop_applier ( $self, $survivor ) {
+    return $survivor->settings->{delay}
+        && $survivor->has_backlog ? $survivor->replication->stop_applier : $survivor->settle;
+}
+
+# An earlier run may have given it a password that has been corrected since.
+sub _renew_login ($self) {
+    my %login = $self->_attach->login;
+    return if !%login || $self->replication->channel->receiver_errno != ACCESS_DENIED;
+    $self->replication->stop;
+    $self->scene->guard->verify( $self->scene->server );
+    return $self->replication->change(%login);
+}
+
+sub _set_gtid_position ($self) {
+    return if $self->scene->flavor ne 'mariadb' || !$self->scene->uses_gtid;
+    my $scene    = $self->scene->refreshed;
+    my $position = $self->gtid_proof($scene)->position;
+    $self->replication->set_gtid_slave_pos($position)
+        if $position->text ne ( $scene->snapshot->variable('gtid_slave_pos') // q{} );
+    return $self->journal->note( has_gtid_position => 1 );
+}
+
+sub _change ( $self, %changes ) {
+    my ( $scene, $settings ) = ( $self->scene, $self->settings );
+    my %own = map { $_ => $settings->{$_} } grep { defined $settings->{$_} } qw(tls tls_verify);
+    $own{bind}        = $settings->{bind}        if length $settings->{bind};
+    $own{compression} = $settings->{compression} if ( $settings->{compression} // 'uncompressed' ) ne 'uncompressed';
+    $scene->guard->verify( $scene->server );
+    return $self->replication->change( $self->replication->find ? () : %{ $settings->{connection} // {} },
+        %own, $self->_attach->login, %changes );
+}
+
+# Only now that the channel has left their ports.
+sub _clear_feeders ($self) {
+    my @tags = (
+        @{ $self->journal->get('tags') // [] },
+        $self->scene->is_at_feeder && $self->scene->abandonment ? $self->scene->abandonment->{id} : ()
+    ) or return;
+    my $scene = $self->scene->refreshed;
+    for my $tag (@tags) {
+        my $spool = MasterHA::Operation::Failover::Spool->new( name => $tag, map { $_ => $scene->$_ } qw(state log) );
+        MasterHA::Operation::Failover::Feed->new(
+            survivor => $scene->survivor($tag),
+            spool    => $spool,
+            app      => $scene->cluster->config->app
+        )->clear;
+    }
+    return;
+}
+
+sub _build_settings ($self) {
+    my $scene = $self->scene;
+    my %gtid  = $scene->uses_gtid ? ( gtid => 1 ) : ();
+    if ( $scene->channel ) {
+        my $own = $scene->origin->{channel};
+        return $own->{gtid} && ( !$scene->deposition || $scene->uses_gtid ) ? $own : { %$own, gtid => 0, %gtid };
+    }
+    my $model        = $self->_model ? $self->_model->{channel} : {};
+    my $can_compress = $scene->snapshot->dialect->is_mysql_since( 8, 0, 18 );
+    return {
+        %$model{ grep { defined $model->{$_} } qw(tls tls_verify connection), $can_compress ? 'compression' : () },
+        name => $scene->config->repl_channel // $model->{name} // q{},
+        gtid => 0,
+        %gtid
+    };
+}
+
+# A replica of the master shows how to reach it. Failing that, the master was once a replica itself.
+sub _build__model ($self) {
+    my ( $scene, $latest ) = ( $self->scene, $self->lineage->last_move );
+    if ( my $sibling = $scene->sibling ) {
+        return {
+            channel => $sibling->channel->settings,
+            user    => $sibling->channel->user,
+            source  => $self->master->config
+        };
+    }
+    my $origin = $latest && $latest->{replicas}{ $self->master->id } or return undef;
+    return { %$origin{qw(channel user)}, source => $scene->old_master_of($latest) };
+}
+
+sub _build__attach ($self) {
+    my ( $scene, $model ) = ( $self->scene, $self->_model );
+    return MasterHA::Operation::Attach->new(
+        cluster     => $scene->cluster,
+        source      => $self->master->config,
+        old_source  => $model ? $model->{source} : $self->master->config,
+        source_user => $model && $model->{user} || $scene->channel && $scene->channel->user || undef,
+    );
+}
+
+1;

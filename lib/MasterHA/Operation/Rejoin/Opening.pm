@@ -1,0 +1,127 @@
+package MasterHA::Operation::Rejoin::Opening;
+use MasterHA::Class;
+
+use List::Util qw(all);
+use MasterHA::Decision::Lineage;
+use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Operation::Cluster;
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::Rejoin::Bridge;
+use MasterHA::Operation::Rejoin::Scene;
+use Types::Standard qw(Bool InstanceOf Object);
+
+# Gets a rejoin to where it can judge the server: the history, the journal, the master and the locks.
+
+use constant LOCK_SECONDS => 10;
+
+has caller_cluster =>
+    ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => [qw(log state)] );
+has [qw(config guard)] => ( is => 'ro', isa => Object, required => 1 );
+has is_dry_run         => ( is => 'ro', isa => Bool,   default  => 0 );
+
+has [qw(cluster lineage journal)] => ( is => 'lazy', isa => Object );
+
+# Also the servers that --remove_dead_master_conf has set aside, unless one of them no longer makes sense.
+sub with_removed ( $class, $config, $log ) {
+    return $config if $config->with_removed;
+    my %arguments = ( conf => $config->path, with_removed => 1, map { $_ => $config->$_ } qw(global_conf overrides) );
+    my $whole;
+    my $error = attempt { $whole = ref($config)->load(%arguments)->resolve };
+    $log->warning( 'Going on without the sections that were removed. ' . error_text($error) ) if $error;
+    $log->hide( $whole->passwords )                                                           if $whole;
+    return $whole // $config;
+}
+
+# Returns a Scene. The survey that counts is one taken under the locks.
+sub look ($self) {
+    $self->_refuse_open_move;
+    my ( $cluster, $guard ) = ( $self->cluster, $self->guard );
+    for ( 1 .. 3 ) {
+        my $topology = $cluster->survey;
+        my ( $own, $master ) = ( $self->_own_in($topology), $self->_master_in($topology) );
+        my @servers = map { $cluster->server( $_->config ) } grep { $_ == $own || $_ == $master } $topology->alive;
+        return $self->_scene( $topology, $own, $master ) if $self->is_dry_run || all { $guard->holds($_) } @servers;
+        $guard->lock( LOCK_SECONDS, @servers );
+        $guard->master( $cluster->server( $master->config ) );
+        MasterHA::Operation::Rejoin::Bridge->resume_source( $cluster, $self->journal );
+    }
+    fail( 'The SQL sessions keep breaking, so the failover lock cannot be held', kind => 'busy' );
+}
+
+sub open_journal ( $self, $link ) {
+    my $scene = $link->scene;
+    return $self->journal->note(
+        master   => { map { $_ => $scene->master->config->$_ } qw(id label) },
+        settings => $link->settings,
+        globals  => $scene->origin_globals,
+    );
+}
+
+# The master's snapshot must be the later one, or what the server has just received would seem to be extra.
+sub _scene ( $self, $topology, $own, $master ) {
+    return MasterHA::Operation::Rejoin::Scene->new(
+        topology => $topology,
+        snapshot => $own,
+        master   => $self->cluster->server( $master->config )->snapshot,
+        map { $_ => $self->$_ } qw(cluster lineage journal guard is_dry_run),
+    );
+}
+
+sub _refuse_open_move ($self) {
+    my $open = MasterHA::Operation::Journal->find( $self->state ) or return;
+    fail( sprintf( 'A %s is unfinished (%s). Run its command again first', $open->operation, $open->path ),
+        kind => 'busy' );
+}
+
+sub _own_in ( $self, $topology ) {
+    my $label = $self->config->label;
+    my $own   = $topology->snapshot( $self->config->id )
+        // fail( "$label is not a server in " . $self->cluster->config->path );
+    return $own if $own->is_alive;
+    fail( "$label: " . $own->error . ( $own->is_dead ? '. Start its mysqld, then run this again' : q{} ),
+        kind => $own->is_dead ? 'unreachable' : 'sql' );
+}
+
+sub _master_in ( $self, $topology ) {
+    my $master = $self->lineage->master_in( $topology, $self->config->id );
+    fail( $master->label . ' is the master, so it has nothing to rejoin' )
+        if $master && $master->id eq $self->config->id;
+    return $master if $master;
+    my @states =
+        map { $_->label . ( !$_->is_alive ? ': ' . $_->error : $_->is_writable ? ' is writable' : ' is read-only' ) }
+        @{ $topology->snapshots };
+    fail( 'Cannot tell which server is the master (' . join( '; ', @states ) . '). Mend that, or fail over, first' );
+}
+
+# Sessions of our own: the caller may be a manager that uses its own meanwhile, and passes over this very server.
+sub _build_cluster ($self) {
+    my $cluster = MasterHA::Operation::Cluster->new(
+        config => $self->with_removed( $self->caller_cluster->config, $self->log ),
+        map { $_ => $self->$_ } qw(log state)
+    );
+    $cluster->suspect( $cluster->server($_) )
+        for grep { $_->id ne $self->config->id && $self->lineage->deposition_of( $_->id ) } $cluster->config->servers;
+    return $cluster;
+}
+
+sub _build_lineage ($self) {
+    return MasterHA::Decision::Lineage->new( history => [ MasterHA::Operation::Journal->history( $self->state ) ] );
+}
+
+# Each run has a new id, so that it enters the history behind any move that came between two runs.
+sub _build_journal ($self) {
+    my $config  = $self->config;
+    my $file    = 'rejoin-' . $config->id =~ s/[^\w.]/_/gar . '.json';
+    my $earlier = MasterHA::Operation::Journal->find( $self->state, $file );
+    undef $earlier if $earlier && $self->lineage->was_member_after( $config->id, $earlier->id );
+    $self->log->info( 'Going on with the rejoin that is recorded in ' . $earlier->path . '.' ) if $earlier;
+    my $journal = MasterHA::Operation::Journal->draft(
+        $self->state, 'rejoin',
+        $earlier ? %{ $earlier->data } : (),
+        server => { map { $_ => $config->$_ } qw(id label hostname ip port section) }
+    );
+    $journal->file($file);
+    return $journal;
+}
+
+1;

@@ -1,0 +1,32 @@
+package MasterHA::Operation::Rejoin::Route;
+use MasterHA::Class;
+
+use MasterHA::Operation::Rejoin::Link;
+use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Object);
+
+# What a proof has found: the way from where the server stands to the master's binlog.
+
+has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Scene'], required => 1 );
+
+# The stretches of former masters' binlogs that it must be fed, in order.
+has legs => ( is => 'ro', isa => ArrayRef [Object], default => sub { [] } );
+
+# Its channel is in the first of them already.
+has is_under_way => ( is => 'ro', isa => Bool, default => 0 );
+
+# Where it then starts in the master's binlog; undef with GTIDs.
+has start => ( is => 'ro', isa => Maybe [HashRef] );
+
+# In place of legs and start, while it follows the master through a former one.
+has bridge => ( is => 'ro', isa => Maybe [Object] );
+
+# Its channel is on the master, at the right place.
+has is_attached => ( is => 'ro', isa => Bool, default => 0 );
+
+has link => ( is => 'lazy', isa => Object );
+
+sub _build_link ($self) {
+    return MasterHA::Operation::Rejoin::Link->new( scene => $self->scene );
+}
+
+1;

@@ -1,0 +1,187 @@
+package MasterHA::Operation::Rejoin::Scene;
+use MasterHA::Class;
+
+use List::Util qw(first);
+use MasterHA::Config::Server;
+use MasterHA::Decision::Replica;
+use MasterHA::Decision::Topology;
+use MasterHA::Error qw(fail);
+use MasterHA::Operation::Failover::Binlogs;
+use MasterHA::Operation::Failover::Survivor;
+use MasterHA::Server::BinlogFiles;
+use Types::Standard qw(Bool HashRef InstanceOf Maybe Object);
+
+# One look at the server that is to rejoin: what it is, what it follows, and who the master is.
+
+has cluster =>
+    ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => [qw(log state)] );
+has [qw(topology lineage journal guard master)] => ( is => 'ro', isa => Object, required => 1 );
+has snapshot   => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label config flavor)] );
+has is_dry_run => ( is => 'ro', isa => Bool,   default  => 0 );
+
+# Its channel within the cluster, and another replica of the master.
+has [qw(channel sibling)] => ( is => 'lazy', isa => Maybe [Object] );
+
+# The move that it has not followed: as the old master, or as a replica.
+has [qw(deposition abandonment)] => ( is => 'lazy', isa => Maybe [HashRef] );
+
+sub _build_deposition  ($self) { return $self->lineage->deposition_of( $self->id ) }
+sub _build_abandonment ($self) { return $self->lineage->abandonment_of( $self->id ) }
+
+sub server ($self) { return $self->cluster->server( $self->config ) }
+sub host   ($self) { return $self->cluster->host( $self->config ) }
+
+sub binlog_files ( $self, $snapshot = $self->snapshot ) {
+    return MasterHA::Server::BinlogFiles->new( server => $self->cluster->server( $snapshot->config ) );
+}
+
+sub refuse ( $self, $why, %details ) {
+    fail( $self->label . " cannot rejoin: $why", %details );
+}
+
+# The id of the server in whose binlog its channel's positions are.
+sub source_id ($self) {
+    return $self->channel && $self->_source_of( $self->channel );
+}
+
+sub is_at_feeder ($self) {
+    return $self->channel && !!$self->_feeding( $self->channel );
+}
+
+sub points_at_master ($self) {
+    return !$self->is_at_feeder && ( $self->source_id // q{} ) eq $self->master->id;
+}
+
+sub uses_gtid ($self) {
+    my ( $master, $latest ) = ( $self->master, $self->lineage->last_move );
+    return !!0 if $master->flavor ne $self->flavor;
+    if ( my @replicas = $self->_siblings ) {
+        return MasterHA::Decision::Topology->new(
+            snapshots => [ $master, map { $_->snapshot } @replicas ],
+            addresses => $self->topology->addresses
+        )->uses_gtid;
+    }
+    return !!$latest->{uses_gtid}                      if $latest;
+    return !$self->channel || $self->channel->gtid_use if $self->flavor eq 'mariadb';
+    return ( $master->variable('gtid_mode') // q{} ) eq 'ON';
+}
+
+# Its channel as a failover's journal would have it, with the settings from before anyone borrowed the channel.
+sub origin ($self) {
+    my $origin =
+          $self->is_at_feeder
+        ? $self->_feeding( $self->channel )->{origin}
+        : MasterHA::Operation::Failover::Survivor->origin_of(
+        MasterHA::Decision::Replica->new( snapshot => $self->snapshot, channel => $self->channel ) );
+    my $kept = $self->journal->get('settings') // {};
+    return {
+        %$origin,
+        channel => {
+            %{ $origin->{channel} },
+            %$kept{ grep { exists $kept->{$_} } qw(gtid tls tls_verify bind compression) },
+            delay => $self->channel->delay
+        },
+        globals => { %{ $origin->{globals} }, %{ $self->journal->get('globals') // {} } },
+    };
+}
+
+sub origin_globals ($self) {
+    my $value =
+          $self->channel
+        ? $self->origin->{globals}{slave_compressed_protocol}
+        : $self->snapshot->variable('slave_compressed_protocol');
+    return defined $value ? { slave_compressed_protocol => $value } : {};
+}
+
+sub survivor ( $self, $tag = $self->journal->id ) {
+    return MasterHA::Operation::Failover::Survivor->new(
+        tag => $tag,
+        map { $_ => $self->$_ } qw(server host snapshot origin log guard)
+    );
+}
+
+# The same scene, with the server as it is now.
+sub refreshed ($self) {
+    return ref($self)->new(
+        snapshot => $self->server->snapshot,
+        map { $_ => $self->$_ } qw(cluster topology lineage journal guard master is_dry_run)
+    );
+}
+
+# A move's old master may have left the config since.
+sub old_master_of ( $self, $move ) {
+    my $old = $move->{old_master};
+    return $self->cluster->server_config( $old->{id} ) // MasterHA::Config::Server->new(
+        section   => $old->{section},
+        own       => { %$old{qw(hostname ip port)} },
+        inherited => $self->master->config->inherited
+    )->set_addresses( @$old{qw(ip ip)} );
+}
+
+# $record says where they were when their server last answered.
+sub binlogs_of ( $self, $config, $record = {} ) {
+    my $snapshot = $self->topology->snapshot( $config->id );
+    my $is_alive = $snapshot && $snapshot->is_alive;
+    return MasterHA::Operation::Failover::Binlogs->new(
+        host   => $self->cluster->host($config),
+        config => $config,
+        dir    => $is_alive ? $snapshot->binlog_dir  : $record->{binlog_dir},
+        stem   => $is_alive ? $snapshot->binlog_stem : $record->{binlog_stem},
+    );
+}
+
+sub _build_channel ($self) {
+    my $wanted = $self->config->repl_channel;
+    return
+        first { length $_->source_host && ( defined $wanted ? $_->name eq $wanted : $self->_source_of($_) ) }
+        @{ $self->snapshot->channels };
+}
+
+sub _build_sibling ($self) {
+    return first { $_->channel->is_receiving } $self->_siblings;
+}
+
+sub _siblings ($self) {
+    my $topology = $self->topology;
+    return map { MasterHA::Decision::Replica->new( snapshot => $_, channel => $topology->channel_within($_) ) } grep {
+        my $channel = $topology->channel_within($_);
+        $_->id ne $self->id && $channel && $topology->source_of($channel)->id eq $self->master->id
+    } $topology->alive;
+}
+
+# The record comes first: an address may have moved to the new master, and a feeder has none of its own.
+sub _source_of ( $self, $channel ) {
+    my $feeding = $self->_feeding($channel);
+    return $feeding->{source_id} if $feeding;
+    my $missed = $self->abandonment;
+    return $missed->{old_master}{id} if $missed && $self->_is_as_left( $channel, $missed );
+    my $source = $self->topology->source_of($channel);
+    return $source->id if $source && $source->id ne $self->id;
+    my $move = first { _is_address_of( $channel, $_->{old_master} ) } $self->lineage->moves;
+    return $move && $move->{old_master}{id};
+}
+
+sub _is_as_left ( $self, $channel, $move ) {
+    my $origin = $move->{replicas}{ $self->id };
+    return $channel->points_at( $origin->{channel} ) if $origin;
+    return ( $move->{record}{sources}{ $self->id } // q{} ) eq $channel->source_text;
+}
+
+# { source_id, origin }, if an earlier rejoin or a failover has left that channel on a feeder.
+sub _feeding ( $self, $channel ) {
+    return undef if !$self->topology->may_be_feeder($channel);
+    my $leg = $self->journal->get('leg');
+    return $leg->{origin}{channel}{name} eq $channel->name ? $leg : undef if $leg;
+
+    my $missed = $self->abandonment;
+    my $origin = $missed && $missed->{replicas}{ $self->id };
+    return undef if !$origin || $origin->{channel}{name} ne $channel->name;
+    return undef if $channel->source_server_id && $channel->source_server_id != ( $origin->{source_server_id} // 0 );
+    return { source_id => $missed->{old_master}{id}, origin => $origin };
+}
+
+sub _is_address_of ( $channel, $server ) {
+    return grep { $channel->points_at( { host => $_, port => $server->{port} } ) } @$server{qw(hostname ip)};
+}
+
+1;

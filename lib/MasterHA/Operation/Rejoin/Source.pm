@@ -1,0 +1,32 @@
+package MasterHA::Operation::Rejoin::Source;
+use MasterHA::Class;
+
+use MasterHA::Error qw(fail);
+use Types::Standard qw(Bool HashRef Maybe Object Str);
+
+# Logs on some host as a source of events, long after the failover that knew them.
+
+use constant SILENCE_SECONDS => 10;
+
+has host  => ( is => 'ro', isa => Object,  required => 1 );
+has label => ( is => 'ro', isa => Str,     required => 1 );
+has logs  => ( is => 'ro', isa => HashRef, required => 1 );
+has guard => ( is => 'ro', isa => Maybe [Object] );
+
+# A binlog may have been reset since, and have other events under the same names. One that does not lead from
+# boundary to boundary is not trusted for a part either.
+has must_be_whole => ( is => 'ro', isa => Bool, default => 0 );
+
+has why_unreachable => ( is => 'rw', isa => Maybe [Str] );
+
+sub call ( $self, $request, $arguments, %options ) {
+    fail( $self->why_unreachable, kind => 'unreachable' ) if defined $self->why_unreachable;
+    my ( $guard, $report ) = ( $self->guard, $options{on_progress} );
+    $options{on_progress} = sub (@progress) { $guard->check; $report->(@progress) }
+        if $guard && $report;
+    my $answer = $self->host->call( $request, $arguments, timeout => SILENCE_SECONDS, %options );
+    fail( $answer->{problem}, kind => 'node' ) if $self->must_be_whole && $answer->{problem};
+    return $answer;
+}
+
+1;

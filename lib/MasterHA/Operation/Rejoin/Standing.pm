@@ -1,0 +1,161 @@
+package MasterHA::Operation::Rejoin::Standing;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Error              qw(attempt error_text fail);
+use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Operation::Rejoin::Bridge;
+use MasterHA::Operation::Rejoin::Leg;
+use MasterHA::Operation::Rejoin::Route;
+use MasterHA::Operation::Rejoin::Source;
+use Types::Standard qw(InstanceOf Object);
+
+# Places the server in the line of masters by file and position, and finds its route from there.
+
+has scene => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Scene'],
+    required => 1,
+    handles  => [qw(lineage master channel source_id)]
+);
+has extras => ( is => 'ro', isa => Object, required => 1 );
+
+has _survivor => ( is => 'lazy', isa => Object, builder => sub ($self) { $self->scene->survivor } );
+
+# It stands at the end of its own binlog: any channel that it has is from before.
+sub is_former_master ($self) {
+    my $move     = $self->scene->deposition or return !!0;
+    my $executed = $self->channel && $self->channel->executed;
+    return !( $executed && $self->lineage->is_since( $move, $self->source_id // q{}, $executed ) );
+}
+
+# The first move that it has not followed, as a replica.
+sub missed_move ($self) {
+    my $executed = $self->channel && $self->channel->executed;
+    return $self->scene->abandonment
+        // ( $executed && $self->lineage->end_of_term( $self->source_id // q{}, $executed ) );
+}
+
+sub relay_logs ($self) {
+    my $relay_logs = $self->_survivor->relay_logs;
+    return MasterHA::Operation::Rejoin::Source->new(
+        host  => $self->scene->host,
+        label => $relay_logs->label,
+        logs  => $relay_logs->unpinned_logs
+    );
+}
+
+sub route ($self) {
+    return $self->_route_after( $self->scene->deposition ) if $self->is_former_master;
+    $self->_unplaced(
+        'it has no position in the binlog of any master, and the history does not show it as the last to be one')
+        if !$self->channel || !$self->source_id || !$self->channel->executed;
+    $self->_require_unbroken_chain;
+    my $move = $self->lineage->end_of_term( $self->source_id, $self->channel->executed );
+    return $move ? $self->_route_through($move) : $self->_route_in_present;
+}
+
+# Its position is in the term that $move ended, or later in the same binlog.
+sub _route_through ( $self, $move ) {
+    my $end = $move->{commit}{tail_end} // $self->_unplaced('the history does not say where its source ended');
+    my ( $from, $reached ) = ( $self->_from, $self->_reached );
+    return $self->_route_after( $move, { move => $move, from => $from, to => $end } ) if !is_before( $end, $reached );
+    return $self->_route_after( $move, { move => $move, from => $from, to => $from } )
+        if !$self->_has_more( $move, $end );
+
+    # Its source has come back as a replica, and has passed on what later masters wrote.
+    my ($next) = grep { $_->{id} gt $move->{id} } $self->lineage->moves_from( $self->source_id );
+    return $next ? $self->_route_through($next) : $self->_route_in_present($move);
+}
+
+sub _route_in_present ( $self, $move = undef ) {
+    my $scene = $self->scene;
+    return MasterHA::Operation::Rejoin::Route->new( scene => $scene, is_attached => 1 ) if $scene->points_at_master;
+    $self->_unplaced(
+        'it replicates from ' . $self->channel->source_text . ', which is not the master and has not been one' )
+        if !$move;
+    my $bridge = MasterHA::Operation::Rejoin::Bridge->new( scene => $scene, move => $move, from => $self->_from );
+    $bridge->check;
+    return MasterHA::Operation::Rejoin::Route->new( scene => $scene, bridge => $bridge );
+}
+
+sub _route_after ( $self, $move, @first ) {
+    my $way = $self->lineage->way_after( $move, $self->master->id )
+        // $self->_unplaced( 'the history does not lead from '
+            . $move->{old_master}{label} . ' to '
+            . $self->master->label
+            . ': a master was changed by hand, or from another manager_workdir' );
+    return MasterHA::Operation::Rejoin::Route->new(
+        scene => $self->scene,
+        legs  =>
+            [ map { MasterHA::Operation::Rejoin::Leg->new( scene => $self->scene, %$_ ) } @first, @{ $way->{legs} } ],
+        is_under_way => @first ? 1 : 0,
+        start        => $way->{start},
+    );
+}
+
+# Has it received transactions from beyond the end of that term? Dies if its source wrote them itself.
+sub _has_more ( $self, $move, $end ) {
+    my $scene  = $self->scene;
+    my $old    = $scene->old_master_of($move);
+    my %range  = ( from => $end, to => $self->_reached );
+    my $writer = $self->_server_id_of($move);
+    my @problems;
+    for my $source ( $scene->binlogs_of( $old, $move->{record} // {} ), $self->relay_logs ) {
+        my ( $all, $own );
+        my $error = attempt {
+            $all = $self->extras->count( $source, %range );
+            $own =
+                $all && ( !$writer || $self->extras->count( $source, %range, written_by => { server_id => $writer } ) );
+        };
+        $self->extras->report(
+            sprintf(
+                'it has received what %s wrote after %s, where the next master took over',
+                $old->label, position_text($end)
+            ),
+            $source, %range
+        ) if $own;
+        return $all if !$error;
+        push @problems, $source->label . ': ' . error_text($error);
+    }
+    return $self->_unplaced(
+        sprintf
+            'it has received up to %s, past the %s where the next master took over, and no log shows what lies between (%s)',
+        position_text( $range{to} ),
+        position_text($end),
+        join '; ',
+        @problems
+    );
+}
+
+# A source that was deposed and promoted again has the terms between in its binlog only with log_slave_updates.
+sub _require_unbroken_chain ($self) {
+    my $missed = $self->scene->abandonment or return;
+    my $source = $self->scene->topology->snapshot( $self->source_id );
+    return
+           if $missed->{old_master}{id} ne $self->source_id
+        || !$source
+        || !$source->is_alive
+        || $source->logs_replicated_events;
+    return if !$self->lineage->is_since( $missed, $self->source_id, $self->_reached );
+    return $self->extras->diverged( 'it went on replicating from '
+            . $source->label
+            . ', whose binlog leaves out what other masters wrote meanwhile' );
+}
+
+sub _server_id_of ( $self, $move ) {
+    my $snapshot = $self->scene->topology->snapshot( $move->{old_master}{id} );
+    return $snapshot && $snapshot->server_id || $self->_survivor->origin->{source_server_id};
+}
+
+# Where its relay log cannot be read, it has at least what it has executed, and at most what it has read.
+sub _from    ($self) { return $self->_survivor->received // $self->channel->executed }
+sub _reached ($self) { return $self->_survivor->received // $self->_survivor->read }
+
+sub _unplaced ( $self, $why ) {
+    return $self->scene->refuse( "$why. " . $self->extras->how_to_rebuild, kind => 'unplaced' )
+        if !$self->scene->uses_gtid;
+    return fail( $why, kind => 'unplaced' );
+}
+
+1;

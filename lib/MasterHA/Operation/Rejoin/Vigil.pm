@@ -1,0 +1,33 @@
+package MasterHA::Operation::Rejoin::Vigil;
+use MasterHA::Class;
+extends 'MasterHA::Operation::Guard';
+
+use MasterHA::Error       qw(attempt fail);
+use MasterHA::Node::Clock qw(now);
+use Types::Standard       qw(Maybe Num Object);
+
+# A guard that also gives up when the master stops answering: its failover needs the locks that we hold.
+
+use constant LOOK_SECONDS => 0.5;
+
+has master => ( is => 'rw', isa => Maybe [Object] );
+has _looked_at => ( is => 'rw', isa => Num, default => 0 );
+
+sub check ($self) {
+    $self->SUPER::check;
+    return if !$self->master || now() - $self->_looked_at < LOOK_SECONDS;
+    $self->_looked_at( now() );
+    my $master = $self->master;
+    attempt { $self->verify($master) } or return;
+    fail( $master->label . ' has stopped answering, so this makes way for a failover. Run it again afterwards',
+        kind => 'lock' );
+}
+
+# For putting things back after either reason to stop.
+sub stand_down ($self) {
+    $self->master(undef);
+    $self->signal(undef);
+    return;
+}
+
+1;
