@@ -100,11 +100,8 @@ for my $combination ( combinations('mysql-8.4:position') ) {
         $lock->do('LOCK TABLES app.slow READ');
         $db1->sql("INSERT INTO app.$_ VALUES (1)") for qw(slow quick);
         wait_for 'the later transaction to overtake', sub { $db3->value('SELECT COUNT(*) FROM app.quick') };
-        $db3->sql(
-            'KILL ' . $db3->value(q{SELECT id FROM information_schema.processlist WHERE state LIKE '%metadata lock'}) );
-        wait_for 'the applier to stop', sub { $db3->replica_status->{Slave_SQL_Running} eq 'No' };
-        $lock->disconnect;
-        $db3->stop_io_thread;
+        $db3->stop_io_thread->crash->start( arguments => ['--skip-replica-start'] );
+
         is $db3->value('SELECT COUNT(*) FROM app.slow'), 0, 'there is a gap';
         $cluster->ledger->write(3);
         $cluster->catch_up('db2');

@@ -116,7 +116,10 @@ sub open_journal ($self) {
     if ( $journal->is_resumed ) {
         my $away = $self->recovery->survivor( ( $journal->get('catching_up') // {} )->{id} // q{} );
         $self->candidacy->catch_up($away)->go_home if $away;
-        return $self->_require_no_writer(1);
+
+        # It may answer from behind our fence; but if only others hear from it, we cannot tell.
+        return $self->_require_no_writer(1) if $self->old_master->answers(1);
+        return $self->opening->require_silence( $self->recovery->topology );
     }
     $journal->note( reason => $self->evidence ? $self->evidence->{reason} : 'an operator declared it dead' );
     return $self->markers->clear( $self->markers->are_ignored ? qw(complete error) : 'complete' );
@@ -156,13 +159,16 @@ sub level_new_master ($self) {
 }
 
 sub commit ($self) {
-    $self->_require_no_writer(0.02) if !$self->old_master->is_fenced;
+    my $old_master = $self->old_master;
+
+    # A host that is up refuses at once, so there we can afford to wait for a slow greeting.
+    $self->_require_no_writer( $old_master->is_reachable ? 1 : 0.05 ) if !$old_master->stays_down;
     $self->recovery->verify_locks;
     $self->promotion->commit(
         loss                  => $self->rescue->loss( $self->promotion->survivor ),
         latest                => $self->rescue->latest,
-        fence                 => $self->old_master->fence_facts,
-        ssh_reachable         => $self->old_master->is_reachable ? 1 : 0,
+        fence                 => $old_master->fence_facts,
+        ssh_reachable         => $old_master->is_reachable ? 1 : 0,
         address_was_withdrawn => $self->ending->facts->{address_was_withdrawn},
     );
     return $self->promotion->announce;

@@ -1,7 +1,7 @@
 package MasterHA::Operation::Guard;
 use MasterHA::Class;
 
-use MasterHA::Error       qw(attempt error_kind fail);
+use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server::Lock;
 use POSIX           qw(ceil);
@@ -72,18 +72,24 @@ sub verify ( $self, $server ) {
     fail( $server->label . ': we no longer hold the failover lock, so another manager may be at work', kind => 'lock' );
 }
 
-# Before a step that binds the whole cluster. Returns the ids of the servers that have died since we locked them.
+# Before a step that binds the whole cluster. Returns the ids of the servers with which our session has ended.
+# Another manager needs every lock, so none can have begun while we still hold one and nobody has taken these.
 sub verify_all ($self) {
+    $self->check;
     my @gone;
-    for my $server ( map { $_->server } values %{ $self->_locks } ) {
-        attempt { $self->verify($server) } or next;
-        my $error = attempt { $server->twin->connect(1) };
-        fail( $server->label . ': our session, and the failover lock with it, has been ended', kind => 'lock' )
-            if !$error || error_kind($error) eq 'sql';
-        delete $self->_locks->{ $server->id };
+    for my $lock ( values %{ $self->_locks } ) {
+        my ( $server, $is_ours, $holder ) = ( $lock->server );
+        attempt { $is_ours = $self->holds($server) && $lock->is_ours };
+        next if $is_ours;
+        attempt { $holder = $lock->holder( $server->twin->connect(1) ) };
+        fail( $server->label . ': someone else has taken the failover lock', kind => 'lock' )
+            if defined $holder && $holder != $lock->session_id;
         push @gone, $server->id;
     }
-    fail( 'None of the replicas answers any more: the manager may be cut off', kind => 'lock' ) if !%{ $self->_locks };
+    delete @{ $self->_locks }{@gone};
+
+    fail( 'We have lost the failover lock on every replica: the manager may be cut off', kind => 'lock' )
+        if !%{ $self->_locks };
     return @gone;
 }
 

@@ -36,7 +36,7 @@ has quiet_since => ( is => 'rw', isa => Num, lazy => 1, default => sub ($self) {
 
 has [qw(_port _replicas _master_host)] => ( is => 'lazy', isa => Object );
 has _witnesses                         => ( is => 'lazy', isa => ArrayRef );
-has _secondary                         => ( is => 'rw' );
+has [qw(_secondary _was_cut_off)]      => ( is => 'rw' );
 has _said                              => ( is => 'rw', isa => Str, default => q{} );
 has _failures                          => ( is => 'rw', isa => Num, default => 0 );
 
@@ -76,12 +76,15 @@ sub _look ( $self, $elapsed ) {
     $self->_port->poll( pace => $interval / 2, quick_pace => $quick, timeout => $self->_knock_seconds );
     $self->_replicas->counts_heartbeats( !$self->pinger->is_writing );
 
+    my $receiver = $self->_replicas->poll;
+    $self->_note_contact($elapsed);
+
     my $verdict = MasterHA::Decision::Death->new(
         quiet_for           => now() - $self->quiet_since,
         window              => $self->window,
         port                => $self->_port->state,
         witnesses           => [ map { $self->_testimony($_) } @{ $self->_witnesses } ],
-        receiving_replica   => scalar $self->_replicas->poll,
+        receiving_replica   => $receiver,
         replicas            => scalar @{ $self->_replicas->replicas },
         replicas_reached    => $self->_replicas->reached,
         process             => $self->_master_host->process,
@@ -92,6 +95,13 @@ sub _look ( $self, $elapsed ) {
     )->verdict;
     $self->quiet_since( now() ) if $verdict->{state} eq 'alive';
     return $verdict;
+}
+
+# Silence while we were cut off ourselves is no evidence: the window begins again.
+sub _note_contact ( $self, $elapsed ) {
+    my $is_cut_off = 2 * $self->_replicas->reached <= @{ $self->_replicas->replicas };
+    $self->quiet_since( now() ) if $self->_was_cut_off && !$is_cut_off;
+    return $self->_was_cut_off( $is_cut_off && $elapsed > $self->interval / 2 );
 }
 
 # A stalled process needs the option file; a crashed one may do with options of its own that start it read-only.

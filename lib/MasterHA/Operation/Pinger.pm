@@ -48,6 +48,7 @@ sub ping ($self) {
     my $error = attempt {
         $self->_keep_session;
         $self->server->twin->connect( $self->interval )->disconnect if $self->config->ping_type eq 'CONNECT';
+        $self->_stall(undef);
         $self->_ping->start( $self->may_write );
         $is_late = !$self->server->connection->is_readable( $self->interval );
         $self->_ping->finish if !$is_late;
@@ -74,7 +75,6 @@ sub has_dropped ($self) {
 # Has a late ping been answered after all?
 sub has_answered ($self) {
     return !!0 if !$self->_is_waiting || !$self->server->connection->is_readable;
-    $self->_stall(undef);
     my $error = attempt { $self->_ping->finish };
     return !$error || error_kind($error) eq 'sql';
 }
@@ -90,14 +90,25 @@ sub write_state ( $self, $server_greets ) {
     my $stall = $self->_stall;
     return $stall->{state} if $stall && now() - $stall->{at} < $self->interval / 2;
 
-    my $blocker;
-    my $error = attempt {
-        my $sessions = MasterHA::Server::Sessions->new( server => $self->server->twin->connect(1) );
-        $blocker = $sessions->what_blocks( $self->server->connection->id ) // 'nothing';
-    };
-    my $state = $error ? 'pending' : $blocker eq 'nothing' ? 'stalled' : 'blocked';
-    $self->_stall( { state => $state, at => now() } );
+    my $state = 'pending';
+    attempt { $state = $self->_look_at_write };
+    if ( $state eq 'none' ) {
+        $self->server->disconnect;
+        return $state;
+    }
+
+    # A write that was held up in the network until just now has not stalled.
+    my $since = $state eq 'stalled' ? $stall && $stall->{since} || now() : undef;
+    $state = 'pending' if $since && now() - $since < $self->interval;
+    $self->_stall( { state => $state, at => now(), since => $since } );
     return $state;
+}
+
+# 'none' if the server is not at work on it: the statement or its answer was lost on the way.
+sub _look_at_write ($self) {
+    my $sessions = MasterHA::Server::Sessions->new( server => $self->server->twin->connect(1) );
+    my $id       = $self->server->connection->id;
+    return !$sessions->is_executing($id) ? 'none' : defined $sessions->what_blocks($id) ? 'blocked' : 'stalled';
 }
 
 sub stop ($self) {

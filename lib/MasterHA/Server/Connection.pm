@@ -2,7 +2,7 @@ package MasterHA::Server::Connection;
 use MasterHA::Class;
 
 use Fcntl                 qw(F_SETFD FD_CLOEXEC);
-use MasterHA::Error       qw(fail);
+use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server::Driver;
 use Types::Standard qw(InstanceOf Int Object);
@@ -34,7 +34,8 @@ sub open ( $self, $timeout ) {
     $self->_set_fd( $dbh->{ $driver->spell('sockfd') } );
     $self->_keep_from_children;
 
-    $self->rows( q{SET NAMES utf8mb4, SESSION sql_mode = '', autocommit = 1}, $timeout );
+    # A short wait_timeout would end the sessions that hold our locks while we work on another server.
+    $self->rows( q{SET NAMES utf8mb4, SESSION sql_mode = '', autocommit = 1, wait_timeout = 28800}, $timeout );
     my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version', $timeout );
     $self->_set_id( $session->{id} );
     $self->version( $session->{version} );
@@ -56,6 +57,7 @@ sub rows ( $self, $sql, $timeout = STATEMENT_SECONDS ) {
 }
 
 sub start ( $self, $sql ) {
+    attempt { $self->finish } if $self->is_busy;    # a stop signal has cut the wait for it short
     local $SIG{PIPE} = 'IGNORE';
     my $dbh = $self->_dbh or fail( $self->config->label . ': the SQL connection is closed', kind => 'unreachable' );
 

@@ -41,9 +41,8 @@ sub stop_applier   ($self) { return $self->_run( STOP  => 'SQL_THREAD' ) }
 sub start_receiver ($self) { return $self->_run( START => 'IO_THREAD' ) }
 sub stop_receiver  ($self) { return $self->_run( STOP  => 'IO_THREAD' ) }
 
-# Both delete the relay logs. The first keeps the source's address and the account.
-sub forget_position ($self) { return $self->_run('RESET') }
-sub remove          ($self) { return $self->_run( RESET => 'ALL' ) }
+# This deletes the relay logs too.
+sub remove ($self) { return $self->_run( RESET => 'ALL' ) }
 
 # With both threads stopped this deletes the relay logs, whatever relay_log_purge says, unless relay_position is given.
 sub change ( $self, %changes ) {

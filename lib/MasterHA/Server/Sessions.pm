@@ -37,6 +37,10 @@ sub uptime ($self) {
     return $row->{Value};
 }
 
+sub is_executing ( $self, $id ) {
+    return scalar grep { $_->{Id} == $id && $_->{Command} eq 'Query' } $self->all;
+}
+
 # What keeps a session's write from finishing, where that is a lock or a semi-sync wait; else undef.
 sub what_blocks ( $self, $id ) {
     my @sessions = $self->all;

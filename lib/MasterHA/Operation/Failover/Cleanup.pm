@@ -1,7 +1,7 @@
 package MasterHA::Operation::Failover::Cleanup;
 use MasterHA::Class;
 
-use MasterHA::Error qw(attempt error_text);
+use MasterHA::Error qw(attempt error_text fail);
 use Types::Standard qw(InstanceOf);
 
 # Gives back what a failover borrowed: after it has finished, or when it is given up before the commit point.
@@ -36,27 +36,38 @@ sub after_success ( $self, $new_master ) {
     return $kept && { id => $kept->id, logs => $kept->relay_logs->logs };
 }
 
-# Returns, by id, how far each replica has now received.
-sub undo ($self) {
+# Returns, by id, how far each replica has now received. Dies if one cannot be put back: started where it stands,
+# it could apply events twice, so the journal must stay open for it.
+sub undo ( $self, $master_is_alive ) {
     my $recovery = $self->recovery;
-    my @fed      = grep { $recovery->may_have_fed($_) } $recovery->everyone;
-    $self->_each( $_, sub () { $recovery->leveller($_)->leave } ) for grep { $_->server->is_connected } @fed;
+    my %is_stuck = map { $_->id => !$self->_bring_home($_) && $recovery->may_have_fed($_) } $recovery->everyone;
 
     # Feeding has deleted relay logs, so the pins may be the only copy.
-    my $unsafe = @fed && attempt { $recovery->spool_for( $recovery->everyone ) };
-    for my $survivor ( $recovery->everyone ) {
+    my $has_fed = grep { $recovery->may_have_fed($_) } $recovery->everyone;
+    my $unsafe =
+           $has_fed
+        && !$master_is_alive
+        && ( !$recovery->tail->end || attempt { $recovery->spool_for( $recovery->everyone ) } );
+    my @stuck = grep { $is_stuck{ $_->id } } $recovery->everyone;
+    for my $survivor ( grep { !$is_stuck{ $_->id } } $recovery->everyone ) {
         $self->_each( $survivor,
             sub () { $self->_restart($survivor); $self->_release( $survivor, 'rpl_semi_sync_master_enabled' ) } );
-        $survivor->relay_logs->unpin if !$unsafe;
+        $survivor->relay_logs->unpin if !$unsafe && !@stuck;
     }
+    fail( join( ', ', map { $_->label } @stuck ) . ' must not be started as it is' ) if @stuck;
     return { map { $_->id => $_->channel->read } $recovery->everyone };
+}
+
+sub _bring_home ( $self, $survivor ) {
+    my $leveller = $self->recovery->leveller($survivor);
+    return $self->_each( $survivor, sub () { $leveller->finish_earlier_replay; $leveller->leave } );
 }
 
 sub _release ( $self, $survivor, @globals ) {
     $survivor->restore_globals( qw(relay_log_purge slave_compressed_protocol), @globals );
     return if !$self->recovery->may_have_fed($survivor) && !$self->recovery->dropped->{ $survivor->id };
 
-    # The feeder holds its port for as long as a channel points there, and the record of a failed replay stays.
+    # The feeder holds its port for as long as a channel points there.
     my $channel = $survivor->replication->find;
     return if $channel && $self->topology->may_be_feeder($channel) && !$channel->points_at( $survivor->settings );
     return $self->recovery->leveller($survivor)->feed->clear;
@@ -71,9 +82,10 @@ sub _restart ( $self, $survivor ) {
 }
 
 sub _each ( $self, $survivor, $step ) {
-    my $error = attempt { $survivor->server->connect(1) if !$survivor->server->is_connected; $step->() } or return;
-    return $self->log->warning(
-        $survivor->label . ': could not put its settings back (they are in the history): ' . error_text($error) );
+    my $error = attempt { $survivor->server->connect(1) if !$survivor->server->is_connected; $step->() } or return !!1;
+    $self->log->warning(
+        $survivor->label . ': could not put its settings back (they are in the journal): ' . error_text($error) );
+    return !!0;
 }
 
 1;

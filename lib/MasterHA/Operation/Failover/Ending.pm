@@ -55,15 +55,16 @@ sub give_up ( $self, $error ) {
     my $is_undone = $can_undo && eval { $self->_undo($error); 1 };
     $self->log->error( 'Could not put everything back: ' . error_text($@) ) if $can_undo && !$is_undone;
 
-    # A hook or a kill cannot be taken back, so it takes the error marker and a report to bring someone to look.
-    my $was_touched = $self->old_master->was_touched;
+    # A hook or a kill cannot be taken back, and an open journal may mean stopped replicas. It takes the error marker
+    # and a report to bring someone to look.
+    my $has_left_no_trace = !$self->old_master->was_touched && !-e $self->journal->path;
     die $error
-        if !$was_touched
-        && ( !$self->facts->{has_reached_fencing} || $is_undone && error_kind($error) eq 'master_alive' );
+        if $has_left_no_trace && ( !$self->facts->{has_reached_fencing} || error_kind($error) eq 'master_alive' );
     my $advice =
         $is_undone
-        ? 'No server was promoted, and the replicas are back on the old master.'
+        ? 'No server was promoted, and the replicas are back on the old master. If that restarted behind the fence, it is still read-only.'
         : 'The failover is unfinished. Mend the cause, then run the same command again: it goes on from here.';
+
     $self->publisher->publish_failure(
         { %{ $self->_outcome }, exit_code => 1, error => error_text($error), advice => $advice } );
     fail( error_text($error), kind => error_kind($error) eq 'signal' ? 'signal' : 'aborted' );
@@ -72,7 +73,8 @@ sub give_up ( $self, $error ) {
 sub _undo ( $self, $error ) {
     my $journal = $self->journal;
     return if !-e $journal->path;
-    my $left_at = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery )->undo;
+    my $left_at = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery )
+        ->undo( error_kind($error) eq 'master_alive' );
     $self->old_master->unfence           if $self->old_master->has_fence_file || $journal->is_resumed;
     $self->old_master->give_address_back if error_kind($error) eq 'master_alive';
     return $journal->close(

@@ -67,8 +67,9 @@ sub continue_torn ( $self, $route, $from ) {
 }
 
 # Only once the channel has left the port: whoever owns it next could run SQL as the applier.
+# The record of a failed replay stays, so that nobody repeats it.
 sub clear ($self) {
-    attempt { $self->call('clear_place') };
+    attempt { $self->call('clear_place') if $self->call('apply_status')->{state} ne 'failed' };
     return;
 }
 

@@ -111,6 +111,9 @@ sub _route_by_position ( $self, $position ) {
 
 sub _route_by_gtid ( $self, $position ) {
     my $survivor = $self->survivor;
+
+    # Whatever the logs hold past its position joins the goal, also if no replica that is left has it.
+    $self->recovery->spool_for($survivor) if !$self->recovery->journal->get('commit');
     my ( $goal, $held ) = ( $self->recovery->goal_gtids, $survivor->channel->executed_gtids );
     return undef if $held->contains($goal);
 

@@ -1,7 +1,7 @@
 package MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Class;
 
-use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Error              qw(attempt error_text fail);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Operation::Failover::Binlogs;
 use MasterHA::Operation::Failover::IpHook qw(accept_ip_hook);
@@ -26,6 +26,9 @@ has is_reachable => ( is => 'lazy', isa => Bool );
 # How it was fenced, or why it is not.
 has [qw(is_fenced has_fence_file was_touched)] => ( is => 'rwp', isa => Bool, default => 0 );
 has fence_text                                 => ( is => 'rwp', isa => Str,  default => 'no fence was tried' );
+
+# Fenced, and no supervisor can bring it back writable.
+has stays_down => ( is => 'rwp', isa => Bool, default => 0 );
 
 has _keeps_vip => ( is => 'rw', isa => Bool, default => 0 );
 
@@ -57,12 +60,12 @@ sub answers ( $self, $timeout ) {
     return knock( host => $self->config->ip, port => $self->config->port, timeout => $timeout )->{answer} eq 'alive';
 }
 
-# A server that answers but will not let us in may be writable.
+# A server that greets us, but will not or cannot say more, may be writable.
 sub may_take_writes ( $self, $timeout ) {
     return !!0 if !$self->answers($timeout);
     my $snapshot;
     my $error = attempt { $snapshot = $self->cluster->server( $self->config )->snapshot };
-    return $error ? error_kind($error) eq 'sql' : $snapshot->is_writable;
+    return !!$error || $snapshot->is_writable;
 }
 
 # For one that comes back after another has been promoted. Sessions go first, or their writes hold up read_only.
@@ -124,6 +127,7 @@ sub fence ($self) {
     }
     return $self->_not_fenced( defined $file ? $answer->{why} : 'fence_option_file is not set' )
         if !$answer->{confirmed};
+    $self->_set_stays_down(1);
     return $self->_fenced(
         defined $file
         ? "its mysqld is gone, and $file makes it start read-only"
@@ -168,6 +172,7 @@ sub run_shutdown_script ( $self, $tail, $facts, $may_read_binlog ) {
     fail( 'shutdown_script ' . $result->text ) if !$result->is_ok( 0, HOST_STAYS_UP );
 
     my $is_off = $result->is_ok;
+    $self->_set_stays_down(1) if $is_off;
     $self->_fenced( 'shutdown_script ' . ( $is_off ? 'switched its host off' : 'stopped its mysqld' ) )
         if !$self->is_fenced;
     $self->binlogs->why_unreachable( $is_off ? 'shutdown_script switched its host off' : undef );
@@ -193,7 +198,8 @@ sub _vip ($self) {
 # Unsynced writes survive a crash of mysqld, but not one of its host.
 sub _is_durable ( $self, $newest, $from ) {
     return 1 if ( $self->record->{sync_binlog} // 0 ) == 1;
-    return 1 if $newest && $newest->{written_this_boot} && $newest->{newest} eq $from->{file} && !$newest->{closed};
+    return 1
+        if $newest && $from && $newest->{written_this_boot} && $newest->{newest} eq $from->{file} && !$newest->{closed};
     my ( $identity, $seen ) = ( $self->record->{identity} );
     attempt { $seen = $self->binlogs->call( inspect => { identity => $identity, logs => $self->binlogs->logs } ) }
     if $identity;

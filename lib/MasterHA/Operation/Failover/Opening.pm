@@ -35,8 +35,8 @@ sub find_journal ($self) {
 sub begin ($self) {
     my $preflight = $self->preflight( $self->_lock_and_survey );
     my @refusals  = $preflight->refusals;
-    $self->_require_silence( $preflight->topology );
-    fail( join "\n", @refusals ) if @refusals;
+    $self->require_silence( $preflight->topology ) if $preflight->topology->snapshot( $self->old_master->id );
+    fail( join "\n", @refusals )                   if @refusals;
     return $self->draft($preflight);
 }
 
@@ -87,7 +87,7 @@ sub _lock_and_survey ($self) {
 }
 
 # The monitor's verdict stands while it is fresh. A stalled master answers, which is why it must be fenced.
-sub _require_silence ( $self, $topology ) {
+sub require_silence ( $self, $topology ) {
     my $evidence = $self->evidence;
     return if $evidence && ( $evidence->{kind} eq 'stall' || now() - $evidence->{at} < EVIDENCE_SECONDS );
     my $life = sign_of_life( $self->cluster, $self->old_master->config, $topology ) // return;

@@ -21,7 +21,7 @@ sub refusals ($self) {
     return $self->_already_done // sprintf '%s is not the master: the replicas follow %s.', $self->dead->label,
         $master->label
         if $master->id ne $self->dead->id;
-    return ( map { $_->text } $self->markers->findings ), $self->_absences, $self->_feeders;
+    return ( map { $_->text } $self->markers->findings ), $self->_absences, $self->_feeders, $self->_promoted;
 }
 
 sub draft_journal ($self) {
@@ -70,6 +70,14 @@ sub _feeders ($self) {
         $topology->may_be_feeder( $_->channel )
             && ( $self->record->{sources}{ $_->id } // q{} ) ne $_->channel->source_text
     } $topology->replicas;
+}
+
+sub _promoted ($self) {
+    return map {
+        $_->label
+            . ' is writable and has stopped replicating, so someone may have promoted it. If not, set read_only=1 there.'
+    } grep { $_->snapshot->is_writable && !$_->channel->receiver_runs && !$_->channel->applier_runs }
+        $self->topology->replicas;
 }
 
 sub _already_done ($self) {

@@ -53,17 +53,18 @@ sub _build_followers ($self) {
 
 sub _build_semi_sync ($self) {
     my $recorded = $self->journal->get('record')->{semi_sync};
+    my $settings = $recorded ? $recorded->{settings} : $self->survivor->origin->{semi_sync};
     return MasterHA::Operation::Failover::SemiSync->new(
         new_master => $self->survivor,
         followers  => $self->followers,
         log        => $self->log,
-        settings   => $self->options->{skip_change_master} ? undef : $recorded && $recorded->{settings},
+        settings   => $self->options->{skip_change_master} ? undef : $settings,
     );
 }
 
 sub commit ( $self, %facts ) {
     my ( $recovery, $survivor ) = ( $self->recovery, $self->survivor );
-    my $origins = $self->journal->get('replicas');
+    my $addresses = $self->_addresses;
     $recovery->guard->verify( $survivor->server );
     return $self->journal->note(
         commit => {
@@ -74,7 +75,7 @@ sub commit ( $self, %facts ) {
             goal_gtids     => $recovery->uses_gtid ? $recovery->goal_gtids->text : undef,
             start_position => $survivor->server->binlog_position,
             start_gtids    => $survivor->channel->executed_gtids->text,
-            addresses      => { map { $_ => $self->attach->address( $origins->{$_}{channel}{host} ) } keys %$origins },
+            addresses      => $addresses,
         }
     );
 }
@@ -97,7 +98,7 @@ sub detach ($self) {
     $survivor->replication->stop if $survivor->channel->receiver_runs || $survivor->channel->applier_runs;
     return                       if !$self->_may_delete_relay_logs;
     $self->recovery->guard->verify( $survivor->server );
-    return $survivor->replication->forget_position;
+    return $survivor->replication->remove;
 }
 
 # True if the address by which clients know the master has been moved here.
@@ -153,6 +154,18 @@ sub reset_channel ($self) {
 
 sub keeps_channel ($self) {
     return $self->options->{skip_change_master} || $self->config->skip_reset_slave;
+}
+
+# By replica. A rerun tells by the address whether one has been repointed.
+sub _addresses ($self) {
+    my ( $origins, %addresses ) = ( $self->journal->get('replicas') );
+    for my $id ( keys %$origins ) {
+        my $old = $origins->{$id}{channel};
+        my $new = $addresses{$id} = $self->attach->address( $old->{host} );
+        fail( $self->label . ": its repl_host $new->{host} is the old master's address too. Give each server its own" )
+            if $new->{host} eq $old->{host} && $new->{port} == $old->{port};
+    }
+    return \%addresses;
 }
 
 sub _vip ($self) {

@@ -83,7 +83,7 @@ sub drop ( $self, $survivor, $why ) {
 }
 
 sub verify_locks ($self) {
-    $self->drop( $_, 'it has stopped answering' ) for map { $self->survivor($_) // () } $self->guard->verify_all;
+    $self->drop( $_, 'our session with it is lost' ) for map { $self->survivor($_) // () } $self->guard->verify_all;
     return;
 }
 
@@ -155,8 +155,11 @@ sub account_for_unread_relay_logs ($self) {
     return;
 }
 
+# A replica that has been left out still counts, unless ignore_fail lets us do without what only it has.
 sub wanted_gtids ($self) {
-    return $self->holdings->wanted_gtids->union( gtid_set( $self->flavor, $self->journal->get('wanted_gtids') ) );
+    my @counted  = grep { !$self->dropped->{ $_->id } || !$_->config->ignore_fail } $self->everyone;
+    my $holdings = %{ $self->dropped } ? $self->_holdings_of(@counted) : $self->holdings;
+    return $holdings->wanted_gtids->union( gtid_set( $self->flavor, $self->journal->get('wanted_gtids') ) );
 }
 
 # All that the new master must have.
@@ -164,7 +167,7 @@ sub goal_gtids ($self) {
     my $commit = $self->journal->get('commit');
     return gtid_set( $self->flavor, $commit->{goal_gtids} ) if $commit;
     return $self->wanted_gtids->union(
-        gtid_set( $self->flavor, join ',', map { $_->{gtids} } $self->tail->rescued_pieces ) );
+        gtid_set( $self->flavor, join ',', map { $_->{gtids} } @{ $self->tail->spool->pieces } ) );
 }
 
 # Does the donor's binlog hold all that the other lacks?
@@ -220,8 +223,12 @@ sub _build__everyone ($self) {
 }
 
 sub _build_holdings ($self) {
+    return $self->_holdings_of( $self->survivors );
+}
+
+sub _holdings_of ( $self, @survivors ) {
     return MasterHA::Decision::Holdings->new(
-        replicas     => [ map { $_->as_replica } grep { $_->channel } $self->survivors ],
+        replicas     => [ map { $_->as_replica } grep { $_->channel } @survivors ],
         uses_gtid    => $self->uses_gtid,
         master_gtids => $self->journal->get('record')->{gtids},
     );

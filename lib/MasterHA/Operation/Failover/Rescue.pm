@@ -7,6 +7,7 @@ use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions);
 use MasterHA::Operation::Failover::Binlogs;
+use MasterHA::Server::Sessions;
 use POSIX           qw(strftime);
 use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
@@ -61,12 +62,22 @@ sub loss ( $self, $new_master ) {
         is_fenced             => $self->old_master->is_fenced,
         semi_sync             => $record->{semi_sync},
         record_age            => $record->{seen_at} && time - $record->{seen_at} + 1,
-        acknowledgers_reached => scalar grep( { $record->{acknowledgers}{ $_->id } } $recovery->survivors ),
-        $by_gtid
-        ? ( missing_gtids =>
-                $seen->minus( $new_master->channel->executed_gtids )->minus( $new_master->snapshot->gtids )->text )
-        : ( seen_position => $record->{position}, rescued_position => $self->tail->end ),
+        acknowledgers_reached => scalar grep( { $self->_kept_what_it_acknowledged($_) } $recovery->survivors ),
+        seen_position         => $record->{position},
+        rescued_position      => $self->tail->end,
+        flavor                => $recovery->flavor,
+        missing_gtids         => $by_gtid
+        ? $seen->minus( $new_master->channel->executed_gtids )->minus( $new_master->snapshot->gtids )->text
+        : undef,
     )->verdict;
+}
+
+# A restart may discard what was received but not applied.
+sub _kept_what_it_acknowledged ( $self, $survivor ) {
+    my ( $record, $uptime ) = ( $self->old_master->record );
+    return !!0 if !$record->{semi_sync} || !$record->{acknowledgers}{ $survivor->id };
+    attempt { $uptime = MasterHA::Server::Sessions->new( server => $survivor->server )->uptime };
+    return defined $uptime && $uptime >= time - $record->{seen_at};
 }
 
 # Under the name by which people know it. A link never follows or replaces what someone has planted there.

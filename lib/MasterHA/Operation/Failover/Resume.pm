@@ -17,6 +17,7 @@ has recovery => (
 );
 
 sub verify ($self) {
+    $self->_require_holders;
     my @contradictions = ( $self->_of_new_master, map { $self->_of_replica($_) } $self->recovery->everyone );
     return if !@contradictions;
     fail(
@@ -27,6 +28,29 @@ sub verify ($self) {
         ),
         kind => 'stale'
     );
+}
+
+# As a new failover would, before the commit point.
+sub _require_holders ($self) {
+    return if $self->journal->get('commit');
+    my $origins = $self->journal->get('replicas');
+    my $at_hand = furthest( ( map { $_->origin->{read} } $self->recovery->everyone ), $self->_spooled_ends );
+    for my $absent ( grep { $origins->{ $_->id } && !$_->is_alive && !$_->config->ignore_fail }
+        @{ $self->topology->snapshots } )
+    {
+        my $read = $self->journal->get('are_stopped') && $origins->{ $absent->id }{read};
+        next if $read && $at_hand && !is_before( $at_hand, $read );
+        fail(
+            sprintf '%s is not available (%s), and may hold commits that no other replica has. '
+                . 'Bring it back, or set ignore_fail=1 in its section; then run this again',
+            $absent->label, $absent->error
+        );
+    }
+    return;
+}
+
+sub _spooled_ends ($self) {
+    return map { $_->{end} } @{ $self->recovery->tail->spool->pieces };
 }
 
 sub _of_new_master ($self) {
@@ -56,6 +80,7 @@ sub _of_replica ( $self, $survivor ) {
     my ( $channel, $label, $commit ) = ( $survivor->channel, $survivor->label, $self->journal->get('commit') );
     return                                 if $commit && $survivor->id eq $commit->{new_master}{id};
     return "$label is no longer a replica" if !$channel || !length $channel->source_host;
+    return "$label has been made writable" if $survivor->snapshot->is_writable && !$survivor->origin->{was_writable};
     return $self->_has_moved_on($survivor) if $survivor->is_at_home;
     return                                 if $self->topology->may_be_feeder($channel);
     return if ( ( $self->journal->get('catching_up') // {} )->{id} // q{} ) eq $survivor->id;
@@ -67,7 +92,7 @@ sub _has_moved_on ( $self, $survivor ) {
     return if !$self->journal->get('are_stopped');
     my $read  = $survivor->channel->read or return;
     my @known = map { $_->{read} } values %{ $self->journal->get('replicas') };
-    my $known = furthest( @known, map { $_->{end} } @{ $self->recovery->tail->spool->pieces } );
+    my $known = furthest( @known, $self->_spooled_ends );
     return if !$known || !is_before( $known, $read );
     return sprintf '%s has received more from the old master (up to %s)', $survivor->label, position_text($read);
 }

@@ -12,7 +12,7 @@ use constant { ATTACH_SECONDS => 10, WAIT_COUNT => 'rpl_semi_sync_master_wait_fo
 
 has [qw(new_master followers log)] => ( is => 'ro', isa => Object, required => 1 );
 
-# The old master's, or undef if it had none.
+# The old master's; else the new master's own, if it had the source side on; else undef.
 has settings => ( is => 'ro', isa => Maybe [HashRef] );
 
 # For the report.

@@ -6,6 +6,7 @@ use MasterHA::Decision::Replica;
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Operation::Applier;
 use MasterHA::Operation::Failover::RelayLogs;
+use MasterHA::Server::SemiSync;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
 # One replica of the dead master. Its positions are in that master's binlog, also while a feeder stands in for it.
@@ -38,6 +39,8 @@ sub origin_of ( $class, $replica ) {
         source_uuid      => $channel->source_uuid,
         relay_stem       => $channel->relay_stem,
         read             => $channel->read,
+        was_writable     => $snapshot->is_writable ? 1 : 0,
+        semi_sync        => MasterHA::Server::SemiSync->settings_in($snapshot),
         receiver_ran     => $channel->receiver_runs ? 1 : 0,
         applier_ran      => $channel->applier_runs  ? 1 : 0,
         globals          => { map { $_ => $snapshot->variable($_) } @globals },
