@@ -174,13 +174,25 @@ for my $combination (one_per_flavor) {
         if $combination->{name} eq 'mariadb:position';
 
     subtest "$combination->{name}: the dry run" => sub {
+        my %host = ( hostname => $db3->hostname, ssh_port => $db3->ssh_port );
+        $cluster->write_config(
+            default => { master_vip => '192.0.2.10/24' },
+            binlog1 => \%host,
+            server9 => { %host, port => 1, ignore_fail => 1 }
+        );
+        my $holder = $db2->connect;
+        $holder->do(q{DO GET_LOCK('MHA_Master_High_Availability_Failover', 0)});
+        my $alive = $cluster->run( dead_switch( $cluster, '--dry_run' ) );
+        $holder->disconnect;
+        is $alive->exit, 1, 'with a live master';
+        like $alive->stdout,
+            qr/Remove the virtual IP .* binlog servers: .* Elect \Q$is{db2}\E.* Add the virtual IP .* Leave \S+:1\) behind/s,
+            'it shows the plan';
+        like $alive->stdout, qr/refused: \Q$is{db1}\E is alive.*refused: \Q$is{db2}\E: .* holds the failover lock/s,
+            'and every refusal';
+
         $cluster->write_config( fence => 1, db3 => { candidate_master => 1 }, default => \%hooks );
         my $calls = $hook->calls;
-        my $alive = $cluster->run( dead_switch( $cluster, '--dry_run' ) );
-        is $alive->exit, 1, 'with a live master';
-        like $alive->stdout, qr/Elect \Q$is{db3}\E.*would be refused: \Q$is{db1}\E is alive/s,
-            'it shows the plan and the refusal';
-
         $db1->crash;
         my $run = changes_nothing( $cluster, 'the dry run',
             dead_switch( $cluster, qw(--dry_run --remove_dead_master_conf) ) );

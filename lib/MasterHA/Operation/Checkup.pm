@@ -91,7 +91,10 @@ sub errors ($self) {
 # What would refuse a failover now, or leave it incomplete.
 sub obstacles ($self) {
     state %is_obstacle = (
-        ( map { $_ => 1 } qw(error_marker recent_failover open_journal manager_workdir hook_missing) ),
+        (
+            map { $_ => 1 }
+                qw(error_marker recent_failover open_journal manager_workdir hook_missing wrong_repl_password)
+        ),
         ( map { $_ => 0 } qw(master_down lag applier_stopped receiver_stopped) ),
     );
     return grep { $is_obstacle{ $_->code } // $_->is_error } @{ $self->findings };

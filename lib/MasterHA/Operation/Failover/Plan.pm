@@ -133,6 +133,8 @@ sub _promotion ( $self, $promotion ) {
     my $survivor = $promotion->survivor;
     my ( undef, @addition ) = $self->_vip_lines($promotion);
     return (
+        $promotion->keeps_channel ? ()
+        : [ 'Reset its channel.', _on( $survivor, $survivor->replication->statement( RESET => 'ALL' ) ) ],
         $promotion->semi_sync->settings ? ['Attach its semi-sync replicas, and turn semi-sync on.'] : (),
         ( map { ["$_."] } @addition ),
         $self->_hook(
@@ -143,8 +145,7 @@ sub _promotion ( $self, $promotion ) {
                 ssh_reachable => $self->old_master->is_reachable
             )
         ),
-        $self->options->{skip_disable_read_only}
-        ? ()
+        $self->options->{skip_disable_read_only} ? ()
         : [ 'Open it for writes.', _on( $survivor, $survivor->server->set_statement( read_only => 'OFF' ) ) ],
     );
 }
@@ -195,17 +196,14 @@ sub _repointing ( $promotion, $follower ) {
 }
 
 sub _ending ( $self, $promotion ) {
-    my $new    = $promotion->survivor;
     my %report = (
         master     => $self->dead,
-        new_master => $new->config,
+        new_master => $promotion->config,
         replicas   => [ map { $_->config } $self->_movable($promotion) ],
         subject    => q{},
         body       => q{}
     );
     return (
-        $promotion->keeps_channel ? ()
-        : [ "Reset the new master's channel.", _on( $new, $new->replication->statement( RESET => 'ALL' ) ) ],
         $self->_hook( 'Report.', report => %report ),
         $self->options->{remove_dead_master_conf}
         ? [ sprintf 'If all went well, take [%s] out of %s.', $self->dead->section, $self->cluster->config->path ]
