@@ -33,6 +33,18 @@ for my $combination ( combinations('mariadb:gtid') ) {
         $cluster->is_intact( master => 'db3', replicas => [], name => 'and its transactions are saved all the same' );
     };
 
+    subtest 'the winner remembers a GTID domain that no binlog has' => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my $db2     = $cluster->server('db2')->stop_replica;
+        $db2->sql(q{SET GLOBAL gtid_slave_pos = CONCAT(@@gtid_slave_pos, ',7-99-5')});
+        $db2->start_replica;
+        $cluster->write_config( default => { apply_stall_timeout => 2 } );
+        $cluster->ledger->write(2);
+        $cluster->catch_up->server('db1')->crash;
+        is fail_over($cluster)->exit, 0, 'no replica waits for it';
+        $cluster->is_intact( master => 'db2', replicas => ['db3'] );
+    };
+
     subtest "a replica's session is ended, and another's would time out" => sub {
         my $cluster = crashed_with_db2_ahead( { %$combination, options => { wait_timeout => 1 } } );
         my $run     = paused_at( $cluster, 'commit' );

@@ -44,7 +44,7 @@ sub verdict ($self) {
     $doubt //= 'secondary_check_script has not answered yet' if $self->secondary_check eq 'running';
     return { state => 'unsure', reason => $doubt }           if $doubt;
 
-    state %reason = (
+    my %reason = (
         crash   => 'its port refuses, and its process is gone without having closed its binlog',
         stall   => 'a write has stalled for the whole window, and not on a lock or on semi-sync',
         silence => 'it has answered nobody for the whole window',

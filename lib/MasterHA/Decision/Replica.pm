@@ -20,4 +20,14 @@ sub has_other_channels ($self) {
     return !!grep { $_->is_in_use && $_->name ne $self->channel->name } @{ $self->snapshot->channels };
 }
 
+# A server that has merely restarted may be writable too, but its threads run.
+sub looks_promoted ($self) {
+    my $channel = $self->channel;
+    return
+          !$self->config->no_master
+        && $self->snapshot->is_writable
+        && !$channel->receiver_runs
+        && !$channel->applier_runs;
+}
+
 1;

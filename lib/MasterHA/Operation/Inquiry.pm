@@ -166,7 +166,10 @@ sub _comment ( $self, $verdict ) {
 }
 
 sub _build__port ($self) {
-    return MasterHA::Operation::Inquiry::Port->new( config => $self->config );
+    return MasterHA::Operation::Inquiry::Port->new(
+        config      => $self->config,
+        has_witness => !!grep { $_->is_independent } @{ $self->_witnesses }
+    );
 }
 
 sub _build__replicas ($self) {

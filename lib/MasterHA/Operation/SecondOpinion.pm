@@ -15,7 +15,9 @@ use constant { KNOCK_SECONDS => 1, LONGEST_SECONDS => 2 };
 
 # A short look at a master that someone has called dead. Returns who still hears from it, or undef.
 sub sign_of_life ( $cluster, $master, $topology ) {
-    my @replicas = $topology->replicas_of( $topology->snapshot( $master->id ) );
+    # What an earlier run's feeder sends is no sign of the master's life.
+    my @replicas =
+        grep { !$topology->may_be_feeder( $_->channel ) } $topology->replicas_of( $topology->snapshot( $master->id ) );
     my $knock =
         MasterHA::Node::Probe::Knock->start( host => $master->ip, port => $master->port, timeout => KNOCK_SECONDS );
     my $listeners = MasterHA::Operation::Inquiry::Replicas->new(

@@ -54,6 +54,9 @@ sub undo ( $self, $master_is_alive ) {
             sub () { $self->_restart($survivor); $self->_release( $survivor, 'rpl_semi_sync_master_enabled' ) } );
         $survivor->relay_logs->unpin if !$unsafe && !@stuck;
     }
+    $self->log->warning(
+        'Relay logs that may be the only copy stay on the replicas, as *.masterha-' . $self->journal->id . '.' )
+        if $unsafe;
     fail( join( ', ', map { $_->label } @stuck ) . ' must not be started as it is' ) if @stuck;
     return { map { $_->id => $_->channel->read } $recovery->everyone };
 }

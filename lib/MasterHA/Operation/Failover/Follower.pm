@@ -2,7 +2,7 @@ package MasterHA::Operation::Failover::Follower;
 use MasterHA::Class;
 
 use MasterHA::Error qw(attempt fail);
-use Types::Standard qw(Bool InstanceOf Object);
+use Types::Standard qw(Bool InstanceOf Maybe Object);
 
 # Takes one of the other survivors to the new master: level it if need be, then CHANGE MASTER.
 
@@ -13,7 +13,10 @@ has attach   => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Attach'],
 # The new master's binlog holds all that it lacks.
 has is_supplied => ( is => 'ro', isa => Bool, default => 0 );
 
-has [qw(should_repoint should_wait_for_gtids)] => ( is => 'ro', isa => Bool, default => 1 );
+has should_repoint => ( is => 'ro', isa => Bool, default => 1 );
+
+# What it must have fetched from the new master before it counts as recovered.
+has awaited_gtids => ( is => 'ro', isa => Maybe [Object] );
 
 sub run ($self) {
     my $survivor = $self->survivor;
@@ -27,10 +30,10 @@ sub run ($self) {
         }
     }
     $self->attach->start( $survivor->replication );
-    return if !$self->recovery->uses_gtid || !$self->should_wait_for_gtids || $survivor->settings->{delay};
+    return if !$self->awaited_gtids || $survivor->settings->{delay};
     return $survivor->applier->reach(
         'catching up with the new master',
-        gtids => $self->recovery->goal_gtids,
+        gtids => $self->awaited_gtids,
         watch => sub ($channel) {
             fail( $survivor->label . ': ' . $channel->receiver_error )
                 if !$channel->receiver_runs && $channel->receiver_errno;

@@ -4,8 +4,10 @@ use MasterHA::Class;
 use List::Util                   qw(all);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(attempt error_text);
+use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Operation::Children;
 use MasterHA::Operation::Failover::Follower;
+use MasterHA::Server::Binlog;
 use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
 # The other survivors, each in a process of its own, so that a bad or far-behind one holds up nobody.
@@ -21,7 +23,7 @@ has recovery => (
 );
 has [qw(new_master attach)] => ( is => 'ro', isa => Object, required => 1 );
 
-# should_repoint and should_wait_for_gtids, for each Follower.
+# should_repoint and should_wait_for_gtids.
 has options => ( is => 'ro', isa => HashRef, required => 1 );
 
 has _children => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Children'], predicate => 'have_started' );
@@ -49,8 +51,14 @@ sub start ($self) {
 
     my %is_needy = map { $_->id => 1 } @needy;
     my $children = $self->_children;
+    my $awaited  = $self->_awaited_gtids;
     for my $survivor ( $self->members ) {
-        $children->start( $survivor->id, sub () { $self->_follow( $survivor, !$is_needy{ $survivor->id } ) } );
+        $children->start(
+            $survivor->id,
+            sub () {
+                $self->_follow( $survivor, is_supplied => !$is_needy{ $survivor->id }, awaited_gtids => $awaited );
+            }
+        );
     }
     return;
 }
@@ -76,18 +84,27 @@ sub stop ($self) {
     return $self->have_started ? $self->_children->stop : ();
 }
 
-sub _follow ( $self, $survivor, $is_supplied ) {
+# A MariaDB server can remember a domain that no binlog has any more. That would never arrive.
+sub _awaited_gtids ($self) {
+    my $recovery = $self->recovery;
+    return undef                 if !$recovery->uses_gtid || !$self->options->{should_wait_for_gtids};
+    return $recovery->goal_gtids if $recovery->flavor eq 'mysql';
+    my $logged = MasterHA::Server::Binlog->new( server => $self->new_master->server )->end->{gtids};
+    return $recovery->goal_gtids->only( gtid_set( mariadb => $logged )->origins );
+}
+
+sub _follow ( $self, $survivor, %needs ) {
     my $recovery = $self->recovery;
     $survivor->use_own_session;
 
     # The other hosts' sessions are our siblings'.
     $_->host( $_->host->fresh ) for grep { $_ != $survivor->relay_logs } @{ $self->tail->sources };
     MasterHA::Operation::Failover::Follower->new(
-        %{ $self->options },
-        recovery    => $recovery,
-        survivor    => $survivor,
-        attach      => $self->attach,
-        is_supplied => $is_supplied,
+        %needs,
+        should_repoint => $self->options->{should_repoint},
+        recovery       => $recovery,
+        survivor       => $survivor,
+        attach         => $self->attach,
     )->run;
     $self->log->info( $survivor->label . ': replicating from ' . $self->new_master->label . '.' )
         if $self->options->{should_repoint};

@@ -76,8 +76,7 @@ sub _promoted ($self) {
     return map {
         $_->label
             . ' is writable and has stopped replicating, so someone may have promoted it. If not, set read_only=1 there.'
-    } grep { $_->snapshot->is_writable && !$_->channel->receiver_runs && !$_->channel->applier_runs }
-        $self->topology->replicas;
+    } grep { $_->looks_promoted } $self->topology->replicas;
 }
 
 sub _already_done ($self) {

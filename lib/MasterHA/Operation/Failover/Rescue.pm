@@ -64,6 +64,7 @@ sub loss ( $self, $new_master ) {
         record_age            => $record->{seen_at} && time - $record->{seen_at} + 1,
         acknowledgers_reached => scalar grep( { $self->_kept_what_it_acknowledged($_) } $recovery->survivors ),
         seen_position         => $record->{position},
+        received_position     => $self->tail->top,
         rescued_position      => $self->tail->end,
         flavor                => $recovery->flavor,
         missing_gtids         => $by_gtid

@@ -80,7 +80,8 @@ sub _of_replica ( $self, $survivor ) {
     my ( $channel, $label, $commit ) = ( $survivor->channel, $survivor->label, $self->journal->get('commit') );
     return                                 if $commit && $survivor->id eq $commit->{new_master}{id};
     return "$label is no longer a replica" if !$channel || !length $channel->source_host;
-    return "$label has been made writable" if $survivor->snapshot->is_writable && !$survivor->origin->{was_writable};
+    return "$label has been made writable"
+        if !$survivor->origin->{was_writable} && $survivor->is_at_home && $survivor->as_replica->looks_promoted;
     return $self->_has_moved_on($survivor) if $survivor->is_at_home;
     return                                 if $self->topology->may_be_feeder($channel);
     return if ( ( $self->journal->get('catching_up') // {} )->{id} // q{} ) eq $survivor->id;

@@ -216,7 +216,7 @@ sub change ( $self, %changes ) {
 
 # The settings that a feeder cannot serve, each with the value that it needs; or with the replica's own value.
 sub feeding_settings ($self) {
-    state %plain = ( tls => 0, tls_verify => 0, bind => q{}, compression => 'uncompressed' );
+    my %plain = ( tls => 0, tls_verify => 0, bind => q{}, compression => 'uncompressed' );
     return map { $_ => $plain{$_} } grep { $self->settings->{$_} ne $plain{$_} } keys %plain;
 }
 

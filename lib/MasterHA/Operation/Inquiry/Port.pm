@@ -3,12 +3,15 @@ use MasterHA::Class;
 
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Probe::Knock;
-use Types::Standard qw(ArrayRef Enum Maybe Num Object);
+use Types::Standard qw(ArrayRef Bool Enum Maybe Num Object);
 
 # The manager's own knocks at the master's port. They overlap: a long one gives a slow master the whole window
 # to greet us, and a new one notices a mended network sooner than TCP's retries would.
 
 has config => ( is => 'ro', isa => Object, required => 1 );
+
+# Where we cannot even knock (no route, no descriptor left), only a witness can make that count as silence.
+has has_witness => ( is => 'ro', isa => Bool, required => 1 );
 
 has state       => ( is => 'rw', isa => Maybe [ Enum [qw(answers refused silent)] ] );
 has _knocks     => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
@@ -30,6 +33,7 @@ sub poll ( $self, %timing ) {
     $self->_knocks( \@open );
     return if !@answers;
     my $is_alive = grep { $_->{answer} eq 'alive' } @answers;
+    return $self->state(undef) if !$is_alive && $answers[-1]{answer} eq 'unknown' && !$self->has_witness;
     return $self->state( $is_alive ? 'answers' : $answers[-1]{refused} ? 'refused' : 'silent' );
 }
 
