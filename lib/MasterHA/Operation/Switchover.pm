@@ -1,0 +1,203 @@
+package MasterHA::Operation::Switchover;
+use MasterHA::Class;
+
+use MasterHA::Error qw(error_text fail);
+use MasterHA::Operation::Switchover::Demotion;
+use MasterHA::Operation::Switchover::Ending;
+use MasterHA::Operation::Switchover::Events;
+use MasterHA::Operation::Switchover::Followers;
+use MasterHA::Operation::Switchover::Promotion;
+use MasterHA::Operation::Switchover::SemiSync;
+use MasterHA::Operation::Switchover::Traffic;
+use MasterHA::Operation::Switchover::Undo;
+use MasterHA::Operation::Switchover::WriteBlock;
+use MasterHA::Report::Timeline;
+use Types::Standard qw(InstanceOf Object);
+
+# Moves the master's role to a replica while both are alive. Clients cannot write from block_writes to
+# open_for_writes, so all that can be done before or after is. Any step can be killed.
+
+use constant STEPS_TO_COMMIT => qw(
+    open_journal
+    test_login
+    flush_tables
+    drain_lag
+    quiet_old_master
+    withdraw_address
+    block_writes
+    catch_up
+    commit
+);
+
+# These are still undone after a failure, for as long as the new master has taken no write.
+use constant STEPS_TO_OPEN => qw(
+    carry_semi_sync
+    activate_address
+    open_for_writes
+);
+
+use constant STEPS_AFTER_OPENING => qw(
+    close_way_back
+    start_events
+    repoint_replicas
+    demote_old_master
+    tidy_up
+);
+
+has roles => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Switchover::Roles'],
+    required => 1,
+    handles  => [qw(log guard journal)],
+);
+has timeline => ( is => 'ro', isa => Object, default => sub { MasterHA::Report::Timeline->new } );
+has [qw(block promotion demotion followers semi_sync events traffic undo ending)] => ( is => 'lazy', isa => Object );
+
+# Returns the exit code, 0 or 10.
+sub run ($self) {
+    return $self->_go_on( STEPS_TO_COMMIT, STEPS_TO_OPEN );
+}
+
+# The same, or undef if the interrupted run has been undone instead.
+sub resume ($self) {
+    return $self->ending->publish if $self->journal->get('outcome');
+    $self->log->warning(
+        'Resuming the switchover that is recorded in ' . $self->journal->path . '. Hooks that it ran may run again.' );
+    return $self->undo->run('It was interrupted') if $self->undo->is_possible;
+    $self->promotion->require_no_rival;
+    $self->block->resume;
+    $self->promotion->announce;
+    return $self->_go_on( $self->journal->get('is_open') ? 'open_for_writes' : STEPS_TO_OPEN );
+}
+
+sub _go_on ( $self, @steps ) {
+    eval                                 { $self->_step($_) for @steps; 1 } or $self->_back_out_or_open($@);
+    return $self->ending->finish if eval { $self->_step($_) for STEPS_AFTER_OPENING; 1 };
+    my $error = $@;
+    local @SIG{qw(INT HUP QUIT TERM)} = ('IGNORE') x 4;
+    $self->followers->stop;
+    $self->block->release_in_haste;
+    return $self->ending->leave_unfinished($error);
+}
+
+sub _step ( $self, $name ) {
+    $self->guard->check;
+    $self->block->check;
+    $self->log->debug("Step: $name");
+    $self->$name;
+    return $self->timeline->mark($name);
+}
+
+# Dies, unless the new master has taken a write already, as it may once the start hook has run.
+sub _back_out_or_open ( $self, $error ) {
+    local @SIG{qw(INT HUP QUIT TERM)} = ('IGNORE') x 4;
+    $self->block->lift_cap;
+    $self->guard->signal(undef);
+    $self->log->error( 'Giving up: ' . error_text($error) );
+    my $is_undone;
+    eval {
+        $is_undone = $self->undo->is_possible;
+        $is_undone ? $self->undo->run($error) : $self->_open_regardless($error);
+        1;
+    } or $self->ending->leave_unfinished($@);
+    return $is_undone ? fail( error_text($error) . '. ' . $self->undo->summary ) : ();
+}
+
+sub _open_regardless ( $self, $error ) {
+    $self->ending->add_problem( error_text($error) . '. The switch went on, because the new master had taken a write' );
+    $self->promotion->require_no_rival;
+    return $self->open_for_writes;
+}
+
+sub open_journal ($self) {
+    $self->journal->note;
+    $self->promotion->prepare;
+    return $self->followers->prepare;
+}
+
+sub test_login ($self) {
+    return $self->demotion->test_login;
+}
+
+sub flush_tables ($self) {
+    return $self->block->flush_tables;
+}
+
+sub drain_lag ($self) {
+    return $self->promotion->drain_lag( $self->followers->early( $self->semi_sync->needed ) );
+}
+
+sub quiet_old_master ($self) {
+    $self->demotion->stop_replicating;
+    return $self->events->stand_down;
+}
+
+sub withdraw_address ($self) {
+    return $self->traffic->stop;
+}
+
+sub block_writes ($self) {
+    return $self->block->begin;
+}
+
+sub catch_up ($self) {
+    return $self->promotion->catch_up;
+}
+
+sub commit ($self) {
+    $self->promotion->commit;
+    return $self->promotion->announce;
+}
+
+sub carry_semi_sync ($self) {
+    return $self->semi_sync->carry_over;
+}
+
+sub activate_address ($self) {
+    return $self->traffic->start;
+}
+
+sub open_for_writes ($self) {
+    return $self->promotion->open_for_writes;
+}
+
+sub close_way_back ($self) {
+    $self->block->end_clients;
+    $self->ending->note_if_possible( is_open => 1, blocked_ms => $self->block->milliseconds );
+    return $self->roles->hold_all;
+}
+
+sub start_events ($self) {
+    return $self->ending->try_to( 'start the events' => sub () { $self->events->start } );
+}
+
+sub repoint_replicas ($self) {
+    $self->followers->start;
+    $self->ending->try_to( "reset the new master's channel" => sub () { $self->promotion->detach } );
+    return $self->followers->finish;
+}
+
+sub demote_old_master ($self) {
+    return $self->ending->try_to( 'demote the old master' => sub () { $self->demotion->run } );
+}
+
+sub tidy_up ($self) {
+    $self->roles->give_back(qw(relay_log_purge slave_checkpoint_period));
+    return $self->ending->add_problem( $self->traffic->problem // () );
+}
+
+sub _part ( $self, $name, @parts ) {
+    return "MasterHA::Operation::Switchover::$name"->new( map { $_ => $self->$_ } 'roles', @parts );
+}
+
+sub _build_block     ($self) { return $self->_part('WriteBlock') }
+sub _build_events    ($self) { return $self->_part('Events') }
+sub _build_followers ($self) { return $self->_part('Followers') }
+sub _build_promotion ($self) { return $self->_part( Promotion => 'block' ) }
+sub _build_demotion  ($self) { return $self->_part( Demotion  => 'block' ) }
+sub _build_traffic   ($self) { return $self->_part( Traffic   => 'block' ) }
+sub _build_semi_sync ($self) { return $self->_part( SemiSync  => qw(followers demotion block) ) }
+sub _build_ending    ($self) { return $self->_part( Ending    => qw(block followers timeline) ) }
+sub _build_undo      ($self) { return $self->_part( Undo      => qw(block demotion followers events traffic ending) ) }
+
+1;

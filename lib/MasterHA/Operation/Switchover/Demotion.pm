@@ -1,0 +1,159 @@
+package MasterHA::Operation::Switchover::Demotion;
+use MasterHA::Class;
+
+use MasterHA::Decision::Switchover;
+use MasterHA::Error          qw(attempt error_text fail);
+use MasterHA::Node::Gtid     qw(gtid_set);
+use MasterHA::Node::Position qw(position_text);
+use MasterHA::Server::SemiSync;
+use Types::Standard qw(Object);
+
+# What happens to the old master, apart from the block. It applies nothing until the other replicas have left it:
+# they would get the new master's transactions through it, and again from the start position.
+
+has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal attach old_master new_master)] );
+has block => ( is => 'ro', isa => Object, required => 1 );
+
+sub follows ($self) {
+    return $self->_origin->{follows};
+}
+
+# Only the server's own IO thread can prove its login, with its address, firewall and TLS files. It applies nothing.
+# A channel that exists is left alone: it could not be put back as it was.
+sub test_login ($self) {
+    return if !$self->follows || $self->old_master->settings;
+    my $replication = $self->_replication;
+    $replication->change( $self->changes( $self->new_master->server->binlog_position ) );
+    my $error = attempt { $self->attach->start_receiver($replication) };
+    fail( 'The old master could not become a replica. ' . error_text($error) ) if $error;
+    my ($differs) = MasterHA::Decision::Switchover->filter_findings(
+        $self->old_master,
+        $replication->channel->filters,
+        $self->new_master->replication->channel->filters
+    );
+    fail( $differs->text =~ s/[.]\z//r ) if $differs;
+    return $self->_remove_channel;
+}
+
+sub stop_replicating ($self) {
+    return $self->_origin->{receiver_ran} || $self->_origin->{applier_ran} ? $self->_replication->stop : ();
+}
+
+# MariaDB starts by position: its GTID position cannot be set while the read lock is held.
+sub changes ( $self, $position ) {
+    my ( $old, $new ) = ( $self->old_master, $self->new_master );
+    my $is_by_gtid = $self->_gtid && $old->snapshot->flavor eq 'mysql';
+    return (
+        $old->settings ? () : $self->_settings_of_new_master,
+        $self->attach->login,
+        %{ $self->roles->address_for($old) },
+        $is_by_gtid ? ( gtid => 1 ) : ( position => $position, gtid => 0 ),
+    );
+}
+
+sub start_receiving ($self) {
+    my ( $old, $replication ) = ( $self->old_master, $self->_replication );
+    $self->roles->hold($old);
+    $old->server->set_globals( rpl_semi_sync_slave_enabled => 'ON' )
+        if $self->journal->get('semi_sync') && defined $old->globals->{rpl_semi_sync_slave_enabled};
+    if ( !$self->_origin->{is_co_master} && !$self->journal->get('old_is_pointed') ) {
+        $replication->change( $self->changes( $self->roles->commit->{start_position} ) );
+        $self->journal->note( old_is_pointed => 1 );
+    }
+    return $self->attach->start_receiver($replication) if $self->journal->get('semi_sync');
+    return;
+}
+
+sub run ($self) {
+    my $old = $self->old_master;
+    $self->roles->hold($old);
+    my $has_strayed = !$self->journal->get('old_is_released') && $self->_has_strayed;
+    $self->block->end_clients;
+    $self->journal->note( old_is_released => 1 ) if !$has_strayed;
+    $self->block->release;
+
+    # With the source side on, its applier would wait for acknowledgements that nobody sends.
+    MasterHA::Server::SemiSync->new( server => $old->server )->turn_off if $old->was_on('rpl_semi_sync_master_enabled');
+    return $self->_fail_as_strayed if $has_strayed;
+    if   ( $self->follows ) { $self->_follow }
+    else                    { $self->_restart }
+
+    # Nothing stops the accounts that are exempt from read_only any longer.
+    return $self->block->needs_read_lock && $self->_has_strayed(0) ? $self->_fail_as_strayed : ();
+}
+
+# For the undo.
+sub put_back ($self) {
+    my ( $old, $replication ) = ( $self->old_master, $self->_replication );
+    my $settings = $old->settings // return $self->follows ? $self->_remove_channel : ();
+    if ( $self->journal->get('given_up') && $self->follows && !$self->_origin->{is_co_master} ) {
+        my $position = $self->_origin->{executed};
+        $replication->stop;
+        $replication->change( %$settings{qw(host port gtid)}, $settings->{gtid} ? () : ( position => $position ) );
+    }
+    return $self->_restart;
+}
+
+sub _follow ($self) {
+    my ( $old, $replication ) = ( $self->old_master, $self->_replication );
+    $self->start_receiving;
+    if ( $self->_gtid && !$self->_origin->{is_co_master} && !$replication->channel->gtid_use ) {
+        $replication->stop if $replication->channel->receiver_runs;
+        $replication->set_gtid_slave_pos( $self->_held_gtids );
+        $replication->change( gtid => $self->_gtid );
+    }
+    $self->attach->start($replication);
+    return $self->log->info( $old->label . ': replicating from ' . $self->new_master->label . '.' );
+}
+
+# Its own gtid_slave_pos dates from when it last replicated. At the commit point both masters held the same.
+sub _held_gtids ($self) {
+    my $commit = $self->roles->commit;
+    my ( $theirs, $own ) = map { gtid_set( mariadb => $commit->{$_} ) } qw(start_gtids tail_gtids);
+    my %is_known = map { $_ => 1 } $theirs->origins;
+    return $theirs->union( $own->only( grep { !$is_known{$_} } $own->origins ) );
+}
+
+sub _has_strayed ( $self, $if_unknown = 1 ) {
+    return $self->old_master->binlog->has_own_writes_since( $self->roles->commit->{tail_end} ) // $if_unknown;
+}
+
+sub _fail_as_strayed ($self) {
+    fail(
+        sprintf '%s has taken writes after the switch (past %s), and %s lacks them. '
+            . 'Find the client that writes there; masterha_rejoin lists what it wrote',
+        $self->old_master->label, position_text( $self->roles->commit->{tail_end} ), $self->new_master->label
+    );
+}
+
+sub _settings_of_new_master ($self) {
+    my ( $origin, $dialect ) = ( $self->new_master->origin, $self->old_master->server->dialect );
+    my $settings = $origin->{channel};
+    return (
+        %{ $settings->{connection} },
+        %$settings{ qw(tls tls_verify), $dialect->is_mysql_since( 8, 0, 18 ) ? 'compression' : () },
+        $origin->{get_public_key} && $dialect->is_mysql_since( 8, 0 ) ? ( get_public_key => 1 ) : (),
+    );
+}
+
+sub _restart ($self) {
+    $self->_replication->start_receiver if $self->_origin->{receiver_ran};
+    $self->_replication->start_applier  if $self->_origin->{applier_ran};
+    return;
+}
+
+sub _remove_channel ($self) {
+    my $replication = $self->_replication;
+    return if !$replication->find;
+    $replication->stop;
+    return $replication->remove;
+}
+
+sub _gtid ($self) {
+    return $self->new_master->settings->{gtid} || $self->journal->get('uses_gtid');
+}
+
+sub _origin      ($self) { return $self->old_master->origin }
+sub _replication ($self) { return $self->old_master->replication }
+
+1;

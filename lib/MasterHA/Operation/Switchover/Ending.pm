@@ -1,0 +1,103 @@
+package MasterHA::Operation::Switchover::Ending;
+use MasterHA::Class;
+
+use MasterHA::Error             qw(attempt error_kind error_text fail);
+use MasterHA::Operation::Record qw(forget_record);
+use Types::Standard             qw(ArrayRef Object);
+
+# The three ways out of a switchover that has begun: finished, undone, or left for a rerun.
+
+has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log cluster journal options)] );
+has [qw(block followers timeline)] => ( is => 'ro', isa => Object, required => 1 );
+
+# What went wrong once the new master was open, other than with a replica.
+has _problems => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
+
+sub add_problem ( $self, @texts ) {
+    $self->log->error($_) for @texts;
+    return push @{ $self->_problems }, @texts;
+}
+
+# For a step whose failure must not hold up the others.
+sub try_to ( $self, $what, $step ) {
+    my $error = attempt { $step->() } or return;
+    return $self->add_problem( "Could not $what: " . error_text($error) );
+}
+
+# A full disk must keep neither master from taking writes.
+sub note_if_possible ( $self, %facts ) {
+    return $self->_best_effort( sub () { $self->journal->note(%facts) } );
+}
+
+# Returns the exit code.
+sub finish ($self) {
+    my $errors   = $self->followers->errors;
+    my @replicas = map {
+        my $config = $_->config;
+        +{
+            error        => $errors->{ $config->id },
+            is_repointed => 1,
+            map { $_ => $config->$_ } qw(id label hostname port)
+        }
+    } $self->roles->followers;
+    $self->log->info( $self->timeline->text );
+    $self->note_if_possible(
+        outcome => {
+            $self->_times,
+            exit_code   => %$errors || @{ $self->_problems } ? 10 : 0,
+            is_promoted => 1,
+            replicas    => \@replicas,
+            notes       => [ map { "ERROR: $_" } @{ $self->_problems } ],
+        }
+    );
+    return $self->publish;
+}
+
+# It works from the journal alone, so a rerun can repeat it.
+sub publish ($self) {
+    my $journal = $self->journal;
+    my ( $code, $new ) = ( $journal->get('outcome')->{exit_code}, $journal->get('commit')->{new_master} );
+    $self->_best_effort( sub () { forget_record( $self->cluster->state ) } );
+    $self->_best_effort( sub () { $self->_remove_conf } ) if !$code && $self->removes_conf;
+    $self->_best_effort( sub () { $journal->close } );
+    $self->log->info( "Switching master to $new->{label} "
+            . ( $code ? 'done, but switching slaves partially failed.' : 'completed successfully.' ) );
+    return $code if ( $self->options->{requested} // $new->{id} ) eq $new->{id};
+    fail("That was the interrupted switchover, not the one that you asked for. Run the command once more");
+}
+
+sub removes_conf ($self) {
+    return $self->options->{remove_orig_master_conf} && !$self->journal->get('old_origin')->{follows};
+}
+
+sub close_undone ( $self, $cause ) {
+    return $self->journal->close(
+        is_undone => 1,
+        outcome   => { $self->_times, exit_code => 1, error => error_text($cause) }
+    );
+}
+
+# Always dies.
+sub leave_unfinished ( $self, $error ) {
+    fail( error_text($error) . '. The switchover is unfinished. Mend the cause, then run the same command again',
+        kind => error_kind($error) );
+}
+
+sub _times ($self) {
+    return timeline => $self->timeline->steps, blocked_ms => $self->block->milliseconds;
+}
+
+sub _remove_conf ($self) {
+    my ( $path, $old ) = ( $self->cluster->config->path, $self->journal->get('old_master') );
+    return if !$self->cluster->server_config( $old->{id} );
+    require MasterHA::Config::Editor;
+    MasterHA::Config::Editor->new( path => $path )->set_aside( $old->{section} );
+    return $self->log->info("Deleted $old->{section} entry from $path .");
+}
+
+sub _best_effort ( $self, $step ) {
+    my $error = attempt { $step->() };
+    return $error ? $self->log->error( error_text($error) ) : ();
+}
+
+1;

@@ -1,0 +1,65 @@
+package MasterHA::Operation::Switchover::Events;
+use MasterHA::Class;
+
+use MasterHA::Server::Events;
+use Types::Standard qw(Object);
+
+# Moves the scheduled events. A replica cannot tell which of them were enabled, so the journal has their names.
+
+has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal old_master new_master)] );
+
+# Before the block, in which they cannot be altered.
+sub stand_down ($self) {
+    my $events  = _events_of( $self->old_master );
+    my @enabled = $events->enabled or return;
+    $self->journal->note( events => [ map { $_->{name} } @enabled ] );
+    $events->stand_down(@enabled);
+
+    # One that was due meanwhile has run, and must not run again.
+    my %is_spent = map  { $_->{name} => 1 } grep { $_->{is_spent} } $events->all;
+    my @live     = grep { !$is_spent{$_} } $self->_names;
+    $self->journal->note( events => \@live ) if @live < @enabled;
+    return $self->log->info( sprintf '%s: disabled %d event(s).', $self->old_master->label, scalar @enabled );
+}
+
+# The two masters exchange their event_scheduler settings.
+sub start ($self) {
+    my ( $old, $new ) = ( $self->old_master, $self->new_master );
+    my %is_wanted = map { $_ => 1 } $self->_names or return;
+    $self->roles->hold($new);
+    my $events = _events_of($new);
+    my @all    = $events->all;
+    my @strays = grep { $_->{is_enabled} && !$is_wanted{ $_->{name} } } @all;
+    $self->log->warning( $new->label . ": disabling the event $_->{name}, which did not run on the old master." )
+        for @strays;
+    $events->stand_down(@strays);
+
+    _set_scheduler( $new, 0 ) if !$old->was_on('event_scheduler');
+    $events->enable( grep { !$_->{is_enabled} } grep { delete $is_wanted{ $_->{name} } } @all );
+    _set_scheduler( $new, 1 ) if $old->was_on('event_scheduler');
+    $self->log->info(
+        $new->label . ': enabled the events ' . join( ', ', grep { !$is_wanted{$_} } $self->_names ) . '.' );
+    _set_scheduler( $old, 0 ) if !$new->was_on('event_scheduler') && $old->server->is_connected;
+    return;
+}
+
+sub put_back ($self) {
+    my %is_wanted = map { $_ => 1 } $self->_names or return;
+    my $events    = _events_of( $self->old_master );
+    return $events->enable( grep { $is_wanted{ $_->{name} } && !$_->{is_enabled} && !$_->{is_spent} } $events->all );
+}
+
+sub _names ($self) {
+    return @{ $self->journal->get('events') // [] };
+}
+
+sub _set_scheduler ( $member, $is_on ) {
+    return if ( $member->globals->{event_scheduler} // 'DISABLED' ) eq 'DISABLED';
+    return $member->server->set_globals( event_scheduler => $is_on ? 'ON' : 'OFF' );
+}
+
+sub _events_of ($member) {
+    return MasterHA::Server::Events->new( server => $member->server );
+}
+
+1;

@@ -1,0 +1,98 @@
+package MasterHA::Operation::Switchover::Follower;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Error              qw(fail);
+use MasterHA::Node::Clock        qw(wait_until);
+use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Operation::Attach;
+use MasterHA::Server::Binlog;
+use Types::Standard qw(Object);
+
+# Takes one of the other replicas from the end of the old master's binlog to the new master, or back.
+
+use constant RECEIVE_SECONDS => 10;
+
+has roles  => ( is => 'ro', isa => Object, required => 1, handles => [qw(journal attach old_master new_master)] );
+has member => ( is => 'ro', isa => Object, required => 1, handles => [qw(label settings replication)] );
+
+sub move ($self) {
+    my $replication = $self->replication;
+    if ( !$replication->channel->points_at( $self->_address ) ) {
+        $self->_finish_with_old_master if !$self->_can_fetch_its_backlog;
+        $replication->stop;
+        $self->_require_exact_position if !$self->_gtid;
+        $self->roles->guard->verify( $self->member->server );
+        $replication->change( $self->changes( $self->roles->commit->{start_position} ) );
+    }
+    return $self->attach->start($replication);
+}
+
+sub changes ( $self, $position ) {
+    return $self->attach->login, %{ $self->_address },
+        $self->_gtid ? ( gtid => $self->_gtid ) : ( position => $position );
+}
+
+# One that is left behind must get no more from the old master than its tail, or nobody could repoint it later.
+sub park ($self) {
+    return if $self->_gtid || !$self->replication->channel->points_at( $self->settings );
+    my $has_all = sub () { $self->member->has_received( $self->replication->channel, $self->roles->tail ) };
+    return wait_until( $self->replication->channel->is_receiving ? RECEIVE_SECONDS : 0, $has_all )
+        ? $self->replication->stop_receiver
+        : ();
+}
+
+# The new master has taken no write of its own.
+sub move_back ($self) {
+    my ( $replication, $commit ) = ( $self->replication, $self->journal->get('given_up') );
+    if ( !$replication->channel->points_at( $self->settings ) ) {
+        fail('it has received more through the new master, so it stays there. Its data is correct')
+            if !$self->_gtid && ( $self->new_master->binlog->has_writes_since( $commit->{start_position} ) // 1 );
+        $replication->stop;
+        $replication->change( %{ $self->settings }{qw(host port)},
+            $self->_gtid ? ( gtid => $self->_gtid ) : ( position => $commit->{tail_end} ) );
+    }
+    my $old = $self->old_master->config;
+    return MasterHA::Operation::Attach->new( cluster => $self->roles->cluster, source => $old, old_source => $old )
+        ->start($replication);
+}
+
+sub _finish_with_old_master ($self) {
+    my ( $replication, $tail, $delay ) = ( $self->replication, $self->roles->tail, $self->settings->{delay} );
+    my $channel = $replication->channel;
+    return if !$self->settings->{gtid} && $channel->executed && !is_before( $channel->executed, $tail->{position} );
+    fail( sprintf '%s: it is delayed by %d s. Run masterha_rejoin for it once it has applied %s',
+        $self->label, $delay, position_text( $tail->{position} ) )
+        if $delay > $self->roles->options->{seconds_behind_master};
+
+    # A killed run may have stopped it.
+    $replication->start if $self->journal->is_resumed && !$channel->applier_error && !$channel->applier_runs;
+    return $self->member->reach( 'catching up with the old master', $tail );
+}
+
+# For a delayed replica, which we would rather not wait for.
+sub _can_fetch_its_backlog ($self) {
+    return !!0 if !$self->settings->{delay} || !$self->_gtid || !$self->new_master->snapshot->logs_replicated_events;
+    my $purged = $self->new_master->server->twin->connect->purged_gtids;
+    return $self->replication->channel->executed_gtids->contains($purged);
+}
+
+sub _require_exact_position ($self) {
+    my ( $executed, $end ) = ( $self->replication->channel->executed, $self->roles->commit->{tail_end} );
+    return if !is_before( $end, $executed );
+    my $binlog = MasterHA::Server::Binlog->new( server => $self->old_master->server->twin->connect );
+    return if !( $binlog->has_writes_since($end) // 1 );
+    $self->replication->start;
+    fail( sprintf '%s: it has applied transactions that the old master logged after the switch (past %s)',
+        $self->label, position_text($end) );
+}
+
+sub _gtid ($self) {
+    return $self->settings->{gtid} || $self->journal->get('uses_gtid');
+}
+
+sub _address ($self) {
+    return $self->roles->address_for( $self->member );
+}
+
+1;

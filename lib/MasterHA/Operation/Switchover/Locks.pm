@@ -1,0 +1,100 @@
+package MasterHA::Operation::Switchover::Locks;
+use MasterHA::Class;
+
+use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Error             qw(fail);
+use MasterHA::Server::Lock;
+use Types::Standard qw(Bool InstanceOf Object);
+
+# Keeps everyone else away: the work dir's lock, the failover lock on each server, the monitor lock on the two
+# masters, and the hold on a running manager.
+
+use constant LOCK => 'MasterHA::Server::Lock';
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has guard             => ( is => 'ro',   isa => Object, required  => 1 );
+has may_pause_manager => ( is => 'ro',   isa => Bool,   default   => 0 );
+has _is_claimed       => ( is => 'rw',   isa => Bool,   default   => 0 );
+has _manager          => ( is => 'lazy', isa => Object, predicate => 1 );
+
+sub _build__manager ($self) {
+    require MasterHA::Operation::Control::Client;
+    return MasterHA::Operation::Control::Client->new( state => $self->cluster->state );
+}
+
+sub claim_cluster ($self) {
+    return if $self->_is_claimed;
+    if ( $self->_can_pause_manager ) {
+        $self->_manager->hold('a switchover');
+        $self->log->info('The manager stands aside until this command ends.');
+    }
+    $self->cluster->state->make_workdir;
+    $self->cluster->state->lock;
+    $self->_is_claimed(1);
+    return;
+}
+
+# The failover lock, on a new session if a hook or an operator has ended the last one.
+sub hold ( $self, $wait_seconds, @servers ) {
+    for my $server (@servers) {
+        $self->guard->lock( $wait_seconds, $server->connect );
+        fail( $server->label . ': cannot take the failover lock, because it does not answer', kind => 'unreachable' )
+            if !$self->guard->holds($server);
+    }
+    return;
+}
+
+sub hold_monitor_lock ( $self, $wait_seconds, $server ) {
+    my $lock = LOCK->new( server => $server, name => LOCK->MONITOR );
+    return if $lock->take($wait_seconds);
+    fail( $self->_monitored($lock)->text, kind => 'busy' );
+}
+
+# Takes nothing.
+sub findings ( $self, $topology ) {
+    my @findings = map {
+        finding(
+            error => 'lock_busy',
+            $_->server, $_->holder_text . ' holds the lock ' . $_->name,
+            'Wait for the failover, switchover or purge_relay_logs that is running'
+        )
+    } map { $self->_if_busy( $_, LOCK->FAILOVER ) } $topology->alive;
+    return @findings if !$self->_is_claimed && $self->_can_pause_manager;
+    return @findings, map { $self->_monitored($_) } $self->_if_busy( $topology->master, LOCK->MONITOR );
+}
+
+# The manager comes back only to free locks.
+sub release ($self) {
+    my @servers = map { $self->cluster->server($_) } $self->cluster->config->servers;
+    for my $server ( grep { $_->is_connected && !$_->connection->is_busy } @servers ) {
+        eval { LOCK->new( server => $server, name => $_ )->release for LOCK->MONITOR, LOCK->FAILOVER; 1 } or next;
+    }
+    $_->disconnect for @servers;
+    $self->cluster->state->unlock;
+    $self->_manager->release if $self->_has_manager;
+    return;
+}
+
+sub _can_pause_manager ($self) {
+    return $self->may_pause_manager && $self->_manager->is_listening;
+}
+
+sub _if_busy ( $self, $snapshot, $name ) {
+    my $server = $self->cluster->server( $snapshot->config );
+    my $lock   = LOCK->new( server => $server, name => $name );
+    return ( $lock->holder // return ) == $server->connection->id ? () : $lock;
+}
+
+sub _monitored ( $self, $lock ) {
+    return finding(
+        error => 'manager_running',
+        $lock->server,
+        'a manager is monitoring it: ' . $lock->holder_text . ' holds the lock ' . $lock->name,
+        $self->may_pause_manager
+        ? '--pause_manager reaches only a MasterHA manager with this work dir, on this host. Run the command there, '
+            . 'as its user, or stop that manager'
+        : 'Give --pause_manager, or stop the manager with masterha_stop'
+    );
+}
+
+1;

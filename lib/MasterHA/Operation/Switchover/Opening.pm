@@ -1,0 +1,139 @@
+package MasterHA::Operation::Switchover::Opening;
+use MasterHA::Class;
+
+use MasterHA::Error             qw(fail);
+use MasterHA::Operation::Choice qw(confirm_new_master);
+use MasterHA::Operation::Guard;
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::Switchover::Locks;
+use MasterHA::Operation::Switchover::Review;
+use MasterHA::Operation::Switchover::Roles;
+use MasterHA::Report::Topology qw(log_topology);
+use Types::Standard            qw(HashRef InstanceOf Maybe Object);
+
+# Gets a switchover to the point where it may change something: the questions, the locks, and either every refusal
+# or the check of an open journal.
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+
+# The command's flags; requested is the id of the server that the operator named.
+has options => ( is => 'ro',   isa => HashRef, required => 1 );
+has prompt  => ( is => 'ro',   isa => Maybe [Object] );
+has guard   => ( is => 'ro',   isa => Object, default => sub { MasterHA::Operation::Guard->new } );
+has locks   => ( is => 'lazy', isa => Object, handles => { leave => 'release' } );
+
+sub _build_locks ($self) {
+    return MasterHA::Operation::Switchover::Locks->new(
+        may_pause_manager => $self->options->{pause_manager},
+        map { $_ => $self->$_ } qw(cluster guard)
+    );
+}
+
+# For --check_only. Returns 0 or dies.
+sub check ($self) {
+    $self->refuse_open_journal;
+    my $review = $self->_first_look // return 0;
+    $review->require_consent;
+    $self->_ask_about_flush($review);
+    $self->log->info( 'New master is ' . $review->successor->label );
+    $self->log->info('The checks have passed. Nothing was changed (--check_only).');
+    return 0;
+}
+
+# The Roles of a new switchover, whose journal is not written yet; undef if there is nothing to do.
+sub begin ($self) {
+    my $review = $self->_first_look // return undef;
+    $self->_ask($review) if $self->prompt;
+
+    # The survey that counts is one taken under the locks.
+    $self->locks->claim_cluster;
+    $self->refuse_open_journal;
+    $self->locks->hold( 0, grep { $_->is_connected } $self->_servers );
+    $review = $self->review->require_consent->log_warnings;
+    return $self->draft($review)->hold_masters;
+}
+
+# The Roles of an interrupted switchover, or undef if there is none.
+sub resume ($self) {
+    my $state = $self->cluster->state;
+    return undef if !$state->mirror && !$self->_find_journal;
+    $self->locks->claim_cluster;
+    my $journal = $self->_find_journal // return undef;
+    return $self->_roles( $journal, $self->cluster->survey )->reclaim;
+}
+
+sub review ($self) {
+    return MasterHA::Operation::Switchover::Review->new(
+        topology => $self->cluster->survey,
+        options  => { %{ $self->options } },
+        map { $_ => $self->$_ } qw(cluster locks)
+    );
+}
+
+sub draft ( $self, $review ) {
+    return $self->_roles( $review->draft_journal, $review->topology );
+}
+
+sub refuse_open_journal ($self) {
+    my $journal = $self->_find_journal // return;
+    fail(
+        sprintf 'The switchover away from %s is unfinished (%s). Run its command again, which finishes or undoes it',
+        $journal->get('old_master')->{label},
+        $journal->path
+    );
+}
+
+sub _find_journal ($self) {
+    my $journal = MasterHA::Operation::Journal->find( $self->cluster->state ) // return undef;
+    return $journal if $journal->operation eq 'switchover';
+    fail(
+        sprintf 'The %s away from %s is unfinished (%s). Run its command again to finish it',
+        $journal->operation, $journal->get('old_master')->{label},
+        $journal->path
+    );
+}
+
+sub _first_look ($self) {
+    my $review = $self->review;
+    log_topology( $self->log, $review->topology );
+    return $review if !$review->is_moot;
+    $self->log->warning( $review->moot_text );
+    return undef;
+}
+
+# People pipe their answers in, so the number and order of the questions must stay.
+sub _ask ( $self, $review ) {
+    my $old = $review->require_consent->master->config;
+    $self->_ask_about_flush($review);
+    my $chosen = confirm_new_master( $self->prompt, $self->cluster->config, $old, $review->successor->config );
+    $self->options->{requested} = $chosen->id;
+    return if defined $old->master_ip_online_change_script;
+    return
+        if $self->prompt->confirm( 'master_ip_online_change_script is not defined. '
+            . ( defined $old->master_vip ? 'Only master_vip' : 'Nothing' )
+            . ' will send the applications to the new master. Is it ok to proceed?' );
+    fail( 'Stopped at your request', kind => 'declined' );
+}
+
+sub _ask_about_flush ( $self, $review ) {
+    return if !$self->prompt || $self->options->{flush_tables} != 2;
+    $self->options->{flush_tables} = $self->prompt->confirm_unless_declined(
+        'It is better to execute FLUSH NO_WRITE_TO_BINLOG TABLES on the master before switching. Is it ok to execute on '
+            . $review->master->label
+            . '?' );
+    return;
+}
+
+sub _servers ($self) {
+    return map { $self->cluster->server($_) } $self->cluster->config->servers;
+}
+
+sub _roles ( $self, $journal, $topology ) {
+    return MasterHA::Operation::Switchover::Roles->new(
+        journal  => $journal,
+        topology => $topology,
+        map { $_ => $self->$_ } qw(cluster guard locks options)
+    );
+}
+
+1;

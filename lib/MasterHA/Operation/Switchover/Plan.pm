@@ -1,0 +1,122 @@
+package MasterHA::Operation::Switchover::Plan;
+use MasterHA::Class;
+
+use List::Util      qw(pairmap);
+use MasterHA::Error qw(attempt error_text);
+use MasterHA::Operation::Switchover;
+use MasterHA::Server::Events;
+use Types::Standard qw(ArrayRef Object);
+
+# The dry run of a switchover: the same survey, refusals and election, but no lock, no journal and no change.
+
+has opening     => ( is => 'ro',   isa => Object,   required => 1, handles => [qw(cluster options)] );
+has _review     => ( is => 'lazy', isa => Object,   builder  => sub ($self) { $self->opening->review } );
+has _switchover => ( is => 'lazy', isa => Object,   handles  => [qw(roles)] );
+has _refusals   => ( is => 'ro',   isa => ArrayRef, default  => sub { [] } );
+
+sub _build__switchover ($self) {
+    return MasterHA::Operation::Switchover->new( roles => $self->opening->draft( $self->_review ) );
+}
+
+# After text.
+sub is_refused ($self) {
+    return !!@{ $self->_refusals };
+}
+
+sub text ($self) {
+    my ( $review, $number, @steps ) = ( $self->_review, 0 );
+    my $error = attempt { $self->opening->refuse_open_journal };
+    return $review->moot_text . "\n" if !$error && $review->is_moot;
+    push @{ $self->_refusals }, $error ? error_text($error) : $review->refusals;
+    @steps = ( $self->_before_block, $self->_in_block, $self->_after_block ) if !$self->is_refused;
+    return join q{}, "Plan for the switchover. Nothing is changed.\n\n",
+        ( map { sprintf "%2d. %s\n", ++$number, join "\n      ", @$_ } @steps ),
+        ( map { "\nWarning: $_\n" } $error ? () : $review->warnings ),
+        map { "\nThe real run would be refused: $_\n" } @{ $self->_refusals };
+}
+
+sub _before_block ($self) {
+    my ( $old, $new ) = $self->_masters;
+    my @events = map { $_->{name} } MasterHA::Server::Events->new( server => $old->server )->enabled;
+    return (
+        [
+            sprintf( 'Switch from %s to %s.', $old->label, $new->label ),
+            map { $_->[0]->label . " is not elected: $_->[1]." } $self->_review->decision->election->losers
+        ],
+        $self->options->{pause_manager}            ? ['Have a running manager stand aside.']                 : (),
+        $old->origin->{follows} && !$old->settings ? ["Test the old master's replication login."]            : (),
+        $self->options->{flush_tables} ? [ 'Flush tables.', _on( $old, 'FLUSH NO_WRITE_TO_BINLOG TABLES' ) ] : (),
+        ["Drain the new master's lag."],
+        @events ? [ 'Disable these events on the old master; they run on the new one once it is open.', @events ] : (),
+        $self->_hook( 'Withdraw the address.', 'online_stop' ),
+    );
+}
+
+sub _in_block ($self) {
+    my ( $old,   $new )       = $self->_masters;
+    my ( $block, $semi_sync ) = ( $self->_switchover->block, $self->roles->journal->get('semi_sync') );
+    my @statements = (
+        $old->server->set_statement( ( $block->needs_read_lock ? 'read_only' : 'super_read_only' ) => 'ON' ),
+        $block->takes_read_lock ? 'FLUSH TABLES WITH READ LOCK' : ()
+    );
+    return (
+        [ sprintf( 'Block writes, for at most %g s.', $block->cap ), _on( $old, @statements ) ],
+        ['Let the new master catch up, and write both positions to the journal.'],
+        $semi_sync ? ["Attach $semi_sync->{to_attach} semi-sync replica(s), and turn semi-sync on."] : (),
+        $self->_vip,
+        $self->_hook( 'Activate the address.', 'online_start' ),
+        [ 'Open the new master for writes.', _on( $new, $new->server->set_statement( read_only => 'OFF' ) ) ],
+    );
+}
+
+sub _after_block ($self) {
+    my ( $old,        $new )      = $self->_masters;
+    my ( $switchover, $position ) = ( $self->_switchover, $new->snapshot->binlog_position );
+    my @statements =
+        map { _change( $_, $switchover->followers->follower($_)->changes($position) ) } $self->roles->followers;
+    my $is_pointed = $old->origin->{follows} && !$old->origin->{is_co_master};
+    return (
+        $switchover->block->takes_read_lock ? ['End the client sessions on the old master.'] : (),
+        $new->config->skip_reset_slave
+        ? [ "Stop the new master's applier.",  _on( $new, $new->replication->statement( STOP  => 'SQL_THREAD' ) ) ]
+        : [ "Reset the new master's channel.", _on( $new, $new->replication->statement( RESET => 'ALL' ) ) ],
+        @statements ? [ 'Repoint the other replicas, in parallel. Positions will have moved on by then.', @statements ]
+        : (),
+        $old->origin->{follows}
+        ? [
+            'Make the old master a replica.',
+            $is_pointed ? _change( $old, $switchover->demotion->changes($position) ) : ()
+            ]
+        : ['Leave the old master read-only, outside the cluster.'],
+        $switchover->ending->removes_conf
+        ? [ sprintf 'If all went well, take [%s] out of %s.', $old->config->section, $self->cluster->config->path ]
+        : (),
+    );
+}
+
+sub _vip ($self) {
+    return if !$self->_switchover->traffic->has_vip;
+    require MasterHA::Operation::Vip;
+    my $vip = MasterHA::Operation::Vip->new( cluster => $self->cluster );
+    return [ 'Move the virtual IP.', $vip->describe( map { $_->config } $self->_masters ) ];
+}
+
+sub _hook ( $self, $purpose, $name ) {
+    my @call = $self->_switchover->traffic->hook_arguments( $self->_masters );
+    return [ $purpose, $self->cluster->hooks->command_line( $name, @call ) // return ];
+}
+
+sub _masters ($self) {
+    return $self->roles->old_master, $self->roles->new_master;
+}
+
+sub _change ( $member, @changes ) {
+    my @masked = pairmap { $a => $a eq 'password' ? 'xxx' : $b } @changes;
+    return _on( $member, $member->replication->change_statement(@masked) );
+}
+
+sub _on ( $member, @statements ) {
+    return map { $member->label . ": $_;" } @statements;
+}
+
+1;

@@ -1,0 +1,138 @@
+package MasterHA::Operation::Switchover::Review;
+use MasterHA::Class;
+
+use List::Util                  qw(uniq);
+use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Decision::Switchover;
+use MasterHA::Error qw(fail);
+use MasterHA::Operation::Attach;
+use MasterHA::Operation::Journal;
+use MasterHA::Operation::Switchover::Member;
+use MasterHA::Server::Accounts;
+use MasterHA::Server::Activity;
+use MasterHA::Server::Events;
+use MasterHA::Server::Filters qw(global_filters);
+use Types::Standard           qw(ArrayRef HashRef InstanceOf Object);
+
+# One look at the cluster, which changes nothing: every reason to refuse, and the journal to open if there is none.
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has topology =>
+    ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1, handles => ['master'] );
+has options  => ( is => 'ro',   isa => HashRef, required => 1 );
+has locks    => ( is => 'ro',   isa => Object,  required => 1 );
+has decision => ( is => 'lazy', isa => Object,  handles  => [qw(is_moot moot_text successor)] );
+has findings => ( is => 'lazy', isa => ArrayRef );
+
+sub refusals ($self) {
+    return map { $_->text } grep { $_->is_error } @{ $self->findings };
+}
+
+sub require_consent ($self) {
+    my @refusals = $self->refusals or return $self;
+    fail( join( "\n", 'The switchover is refused, and nothing was changed:', @refusals ), kind => 'check' );
+}
+
+sub warnings ($self) {
+    return map { $_->text } grep { $_->severity eq 'warning' } @{ $self->findings };
+}
+
+sub log_warnings ($self) {
+    $self->log->warning($_) for $self->warnings;
+    return $self;
+}
+
+sub draft_journal ($self) {
+    my ( $topology, $decision, $new ) = ( $self->topology, $self->decision, $self->successor );
+    my $old    = $self->master;
+    my $member = 'MasterHA::Operation::Switchover::Member';
+    my $attach = MasterHA::Operation::Attach->new(
+        cluster    => $self->cluster,
+        source     => $new->config,
+        old_source => $old->config
+    );
+    my %used = map { $_->id => $_->channel->source_host } $decision->followers;
+    $used{ $old->id } = $new->channel->source_host if $decision->old_master_follows;
+    return MasterHA::Operation::Journal->draft(
+        $self->cluster->state, 'switchover',
+        old_master               => { map { $_ => $old->config->$_ } qw(id label hostname ip port section) },
+        old_origin               => $member->origin_of_master( $old, $decision ),
+        chosen                   => $new->id,
+        flavor                   => $old->flavor,
+        uses_gtid                => $topology->uses_gtid ? 1 : 0,
+        orig_master_is_new_slave => $self->options->{orig_master_is_new_slave},
+        semi_sync                => $decision->semi_sync,
+        replicas                 => { map { $_->id => $member->origin_of($_) } $topology->replicas },
+        addresses                => { map { $_     => $attach->address( $used{$_} ) } keys %used },
+    );
+}
+
+sub _build_decision ($self) {
+    return MasterHA::Decision::Switchover->new( topology => $self->topology, options => $self->options );
+}
+
+sub _build_findings ($self) {
+    my $decision = $self->decision;
+    my @findings = $decision->cluster_findings;
+    return \@findings if !$self->master || !$self->master->is_alive;
+    push @findings, $self->locks->findings( $self->topology );
+    return \@findings if !$self->successor;
+    return [ @findings, $decision->findings( $self->_facts ), $self->_of_accounts, $self->_of_vip ];
+}
+
+sub _facts ($self) {
+    my ( $old,          $new )          = map { $self->_server($_) } $self->master, $self->successor;
+    my ( $old_activity, $new_activity ) = map { MasterHA::Server::Activity->new( server => $_ ) } $old, $new;
+    my ( $old_events,   $new_events )   = map { MasterHA::Server::Events->new( server => $_ ) } $old,   $new;
+    my @events = $old_events->enabled;
+    return (
+        old_statements    => [ $old_activity->statements ],
+        old_transactions  => [ $old_activity->write_transactions ],
+        new_statements    => [ $new_activity->statements ],
+        old_events        => [ map { $_->{name} } @events ],
+        new_events        => [ map { $_->{name} } @events ? $new_events->all : () ],
+        events_are_hidden => $self->master->is_on('event_scheduler') && !$old_events->are_all_visible,
+        old_filters       => $self->decision->old_master_follows ? global_filters($old) : undef,
+    );
+}
+
+sub _of_accounts ($self) {
+    my ( $decision, $new ) = ( $self->decision, $self->successor );
+    my $accounts = MasterHA::Server::Accounts->new( server => $self->_server($new) );
+    my $password = $new->config->repl_password;
+    my @channels =
+        ( ( map { $_->channel } $decision->followers ), $decision->old_master_follows ? $decision->old_channel : () );
+    return if !@channels;
+
+    my @users = defined $password ? $new->config->repl_user
+        // $new->channel->user : uniq map { $_ ? $_->user : () } @channels;
+    my @problems =
+        map { "no account '$_' has REPLICATION SLAVE there" } grep { !( $accounts->can_replicate($_) // 1 ) } @users;
+    push @problems, "repl_password is not the password of '@users' there"
+        if !@problems && defined $password && !( $accounts->has_password( @users, $password ) // 1 );
+    return map {
+        finding(
+            error => 'no_replication_login',
+            $new, "$_, so no replica could follow it", 'Correct the account, or repl_user and repl_password'
+        )
+    } @problems;
+}
+
+# SSH is needed for nothing else.
+sub _of_vip ($self) {
+    my @configs = map { $_->config } $self->master, $self->successor;
+    return if !defined $configs[0]->master_vip;
+    require MasterHA::Operation::Vip;
+    $self->cluster->log_in_everywhere;
+    my %is_involved = map { $_->label => 1 } @configs;
+    my @findings    = MasterHA::Operation::Vip->new( cluster => $self->cluster )->findings( $self->topology );
+    return map {
+        $_->code eq 'vip_unchecked' ? MasterHA::Decision::Finding->new( %{ $_->as_hash }, severity => 'error' ) : $_
+    } grep { $is_involved{ $_->host } || $_->code =~ /misplaced|own_address/ } @findings;
+}
+
+sub _server ( $self, $snapshot ) {
+    return $self->cluster->server( $snapshot->config );
+}
+
+1;

@@ -1,0 +1,146 @@
+package MasterHA::Operation::Switchover::Roles;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt error_kind error_text fail);
+use MasterHA::Operation::Attach;
+use MasterHA::Operation::Switchover::Member;
+use Types::Standard qw(Bool HashRef InstanceOf Object);
+
+# Who is who in one switchover, as its journal says. All its parts work from this.
+
+# For the sessions of a killed run, or our own last one, to end.
+use constant RELOCK_SECONDS => 5;
+
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Journal'], required => 1 );
+has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has [qw(guard locks)] => ( is => 'ro', isa => Object,  required => 1 );
+has options           => ( is => 'ro', isa => HashRef, required => 1 );
+
+has attach   => ( is => 'lazy', isa => Object );
+has _members => ( is => 'lazy', isa => HashRef );
+
+# True from the first thing that could make the new master writable.
+has may_be_open =>
+    ( is => 'rw', isa => Bool, lazy => 1, default => sub ($self) { $self->journal->is_resumed ? 1 : 0 } );
+
+sub old_master ($self) { return $self->_members->{ $self->journal->get('old_master')->{id} } }
+sub new_master ($self) { return $self->_members->{ $self->journal->get('chosen') } }
+
+sub everyone ($self) {
+    return grep { defined } map { $self->_members->{ $_->id } } $self->cluster->config->servers;
+}
+
+sub followers ($self) {
+    return grep { $_ != $self->old_master && $_ != $self->new_master } $self->everyone;
+}
+
+sub commit ($self) {
+    return $self->journal->get('commit');
+}
+
+# Where the old master's binlog ends, as Member->reach takes it.
+sub tail ($self) {
+    return { position => $self->commit->{tail_end}, gtids => $self->commit->{tail_gtids} };
+}
+
+# The { host, port } by which that server is to know the new master.
+sub address_for ( $self, $member ) {
+    return $self->journal->get('addresses')->{ $member->id };
+}
+
+# Before a step on these servers that cannot be undone. It costs no round trip while their sessions last.
+sub hold ( $self, @members ) {
+    return $self->locks->hold( RELOCK_SECONDS, map { $_->server } @members );
+}
+
+sub hold_masters ($self) {
+    $self->locks->hold_monitor_lock( 0, $_->server ) for $self->old_master, $self->new_master;
+    return $self;
+}
+
+# A server that has gone fails later, alone.
+sub hold_all ($self) {
+    for my $member ( $self->everyone ) {
+        my $error = attempt { $self->hold($member) };
+        die $error if $error && error_kind($error) eq 'busy';
+    }
+    return;
+}
+
+# For a rerun: the locks, and proof that nobody has changed the cluster since.
+sub reclaim ($self) {
+    return $self if $self->journal->get('outcome');
+    $self->hold_all;
+    $self->locks->hold_monitor_lock( 1, $_->server )
+        for grep { $_->server->is_connected } $self->old_master, $self->new_master;
+    my @contradictions = map { $self->_contradiction($_) } grep { $_->snapshot->is_alive } $self->everyone;
+    return $self if !@contradictions;
+    fail(
+        sprintf(
+            'The switchover in the journal %s cannot be resumed, because the servers have changed since: %s. '
+                . 'Nothing was done. Check the servers by hand, then move that file away',
+            $self->journal->path, join '; ', @contradictions
+        ),
+        kind => 'stale'
+    );
+}
+
+# Puts those variables back everywhere. One server's failure is reported and stops nothing.
+sub give_back ( $self, @names ) {
+    for my $member ( $self->everyone ) {
+        my $error = attempt { $member->restore(@names) } or next;
+        $self->log->warning(
+            $member->label . ': could not put its settings back (they are in the history): ' . error_text($error) );
+    }
+    return;
+}
+
+sub _contradiction ( $self, $member ) {
+    my ( $label, $is_committed ) = ( $member->label, $self->commit );
+    my $channel  = $member->snapshot->channel_named( $member->replication->name );
+    my $may_open = $member == $self->old_master || $is_committed && $member == $self->new_master;
+    return "$label is writable" if $member->snapshot->is_writable && $member->was_on('read_only') && !$may_open;
+    if ( !$channel || !length $channel->source_host ) {
+        return if $member == $self->old_master || $may_open;
+        return "$label is no longer a replica";
+    }
+    return if $member->settings && $channel->points_at( $member->settings );
+
+    my $address    = $self->address_for($member);
+    my $was_moving = $is_committed || $self->journal->get('given_up') || !$channel->applier_runs;
+    return if $address && $channel->points_at($address) && $was_moving;
+    return "$label now replicates from " . $channel->source_text;
+}
+
+sub _build__members ($self) {
+    my $journal = $self->journal;
+    my %origins = ( %{ $journal->get('replicas') }, $journal->get('old_master')->{id} => $journal->get('old_origin') );
+    my %members;
+    for my $id ( keys %origins ) {
+        my $config = $self->cluster->server_config($id);
+        next if !$config && $id ne $journal->get('chosen') && $id ne $journal->get('old_master')->{id};
+        fail(     "$id has a part in the unfinished switchover in "
+                . $journal->path
+                . ', but is no longer in the config. Put it back' )
+            if !$config;
+        $members{$id} = MasterHA::Operation::Switchover::Member->new(
+            server   => $self->cluster->server($config),
+            snapshot => $self->topology->snapshot($id),
+            origin   => $origins{$id},
+            map { $_ => $self->$_ } qw(log guard),
+        );
+    }
+    return \%members;
+}
+
+sub _build_attach ($self) {
+    return MasterHA::Operation::Attach->new(
+        cluster     => $self->cluster,
+        source      => $self->new_master->config,
+        old_source  => $self->old_master->config,
+        source_user => $self->new_master->origin->{user},
+    );
+}
+
+1;

@@ -1,0 +1,36 @@
+package MasterHA::Operation::Switchover::SemiSync;
+use MasterHA::Class;
+
+use MasterHA::Error       qw(fail);
+use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Server::SemiSync;
+use Types::Standard qw(Object);
+
+# Gives the new master enough acknowledgers, and then the old one's semi-sync settings, before it takes a write.
+
+use constant ATTACH_SECONDS => 10;
+
+has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal new_master)] );
+has [qw(followers demotion block)] => ( is => 'ro', isa => Object, required => 1 );
+
+# How many acknowledgers have to be attached to it first.
+sub needed ($self) {
+    my $semi_sync = $self->journal->get('semi_sync') or return 0;
+    return $semi_sync->{to_attach};
+}
+
+sub carry_over ($self) {
+    my $new = $self->new_master;
+    $self->block->waits_for( 'replicas to attach to ' . $new->label );
+    $self->followers->move_early( $self->needed );
+    my $semi_sync = $self->journal->get('semi_sync') or return;
+    $self->demotion->start_receiving if $self->needed > $self->followers->acknowledgers;
+
+    my $source = MasterHA::Server::SemiSync->new( server => $new->server );
+    wait_until( ATTACH_SECONDS, sub () { $source->status->{acknowledgers} >= $semi_sync->{wait_count} } )
+        or fail( $new->label . ": fewer than $semi_sync->{wait_count} semi-sync replica(s) have attached" );
+    $source->turn_on( $new->snapshot, $semi_sync->{settings} );
+    return $self->log->info( $new->label . ': semi-sync is on.' );
+}
+
+1;

@@ -1,0 +1,102 @@
+package MasterHA::Operation::Switchover::Undo;
+use MasterHA::Class;
+
+use MasterHA::Error              qw(attempt error_text fail);
+use MasterHA::Node::Probe::Knock qw(knock);
+use Types::Standard              qw(ArrayRef Bool Object);
+
+# Puts everything back as the journal says that it was. It looks at the servers, so it can be repeated.
+
+has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal old_master new_master)] );
+has [qw(block demotion followers events traffic ending)] => ( is => 'ro', isa => Object, required => 1 );
+
+has _leftovers   => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
+has _old_is_dead => ( is => 'rw', isa => Bool,     default => 0 );
+
+# The way back is open until the new master takes a write. To be sure of that, it is closed again first.
+sub is_possible ($self) {
+    my ( $roles, $new ) = ( $self->roles, $self->new_master );
+    return !!0 if $self->journal->get('is_open');
+    return !!1 if !$roles->commit || !$roles->may_be_open;
+    my $error = attempt { $self->_reconnect($new) };
+    fail(     error_text($error)
+            . '. It may have taken writes as the new master. Start it; if it is lost for good, move '
+            . $self->journal->path
+            . ' away and make the old master writable' )
+        if $error;
+
+    my $has_written = sub () { $new->binlog->has_own_writes_since( $roles->commit->{start_position} ) // 1 };
+    return !!0 if $has_written->();
+    $new->server->make_read_only;
+    return !!0 if $has_written->();
+    $self->block->go_on;
+    return !!1;
+}
+
+# Dies, and leaves the journal open, if the old master cannot be reopened.
+sub run ( $self, $cause ) {
+    my $journal = $self->journal;
+    return undef                                                                   if !-e $journal->path;
+    $self->ending->note_if_possible( given_up => delete $journal->data->{commit} ) if $self->roles->commit;
+
+    $self->_reopen_old_master;
+    $self->_try( sub () { $self->traffic->give_vip_back } );
+    if ( $journal->get('given_up') ) {
+        $self->_try( sub () { $self->_reconnect( $self->new_master ) } );
+        $self->followers->move_back;
+    }
+    if ( !$self->_old_is_dead ) {
+        $self->_try( sub () { $self->traffic->reverse_hooks } );
+        $self->_reconnect( $self->old_master );
+        $self->demotion->put_back;
+        $self->events->put_back;
+    }
+    $_->server->disconnect for $self->new_master, $self->roles->followers;
+    $self->roles->give_back;
+    $self->ending->close_undone($cause);
+    $self->log->warning( 'The interrupted switchover is undone. ' . $self->summary . '.' ) if $journal->is_resumed;
+    return undef;
+}
+
+sub summary ($self) {
+    my $old = $self->old_master->label;
+    return join '. ', $self->_old_is_dead
+        ? "No server was promoted, and $old is down: start it, or fail over"
+        : "$old is still the master",
+        @{ $self->_leftovers } ? 'Check by hand: ' . join '; ', @{ $self->_leftovers } : 'Everything was put back';
+}
+
+sub _reopen_old_master ($self) {
+    my $old = $self->old_master;
+    if ( my $error = attempt { $self->_reconnect($old) } ) {
+        die $error if !knock( host => $old->config->ip, port => $old->config->port, timeout => 1 )->{refused};
+        return $self->_write_off_old_master;
+    }
+    $self->block->abandon;
+    my $globals = $old->globals;
+    $old->server->set_globals( %$globals{ grep { exists $globals->{$_} } qw(read_only super_read_only) } );
+    return $self->block->end;
+}
+
+# Our block has gone with its mysqld, and an open journal would keep a failover from starting.
+sub _write_off_old_master ($self) {
+    $self->_old_is_dead(1);
+    my @events = @{ $self->journal->get('events') // [] };
+    push @{ $self->_leftovers }, 'these events are disabled there: ' . join ', ', @events if @events;
+    push @{ $self->_leftovers }, 'master_ip_online_change_script has run' if $self->journal->get('hook_has_run');
+    return;
+}
+
+# A signal may have come in the middle of a statement. The lock is ours again once that has ended.
+sub _reconnect ( $self, $member ) {
+    $member->server->disconnect;
+    return $self->roles->hold($member);
+}
+
+sub _try ( $self, $step ) {
+    my $error = attempt { $step->() } or return;
+    $self->log->error( error_text($error) );
+    return push @{ $self->_leftovers }, error_text($error);
+}
+
+1;

@@ -1,0 +1,168 @@
+package MasterHA::Operation::Switchover::WriteBlock;
+use MasterHA::Class;
+
+use MasterHA::Error       qw(attempt error_text fail);
+use MasterHA::Node::Clock qw(now wait_until);
+use MasterHA::Server::Activity;
+use MasterHA::Server::WriteLock;
+use Time::HiRes     ();
+use Types::Standard qw(Bool Maybe Num Object Str);
+
+# The time in which nobody can write: the block on the old master, and the clock that caps it.
+
+use constant { STILL_SECONDS => 0.2, STATEMENT_SECONDS => 0.2, IDLE_SECONDS => 60 };
+
+has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal options old_master)] );
+
+# For the message at the cap.
+has waits_for => ( is => 'rw', isa => Str, default => 'the old master to stop writing' );
+
+has _lock               => ( is => 'lazy', isa => Object, handles => ['needs_read_lock'] );
+has [qw(_began _ended)] => ( is => 'rw',   isa => Maybe [Num] );
+has _is_capped          => ( is => 'rw',   isa => Bool, default => 0 );
+
+sub _build__lock ($self) {
+    return MasterHA::Server::WriteLock->new( server => $self->old_master->server );
+}
+
+sub cap ($self) {
+    return $self->options->{max_write_block};
+}
+
+sub takes_read_lock ($self) {
+    return $self->needs_read_lock && !$self->options->{skip_lock_all_tables};
+}
+
+# A flush that waits for a statement makes every other user of that table wait too, even after we have given up.
+sub flush_tables ($self) {
+    return if !$self->options->{flush_tables};
+    my $old      = $self->old_master;
+    my $activity = MasterHA::Server::Activity->new( server => $old->server );
+    if ( my ($lasting) = $activity->lasting_statements(STATEMENT_SECONDS) ) {
+        return $self->log->warning( $old->label
+                . ": not flushing tables, since that would wait for the $lasting->{verb} of connection $lasting->{id}."
+        );
+    }
+    $self->log->info( 'Executing FLUSH NO_WRITE_TO_BINLOG TABLES on ' . $old->label . '.' );
+    return $activity->flush_tables( $self->cap );
+}
+
+sub begin ($self) {
+    my $old = $self->old_master;
+    $self->roles->hold($old);
+    $self->_require_stillness if $self->options->{skip_lock_all_tables};
+    $self->_lock->prepare( wait => $self->cap, idle => $self->cap + $old->config->hook_timeout + IDLE_SECONDS );
+    $self->log->info( 'Blocking writes on ' . $old->label . '.' );
+    $self->start_clock;
+    $self->waits_for( $old->label . ' to finish the statements that are running' );
+    $self->_lock->set_read_only( $self->cap + 1 );
+    $self->_lock->take_read_lock( $self->cap + 1 ) if $self->takes_read_lock;
+    return;
+}
+
+# The read lock went with the killed run's session. This is no part of the time that is reported.
+sub resume ($self) {
+    my $old = $self->old_master;
+    return if $self->journal->get('old_is_released') || !$old->server->is_connected;
+    my $lock = $self->_lock;
+    $lock->prepare( wait => $self->cap, idle => $old->config->hook_timeout + IDLE_SECONDS );
+    $lock->set_read_only( $self->cap + 1 );
+    $lock->take_read_lock( $self->cap + 1 ) if $self->takes_read_lock;
+    return;
+}
+
+sub verify ($self) {
+    return if $self->_lock->is_held;
+    fail( $self->old_master->label . ': someone has made it writable again' );
+}
+
+# The alarm reaches into any wait: a statement, a hook or the disk.
+sub start_clock ($self) {
+    return if defined $self->_began;
+    $self->_began( now() );
+    $self->_is_capped(1);
+    $SIG{ALRM} = sub (@) { $self->_run_out if $self->_is_capped };    ## no critic (RequireLocalizedPunctuationVars)
+    Time::HiRes::alarm( $self->cap );
+    return;
+}
+
+# In case some eval has swallowed the alarm's exception.
+sub check ($self) {
+    return $self->_is_capped && now() - $self->_began > $self->cap ? $self->_run_out : ();
+}
+
+sub lift_cap ($self) {
+    $self->_is_capped(0);
+    Time::HiRes::alarm(0);
+    return;
+}
+
+# One of the two masters takes writes.
+sub end ($self) {
+    $self->lift_cap;
+    $self->_ended( $self->_ended // now() );
+    return;
+}
+
+# After a new master that a hook had opened is closed again.
+sub go_on ($self) {
+    $self->_ended(undef);
+    return;
+}
+
+sub milliseconds ($self) {
+    return $self->journal->get('blocked_ms') if !defined $self->_began || !defined $self->_ended;
+    return 0 + sprintf '%.1f', 1000 * ( $self->_ended - $self->_began );
+}
+
+sub summary ($self) {
+    my $milliseconds = $self->milliseconds;
+    return "Writes were blocked for $milliseconds ms." if defined $milliseconds;
+    return 'Writes may still be blocked.'              if defined $self->_began;
+    return 'Writes were not blocked.'                  if !$self->journal->is_resumed;
+    return defined $self->_ended ? 'How long the interrupted run blocked writes is not known.' : ();
+}
+
+# Only where the read lock is held: elsewhere the server itself turns every writer away.
+sub end_clients ( $self, %which ) {
+    return if !$self->_lock->has_read_lock;
+    my $count;
+    my $error = attempt { $self->old_master->server->connect; $count = $self->_lock->end_clients(%which) };
+    return $self->log->warning( error_text($error) )                                          if $error;
+    return $self->log->info( $self->old_master->label . ": ended $count client session(s)." ) if $count;
+    return;
+}
+
+# The old master stays read-only.
+sub release ($self) {
+    $self->end_clients;
+    return $self->abandon;
+}
+
+sub release_in_haste ($self) {
+    return eval { $self->roles->guard->signal(undef); $self->release; 1 };
+}
+
+# Leaves queued writes to go on: for a master that stays the master.
+sub abandon ($self) {
+    return $self->_lock->abandon;
+}
+
+sub _require_stillness ($self) {
+    my $binlog = $self->old_master->binlog;
+    my $start  = $binlog->end->{position};
+    return if !wait_until( STILL_SECONDS, sub () { $binlog->has_writes_since($start) // 1 } );
+    fail( $self->old_master->label . ' is still taking writes. Stop them, or leave out --skip_lock_all_tables' );
+}
+
+sub _run_out ($self) {
+    fail(
+        sprintf(
+            'Writes have been blocked for %g s (--max_write_block) while waiting for %s',
+            $self->cap, $self->waits_for
+        ),
+        kind => 'signal'
+    );
+}
+
+1;

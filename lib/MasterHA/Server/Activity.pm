@@ -1,0 +1,61 @@
+package MasterHA::Server::Activity;
+use MasterHA::Class;
+
+use MasterHA::Error       qw(attempt);
+use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Server::Sessions;
+use POSIX           qw(ceil);
+use Types::Standard qw(Object);
+
+# What clients are doing on one server, as far as it could hold up a switchover.
+
+has server => ( is => 'ro', isa => Object, required => 1 );
+
+# Each is { id, user, seconds, verb }. The rest of a statement may be confidential.
+sub statements ($self) {
+    return map { +{ id => $_->{Id}, user => $_->{User}, seconds => $_->{Time} // 0, verb => _verb( $_->{Info} ) } }
+        grep { defined $_->{Info} && $_->{Command} ne 'Sleep' } $self->_sessions->clients;
+}
+
+# Those that have changed rows, as { id, user, seconds }. InnoDB gives their start in the system's time zone.
+sub write_transactions ($self) {
+    my @transactions = $self->server->rows( <<~'SQL' ) or return;
+        SELECT trx_mysql_thread_id AS id,
+            TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ(NOW(), @@SESSION.time_zone, 'SYSTEM')) AS seconds
+        FROM information_schema.innodb_trx WHERE trx_rows_modified > 0
+        SQL
+    my %user = map { $_->{Id} => $_->{User} } $self->_sessions->clients;
+    return map { +{ %$_, user => $user{ $_->{id} } } } grep { defined $user{ $_->{id} } } @transactions;
+}
+
+# Of the statements that run now, those that still do after that time.
+sub lasting_statements ( $self, $seconds ) {
+    my @lasting    = $self->statements or return;
+    my $have_ended = sub () {
+        my %now = map { $_->{id} => $_ } $self->statements;
+        @lasting = grep { $now{ $_->{id} } && $now{ $_->{id} }{seconds} >= $_->{seconds} } @lasting;
+        return !@lasting;
+    };
+    wait_until( $seconds, $have_ended );
+    return @lasting;
+}
+
+# Statements queue up behind a flush that waits, so it does not wait for long.
+sub flush_tables ( $self, $seconds ) {
+    my $session = $self->server->twin->connect;
+    my $id      = $session->connection->id;
+    $session->rows( sprintf 'SET SESSION lock_wait_timeout = %d', ceil $seconds );
+    my $error = attempt { $session->rows( 'FLUSH NO_WRITE_TO_BINLOG TABLES', $seconds ) } or return;
+    $self->_sessions->end($id);
+    die $error;
+}
+
+sub _verb ($sql) {
+    return $sql =~ m{\A(?:[\s(]|/[*](?!M?!).*?[*]/|/[*]M?!\d*|(?:--\s|[#]).*?\n)*+([A-Za-z]+)}s ? uc $1 : 'a statement';
+}
+
+sub _sessions ($self) {
+    return MasterHA::Server::Sessions->new( server => $self->server );
+}
+
+1;
