@@ -21,7 +21,8 @@ sub vip_findings ( $topology, $answers ) {
 
     my @holders = grep { $_->is_alive } $master,
         grep { !$_->config->no_master } map { $_->snapshot } $topology->replicas;
-    return _of_place( $topology, $answers ), map { _of_holder( $_, $master, $answers->{ $_->id } ) } @holders;
+    return _of_place( $topology, $answers ), _of_followers( $topology, $address ),
+        map { _of_holder( $_, $master, $answers->{ $_->id } ) } @holders;
 }
 
 sub _of_place ( $topology, $answers ) {
@@ -54,6 +55,23 @@ sub _of_place ( $topology, $answers ) {
             );
     }
     return @findings;
+}
+
+# A failover repoints them. One that is down just then comes back to a server whose positions mean something else.
+sub _of_followers ( $topology, $address ) {
+    return if $topology->uses_gtid;
+    my @followers = grep {
+        my $host = $_->channel->source_host;
+        grep { $_ eq $address } $host, @{ $topology->addresses->{$host} // [] }
+    } $topology->replicas;
+    return map {
+        finding(
+            warning => 'vip_as_source',
+            $_,
+            "it replicates through the virtual IP, so if it missed a move it would read the new master at the old one's position",
+            "Point it at the master's own address"
+        )
+    } @followers;
 }
 
 sub _of_holder ( $snapshot, $master, $answer ) {
