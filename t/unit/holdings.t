@@ -169,6 +169,25 @@ subtest 'MariaDB' => sub {
             '0-1-90', 'db2 db3', q{}, '0-1-80,5-2-7'
         ],
         [
+            'a domain from an earlier life is not wanted',
+            [ mariadb( 2, '0-1-90,7-7-3' ), $short ],
+            '0-1-90', 'db2 db3', q{}, '0-1-80'
+        ],
+        [
+            "... but only the master's word shows that", [ mariadb( 2, '0-1-90,7-7-3' ), $short ], '0-1-90,7-7-3',
+            'db2'
+        ],
+        [
+            'one that the master passes on is',
+            [ mariadb( 2, '0-1-90,7-7-3' ), $short ],
+            '0-1-90,7-7-3', 'db2', q{}, '0-1-80,7-7-1'
+        ],
+        [
+            'and one that it has just begun',
+            [ mariadb( 2, '0-1-90,7-1-3' ), $short ],
+            '0-1-90,7-1-3', 'db2', q{}, '0-1-80'
+        ],
+        [
             "another channel's domain is not wanted",
             [ mariadb( 2, '0-1-100,9-9-4', undef, %OTHER_CHANNEL ), $short ],
             '0-1-100', 'db2'

@@ -69,14 +69,20 @@ sub _build_wanted_gtids ($self) {
     return reduce { $a->union($b) } $self->_set, map { $self->_not_errant($_)->only(@origins) } @replicas;
 }
 
-# A replica of several sources also holds transactions that are not this cluster's. On MariaDB even the channel's
-# own GTID position lists every domain, so there only the master's server id shows which are ours.
+# A replica of several sources also holds transactions that are not this cluster's.
 sub _our_origins ( $self, $replica ) {
     my $channel = $replica->channel;
+    return $self->_our_domains($replica)         if $replica->flavor eq 'mariadb';
     return $self->_not_errant($replica)->origins if !$replica->has_other_channels;
-    return $channel->retrieved_gtids->origins, $channel->source_uuid // () if $replica->flavor eq 'mysql';
-    my $master = $channel->source_server_id // return;
-    return map { /\A(\d+)-$master-/ } split /,/, $channel->held_gtids->text;
+    return $channel->retrieved_gtids->origins, $channel->source_uuid // ();
+}
+
+# MariaDB lists every domain in each channel's position: other channels' too, and those left from an earlier life,
+# which nobody could supply. Those that the master has not named itself show by its server id.
+sub _our_domains ( $self, $replica ) {
+    my ( $held, $master ) = ( $replica->channel->held_gtids, $replica->channel->source_server_id );
+    return $held->origins if !$replica->has_other_channels && !( $master && defined $self->master_gtids );
+    return $master ? map { /\A(\d+)-$master-/ } split /,/, $held->text : ();
 }
 
 # What a MariaDB channel holds has no errant GTID, and subtracting one would take its whole domain away.
