@@ -14,7 +14,7 @@ use Types::Standard qw(ArrayRef Bool HashRef Object);
 # With mirror_state=1, a copy of the work dir on the database hosts, so that a manager on another host can go on where
 # this one stops. It elects nobody: the locks on the servers decide who acts, and this only tells which copy is newest.
 
-# Which copy the work dir corresponds to: { generation, step, holders, spool, digest }.
+# Which copy the work dir corresponds to: { generation, step, holders, spool, markers, digest }.
 use constant STAMP => 'mirror.json';
 
 has cluster => ( is => 'ro', isa => Object, required => 1, weak_ref => 1, handles => [qw(log state)] );
@@ -152,12 +152,15 @@ sub _newer_copy ( $self, $copies ) {
     return $newest == $stamp ? undef : $newest;
 }
 
-# The stamp goes last, so that a kill in between only makes us do it again.
+# The stamp follows the files, so that a kill in between only makes us do it again. A marker that an operator has
+# removed here stays removed.
 sub _adopt ( $self, $copy ) {
+    my ( $contents, %removed ) = ( $self->_contents, %{ $self->_stamp->{markers} } );
+    delete @removed{ keys %{ $contents->marker_times } };
     $self->log->info('Taking over the state that another manager has left on the database hosts.');
-    $self->_contents->replace( $copy->{body} );
-    return $self->state->save(
-        { %$copy{qw(generation step holders spool)}, digest => md5_hex( $self->_contents->body ) }, STAMP );
+    $contents->replace( $copy->{body} );
+    $self->_save_stamp( $copy, $contents->body );
+    return $contents->remove_markers( \%removed );
 }
 
 # A later step can only have gone to the hosts that this one went to. Unless we hear them all, the journal may be stale.
@@ -187,7 +190,7 @@ sub _write ( $self, $generation, $step ) {
         holders    => join( q{ }, map { $_->id } @configs ),
         spool      => $self->_contents->spool
     );
-    $self->state->save( { %stamp, digest => md5_hex($body) }, STAMP );
+    $self->_save_stamp( \%stamp, $body );
     my $answers = $self->_call_all( save_mirror => { state => _as_copy( \%stamp, $body ) } );
     fail( 'Another manager has taken over', kind => 'lock' ) if any { $_->{has_newer} } values %$answers;
     return keys %$answers < @configs ? $self->_write( $generation, $step + 1 ) : ();
@@ -208,7 +211,13 @@ sub _call_all ( $self, $name, $arguments ) {
 
 # An empty work dir has nothing to tell the hosts.
 sub _stamp ($self) {
-    return $self->state->load(STAMP) // { generation => 0, step => 0, holders => q{}, digest => md5_hex(q{}) };
+    return $self->state->load(STAMP)
+        // { generation => 0, step => 0, holders => q{}, markers => {}, digest => md5_hex(q{}) };
+}
+
+sub _save_stamp ( $self, $version, $body ) {
+    my %stamp = ( %$version{qw(generation step holders spool)}, markers => $self->_contents->marker_times );
+    return $self->state->save( { %stamp, digest => md5_hex($body) }, STAMP );
 }
 
 sub _has_changed ($self) {

@@ -23,9 +23,10 @@ use constant MARKERS => qw(complete error);
 has cluster => ( is => 'ro', isa => Object, required => 1, weak_ref => 1, handles => ['state'] );
 
 sub body ($self) {
+    my $times = $self->marker_times;
     my %parts = (
         ( map { $_ => $self->_text($_) } FILES, map { "history/$_" } $self->_entries ),
-        ( map { ( "marker/$_" => ( lstat $self->_markers->path($_) )[9] // undef ) } MARKERS ),
+        ( map { ( "marker/$_" => $times->{$_} ) } MARKERS ),
     );
     return pack '(N/a*)*', map { $_ => $parts{$_} } grep { defined $parts{$_} } sort keys %parts;
 }
@@ -40,6 +41,18 @@ sub replace ( $self, $body ) {
     $self->_set_marker( $_, $parts{"marker/$_"} ) for MARKERS;
     forget_record($state) if $self->era ne $era;
     return;
+}
+
+# By kind, of those that exist.
+sub marker_times ($self) {
+    my $markers = $self->_markers;
+    return { map { lstat $markers->path($_) ? ( $_ => ( lstat _ )[9] ) : () } MARKERS };
+}
+
+# Those that are still the same as in $times.
+sub remove_markers ( $self, $times ) {
+    my $now = $self->marker_times;
+    return $self->_markers->clear( grep { ( $now->{$_} // -1 ) == $times->{$_} } keys %$times );
 }
 
 sub has_open_journal ($self) {
