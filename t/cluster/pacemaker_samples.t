@@ -59,7 +59,8 @@ for my $combination ( combinations('mariadb:gtid') ) {
 
     subtest 'the hook' => sub {
         my $syslog = $cluster->dir . '/syslog';
-        spew( $cluster->dir . '/stubs/logger', qq{#!/bin/sh\necho "\$*" >>'$syslog'\n}, '755' );
+        spew( $cluster->dir . '/stubs/logger',   qq{#!/bin/sh\necho "\$*" >>'$syslog'\n}, '755' );
+        spew( $cluster->dir . '/stubs/crm_node', "#!/bin/sh\necho here\n",                '755' );
         my %path   = ( PATH => $cluster->dir . "/stubs:$bindir:$ENV{PATH}" );
         my $global = '--global_conf=' . $cluster->global_config_file;
         my $call   = sub ( $host, @flags ) {

@@ -6,6 +6,7 @@ use MasterHA::Error             qw(attempt error_text fail);
 use MasterHA::Operation::Choice qw(find_server);
 use MasterHA::Operation::Failover;
 use MasterHA::Operation::Journal;
+use MasterHA::Operation::Takeover qw(succeed_fenced_node);
 
 # masterha_master_switch --master_state=dead
 
@@ -14,7 +15,7 @@ sub flags ($self) {
 }
 
 sub new_flags ($self) {
-    return { dry_run => 0 };
+    return { dry_run => 0, 'own_node=s' => undef, 'fenced_node=s' => undef };
 }
 
 sub logs_to_file ($self) {
@@ -59,6 +60,7 @@ sub _fail_over ( $self, $dead ) {
     my $problem = attempt { $self->status->claim( 'FAILOVER_RUNNING', master => $dead->hostname ) };
     $self->log->warning( error_text($problem) ) if $problem;
     $self->cluster->log_in_everywhere;
+    succeed_fenced_node( $self->cluster, $dead, map { $self->flag($_) } qw(own_node fenced_node) );
 
     my $code;
     my $error = attempt { $code = $self->new_failover( $dead, prompt => $self->prompt )->run };

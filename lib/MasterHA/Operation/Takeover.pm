@@ -8,7 +8,13 @@ use MasterHA::Error qw(attempt error_text);
 use MasterHA::Server::Lock;
 use MasterHA::Server::Sessions;
 
-our @EXPORT_OK = qw(succeed_earlier_manager);
+our @EXPORT_OK = qw(succeed_earlier_manager succeed_fenced_node);
+
+# The sessions of a manager whose host has vanished keep their locks for hours. Where a cluster manager vouches that it
+# is gone, we end them; should it be alive after all, it finds its locks gone and stops. This happens only once, at our
+# start, and only to sessions that have agreed to it: an operator's switch is never ended.
+
+use constant MANAGER => 'the manager before this one';
 
 # At a manager's start, before it looks at its work dir.
 sub succeed_earlier_manager ( $cluster, $may_end_its_locks ) {
@@ -17,33 +23,34 @@ sub succeed_earlier_manager ( $cluster, $may_end_its_locks ) {
         $cluster->log->warning( 'Without mirror_state=1, a manager on another host would know neither the flap guard '
                 . 'nor an unfinished failover.' )
             if !$mirror;
+        MasterHA::Server::Lock->agree_to_takeover(MANAGER);
         $cluster->log_in_everywhere;
-        _end_locks($cluster);
+        _end_locks( $cluster, $cluster->survey, MANAGER );
     }
 
     # An operation that runs from this work dir has caught up already.
     return $mirror && !$cluster->state->is_locked ? $mirror->reconcile : ();
 }
 
-# For a manager that a cluster manager has started in place of another. The sessions of one whose host has vanished
-# keep their locks for hours, so we end them. Should it be alive after all, it finds its locks gone and stops.
-# Only once, at the start, and only sessions that have agreed to it: an operator's switch is never ended.
-sub _end_locks ($cluster) {
-    MasterHA::Server::Lock->agree_to_takeover;
-    for my $server ( map { $cluster->server( $_->config ) } $cluster->survey->alive ) {
-        my $error = attempt { _end_predecessor( $cluster->log, $server ) };
-        $cluster->log->warning( 'Cannot end the locks of the manager before this one: ' . error_text($error) )
-            if $error;
+# Before a failover that a cluster manager has called for. Either name may be undef.
+sub succeed_fenced_node ( $cluster, $dead, $own_node, $fenced_node ) {
+    MasterHA::Server::Lock->agree_to_takeover("the node $own_node") if defined $own_node;
+    return defined $fenced_node ? _end_locks( $cluster, $cluster->survey( $dead->id ), "the node $fenced_node" ) : ();
+}
+
+sub _end_locks ( $cluster, $topology, $alias ) {
+    for my $server ( map { $cluster->server( $_->config ) } $topology->alive ) {
+        my $error = attempt { _end_locks_on( $server, $alias, $cluster->log ) } or next;
+        $cluster->log->warning( "Cannot end the locks of $alias: " . error_text($error) );
     }
     return;
 }
 
-sub _end_predecessor ( $log, $server ) {
+sub _end_locks_on ( $server, $alias, $log ) {
     for my $name ( MasterHA::Server::Lock->FAILOVER, MasterHA::Server::Lock->MONITOR ) {
         my $lock = MasterHA::Server::Lock->new( server => $server, name => $name );
-        my $id   = $lock->holder_that_agreed // next;
-        $log->warning(
-            $server->label . ': ending ' . $lock->holder_text . ", by which the manager before this one holds $name." );
+        my $id   = $lock->holder_known_as($alias) // next;
+        $log->warning( $server->label . ': ending ' . $lock->holder_text . ", by which $alias holds $name." );
         MasterHA::Server::Sessions->new( server => $server )->end($id);
     }
     return;

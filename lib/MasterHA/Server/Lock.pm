@@ -1,6 +1,7 @@
 package MasterHA::Server::Lock;
 use MasterHA::Class;
 
+use Digest::MD5             qw(md5_hex);
 use MasterHA::Server::Quote qw(quote_text);
 use Types::Standard         qw(Int Maybe Object Str);
 
@@ -18,11 +19,12 @@ has name   => ( is => 'ro', isa => Str,    required => 1 );
 # The session that took it.
 has session_id => ( is => 'rwp', isa => Maybe [Int] );
 
-# A process that may be replaced says so to its successor, by a second lock beside each that it takes.
-my $has_agreed_to_takeover = 0;
+# A process that may be replaced says so to its successor, by a second lock beside each that it takes. That one is
+# named after what the successor knows it by.
+my $replaceable_as;
 
-sub agree_to_takeover ($class) {
-    $has_agreed_to_takeover = 1;
+sub agree_to_takeover ( $class, $alias ) {
+    $replaceable_as = $alias;
     return;
 }
 
@@ -30,14 +32,15 @@ sub take ( $self, $wait_seconds = 0 ) {
     my $server  = $self->server;
     my $timeout = $wait_seconds + ANSWER_SECONDS;
     my $take    = sprintf 'GET_LOCK(%s, %d)', $self->_name, $wait_seconds;
-    $take = sprintf 'IF(%s, 1 + GET_LOCK(%s, 0), 0)', $take, $self->_mark if $has_agreed_to_takeover;
+    $take = sprintf 'IF(%s, 1 + GET_LOCK(%s, 0), 0)', $take, $self->_mark($replaceable_as) if defined $replaceable_as;
     return !!0 if !$server->value( $take, $timeout );
     $self->_set_session_id( $server->connection->id );
     return !!1;
 }
 
 sub release ($self) {
-    my $release = join ', ', map { "RELEASE_LOCK($_)" } $has_agreed_to_takeover ? $self->_mark : (), $self->_name;
+    my $release = join ', ', map { "RELEASE_LOCK($_)" } defined $replaceable_as ? $self->_mark($replaceable_as) : (),
+        $self->_name;
     $self->server->value( $release, ANSWER_SECONDS ) if $self->server->is_connected;
     $self->_set_session_id(undef);
     return;
@@ -48,9 +51,9 @@ sub holder ( $self, $server = $self->server ) {
     return $server->value( sprintf( 'IS_USED_LOCK(%s)', $self->_name ), ANSWER_SECONDS );
 }
 
-sub holder_that_agreed ($self) {
+sub holder_known_as ( $self, $alias ) {
     my $holder = $self->holder // return undef;
-    my $marked = $self->server->value( sprintf( 'IS_USED_LOCK(%s)', $self->_mark ), ANSWER_SECONDS );
+    my $marked = $self->server->value( sprintf( 'IS_USED_LOCK(%s)', $self->_mark($alias) ), ANSWER_SECONDS );
     return ( $marked // -1 ) == $holder ? $holder : undef;
 }
 
@@ -64,8 +67,9 @@ sub holder_text ($self) {
     return "connection $id" . ( $session ? " ($session->{User} from $session->{Host})" : q{} );
 }
 
-sub _mark ($self) {
-    return quote_text( $self->name . '_Replaceable' );
+# A lock's name has at most 64 characters.
+sub _mark ( $self, $alias ) {
+    return quote_text( 'MasterHA_Replaceable_' . md5_hex( $self->name . " $alias" ) );
 }
 
 sub _name ($self) {
