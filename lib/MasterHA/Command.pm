@@ -18,8 +18,11 @@ has log        => ( is => 'lazy', isa => InstanceOf ['MasterHA::Report::Log'] );
 has _loaded => ( is => 'lazy', isa => ArrayRef );
 
 sub main ( $class, @arguments ) {
+    return $class->new( arguments => \@arguments )->execute;
+}
+
+sub execute ($self) {
     STDOUT->autoflush(1);
-    my $self = $class->new( arguments => \@arguments );
     my $exit_code;
     return $exit_code if eval { $exit_code = $self->_start; 1 };
 

@@ -3,13 +3,13 @@ use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
 use MasterHA::Config::Parameters qw(parameter);
-use MasterHA::Config::Value qw(parse_value);
-use MasterHA::Error qw(attempt error_kind error_text);
+use MasterHA::Config::Value      qw(parse_value);
+use MasterHA::Error              qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
 use MasterHA::Operation::Choice qw(find_server);
 use MasterHA::Operation::Journal;
 use MasterHA::Operation::Takeover qw(succeed_earlier_manager);
-use MasterHA::Operation::Warmup qw(warm_up);
+use MasterHA::Operation::Warmup   qw(warm_up);
 use MasterHA::Report::View;
 use Types::Standard qw(Bool Maybe Object);
 
@@ -44,7 +44,8 @@ sub supervisor ($self) {
 
 sub http_flag ($self) {
     my $text = $self->flag('http_listen') // return undef;
-    my ($address) = eval { parse_value( parameter('http_listen'), $text ) } or $self->usage_error( '--http_listen ' . error_text($@) );
+    my ($address) = eval { parse_value( parameter('http_listen'), $text ) }
+        or $self->usage_error( '--http_listen ' . error_text($@) );
     return $address;
 }
 
@@ -77,7 +78,7 @@ sub on_signal ( $self, $name ) {
 }
 
 sub _manage ( $self, $wants_reload ) {
-    my $first = $self->unresolved_config->first;
+    my $first  = $self->unresolved_config->first;
     my $listen = $self->http_flag // $first->http_listen;
     $self->_tell( workdir => $first->manager_workdir, http_listen => $listen );
     my $leftover = $self->status->claim;
@@ -187,7 +188,10 @@ sub _fail_over ( $self, $case ) {
     return $code // die $error if $self->_must_stop;
 
     # With the journal still open it could not be undone, and would be resumed and given up in a tight loop.
-    if ( $error && error_kind($error) eq 'master_alive' && !-e $self->cluster->state->path( MasterHA::Operation::Journal->FILE ) ) {
+    if (   $error
+        && error_kind($error) eq 'master_alive'
+        && !-e $self->cluster->state->path( MasterHA::Operation::Journal->FILE ) )
+    {
         $self->log->warning( error_text($error) . '. Monitoring goes on.' );
         return undef;
     }

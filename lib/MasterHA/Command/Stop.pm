@@ -32,7 +32,9 @@ sub _stop ( $self, $app ) {
         if $status->{name} eq 'FAILOVER_RUNNING' && !$self->flag('abort');
 
     my ( $manager, $seconds ) = ( $status->{process}, $self->flag('abort_timeout') );
-    $manager->signal('TERM')
+
+    # A manager may put TERM off until its failover has ended.
+    $manager->signal( $status->{name} eq 'FAILOVER_RUNNING' ? 'INT' : 'TERM' )
         or fail("Cannot signal pid $status->{pid}: $!. Run this as the user who runs the manager.");
     return ( 0, "Stopped $app successfully." ) if wait_until( $seconds, sub { !$manager->is_alive } );
     fail("Pid $status->{pid} is still running after $seconds s. Wait, or kill it with --abort.")

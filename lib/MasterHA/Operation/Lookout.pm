@@ -21,10 +21,10 @@ has _brief   => ( is => 'rw', default => q{} );
 
 # Call this often: it starts a new process only if the servers or the config have changed, or the last one has ended.
 sub watch ( $self, @ids ) {
+    return $self->stop if !@ids;
     my $brief = join ' ', $self->cluster->config->digest, @ids;
     return if $self->_sidecar && $brief eq $self->_brief && $self->_sidecar->is_running;
     $self->stop;
-    return if !@ids;
     $self->_brief($brief);
     my $job = sub ($sleep) { $self->_patrol( $sleep, @ids ) };
     return $self->_sidecar(

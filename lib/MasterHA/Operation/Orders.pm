@@ -87,7 +87,7 @@ sub _check_signals ($self) {
 }
 
 sub _serve ($self) {
-    state %handler = ( hold => \&_take_hold, pause => \&_take_pause, resume => \&_take_resume );
+    my %handler  = ( hold => \&_take_hold, pause => \&_take_pause, resume => \&_take_resume );
     my $listener = $self->_listener;
     for my $caller ( $listener->poll ) {
         my $command = $caller->{request}{command} // q{};

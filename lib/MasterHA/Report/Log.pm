@@ -9,6 +9,9 @@ use Types::Standard qw(ArrayRef Enum InstanceOf Maybe Str);
 has file => ( is => 'ro', isa => Maybe [Str] );
 has level => ( is => 'ro', isa => Enum [qw(debug info notice warning error)], default => 'info' );
 
+# Starts each message, where several clusters share one log.
+has prefix => ( is => 'rw', isa => Str, default => '' );
+
 has _dispatcher               => ( is => 'lazy', isa => InstanceOf ['Log::Dispatch'] );
 has _secrets                  => ( is => 'rw',   isa => ArrayRef [Str], default => sub { [] } );
 has [qw(_handle _is_failing)] => ( is => 'rw' );
@@ -72,7 +75,7 @@ sub _build__dispatcher ($self) {
 
 # Further lines are indented, so that no text from a server or a user can pass for a log line.
 sub _log ( $self, $level, $tag, $text ) {
-    $text = $self->_printable($text) =~ s/\n+\z//r =~ s/\n/\n    /gr;
+    $text = $self->_printable( $self->prefix . ( $text // '' ) ) =~ s/\n+\z//r =~ s/\n/\n    /gr;
     local $@ = '';    # callers log an error, then look at it again
     $self->_dispatcher->$level( localtime() . " - $tag $text\n" );
     return;

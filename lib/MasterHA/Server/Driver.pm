@@ -28,6 +28,11 @@ sub _build_name ($self) {
     return $self->_refuse("no database driver can be loaded: install DBD::$names[0]");
 }
 
+# The one that a server without TLS gets. A missing driver is reported when it is needed.
+sub preload ($class) {
+    return eval { DBI->install_driver('mysql') } // eval { DBI->install_driver('MariaDB') };
+}
+
 sub spell ( $self, $word ) {
     return lc( $self->name ) . "_$word";
 }

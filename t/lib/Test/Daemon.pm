@@ -1,0 +1,63 @@
+package Test::Daemon;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+# Looks at a running manager as its users do.
+
+use Exporter 'import';
+use JSON::PP            qw(decode_json);
+use Test::Cluster::Util qw(eventually wait_for);
+
+our @EXPORT_OK = qw(ctl ctl_json view_of wait_for_view role_of id_of says obstacles_of is_monitored soon);
+
+sub ctl ( $cluster, @arguments ) {
+    return $cluster->run( 'masterha_ctl', @arguments );
+}
+
+sub ctl_json ( $cluster, @arguments ) {
+    return decode_json( ctl( $cluster, @arguments, '--format=json' )->stdout );
+}
+
+# Cheaper than the command, for waiting.
+sub view_of ( $cluster, $app = 'app' ) {
+    require MasterHA::Operation::State;
+    require MasterHA::Report::View;
+    my $state = MasterHA::Operation::State->new( workdir => $cluster->workdir, app => $app );
+    return MasterHA::Report::View->new( state => $state )->read;
+}
+
+# $condition finds the view in $_.
+sub wait_for_view ( $cluster, $what, $condition, $app = 'app' ) {
+    return wait_for $what, sub { local $_ = view_of( $cluster, $app ); $_ && $condition->() && $_ }, 20;
+}
+
+sub soon ($condition) {
+    return eventually( $condition, 20 );
+}
+
+sub id_of ($server) {
+    return $server->ip . ':' . $server->port;
+}
+
+sub role_of ( $view, $server ) {
+    my ($row) = grep { $_->{id} eq id_of($server) } @{ $view->{servers} };
+    return $row ? $row->{role} : q{none};
+}
+
+sub obstacles_of ($view) {
+    return join ' ', sort map { $_->{code} } @{ $view->{obstacles} };
+}
+
+sub is_monitored ($server) {
+    return $server->value(q{SELECT IS_USED_LOCK('MHA_Master_High_Availability_Monitor')}) ? 1 : 0;
+}
+
+# True once the log has gained $pattern since $action began.
+sub says ( $cluster, $pattern, $action ) {
+    my $start = length $cluster->log;
+    $action->();
+    return soon( sub { substr( $cluster->log, $start ) =~ $pattern } );
+}
+
+1;
