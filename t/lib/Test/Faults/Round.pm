@@ -22,7 +22,8 @@ sub run ($self) {
     my ( $plan, $old ) = ( $self->plan, $self->master );
     $self->_begin;
     $self->_strike;
-    $plan->includes('switchover') ? $self->_switch : $self->_let_manager_work;
+    if   ( $plan->includes('switchover') ) { $self->_switch }
+    else                                   { $self->_let_manager_work }
     $self->_judge_failover($old) if $self->_has_failed_over;
     $self->_end_manager;
     $self->_repair($old) if !$self->problems->@*;
