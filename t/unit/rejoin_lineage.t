@@ -17,8 +17,11 @@ sub move ( $number, $old, $new, %more ) {
         operation  => 'failover',
         old_master => { id => id($old) },
         replicas   => { map { id($_) => {} } $new, @{ $more{replicas} // [] } },
-        outcome    => { replicas => [ map { { id => id($_), error => 'down' } } @{ $more{left} // [] } ] },
-        commit     => {
+        outcome    => {
+            exit_code => $more{left} ? 10 : 0,
+            replicas  => [ map { { id => id($_), error => 'down' } } @{ $more{left} // [] } ]
+        },
+        commit => {
             new_master     => { id => id($new) },
             tail_end       => at( 1, 100 * $number ),
             start_position => at( 1, 100 * $number + 1 ),
@@ -40,7 +43,7 @@ subtest 'who is outside' => sub {
         [ 'not once it has rejoined',        undef, move( 1, 1, 2 ), rejoined( 2, 1 ) ],
         [ 'or was found replicating',        undef, move( 1, 1, 2 ), move( 2, 2, 3, replicas => [1] ) ],
         [ 'or was attached by its own move', undef, move( 1, 1, 2, attached => [1] ) ],
-        [ 'unless that failed',              1,     move( 1, 1, 2, attached => [1], left => [1] ) ],
+        [ 'unless that ended partly done',   1,     move( 1, 1, 2, attached => [1], left => [] ) ],
         [ 'its latest term counts',          4, move( 1, 1, 2 ), rejoined( 2, 1 ), move( 3, 2, 1 ), move( 4, 1, 3 ) ],
     );
     is number( lineage( @$_[ 2 .. $#$_ ] )->deposition_of( id(1) ) ), $_->[1], $_->[0] for @cases;

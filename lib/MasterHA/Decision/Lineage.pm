@@ -106,8 +106,9 @@ sub _shows_as_member ( $entry, $id ) {
     return $entry->{commit} && ( $entry->{replicas}{$id} || $entry->{old_master}{id} eq $id );
 }
 
+# A switchover that ended partly done may have failed at just that.
 sub _has_attached ( $move, $id ) {
-    return $move->{commit}{addresses}{$id} && !_has_left_behind( $move, $id );
+    return $move->{commit}{addresses}{$id} && !$move->{outcome}{exit_code};
 }
 
 sub _has_left_behind ( $move, $id ) {

@@ -8,7 +8,7 @@ use Test::Cluster::Combinations qw(combinations every_combination);
 use Test::Cluster::Util         qw(slurp);
 use Test::More;
 
-our @EXPORT_OK = qw(rejoin_command rejoin rejoins refuses crash_and_fail_over state_of usually);
+our @EXPORT_OK = qw(rejoin_command rejoin rejoins refuses crash_and_fail_over state_of switch_to usually);
 
 # These combinations, unless the environment asks for others.
 sub usually (@patterns) {
@@ -72,6 +72,18 @@ sub crash_and_fail_over ( $cluster, $old, $new, @flags ) {
         '--new_master_port=' . $heir->port, @flags
     );
     die "The failover from $old to $new failed:\n", $run->log if $run->exit != 0 && $run->exit != 10;
+    return $run;
+}
+
+# Dies unless the switchover is complete.
+sub switch_to ( $cluster, $name, @flags ) {
+    my $heir = $cluster->server($name);
+    my $run  = $cluster->run(
+        qw(masterha_master_switch --master_state=alive --interactive=0 --running_updates_limit=10),
+        '--new_master_host=' . $heir->hostname,
+        '--new_master_port=' . $heir->port, @flags
+    );
+    die "The switchover to $name failed:\n", $run->log if $run->exit != 0;
     return $run;
 }
 

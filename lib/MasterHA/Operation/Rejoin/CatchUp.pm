@@ -64,7 +64,9 @@ sub _level ( $self, $leg ) {
     my $leveller = $leg->leveller($survivor);
     return if eval { $leveller->level; 1 };
 
+    # Stopping an applier can take long, and a failover may be waiting. The next run finds the channel as after a kill.
     my $error = $@;
+    die $error if error_kind($error) eq 'lock';
     $scene->guard->stand_down;
     my $is_back = eval { $leveller->leave; $survivor->restore_globals('slave_compressed_protocol'); 1 };
     $scene->log->warning( 'Its channel could not be put back; the next run sees to that: ' . error_text($@) )

@@ -83,7 +83,10 @@ sub _become_acknowledger ($self) {
 sub _give_up_vip ($self) {
     my ( $scene, $config ) = ( $self->scene, $self->scene->config );
     return if !$scene->deposition->{commit}{fence}{keeps_vip} || $config->ssh_ip eq $scene->master->config->ssh_ip;
-    my $error = attempt { MasterHA::Operation::Vip->new( cluster => $scene->cluster )->remove_from($config) };
+    my $vip = MasterHA::Operation::Vip->new( cluster => $scene->cluster );
+
+    # Neighbours may have learnt the old place again, so the master announces it once more.
+    my $error = attempt { $vip->remove_from($config); $vip->add_to( $scene->master->config ) };
     return $error && $scene->log->error( error_text($error) );
 }
 

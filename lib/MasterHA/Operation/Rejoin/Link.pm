@@ -1,7 +1,10 @@
 package MasterHA::Operation::Rejoin::Link;
 use MasterHA::Class;
 
+use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Decision::GtidProof;
+use MasterHA::Error       qw(fail);
+use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Attach;
 use MasterHA::Operation::Failover::Feed;
 use MasterHA::Operation::Failover::Spool;
@@ -9,7 +12,7 @@ use Types::Standard qw(HashRef InstanceOf Maybe Object);
 
 # The server's channel: making one where there is none, and attaching it to the master.
 
-use constant ACCESS_DENIED => 1045;
+use constant { ACCESS_DENIED => 1045, WATCH_SECONDS => 2 };
 
 has scene => (
     is       => 'ro',
@@ -69,11 +72,36 @@ sub point_at ( $self, $source, $position ) {
 }
 
 sub attach ( $self, $route ) {
-    if   ( $route->is_attached ) { $self->_renew_login() }
+    if   ( $route->is_attached ) { $self->_mend() }
     else                         { $self->_repoint($route) }
     $self->scene->server->set_globals( %{ $self->journal->get('globals') } ) if $self->journal->get('leg');
+    $self->journal->note( was_pointed => 1 );
     $self->_clear_feeders;
-    return $self->_attach->start( $self->replication );
+    $self->_attach->start( $self->replication );
+    return $self->settings->{delay} ? () : $self->_watch_start;
+}
+
+# A server that does not fit stops at one of its first transactions. One that is merely far behind is not waited for.
+sub _watch_start ($self) {
+    my ( $goal, $channel ) = ( $self->master->binlog_position );
+    my $is_settled = sub () {
+        $self->scene->guard->check;
+        $channel = $self->replication->channel;
+        return
+               !$channel->applier_runs
+            || !$channel->receiver_runs
+            || $channel->executed && !is_before( $channel->executed, $goal );
+    };
+    wait_until( WATCH_SECONDS, $is_settled );
+    return if $channel->applier_runs && $channel->receiver_runs;
+    fail(
+        $self->scene->label
+            . ': replication from '
+            . $self->master->label
+            . ' has stopped again: '
+            . ( $channel->applier_error // $channel->receiver_error // 'someone stopped it' ),
+        kind => 'applier'
+    );
 }
 
 sub _repoint ( $self, $route ) {
@@ -91,9 +119,10 @@ sub _stop_applier ( $self, $survivor ) {
 }
 
 # An earlier run may have given it a password that has been corrected since.
-sub _renew_login ($self) {
-    my %login = $self->_attach->login;
-    return if !%login || $self->replication->channel->receiver_errno != ACCESS_DENIED;
+sub _mend ($self) {
+    my ( $channel, %login ) = ( $self->replication->channel, $self->_attach->login );
+    return $self->replication->start_applier if $channel->is_receiving && !$channel->applier_runs;
+    return                                   if !%login || $channel->receiver_errno != ACCESS_DENIED;
     $self->replication->stop;
     $self->scene->guard->verify( $self->scene->server );
     return $self->replication->change(%login);

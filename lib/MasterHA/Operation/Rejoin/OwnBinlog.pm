@@ -4,7 +4,8 @@ use MasterHA::Class;
 use MasterHA::Decision::BinlogReach qw(binlog_reach);
 use MasterHA::Error                 qw(attempt);
 use MasterHA::Node::Position        qw(position_text);
-use Types::Standard                 qw(InstanceOf Object);
+use MasterHA::Server::Binlog;
+use Types::Standard qw(InstanceOf Object);
 
 # What the server's own binlog proves: that it has written nothing since the cluster went on without it, and that
 # nothing is missing from its end.
@@ -33,8 +34,11 @@ sub require_final ($self) {
             ? $self->extras->report( $why, $self->_logs, written_by => $self->_writer( after => $end ) )
             : $self->extras->diverged($why);
     }
+
+    # SQL can show that there is nothing, also without SSH and in an encrypted binlog.
     $self->extras->require_none( "its binlog goes on after $text, where the next master took over",
-        $self->_logs, from => $end );
+        $self->_logs, from => $end )
+        if MasterHA::Server::Binlog->new( server => $self->scene->server )->has_writes_since($end) // 1;
     return $self->_require_surviving_host;
 }
 

@@ -46,9 +46,16 @@ sub relay_logs ($self) {
 }
 
 sub route ($self) {
-    return $self->_route_after( $self->scene->deposition ) if $self->is_former_master;
-    $self->_unplaced(
-        'it has no position in the binlog of any master, and the history does not show it as the last to be one')
+    my $journal = $self->scene->journal;
+    if ( $self->is_former_master ) {
+        $self->_unplaced(
+            'someone has reset the channel that an earlier run gave it, so nothing shows what it has applied')
+            if !$self->scene->uses_gtid && ( $journal->get('leg') || $journal->get('was_pointed') );
+        return $self->_route_after( $self->scene->deposition );
+    }
+    $self->_unplaced( 'it has no position in the binlog of any master, and the history in '
+            . $self->scene->state->path
+            . ' does not show it as a former master' )
         if !$self->channel || !$self->source_id || !$self->channel->executed;
     $self->_require_unbroken_chain;
     my $move = $self->lineage->end_of_term( $self->source_id, $self->channel->executed );

@@ -23,7 +23,7 @@ sub check ($self) {
         kind => 'lock' );
 }
 
-# For putting things back after either reason to stop.
+# For putting things back after a signal.
 sub stand_down ($self) {
     $self->master(undef);
     $self->signal(undef);

@@ -1,0 +1,87 @@
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../lib";
+use Test::Cluster;
+use Test::Rejoin qw(crash_and_fail_over refuses rejoins usually);
+use Test::More;
+
+# No binlog holds another master's transactions, so each term must be fed, with GTIDs too.
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "two failovers, without log_slave_updates: $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 4, log_slave_updates => 0 );
+        my ( $ledger, $db1, $db2, $db3, $db4 ) = ( $cluster->ledger, $cluster->servers );
+        $cluster->write_config( fence => 1, map { $_ => { ignore_fail => 1 } } qw(db1 db4) );
+        $ledger->write(2);
+        $cluster->catch_up;
+        $db4->shutdown;
+        $ledger->write(3);
+        crash_and_fail_over( $cluster, db1 => 'db2' );
+        $ledger->write( 3, on => 'db2' );
+        crash_and_fail_over( $cluster, db2 => 'db3' );
+        $ledger->write( 3, on => 'db3' );
+
+        $_->start( wait => 0 ) for $db1, $db4;
+        $_->wait_until_up      for $db1, $db4;
+        if ( $cluster->can_partition ) {
+            $_->stop_sshd for $db2, $db3;
+            refuses(
+                $cluster, 'db1',
+                exit  => 1,
+                says  => qr/no source has the events/,
+                title => 'a term that cannot be read is a refusal'
+            );
+            $_->start_sshd for $db2, $db3;
+        }
+        like rejoins( $cluster, 'db1' )->stderr, qr/feeding db2-bin/, 'the first master is fed the second\'s term';
+        rejoins( $cluster, 'db4' );
+        $db2->start;
+        rejoins( $cluster, 'db2' );
+        $cluster->is_intact( master => 'db3', replicas => [qw(db1 db2 db4)] );
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "replicas that were left behind: $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 5 );
+        my ( $ledger, $db1, $db2, $db3, $db4, $db5 ) = ( $cluster->ledger, $cluster->servers );
+        $cluster->write_config( map { $_ => { ignore_fail => 1 } } qw(db4 db5) );
+        $cluster->catch_up;
+        $db3->change_source( undef, master_delay => 3600 );
+        $_->shutdown for $db4, $db5;
+        $ledger->write(3);
+        crash_and_fail_over( $cluster, db1 => 'db2' );
+        $ledger->write( 3, on => 'db2' );
+
+        refuses(
+            $cluster, 'db3',
+            exit  => 3,
+            says  => qr/delayed by 3600 s.*again after \d/,
+            title => 'a delay is not shortened'
+        ) if !$cluster->gtid;
+        $db3->change_source( undef, master_delay => 1, start => 0 );
+        rejoins( $cluster, 'db3', 'the delayed replica rejoins once its events are due' );
+        is $db3->replica_status->{SQL_Delay}, 1, 'and keeps its delay';
+
+        # Both reconnect to db1 by themselves.
+        $_->start( wait => 0 ) for $db1, $db4, $db5;
+        $_->wait_until_up      for $db1, $db4, $db5;
+        $db5->sql('INSERT INTO app.marker VALUES (-1)');
+        refuses(
+            $cluster, 'db5',
+            exit  => 2,
+            says  => qr/ 1 extra transaction .*app[.]marker/ms,
+            title => 'a write on a replica is found'
+        );
+
+        rejoins( $cluster, 'db1' );
+        $ledger->start( on => ['db2'] )->wait_for_writes(3);
+        $cluster->catch_up('db1')->catch_up('db4');
+        rejoins( $cluster, 'db4', 'a replica that followed the old master back moves up, under load' );
+        $ledger->wait_for_writes(3);
+        $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3 db4)] );
+    };
+}
+
+done_testing;
