@@ -126,6 +126,12 @@ sub _of_settings ( $self, $replica ) {
             'read_only=1 is not set', 'Set it, so that no client writes there'
         ],
         [
+            $replica->looks_promoted,
+            warning => 'looks_promoted',
+            'it is writable and has stopped replicating, as if someone had promoted it, so a failover would be refused',
+            'Start its threads, or set read_only=1'
+        ],
+        [
             !$snapshot->has_binlog && !$replica->config->no_master,
             warning => 'no_binlog',
             'log_bin is off, so it cannot become master', 'Turn it on, or set no_master=1'

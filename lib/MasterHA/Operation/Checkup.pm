@@ -90,13 +90,10 @@ sub errors ($self) {
 
 # What would refuse a failover now, or leave it incomplete.
 sub obstacles ($self) {
-    state %is_obstacle = (
-        (
-            map { $_ => 1 }
-                qw(error_marker recent_failover open_journal manager_workdir hook_missing wrong_repl_password)
-        ),
-        ( map { $_ => 0 } qw(master_down lag applier_stopped receiver_stopped) ),
-    );
+    my @warnings =
+        qw(error_marker recent_failover open_journal manager_workdir hook_missing wrong_repl_password looks_promoted);
+    my @harmless    = qw(master_down lag applier_stopped receiver_stopped);
+    my %is_obstacle = ( ( map { $_ => 1 } @warnings ), map { $_ => 0 } @harmless );
     return grep { $is_obstacle{ $_->code } // $_->is_error } @{ $self->findings };
 }
 

@@ -93,7 +93,7 @@ sub _details ( $snapshot, $channel ) {
 }
 
 sub _outlook_text ($self) {
-    state %title = (
+    my %title = (
         binlog_rescue      => 'binlog rescue',
         lossless_semi_sync => 'lossless semi-sync',
         cut_off_master     => 'stopping a cut-off master'
@@ -129,7 +129,7 @@ sub _item ( $self, $item ) {
 }
 
 sub _findings_text ($self) {
-    state %colour = ( error => 'red', warning => 'yellow', note => 'plain' );
+    my %colour   = ( error => 'red', warning => 'yellow', note => 'plain' );
     my @findings = map {
         my $severity = $_;
         grep { $_->severity eq $severity } $self->findings
@@ -146,7 +146,7 @@ sub _heading ( $self, $text ) {
 }
 
 sub _paint ( $self, $colour, $text ) {
-    state %code = ( bold => 1, red => 31, green => 32, yellow => 33 );
+    my %code = ( bold => 1, red => 31, green => 32, yellow => 33 );
     return $self->has_colour && $code{$colour} ? "\e[$code{$colour}m$text\e[0m" : $text;
 }
 

@@ -10,7 +10,7 @@ our @EXPORT_OK = qw(log_checkup log_topology draw_topology describe_server);
 # The lines of a health check that people's scripts look for, and the findings.
 sub log_checkup ( $log, $checkup ) {
     log_topology( $log, $checkup->topology );
-    state %level = ( error => 'error', warning => 'warning', note => 'info' );
+    my %level = ( error => 'error', warning => 'warning', note => 'info' );
     for my $finding ( @{ $checkup->findings } ) {
         my $level = $level{ $finding->severity };
         $log->$level( $finding->text );
