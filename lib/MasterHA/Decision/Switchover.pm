@@ -6,10 +6,11 @@ use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Health;
 use MasterHA::Decision::Holdings;
-use MasterHA::Server::SemiSync;
 use Types::Standard qw(HashRef InstanceOf Object);
 
 # May the master's role move now, to whom, and what becomes of the old master?
+
+use constant WAIT_COUNT => 'rpl_semi_sync_master_wait_for_slave_count';
 
 # Findings of the health check that matter only to a failover, or that we word ourselves.
 my %IS_IRRELEVANT = map { $_ => 1 } qw(server_down relay_log_purge no_semi_sync_plugin);
@@ -64,15 +65,14 @@ sub old_master_follows ($self) {
     return $self->options->{orig_master_is_new_slave} || $self->is_master_master;
 }
 
-# What the new master will run with, or undef: its settings, their wait count, and how many acknowledgers it lacks.
+# Undef if the new master will not wait for acknowledgements. Otherwise: the snapshot whose settings it will have, its
+# wait count, and how many acknowledgers it lacks. MariaDB has no such count.
 sub semi_sync ($self) {
     my $new      = $self->successor->snapshot;
-    my $settings = ( first { $_ } map { MasterHA::Server::SemiSync->settings_in($_) } $self->master, $new )
-        // return undef;
-    my $count = $settings->{rpl_semi_sync_master_wait_for_slave_count} // 1;
-    $count = 1 if !defined $new->variable('rpl_semi_sync_master_wait_for_slave_count');
+    my $model    = ( first { $_->is_on('rpl_semi_sync_master_enabled') } $self->master, $new ) // return undef;
+    my $count    = $new->variable(WAIT_COUNT) && $model->variable(WAIT_COUNT) || 1;
     my $attached = grep { $_->channel->is_receiving && $_->snapshot->acknowledges } $self->topology->replicas_of($new);
-    return { settings => $settings, wait_count => 0 + $count, to_attach => max( 0, $count - $attached ) };
+    return { model => $model, wait_count => 0 + $count, to_attach => max( 0, $count - $attached ) };
 }
 
 sub cluster_findings ($self) {

@@ -102,6 +102,7 @@ sub _follow ($self) {
         $replication->set_gtid_slave_pos( $self->_held_gtids );
         $replication->change( gtid => $self->_gtid );
     }
+    $replication->start_applier if $replication->channel->is_receiving;
     $self->attach->start($replication);
     return $self->log->info( $old->label . ': replicating from ' . $self->new_master->label . '.' );
 }

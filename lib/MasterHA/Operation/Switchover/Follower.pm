@@ -60,7 +60,7 @@ sub move_back ($self) {
 sub _finish_with_old_master ($self) {
     my ( $replication, $tail, $delay ) = ( $self->replication, $self->roles->tail, $self->settings->{delay} );
     my $channel = $replication->channel;
-    return if !$self->settings->{gtid} && $channel->executed && !is_before( $channel->executed, $tail->{position} );
+    return if $self->member->has_applied( $channel, $tail );
     fail( sprintf '%s: it is delayed by %d s. Run masterha_rejoin for it once it has applied %s',
         $self->label, $delay, position_text( $tail->{position} ) )
         if $delay > $self->roles->options->{seconds_behind_master};

@@ -1,7 +1,7 @@
 package MasterHA::Operation::Switchover::Followers;
 use MasterHA::Class;
 
-use List::Util      qw(head uniq);
+use List::Util      qw(uniq);
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Switchover::Follower;
 use Types::Standard qw(HashRef Object);
@@ -37,7 +37,8 @@ sub early ( $self, $acknowledgers ) {
         my $host = $_->settings->{host};
         defined $vip && grep { $_ eq $vip } $host, @{ $self->cluster->addresses->{$host} // [] }
     } $self->roles->followers;
-    return uniq head( $acknowledgers, $self->acknowledgers ), @on_vip;
+    my @able = $self->acknowledgers;
+    return uniq splice( @able, 0, $acknowledgers ), @on_vip;
 }
 
 sub move_early ( $self, $acknowledgers ) {

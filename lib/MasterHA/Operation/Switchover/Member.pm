@@ -108,6 +108,11 @@ sub reach ( $self, $what, $end, $watch = sub ($) { } ) {
     );
 }
 
+sub has_applied ( $self, $channel, $end ) {
+    return $channel->executed_gtids->contains( gtid_set( $channel->flavor, $end->{gtids} ) ) if $self->settings->{gtid};
+    return $channel->executed && !is_before( $channel->executed, $end->{position} );
+}
+
 sub has_received ( $self, $channel, $end ) {
     return $channel->read && !is_before( $channel->read, $end->{position} );
 }

@@ -48,7 +48,7 @@ sub catch_up ($self) {
     my ( $binlog, $new ) = ( $self->old_master->binlog, $self->new_master );
     $self->block->waits_for( $new->label . ' to catch up' );
     my $tail = $self->_tail( $binlog->end );
-    $new->reach( 'catching up', $tail );
+    $new->reach( 'catching up', $tail, sub ($) { $self->block->check } );
     return if !( $binlog->has_writes_since( $tail->{position} ) // 1 );
     fail(     $self->old_master->label
             . ' has logged a transaction although it is read-only. Stop what writes there'

@@ -12,7 +12,8 @@ use MasterHA::Server::Accounts;
 use MasterHA::Server::Activity;
 use MasterHA::Server::Events;
 use MasterHA::Server::Filters qw(global_filters);
-use Types::Standard           qw(ArrayRef HashRef InstanceOf Object);
+use MasterHA::Server::SemiSync;
+use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
 # One look at the cluster, which changes nothing: every reason to refuse, and the journal to open if there is none.
 
@@ -51,6 +52,8 @@ sub draft_journal ($self) {
         source     => $new->config,
         old_source => $old->config
     );
+    my $semi_sync = $decision->semi_sync;
+    $semi_sync->{settings} = MasterHA::Server::SemiSync->settings_in( delete $semi_sync->{model} ) if $semi_sync;
     my %used = map { $_->id => $_->channel->source_host } $decision->followers;
     $used{ $old->id } = $new->channel->source_host if $decision->old_master_follows;
     return MasterHA::Operation::Journal->draft(
@@ -61,7 +64,7 @@ sub draft_journal ($self) {
         flavor                   => $old->flavor,
         uses_gtid                => $topology->uses_gtid ? 1 : 0,
         orig_master_is_new_slave => $self->options->{orig_master_is_new_slave},
-        semi_sync                => $decision->semi_sync,
+        semi_sync                => $semi_sync,
         replicas                 => { map { $_->id => $member->origin_of($_) } $topology->replicas },
         addresses                => { map { $_     => $attach->address( $used{$_} ) } keys %used },
     );

@@ -55,7 +55,7 @@ sub hold ( $self, @members ) {
 }
 
 sub hold_masters ($self) {
-    $self->locks->hold_monitor_lock( 0, $_->server ) for $self->old_master, $self->new_master;
+    $self->locks->hold_monitor_lock( 1, $_->server ) for $self->old_master, $self->new_master;
     return $self;
 }
 
