@@ -43,7 +43,8 @@ for my $combination ( combinations('mariadb:position') ) {
         $db3->change_source( $db1, master_host => $vip );
         wait_for 'db3 to replicate through the virtual IP', sub { $db3->is_replicating };
         my $manager = $cluster->start_manager;
-        unlike $manager->log, qr/virtual IP/, 'now the check is content';
+        is_deeply [ $manager->log =~ /(db\d)\S*: (.*virtual IP),/g ], [ db3 => 'it replicates through the virtual IP' ],
+            'which is all that the check now warns of';
         $cluster->ledger->write(3);
         $db1->crash;
 
@@ -55,6 +56,29 @@ for my $combination ( combinations('mariadb:position') ) {
             'says the report';
         $cluster->is_intact( master => 'db2', replicas => ['db3'] );
         no_perl_noise($manager);
+
+        my $hook   = $cluster->hook->fail('start');
+        my %config = ( master_vip => "$vip/24" );
+        my @switch =
+            qw(masterha_master_switch --master_state=alive --interactive=0 --new_master_host=db3 --orig_master_is_new_slave);
+        $cluster->write_config(
+            default => \%config,
+            db1     => undef,
+            db3     => { master_ip_online_change_script => $hook->command }
+        );
+        is $cluster->run(@switch)->exit, 1,     'a switchover fails after the address has moved';
+        is holders( $vip, @servers ),    'db2', 'and brings it back';
+        was_told( $cluster, $vip, 'db2' );
+        is client_writes( $cluster, $vip ), 'db2', 'and writes where it did';
+
+        $cluster->write_config( default => \%config, db1 => undef );
+        my $switch = $cluster->run(@switch);
+        is $switch->exit,             0,     'a switchover completes';
+        is holders( $vip, @servers ), 'db3', 'the address has moved';
+        was_told( $cluster, $vip, 'db3' );
+        is client_writes( $cluster, $vip ), 'db3', 'and writes there at its first try';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+        no_perl_noise($switch);
     };
 
     subtest "$combination->{name}: IPv4, with the old master's host silent" => sub {
@@ -108,15 +132,21 @@ for my $combination ( combinations('mysql-8.4:gtid') ) {
                 node_command         => join( q{ }, AS_NOBODY, 'masterha_node' ),
             }
         );
-        my $manager = $cluster->start_manager;
-        unlike $manager->log, qr/virtual IP/, 'the check is content';
         is client_writes( $cluster, $vip ), 'db1', 'a client knows the way to the master';
 
-        $servers[0]->crash;
-        is $manager->finish,          0,     'the failover completes';
-        is holders( $vip, @servers ), 'db2', 'the address has moved';
+        my $switch =
+            $cluster->run(qw(masterha_master_switch --master_state=alive --interactive=0 --orig_master_is_new_slave));
+        is $switch->exit, 0, 'a switchover completes';
         was_told( $cluster, $vip, 'db2' );
         is client_writes( $cluster, $vip ), 'db2', 'and writes there at its first try';
+
+        my $manager = $cluster->start_manager;
+        unlike $manager->log, qr/virtual IP/, 'the check is content';
+        $servers[1]->crash;
+        is $manager->finish,          0,     'a failover completes';
+        is holders( $vip, @servers ), 'db1', 'the address has moved';
+        was_told( $cluster, $vip, 'db1' );
+        is client_writes( $cluster, $vip ), 'db1', 'and writes there at its first try';
         no_perl_noise($manager);
     };
 }

@@ -4,7 +4,7 @@ use experimental 'signatures';
 
 use FindBin;
 use lib "$FindBin::Bin/../lib";
-use Test::Cluster qw(eventually);
+use Test::Cluster qw(eventually spew);
 
 use File::Temp qw(tempdir);
 use JSON::PP   qw(decode_json encode_json);
@@ -166,6 +166,40 @@ subtest 'a mysqld that would not answer there' => sub {
     $listener->wait_for_log(qr/up/);
     is ask( $db1, check_vip => '10.77.0.105/24' )->{bound_to}, undef, '0.0.0.0 serves IPv4';
     is_deeply ask( $db1, check_vip => 'fd00:77::105/64' )->{bound_to}, ['0.0.0.0'], 'but not IPv6';
+};
+
+subtest 'the sample master_ip_failover, through sudo' => sub {
+    my ( $address, $vip ) = ( '10.77.0.107', '10.77.0.107/24' );
+    spew( '/dev/shm/bin/ssh', "#!/bin/sh\nfor last do :; done\nexec @{[ AS_NOBODY ]} sh -c \"\$last\"\n", '755' );
+    my $sample = sub ( $host, $command, @more ) {
+        my $run = $host->run(
+            "$FindBin::Bin/../../samples/scripts/master_ip_failover",
+            "--vip=$vip",
+            '--interface=eth0',
+            "--command=$command",
+            '--orig_master_host=db1',
+            ( map { "--${_}_master_ip=" . $host->ip } qw(orig new) ),
+            @more,
+            { env => { PATH => "/dev/shm/bin:$ENV{PATH}" } }
+        );
+        return $run->exit . q{ } . $run->stderr;
+    };
+    allow_sudo( sudo_rules($vip) );
+    like $sample->( $db1, 'status' ),          qr/\A1 log in as root, or give --sudo/, 'its check wants the rights';
+    like $sample->( $db1, qw(status --sudo) ), qr/\A1 sudo does not allow: arping -U -c 3/, 'and names what is missing';
+    like $sample->( $db1, qw(start) ),         qr/\A10 .*not permitted/, 'a failure does not abort a failover';
+    like $sample->( $db1, qw(stop) ),          qr/\A10 .*db1 is out of reach, and may keep/, 'nor does a silent host';
+    like $sample->( $db1, stopssh => '--vip=10.77.0.11/24' ), qr/\A1 .*own address/,
+        "a server's own address is refused";
+    like $sample->( $db1, status => '--interface=eth0;id' ), qr/\A1 .*give --interface/, 'and so is a bad name';
+
+    allow_sudo( map { s/-c 1/-c 3/r } sudo_rules($vip) );
+    is $sample->( $db1, $_, '--sudo' ), '0 ', $_ for qw(status start start);
+    client_learns( $address, $db1 );
+    is $sample->( $db1, qw(stopssh --sudo) ), '0 ', 'stopssh' for 1, 2;
+    is $sample->( $db2, qw(start --sudo) ), '0 ', 'start elsewhere';
+    is holders( $address, @hosts ), 'db2', 'it has moved';
+    ok client_believes( $address, $db2 ), 'and the client has been told';
 };
 
 like ask( $db1, add_vip => '-h/24' )->{error},          qr/not an IP address/, 'only an address reaches ip';
