@@ -52,7 +52,7 @@ sub change ( $self, %changes ) {
 
 # Takes the keys of a channel's settings and connection, and position, relay_position, user, password and get_public_key.
 sub change_statement ( $self, %changes ) {
-    state @order = (
+    my @order = (
         [ host           => 'MASTER_HOST',                   'text' ],
         [ port           => 'MASTER_PORT',                   'number' ],
         [ user           => 'MASTER_USER',                   'text' ],
