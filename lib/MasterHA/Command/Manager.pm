@@ -63,6 +63,9 @@ sub run ($self) {
     }
     $self->usage_error('--keep_running asks no questions, so it cannot go with --interactive=1.')
         if $self->keeps_running && $self->flag('interactive');
+    $self->usage_error(
+        '--new_master_host is for one failover, so it cannot go with --keep_running. Set candidate_master=1.')
+        if $self->keeps_running && defined $self->flag('new_master_host');
     my $wants_reload;
     local $SIG{USR1} = sub (@) { $self->_watch ? $self->orders->wants_reload(1) : ( $wants_reload = 1 ) };
     return $self->supervise( sub () { $self->_manage( \$wants_reload ) } );
@@ -105,6 +108,7 @@ sub _open ( $self, $listen ) {
     $self->board->show_servers( undef, undef );
     $self->board->set('INITIALIZING_MONITOR');
     $self->orders->start;
+    $self->cluster->log_in_everywhere;    # the logins take as long as this
     warm_up();
     return if $self->supervisor || !defined $listen;
 

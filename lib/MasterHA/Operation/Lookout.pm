@@ -21,6 +21,7 @@ has _brief   => ( is => 'rw', default => q{} );
 
 # Call this often: it starts a new process only if the servers or the config have changed, or the last one has ended.
 sub watch ( $self, @ids ) {
+    return             if $self->_is_rejoining;    # a survey counts the server in again before the rejoin has tidied up
     return $self->stop if !@ids;
     my $brief = join ' ', $self->cluster->config->digest, @ids;
     return if $self->_sidecar && $brief eq $self->_brief && $self->_sidecar->is_running;
@@ -45,6 +46,10 @@ sub alarms ($self) {
     my ( $retired, @alarms ) = ( $self->cluster->retired );
     attempt { @alarms = load_alarms( $self->cluster->state ) } if %$retired;
     return grep { $retired->{ $_->{id} } && $_->{at} >= $retired->{ $_->{id} }{since} } @alarms;
+}
+
+sub _is_rejoining ($self) {
+    return $self->_sidecar && $self->_sidecar->is_running && $self->cluster->state->is_locked;
 }
 
 # In the child. With none to watch it idles, or it would be started again and again.

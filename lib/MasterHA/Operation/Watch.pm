@@ -203,7 +203,7 @@ sub _turn ($self) {
     $self->on_turn->();
     my $lookout = $self->_lookout or return;
     my @fallen  = $self->retirement->fallen;
-    $lookout->watch( @fallen && !$orders->hold && !$orders->pause && !$self->_journal ? @fallen : () );
+    $orders->hold || $orders->pause || @fallen && $self->_journal ? $lookout->stop : $lookout->watch(@fallen);
     return $self->board->show_alarms( $lookout->alarms );
 }
 

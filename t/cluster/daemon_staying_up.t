@@ -1,0 +1,129 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
+use Test::Cluster;
+
+use Test::Daemon   qw(ctl id_of obstacles_of role_of says soon view_of wait_for_view);
+use Test::Failover qw(no_perl_noise);
+use Test::More;
+use Test::Vip qw(client_writes holders ip);
+
+sub monitors ( $cluster, $server ) {
+    return wait_for_view(
+        $cluster,
+        'the monitoring of ' . $server->name,
+        sub { $_->{status} eq 'PING_OK' && $_->{is_running} && ( $_->{writer} // q{} ) eq id_of($server) }
+    );
+}
+
+for my $combination ( combinations('mariadb:position') ) {
+    subtest "$combination->{name}: one failover after another" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        my $hook = $cluster->hook;
+        $cluster->write_config(
+            fence   => 1,
+            default => { ping_interval    => 0.1, master_ip_failover_script => $hook->command },
+            db2     => { candidate_master => 1 }
+        );
+        my $manager = $cluster->start_manager('--keep_running');
+        $cluster->ledger->write(3);
+
+        $hook->block('start');
+        $db1->crash;
+        $hook->wait_for_call('start');
+        is view_of($cluster)->{writer}, undef, 'in mid-failover there is no writer';
+        like ctl( $cluster, 'pause' )->stderr, qr/is running a failover/, 'and no pause';
+        ok says( $cluster, qr/stopping once the failover has ended/, sub { $manager->signal('TERM') } ), 'TERM waits';
+        $hook->release('start');
+        $hook->succeed('start');
+        is $manager->finish, 0, 'for the end of the failover';
+        like $manager->log, qr/completed successfully/, 'which is complete';
+        no_perl_noise($manager);
+
+        $manager = $cluster->start_manager('--keep_running');
+        my $view = monitors( $cluster, $db2 );
+        is role_of( $view, $db1 ), 'retired',         'the next manager does without the old master';
+        is obstacles_of($view),    'recent_failover', 'but keeps the flap guard';
+
+        $cluster->ledger->write(3);
+        ok says( $cluster, qr/Not monitoring.*Last failover was done/, sub { $db2->crash } ), 'so it refuses a second';
+        ok !$db3->is_writable,                                                                'and promotes nobody';
+        is view_of($cluster)->{status}, 'FAILOVER_ERROR', 'which the status shows';
+
+        unlink $cluster->workdir . '/app.failover.complete';
+        $view = wait_for_view( $cluster, 'the last server', sub { ( $_->{writer} // q{} ) eq id_of($db3) } );
+        $manager->wait_for_log(qr/Not monitoring. No live server replicates/);
+        $cluster->is_intact( master => 'db3', replicas => [] );
+        is view_of($cluster)->{writer}, id_of($db3), 'with no replica left, clients still have their master';
+
+        ok says( $cluster, qr/an old master, is back and read-only/, sub { $db1->start } ), 'a fenced server returns';
+        unlike $manager->log, qr/ALARM/, 'without an alarm';
+        is $manager->signal('TERM')->finish, 0, 'a stop is no error';
+        no_perl_noise($manager);
+        note $cluster->log if $ENV{SHOW};
+    };
+}
+
+for my $combination ( combinations('mysql-8.4:gtid') ) {
+    subtest "$combination->{name}: a master that was cut off comes back" => sub {
+        plan skip_all => 'partitions need root' if !Test::Cluster::Sandbox::is_active();
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2, $db3 ) = my @servers = $cluster->servers;
+        my ( $vip, $report ) = ( $db1->ip =~ s/\d+\z/100/r, $cluster->hook('report') );
+        my %config = (
+            default => {
+                ping_interval          => 0.2,
+                ssh_connection_timeout => 2,
+                master_vip             => "$vip/24",
+                report_script          => $report->command
+            },
+            db2 => { candidate_master => 1 }
+        );
+        $cluster->write_config(%config);
+        ip( $db1, "address add $vip/24 dev eth0" );
+        my $manager = $cluster->start_manager(qw(--keep_running --ignore_last_failover --remove_dead_master_conf));
+        $cluster->ledger->write(3);
+        $cluster->catch_up;
+        my $session = $db1->connect('app');
+
+        $cluster->silence('db1');
+        ok monitors( $cluster, $db2 )->{can_fail_over}, 'the new master is monitored, and could be replaced';
+        is holders( $vip, @servers ), 'db1 db2', 'the old one still has the address';
+        ok $db1->is_writable, 'and is writable';
+
+        $cluster->heal;
+        my $alarm = $report->wait_for_call( undef, 2 );
+        like $alarm->{options}{body}, qr/db1.*came back writable/, 'its return is reported';
+        ok !$db1->is_writable,                                 'it is read-only';
+        ok !$session->ping,                                    'its sessions have ended';
+        ok soon( sub { holders( $vip, @servers ) eq 'db2' } ), 'the address is gone';
+        is client_writes( $cluster, $vip ), 'db2', 'clients reach the new master';
+        wait_for_view( $cluster, 'the alarm', sub { @{ $_->{alarms} } } );
+        my $status = ctl( $cluster, 'status' );
+        is $status->exit, 3, 'status fails';
+        like $status->stdout, qr/ALARM at .*db1/, 'with the alarm';
+
+        ctl( $cluster, 'pause' )->check;
+        $db1->sql('SET GLOBAL read_only = 0');
+        my $seen = view_of($cluster)->{checked_at};
+        wait_for_view( $cluster, 'another check', sub { $_->{checked_at} > $seen } );
+        ok $db1->is_writable, 'a paused manager leaves it alone';
+        ctl( $cluster, 'resume' )->check;
+        ok soon( sub { !$db1->is_writable } ), 'until it is resumed';
+
+        $config{default}{auto_rejoin} = 1;
+        $cluster->write_config(%config);
+        $manager->signal('USR1');
+        my $view =
+            wait_for_view( $cluster, 'the rejoin', sub { role_of( $_, $db1 ) eq 'replica' && !@{ $_->{alarms} } } );
+        $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3)] );
+        no_perl_noise($manager);
+        note $cluster->log if $ENV{SHOW};
+    };
+}
+
+done_testing;
