@@ -3,9 +3,9 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-use Carp         ();
+use Carp ();
 use Import::Into;
-use Moo          ();
+use Moo ();
 
 # The preamble of every manager class: Moo, Perl 5.26 features, signatures and a strict constructor.
 sub import ($class) {
@@ -15,7 +15,7 @@ sub import ($class) {
     experimental->import::into( $target, 'signatures' );    # after Moo, which turns the warning back on
 
     # Moo drops a misspelt argument silently, and MooX::StrictConstructor is not in EPEL.
-    no strict 'refs';    ## no critic (ProhibitNoStrict)
+    no strict 'refs';                                       ## no critic (ProhibitNoStrict)
     *{"${target}::BUILDARGS"} = \&_known_arguments;
     return;
 }

@@ -2,7 +2,7 @@ package MasterHA::Config;
 use MasterHA::Class;
 use re '/a';
 
-use List::Util qw(all any uniq);
+use List::Util                   qw(all any uniq);
 use MasterHA::Config::Parameters qw(parameter_names);
 use MasterHA::Config::Reader;
 use MasterHA::Config::Resolver qw(resolve_names);

@@ -8,7 +8,8 @@ use Test::Failover qw(no_perl_noise report_line);
 use Test::More;
 
 sub partitionable {
-    my $cluster = Test::Cluster->new(@_);
+    my (%settings) = @_;
+    my $cluster = Test::Cluster->new(%settings);
     plan skip_all => 'cutting the network needs root' if !$cluster->can_partition;
     return $cluster;
 }

@@ -143,7 +143,7 @@ subtest 'masterha_stop' => sub {
     $pid = start_manager(
         'FAILOVER_RUNNING',
         sub {
-            $SIG{TERM} = 'IGNORE';    ## no critic (RequireLocalizedPunctuationVars)
+            @SIG{qw(INT TERM)} = ('IGNORE') x 2;    ## no critic (RequireLocalizedPunctuationVars)
             write_file(
                 $hook_file,
                 fork

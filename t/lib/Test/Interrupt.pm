@@ -58,7 +58,8 @@ sub _at_statement {
     my ( $original, $connection, $sql ) = @_;
     state $count = 0;
     $original->( $connection, $sql );
-    return if $sql !~ /\A(?:CHANGE|START|STOP|RESET|KILL|FLUSH|UNLOCK|ALTER|SET GLOBAL)/ || ++$count != $point{statement};
+    return
+        if $sql !~ /\A(?:CHANGE|START|STOP|RESET|KILL|FLUSH|UNLOCK|ALTER|SET GLOBAL)/ || ++$count != $point{statement};
     $connection->is_readable(10);
     return _interrupt();
 }
@@ -66,7 +67,7 @@ sub _at_statement {
 # The command has compiled by now, so its modules can be found.
 sub _arm {
     delete $ENV{PERL5OPT};
-    return _wrap( 'MasterHA::Server::Connection', 'start', \&_at_statement ) if $point{statement};
+    return _wrap( 'MasterHA::Server::Connection',                   'start', \&_at_statement ) if $point{statement};
     return _wrap( $point{class} // 'MasterHA::Operation::Failover', $point{step}, \&_at_step );
 }
 

@@ -7,7 +7,7 @@ use experimental 'signatures';
 
 sub parse ( $class, $text ) {
     my $self = bless {}, $class;
-    for my $part ( grep {length} split /,/, $text =~ s/\s+//gr ) {
+    for my $part ( grep { length } split /,/, $text =~ s/\s+//gr ) {
         my @gtid = $part =~ /\A(\d+)-(\d+)-(\d+)\z/a or die "'$part' is not a MariaDB GTID\n";
         $self->add(@gtid);
     }

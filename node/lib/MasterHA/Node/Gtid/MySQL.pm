@@ -7,7 +7,7 @@ use experimental 'signatures';
 
 sub parse ( $class, $text ) {
     my $self = bless {}, $class;
-    for my $part ( grep {length} split /,/, lc $text =~ s/\s+//gr ) {
+    for my $part ( grep { length } split /,/, lc $text =~ s/\s+//gr ) {
         my ( $uuid, @fields ) = split /:/, $part;
         die "'$part' is not a MySQL GTID set\n" if $uuid !~ /\A[0-9a-f-]{36}\z/ || !@fields;
         my $origin = $uuid;
@@ -36,7 +36,12 @@ sub origins ($self) {
 }
 
 sub only ( $self, @origins ) {
-    return bless { map { $_ => [ map { [@$_] } @{ $self->{$_} } ] } grep { $self->{$_} } @origins }, ref $self;
+    return bless {
+        map {
+            $_ => [ map { [@$_] } @{ $self->{$_} } ]
+        } grep { $self->{$_} } @origins
+        },
+        ref $self;
 }
 
 sub is_empty ($self) {
@@ -66,7 +71,9 @@ sub minus ( $self, $other ) {
 
 sub text ($self) {
     return join ',', map {
-        join ':', $_, map { $_->[0] == $_->[1] ? $_->[0] : "$_->[0]-$_->[1]" } @{ $self->{$_} }
+        join ':', $_,
+            map { $_->[0] == $_->[1] ? $_->[0] : "$_->[0]-$_->[1]" }
+            @{ $self->{$_} }
     } sort keys %$self;
 }
 
