@@ -1,0 +1,183 @@
+package Bench::Work;
+use v5.26;
+use Moo;
+use experimental 'signatures';
+
+# One run of one kind of work by one tool. Each method returns its figures, and dies unless the ledger is clean.
+
+use List::Util                  qw(first sum0);
+use POSIX                       ();
+use Test::Cluster::ProcessTable qw(descendants);
+use Test::Cluster::Util         qw(give_up now slurp wait_for);
+use Time::HiRes                 qw(sleep);
+
+has [qw(cluster tool)] => ( is => 'ro', required => 1 );
+has log                => ( is => 'rw' );
+
+sub _ledger ($self) { return $self->cluster->ledger }
+
+sub _start_load ($self) {
+    return $self->_ledger->start( interval => 0.005, poll => 0.005, seconds => 1800 )->wait_for_writes(20);
+}
+
+sub _monitor ( $self, %how ) {
+    my %interval = $how{interval} && $self->tool->is_ours ? ( ping_interval => $how{interval} ) : ();
+    my %config =
+        ( fence => $how{fence}, default => { %interval, check_repl_delay => 0 }, db3 => { candidate_master => 1 } );
+    $self->tool->prepare( $self->cluster, %config );
+    return $self->tool->start_manager( $self->cluster );
+}
+
+# held: the replicas that fall behind, one after the other. megabytes: written before that, or gap: after the first.
+sub crash ( $self, %how ) {
+    my $cluster = $self->cluster;
+    $self->_write_megabytes( $how{megabytes}, qw(db2 db3) ) if $how{megabytes};
+    my $manager = $self->_monitor(%how);
+    $self->_start_load;
+    for my $name ( ( $how{held} // [] )->@* ) {
+        $cluster->hold($name);
+        $self->_ledger->wait_for_writes(50);
+    }
+    $self->_write_megabytes( $how{gap}, 'db2' ) if $how{gap};
+    return $self->_outage( $manager, sub { $cluster->server('db1')->crash } );
+}
+
+# The writers move off the master first: with asynchronous replication no tool could save its last commits.
+sub silence ( $self, %how ) {
+    my $cluster = $self->cluster;
+    my $manager = $self->_monitor(%how);
+    $self->_start_load;
+    $cluster->hold('db3');
+    $self->_ledger->wait_for_writes(50)->stop;
+    $cluster->catch_up('db2');
+    $self->_ledger->start( on => [qw(db2 db3)], interval => 0.005, poll => 0.005, wait => 0 );
+    return $self->_outage( $manager, sub { $cluster->silence('db1') } );
+}
+
+sub _outage ( $self, $manager, $fault ) {
+    sleep rand 1;    # anywhere between two pings
+    my $struck_at = now();
+    $fault->();
+    my $peak = 0;
+    while ( $manager->is_running && now() - $struck_at < $manager->timeout ) {
+        $peak = ( slurp( '/proc/' . $manager->pid . '/status' ) =~ /VmHWM:\s+(\d+)/ )[0] // $peak;
+        sleep 0.1;
+    }
+    $self->log( $manager->check->log );
+    $self->_ledger->wait_for_writes( 1, on => 'db3' );
+    $self->_require_intact( 'db3', grep { !/\Adb[13]\z/ } map { $_->name } $self->cluster->servers );
+    my $write = first { $_->{server} eq 'db3' } $self->_ledger->acknowledgements;
+    return seconds => $write->{time} - $struck_at,
+        $self->tool->is_ours ? ( 'peak MB' => $peak / 1024 ) : ();
+}
+
+# What a gap costs at best: the same replica fetching the same events from a live master.
+sub replicate ( $self, %how ) {
+    my $replica = $self->cluster->server('db3')->stop_io_thread;
+    $self->_write_megabytes( $how{gap}, 'db2' );
+    my $began = now();
+    $replica->start_io_thread;
+    $self->_wait_for_replicas('db3');
+    return seconds => now() - $began;
+}
+
+sub switchover ($self) {
+    my $cluster = $self->cluster;
+    $self->tool->prepare($cluster);
+    $self->_start_load;
+    my @flags = qw(--master_state=alive --interactive=0 --new_master_host=db3 --orig_master_is_new_slave);
+    my $took  = $self->_time( 'masterha_master_switch', @flags, '--running_updates_limit=10' );
+    $self->_ledger->wait_for_writes( 1, on => 'db3' );
+    $self->_require_intact(qw(db3 db1 db2));
+    return 'seconds blocked' => $self->_ledger->verdict('db3')->{outage}, 'seconds in all' => $took;
+}
+
+sub check_repl ($self) {
+    $self->tool->prepare( $self->cluster, fence => 1 );
+    return seconds => $self->_time('masterha_check_repl');
+}
+
+sub monitor ( $self, %how ) {
+    my $manager = $self->_monitor( fence => 1 );
+    sleep 3;
+    my ( $began, $before ) = ( now(), _cpu_seconds( $manager->pid ) );
+    sleep $how{seconds};
+    my %figures = (
+        '% CPU'  => 100 * ( _cpu_seconds( $manager->pid ) - $before ) / ( now() - $began ),
+        'MB PSS' => sum0( map { slurp("/proc/$_/smaps_rollup") =~ /^Pss:\s+(\d+)/m } _tree( $manager->pid ) ) / 1024,
+    );
+    $manager->kill;
+    return %figures;
+}
+
+# Under a write load, with a busy loop on every core. Growth counts from the end of the first tenth.
+sub soak ( $self, %how ) {
+    my $manager = $self->_monitor( fence => 1, interval => 0.1 );
+    my $spin    = 'my $end = time + shift; 1 while time < $end';
+    my @hogs    = map { $self->cluster->server('db1')->spawn( $^X, '-e', $spin, $how{seconds} ) } 1 .. `nproc`;
+    $self->_ledger->start( interval => 0.1, seconds => $how{seconds} );
+    sleep $how{seconds} / 10;
+    my %before = _footprint( $manager->pid );
+    sleep $how{seconds} * 9 / 10;
+    give_up( "The manager did not keep monitoring:\n" . $manager->log )
+        if !$manager->is_running || $manager->log =~ /Master is down/;
+    my %after = _footprint( $manager->pid );
+    $_->kill for $manager, @hogs;
+    $self->_require_intact(qw(db1 db2 db3));
+    return 'failed pings' => scalar( () = $manager->log =~ /Ping\(\w+\) of \S+ failed/g ),
+        map { ( "growth in $_" => $after{$_} - $before{$_} ) } keys %after;
+}
+
+sub _footprint ($pid) {
+    my @tree = _tree($pid);
+    return processes => scalar @tree,
+        descriptors  => scalar( map { glob "/proc/$_/fd/*" } @tree ),
+        'MB RSS'     => sum0( map { slurp("/proc/$_/status") =~ /^VmRSS:\s+(\d+)/m } @tree ) / 1024;
+}
+
+sub _tree ($pid) { return $pid, descendants($pid) }
+
+# Children that have ended count only in whole clock ticks.
+sub _cpu_seconds ($pid) {
+    my $ticks = sum0 map { ( split ' ', slurp("/proc/$_/stat") =~ s/.*\) //sr )[ 13, 14 ] } _tree($pid);
+    return $ticks / POSIX::sysconf(POSIX::_SC_CLK_TCK) + 1e-9 * sum0 map { slurp("/proc/$_/schedstat") =~ /(\d+)/ }
+        _tree($pid);
+}
+
+sub _time ( $self, @command ) {
+    my $began   = now();
+    my $process = $self->tool->spawn( $self->cluster, @command );
+    sleep 0.002 while $process->is_running && now() - $began < $process->timeout;
+    my $took = now() - $began;
+    $self->log( $process->check->log );
+    return $took;
+}
+
+# In transactions of 10 kB.
+sub _write_megabytes ( $self, $megabytes, @receivers ) {
+    my $master = $self->cluster->server('db1');
+    $master->sql('CREATE TABLE IF NOT EXISTS app.bulk (id int AUTO_INCREMENT PRIMARY KEY, body varbinary(1000))');
+    my ( $dbh, $insert ) =
+        ( $master->dbh, 'INSERT INTO app.bulk (body) VALUES ' . join ',', (q{(REPEAT('x', 965))}) x 10 );
+    $dbh->do($insert) for 1 .. 100 * $megabytes;
+    return $self->_wait_for_replicas(@receivers);
+}
+
+sub _wait_for_replicas ( $self, @names ) {
+    my $master = $self->cluster->server('db1');
+    my $newest = 'SELECT COALESCE(MAX(id), 0) FROM app.bulk';
+    my $goal   = $master->value($newest);
+    for my $replica ( map { $self->cluster->server($_) } @names ) {
+        my $has_table = q{SELECT COUNT(*) FROM information_schema.tables WHERE table_name = 'bulk'};
+        wait_for 'the bulk rows', sub { $replica->value($has_table) && $replica->value($newest) == $goal }, 1800;
+    }
+    return;
+}
+
+sub _require_intact ( $self, $master, @replicas ) {
+    my @problems = $self->cluster->problems( master => $master, replicas => \@replicas, timeout => 120 );
+    give_up( join "\n", $self->tool->name . ' left the cluster damaged:', @problems, $self->log ) if @problems;
+    return;
+}
+
+1;
