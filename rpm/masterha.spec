@@ -105,6 +105,7 @@ install -D -t %{buildroot}%{_datadir}/masterha/pacemaker samples/pacemaker/maste
 # The demo and the generator need the source tree. The rest of these are installed.
 cp -a samples examples
 (cd examples && rm -r completion demo logrotate systemd pacemaker/manager pacemaker/masterha_alert)
+sed -i '1s|^#!/usr/bin/env perl|#!/usr/bin/perl|' examples/scripts/*
 
 list_commands() {
     for command in $(ls "$1"); do

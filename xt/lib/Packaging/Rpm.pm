@@ -36,6 +36,8 @@ sub _requires ( $release, $root, $package, @directories ) {
         $release->files(@directories);
     is_deeply [ sort grep { !$required{$_} && !/\A(?:MasterHA|MHA|Mojo)/ } keys %loaded ], [],
         "masterha-$package requires every module that it loads";
+    my @names = grep { $_ ne 'DBD::MariaDB' && !/\A:/ } sort keys %required;
+    says $root, 'none that does not exist', qq{perl -le 'eval "require \$_" or print for \@ARGV' @names}, q{};
     is_deeply [ sort grep { /\AMojo/ || $package eq 'node' && /\A(?:Moo|Type|Log::)/ } keys %required ], [],
         'and none that it can do without';
     return;
