@@ -24,10 +24,12 @@ sub saved_ids {
     return [ sort { $a <=> $b } keys %ids ];
 }
 
-# What restoring a backup of $master would leave, for a server that has only these ledger ids too many.
+# What restoring a backup of $master would leave, for a server that differs only in its ledger.
 sub rebuild {
-    my ( $server, $master, @ids ) = @_;
-    $server->sql_unlogged( 'DELETE FROM app.ledger WHERE id IN (' . join( ',', @ids ) . ')' );
+    my ( $server, $master ) = @_;
+    my @rows =
+        $master->column(q{SELECT CONCAT('(', id, ',', part, ',', parts, ', 0x', HEX(payload), ')') FROM app.ledger});
+    $server->sql_unlogged( 'DELETE FROM app.ledger', 'INSERT INTO app.ledger VALUES ' . join ',', @rows );
     $server->sql( $server->build->name =~ /8[.]4|9[.]/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
     return $server->change_source($master) if !$server->gtid;
     return $server->sql( 'SET GLOBAL ' . ( $server->is_mariadb ? 'gtid_slave_pos' : 'gtid_purged' ) . ' = ?',
@@ -104,7 +106,7 @@ for my $combination ( usually(qw(mariadb:position mysql-5.7:gtid)) ) {
         );
         is_deeply saved_ids( $cluster, $run ), \@later, 'the new write is saved';
 
-        rebuild( $db3, $cluster->server('db4'), @later );
+        rebuild( $db3, $cluster->server('db4') );
         rejoins( $cluster, 'db3', 'once rebuilt as it says, it rejoins' );
         $ledger->forgive( @lost, @written, @later );
         is_deeply [ grep { !/^overlaps/ } $cluster->problems( master => 'db4', replicas => ['db3'] ) ], [],
@@ -147,7 +149,7 @@ for my $combination ( usually('mariadb:position') ) {
         refuses(
             $cluster, 'db1',
             exit  => 2,
-            says  => qr/its host went down under it|it has executed/,
+            says  => qr/its host has restarted|it has executed/,
             title => 'a binlog that was not synced is no proof'
         );
     };

@@ -67,6 +67,7 @@ for my $combination ( usually('mariadb:position') ) {
         # Both reconnect to db1 by themselves.
         $_->start( wait => 0 ) for $db1, $db4, $db5;
         $_->wait_until_up      for $db1, $db4, $db5;
+        wait_for 'db5 to apply the rest', sub { $db5->value('SELECT COUNT(DISTINCT id) FROM app.ledger') == 3 };
         $db5->sql('INSERT INTO app.marker VALUES (-1)');
         refuses(
             $cluster, 'db5',
@@ -76,8 +77,12 @@ for my $combination ( usually('mariadb:position') ) {
         );
 
         rejoins( $cluster, 'db1' );
-        $ledger->start( on => ['db2'] )->wait_for_writes(3);
-        $cluster->catch_up('db1')->catch_up('db4');
+        my ($passed_on) = $ledger->write( 1, on => 'db2' );
+        wait_for 'db4 to follow db1', sub { $db4->value( 'SELECT COUNT(*) FROM app.ledger WHERE id = ?', $passed_on ) };
+        $ledger->start( on => ['db2'] );
+        $db4->stop_io_thread;
+        $ledger->wait_for_writes(3);
+        $cluster->catch_up('db1');
         rejoins( $cluster, 'db4', 'a replica that followed the old master back moves up, under load' );
         $ledger->wait_for_writes(3);
         $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3 db4)] );

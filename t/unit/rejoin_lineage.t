@@ -65,6 +65,11 @@ subtest 'terms' => sub {
     ok $lineage->is_since( $ring[0],  id(2), at( 1, 101 ) ), 'a position since a move';
     ok !$lineage->is_since( $ring[0], id(2), at( 1, 100 ) ), 'and one from before it';
 
+    my $rebuilt = move( 2, 2, 1 );
+    $rebuilt->{commit}{start_position} = at( 1, 4 );
+    ok !$lineage->was_reset_after( $ring[0] ),                     'a binlog that went on';
+    ok lineage( $ring[0], $rebuilt )->was_reset_after( $ring[0] ), 'and one that began afresh';
+
     my $way = $lineage->way_after( $ring[0], id(3) );
     is_deeply [ map( { "$_->{from}{pos}-$_->{to}{pos}" } @{ $way->{legs} } ), $way->{start}{pos} ],
         [qw(101-200 201-300 301)], 'the way leads through each later term';

@@ -104,6 +104,32 @@ subtest 'MariaDB' => sub {
     is proof( mariadb( 3, '0-1-6', '0-1-6', gtids => '0-1-6', channels => [ { retrieved => '0-1-11' } ] ), $master )
         ->extra_received, '0-1-11', 'its relay log counts too';
 
+    my %again = (
+        missed_id => 1,
+        moves     => [
+            {
+                id         => 1,
+                old_master => { id         => 'db1' },
+                replicas   => { db2        => { source_server_id => 1 } },
+                commit     => { new_master => { id               => 'db2' }, start_gtids => '0-1-100' }
+            },
+            {
+                id         => 2,
+                old_master => { id         => 'db2' },
+                replicas   => { db1        => { source_server_id => 2 } },
+                commit     => { new_master => { id               => 'db1' }, start_gtids => '0-2-110' }
+            },
+        ]
+    );
+    my $restored = mariadb( 1, '0-2-110,0-1-500', '0-2-110' );
+    is proof( mariadb( 3, $_->[0], $_->[0] =~ s/.*,//r ), $restored, %again )->extra, $_->[1],
+        "a master's second term: $_->[2]"
+        for [ '0-1-100', q{}, 'all of its first' ], [ '0-1-101', '0-1-101', 'what was lost with its first' ],
+        [ '0-1-120',         '0-1-120', 'also with numbers that it has used again' ],
+        [ '0-2-110,0-1-120', q{},       'a part of its second' ];
+    is proof( mariadb( 3, '0-1-101', '0-1-101' ), $restored, %again )->shared, '0-1-100,0-2-110',
+        'and the list starts at the fork';
+
     my $silent = mariadb( 3, '0-3-60', '0-2-50', variables => { log_slave_updates => 'OFF' } );
     my $forked = mariadb( 4, '0-1-12', '0-1-12' );
     is proof( $forked, $silent, moves => [ { commit => { start_gtids => '0-1-10' } } ] )->extra, '0-1-12',

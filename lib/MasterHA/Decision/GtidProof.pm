@@ -1,9 +1,9 @@
 package MasterHA::Decision::GtidProof;
 use MasterHA::Class;
 
-use List::Util           qw(max);
+use List::Util           qw(any first max);
 use MasterHA::Node::Gtid qw(gtid_set);
-use Types::Standard      qw(ArrayRef Bool HashRef InstanceOf Maybe);
+use Types::Standard      qw(ArrayRef Bool HashRef InstanceOf Maybe Str);
 
 # May a server follow the master by GTID? Its snapshot must be the older of the two. Sets of GTIDs are text here,
 # because a MariaDB position cannot hold two servers of one domain.
@@ -13,6 +13,9 @@ has [qw(server master)] => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::S
 # The server's channel within the cluster.
 has channel => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );
 has moves => ( is => 'ro', isa => ArrayRef [HashRef], default => sub { [] } );
+
+# The id of the move that left it behind, unless it is replicating from the master.
+has missed_id => ( is => 'ro', isa => Maybe [Str] );
 
 # It has replicated nothing since it was the master.
 has was_master => ( is => 'ro', isa => Bool, default => 0 );
@@ -50,8 +53,8 @@ sub extra ($self) {
 # What waits in its relay log, and the cluster lacks.
 sub extra_received ($self) {
     my $received = $self->channel ? $self->channel->retrieved_gtids : return q{};
-    return $self->_foreign_to_mysql($received) if $self->flavor eq 'mysql';
     my $executed = $self->server->gtids;
+    return $self->_foreign_to_mysql( $received->minus($executed) ) if $self->flavor eq 'mysql';
     return _text( grep { !$executed->has(@$_) && !$self->_is_known(@$_) } _parts( $received->text ) );
 }
 
@@ -78,11 +81,11 @@ sub prerequisite ( $self, $purged ) {
 # All that is not extra, as the node's list_transactions takes it.
 sub shared ($self) {
     return $self->master->gtids->text if $self->flavor eq 'mysql';
-    my %shared;
+    my %shared = map { ( "$_->[0]-$_->[1]" => $_->[2] ) } $self->_known_parts;
     for my $gtid ( _parts( $self->server->variable('gtid_binlog_state') ) ) {
-        $shared{"$gtid->[0]-$gtid->[1]"} = $self->_is_known(@$gtid) ? $gtid->[2] : 0;
+        my $origin = "$gtid->[0]-$gtid->[1]";
+        $shared{$origin} = $self->_fork_of(@$gtid) // $shared{$origin} // ( $self->_is_known(@$gtid) ? $gtid->[2] : 0 );
     }
-    $shared{"$_->[0]-$_->[1]"} = $_->[2] for $self->_known_parts;
     return join ',', map { "$_-$shared{$_}" } sort keys %shared;
 }
 
@@ -101,8 +104,39 @@ sub _foreign_to_mysql ( $self, $gtids ) {
 # server that the master has no trace of, as after a restore from a backup, is the domain's position all there is.
 sub _is_known ( $self, $domain, $server, $number ) {
     my $newest = $self->_known->{$domain} or return !!0;
+    return !!0                           if defined $self->_fork_of( $domain, $server, $number );
     return $number <= $newest->{$server} if defined $newest->{$server};
     return $server != $self->server->server_id && $number < max values %$newest;
+}
+
+# A master that was deposed and later promoted again has newer numbers than those that were lost with its earlier
+# term. Returns the last number of that term, if this GTID is one of the lost.
+sub _fork_of ( $self, $domain, $server, $number ) {
+    my @moves = @{ $self->moves };
+    while ( my $move = shift @moves ) {
+        next if !any { ( $_->{source_server_id} // -1 ) == $server } values %{ $move->{replicas} // {} };
+        my $return = first { $_->{commit}{new_master}{id} eq $move->{old_master}{id} } @moves or next;
+        my ( $ended, $resumed ) = map { _in_domain( $domain, $_->{commit}{start_gtids} ) } $move, $return;
+        next               if $number <= $ended->[2];
+        return $ended->[2] if $number <= $resumed->[2];
+
+        # Its numbers reach into the later term, but it has not come through the one between.
+        return $ended->[2]
+            if $move->{id} eq ( $self->missed_id // q{} )
+            && $self->_has_logged( $domain, $server, $number )
+            && !$self->_has_logged(@$resumed);
+    }
+    return undef;
+}
+
+sub _has_logged ( $self, $domain, $server, $number ) {
+    return !$number
+        || any { $_->[0] == $domain && $_->[1] == $server && $_->[2] >= $number }
+        _parts( $self->server->variable('gtid_binlog_state') );
+}
+
+sub _in_domain ( $domain, $text ) {
+    return ( first { $_->[0] == $domain } _parts($text) ) // [ $domain, 0, 0 ];
 }
 
 sub _build__known ($self) {

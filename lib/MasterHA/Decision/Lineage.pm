@@ -83,6 +83,13 @@ sub is_since ( $self, $move, $source_id, $position ) {
     return any { _has_begun( $_, $source_id, $position ) } $move, $self->moves_after($move);
 }
 
+# Did that move's old master begin a later term with a binlog that had started afresh?
+sub was_reset_after ( $self, $move ) {
+    my @starts = map { $_->{start_position} }
+        grep { $_->{new_master}{id} eq $move->{old_master}{id} } map { $_->{commit} } $self->moves_after($move);
+    return any { is_before( $_, $move->{commit}{tail_end} ) } @starts;
+}
+
 # The way from the end of that move's old master to the present master: { legs => [ { move, from, to }... ], start }.
 # Undef if a master was changed without a record.
 sub way_after ( $self, $move, $master_id ) {

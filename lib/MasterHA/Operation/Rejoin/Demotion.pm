@@ -40,15 +40,18 @@ sub enabled_events ($self) {
     return $self->scene->deposition ? $self->_events->enabled : ();
 }
 
-# Sessions go first: their writes would hold up read_only, and the end of semi-sync would tell them that they committed.
+# Sessions go first, or their writes would hold up read_only. Semi-sync goes last: its end tells whoever is still
+# waiting that they have committed.
 sub _close_to_writes ($self) {
     my ( $scene, $server ) = ( $self->scene, $self->scene->server );
     my $sessions = MasterHA::Server::Sessions->new( server => $server );
     $sessions->end( map { $_->{Id} } $sessions->clients );
-    MasterHA::Server::SemiSync->new( server => $server )->turn_off if $self->is_semi_sync_source;
-    return                                                         if !$scene->snapshot->is_writable;
-    $server->make_read_only;
-    return $scene->log->info( $scene->label . ' is read-only now.' );
+    if ( $scene->snapshot->is_writable ) {
+        $server->make_read_only;
+        $sessions->end( map { $_->{Id} } $sessions->clients );
+        $scene->log->info( $scene->label . ' is read-only now.' );
+    }
+    return $self->is_semi_sync_source ? MasterHA::Server::SemiSync->new( server => $server )->turn_off : ();
 }
 
 # A former master's channel is from before its term, so its relay log is of no use.

@@ -35,10 +35,12 @@ sub replication ($self) {
 sub gtid_proof ( $self, $scene = $self->scene ) {
     my $is_following = $scene->points_at_master && $scene->channel->applier_runs;
     return MasterHA::Decision::GtidProof->new(
-        server     => $scene->snapshot,
-        master     => $scene->master,
-        channel    => $scene->channel,
-        moves      => [ $self->lineage->moves ],
+        server    => $scene->snapshot,
+        master    => $scene->master,
+        channel   => $scene->channel,
+        moves     => [ $self->lineage->moves ],
+        missed_id => $scene->abandonment
+            && !( $is_following && $scene->channel->is_receiving ) ? $scene->abandonment->{id} : undef,
         was_master => $scene->deposition && !$is_following && !$self->journal->get('has_gtid_position') ? 1 : 0,
     );
 }

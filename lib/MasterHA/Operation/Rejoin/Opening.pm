@@ -51,9 +51,9 @@ sub look ($self) {
 sub open_journal ( $self, $link ) {
     my $scene = $link->scene;
     return $self->journal->note(
-        master   => { map { $_ => $scene->master->config->$_ } qw(id label) },
-        settings => $link->settings,
-        globals  => $scene->origin_globals,
+        master  => { map { $_ => $scene->master->config->$_ } qw(id label) },
+        gtid    => $link->settings->{gtid},
+        globals => $scene->origin_globals,
     );
 }
 

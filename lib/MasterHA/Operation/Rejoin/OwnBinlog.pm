@@ -70,7 +70,7 @@ sub require_no_writes ( $self, $missed ) {
 # After a power cut the tables may hold more than the binlog, or less, unless each commit synced both.
 sub _require_surviving_host ($self) {
     my ( $scene, $move ) = ( $self->scene, $self->deposition );
-    return if $move->{operation} ne 'failover' || $move->{commit}{ssh_reachable};
+    return if $move->{operation} ne 'failover';
     return if ( $move->{record}{sync_binlog} // 1 ) == 1 && $scene->binlog_files->is_crash_safe;
     my ( $identity, $seen ) = ( $move->{record}{identity} );
     attempt { $seen = $self->_logs->call( inspect => { identity => $identity, logs => $self->_logs->logs } ) }
@@ -78,7 +78,7 @@ sub _require_surviving_host ($self) {
     return if $seen && ( $seen->{same_boot} || $seen->{binlog_closed} );
 
     my $risk = 'without sync_binlog=1 and innodb_flush_log_at_trx_commit=1 its binlog need not match its tables';
-    return $self->extras->diverged("its host went down under it, and $risk") if $seen;
+    return $self->extras->diverged("its host has restarted since it crashed, and $risk") if $seen;
 
     $scene->log->warning( $scene->label . ": if its host lost power, rebuild it instead: $risk." )
         if !$scene->journal->get('master');    # said once, before the journal is opened

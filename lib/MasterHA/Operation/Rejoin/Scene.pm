@@ -68,29 +68,25 @@ sub uses_gtid ($self) {
 
 # Its channel as a failover's journal would have it, with the settings from before anyone borrowed the channel.
 sub origin ($self) {
-    my $origin =
-          $self->is_at_feeder
-        ? $self->_feeding( $self->channel )->{origin}
-        : MasterHA::Operation::Failover::Survivor->origin_of(
-        MasterHA::Decision::Replica->new( snapshot => $self->snapshot, channel => $self->channel ) );
-    my $kept = $self->journal->get('settings') // {};
+    my ( $channel, $journal ) = ( $self->channel, $self->journal );
+    my $replica = MasterHA::Decision::Replica->new( snapshot => $self->snapshot, channel => $channel );
+    my $feeding = $self->_feeding($channel);
+    my $origin  = $feeding ? $feeding->{origin} : MasterHA::Operation::Failover::Survivor->origin_of($replica);
     return {
         %$origin,
         channel => {
             %{ $origin->{channel} },
-            %$kept{ grep { exists $kept->{$_} } qw(gtid tls tls_verify bind compression) },
-            delay => $self->channel->delay
+            gtid  => $journal->get('gtid') // $origin->{channel}{gtid},
+            delay => $channel->delay
         },
-        globals => { %{ $origin->{globals} }, %{ $self->journal->get('globals') // {} } },
+        globals => { %{ $origin->{globals} }, %{ $journal->get('globals') // {} } },
     };
 }
 
+# The variables that feeding changes.
 sub origin_globals ($self) {
-    my $value =
-          $self->channel
-        ? $self->origin->{globals}{slave_compressed_protocol}
-        : $self->snapshot->variable('slave_compressed_protocol');
-    return defined $value ? { slave_compressed_protocol => $value } : {};
+    my $globals = $self->channel ? $self->origin->{globals} : $self->snapshot->variables;
+    return { %$globals{ grep { defined $globals->{$_} } 'slave_compressed_protocol' } };
 }
 
 sub survivor ( $self, $tag = $self->journal->id ) {

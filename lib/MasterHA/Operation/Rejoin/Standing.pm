@@ -2,7 +2,7 @@ package MasterHA::Operation::Rejoin::Standing;
 use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(is_before);
-use MasterHA::Error              qw(attempt error_text fail);
+use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Operation::Rejoin::Bridge;
 use MasterHA::Operation::Rejoin::Leg;
@@ -67,7 +67,7 @@ sub _route_through ( $self, $move ) {
     my $end = $move->{commit}{tail_end} // $self->_unplaced('the history does not say where its source ended');
     my ( $from, $reached ) = ( $self->_from, $self->_reached );
     return $self->_route_after( $move, { move => $move, from => $from, to => $end } ) if !is_before( $end, $reached );
-    return $self->_route_after( $move, { move => $move, from => $from, to => $from } )
+    return $self->_route_after( $move, { move => $move, from => $from, to => $reached } )
         if !$self->_has_more( $move, $end );
 
     # Its source has come back as a replica, and has passed on what later masters wrote.
@@ -103,51 +103,49 @@ sub _route_after ( $self, $move, @first ) {
 
 # Has it received transactions from beyond the end of that term? Dies if its source wrote them itself.
 sub _has_more ( $self, $move, $end ) {
-    my $scene  = $self->scene;
-    my $old    = $scene->old_master_of($move);
-    my %range  = ( from => $end, to => $self->_reached );
-    my $writer = $self->_server_id_of($move);
-    my @problems;
-    for my $source ( $scene->binlogs_of( $old, $move->{record} // {} ), $self->relay_logs ) {
-        my ( $all, $own );
-        my $error = attempt {
-            $all = $self->extras->count( $source, %range );
-            $own =
-                $all && ( !$writer || $self->extras->count( $source, %range, written_by => { server_id => $writer } ) );
-        };
-        $self->extras->report(
-            sprintf(
-                'it has received what %s wrote after %s, where the next master took over',
-                $old->label, position_text($end)
-            ),
-            $source, %range
-        ) if $own;
-        return $all if !$error;
+    my ( $has_more, $is_faulty, @problems );
+    my $binlogs = $self->scene->binlogs_of( $self->scene->old_master_of($move), $move->{record} // {} );
+    for my $source ( $binlogs, $self->relay_logs ) {
+        my $error = attempt { $has_more = $self->_count_beyond( $move, $source ) };
+
+        # From a binlog that has lost its end, a replica goes on to the next file as if nothing were missing.
+        return $has_more if !$error && ( $has_more || !$is_faulty );
+        last             if !$error;
+        die $error       if error_kind($error) eq 'diverged';
+        $is_faulty = error_kind($error) eq 'node';
         push @problems, $source->label . ': ' . error_text($error);
     }
-    return $self->_unplaced(
-        sprintf
-            'it has received up to %s, past the %s where the next master took over, and no log shows what lies between (%s)',
-        position_text( $range{to} ),
-        position_text($end),
-        join '; ',
-        @problems
-    );
+    my ( $reached, $taken_over ) = map { position_text($_) } $self->_reached, $end;
+    return $self->_unplaced( "it has received up to $reached, past the $taken_over where the next master took over, "
+            . 'and no log shows what lies between ('
+            . join( '; ', @problems )
+            . ')' );
 }
 
-# A source that was deposed and promoted again has the terms between in its binlog only with log_slave_updates.
+sub _count_beyond ( $self, $move, $source ) {
+    my ( $extras, $writer ) = ( $self->extras, $self->_server_id_of($move) );
+    my %range = ( from => $move->{commit}{tail_end}, to => $self->_reached );
+    my $count = $extras->count( $source, %range ) or return 0;
+    return $count if $writer && !$extras->count( $source, %range, written_by => { server_id => $writer } );
+    my ( $label, $end ) = ( $move->{old_master}{label}, position_text( $range{from} ) );
+    return $extras->report( "it has received what $label wrote after $end, where the next master took over",
+        $source, %range );
+}
+
+# For one whose source was deposed and later promoted again. Its position may then pass for one of the later term.
 sub _require_unbroken_chain ($self) {
-    my $missed = $self->scene->abandonment or return;
-    my $source = $self->scene->topology->snapshot( $self->source_id );
-    return
-           if $missed->{old_master}{id} ne $self->source_id
-        || !$source
-        || !$source->is_alive
-        || $source->logs_replicated_events;
+    my ( $missed, $channel ) = ( $self->scene->abandonment, $self->channel );
+    return if !$missed || $missed->{old_master}{id} ne $self->source_id;
     return if !$self->lineage->is_since( $missed, $self->source_id, $self->_reached );
-    return $self->extras->diverged( 'it went on replicating from '
-            . $source->label
-            . ', whose binlog leaves out what other masters wrote meanwhile' );
+    my $label = $missed->{old_master}{label};
+    if ( $self->lineage->was_reset_after($missed) ) {
+        return if $channel->is_receiving && $channel->applier_runs;
+        return $self->_unplaced("the binlog of $label has been reset since, so its position there means nothing");
+    }
+    my $source = $self->scene->topology->snapshot( $self->source_id );
+    return if !$source || !$source->is_alive || $source->logs_replicated_events;
+    return $self->extras->diverged(
+        "it went on replicating from $label, whose binlog leaves out what other masters wrote meanwhile");
 }
 
 sub _server_id_of ( $self, $move ) {
