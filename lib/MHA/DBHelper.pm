@@ -25,6 +25,9 @@ sub connect ( $self, $host, $port = undef, $user = undef, $password = undef, $ra
     my @login = ( _plain( USER => $user ), _plain( PASSWORD => $password ) );
     if ( $driver eq 'MariaDB' ) { utf8::decode($_) for @login }
 
+    # Without TLS, MySQL's library needs the first for caching_sha2_password, and Connector/C 3.4 the second.
+    $source .= ';mysql_get_server_pubkey=1' if $driver eq 'mysql';
+    local $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION} = 1;
     my $dbh;
     $dbh ||= DBI->connect( $source, @login, { PrintError => 0, RaiseError => 0 } ) for 1 .. $tries || 2;
     croak "Cannot connect to $host:" . ( $port || 3306 ) . ': ' . DBI->errstr if !$dbh && $raise_error;

@@ -8,12 +8,14 @@ use lib "$FindBin::Bin/../../node/lib";
 use Socket qw(AF_UNIX SHUT_WR SOCK_STREAM);
 use Test::More;
 
+use MasterHA::Node::Feed::Feeder;
 use MasterHA::Node::Feed::Handshake qw(await_dump_request);
 use MasterHA::Node::Feed::Wire;
+use MasterHA::Node::Log::Event qw(:all);
 
 my $FULL   = 0xFF_FFFF;
 my $UUID   = '3e11fa47-71ca-11e1-9e33-c80aa9429562';
-my %MASTER = ( version => '8.4.2', server_id => 7, server_uuid => $UUID, gtid_mode => 'ON' );
+my %MASTER = ( version => '8.4.2', server_id => 7, server_uuid => $UUID, gtid_mode => 'ON', checksums => 1 );
 
 # Each as [ sequence number, payload ].
 sub packets_in {
@@ -83,6 +85,45 @@ subtest 'the conversation' => sub {
     is $request, MasterHA::Node::Feed::Wire::HUNG_UP, 'a replica may hang up';
 
     like( ( converse("\x12\0") )[0], qr/malformed/, 'a short request is refused' );
+};
+
+subtest 'what only other servers ask' => sub {
+    my ( undef, $unknown, @answers ) =
+        converse( map { "\x03$_" } q{SHOW VARIABLES LIKE 'SERVER_UUID'}, 'SET skip_replication=1' );
+    is $answers[4],                   pack( '(C/a)2', server_uuid => $UUID ), 'MySQL 5.6 is told the UUID';
+    is unpack( 'x v', $answers[-1] ), 1193, 'MariaDB gets the error on which it filters skipped events itself';
+    is_deeply $unknown, [], 'and neither is a surprise';
+};
+
+subtest 'MySQL 5.5 gets no checksum' => sub {
+    my %common = ( server_id => 7, time => 1 );
+    my $format = build_event(
+        %common,
+        type => FORMAT_DESCRIPTION_EVENT,
+        body => pack( 'v Z50 V C x14 C x12', 4, '5.5.62-log', 0, 19, 84 )
+    );
+    my ( $from, $to ) = map { +{ file => 'bin.000003', pos => 1000 } } 1, 2;
+    my @events = map {
+        my ( $type, $body ) = @$_;
+        build_event( %common, type => $type, body => $body, end_log_pos => $to->{pos} += HEADER_LENGTH + length $body );
+    } ( map { [ QUERY_EVENT, "\0" x 14 . $_ ] } 'BEGIN', 'DELETE FROM t' ), [ XID_EVENT, "\0" x 8 ];
+    my ( $piece, $path ) = tempfile( UNLINK => 1 );
+    syswrite $piece, join q{}, MAGIC, $format, rotate_event( $from, 7, 0 ), @events;
+
+    socketpair my $ours, my $theirs, AF_UNIX, SOCK_STREAM, 0 or die $!;
+    syswrite $theirs, pack( 'V', length ) . $_
+        for 'login', "\x03SELECT \@master_binlog_checksum", pack 'C V v V a*', 0x12, 1000, 0, 9, 'bin.000003';
+    shutdown $theirs, SHUT_WR;
+    MasterHA::Node::Feed::Feeder->new( files => [$path], from => $from, to => $to, flavor => 'mysql' )
+        ->serve( $ours, sub { fail("@_") } );
+    close $ours or die $!;
+
+    my @packets = map { $_->[1] } packets_in($theirs);
+    my ( $rotate, undef, @sent ) =
+        grep { vec( $_, 4, 8 ) != HEARTBEAT_EVENT } map { substr $_, 1 } @packets[ 7 .. $#packets ];
+    is $packets[5], "\4NONE", 'a newer replica is told so';
+    like $rotate, qr/bin[.]000003\z/, 'the first Rotate ends with the name';
+    is_deeply \@sent, \@events, 'the transaction follows';
 };
 
 subtest 'a request by GTID' => sub {

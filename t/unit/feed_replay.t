@@ -65,6 +65,18 @@ subtest 'a replay' => sub {
     like replay( client_bindir => "$dir/absent" ), qr/neither mysql nor mariadb is in/, 'a missing client is named';
 };
 
+subtest "MariaDB's client does not insist on TLS" => sub {
+    for my $case ( [ 'from 11.8.9-MariaDB,', 1 ], [ 'Ver 14.14 Distrib 5.7.20,', 0 ] ) {
+        my ( $version, $is_told ) = @$case;
+        write_atomically( "$dir/$_", <<~"END", oct 755 ) for qw(mysql mysqlbinlog);
+            #!/bin/sh
+            case "\$*" in *--help*) echo 'x $version'; echo '  --ssl-verify-server-cert';; *) echo "1 \$*";; esac
+            END
+        my $replay = MasterHA::Node::Replay->new( { client_bindir => $dir, host => 'db', port => 1, user => 'u' } );
+        is $replay->query('DO 1') =~ /--skip-ssl-verify-server-cert/ ? 1 : 0, $is_told, $version;
+    }
+};
+
 subtest 'mysql never sees the end of a broken stream' => sub {
     like replay( mysqlbinlog => 'print "DROP TABLE t1"; kill KILL => $$' ), qr/mysqlbinlog was killed by signal 9/,
         'mysqlbinlog is killed';

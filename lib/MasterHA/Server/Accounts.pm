@@ -32,7 +32,8 @@ sub has_password ( $self, $user, $password ) {
 sub read_only_exempt ($self) {
     my $rows = $self->_rows_if_allowed( <<~'SQL' );
         SELECT DISTINCT grantee AS account FROM information_schema.user_privileges
-        WHERE privilege_type = IF(VERSION() RLIKE '^(5|10[.][0-4])[.]', 'SUPER', 'READ_ONLY ADMIN') ORDER BY 1
+        WHERE privilege_type = 'READ_ONLY ADMIN'
+            OR privilege_type = 'SUPER' AND VERSION() RLIKE '^(5|10[.]([0-9]|10))[.]' ORDER BY 1
         SQL
     return $rows && [ map { $_->{account} } @$rows ];
 }

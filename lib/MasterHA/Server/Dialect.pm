@@ -40,6 +40,11 @@ sub says_replica ($self) {
     return $self->is_mysql_since( 8, 0, 26 );
 }
 
+# Before that, a session's second GET_LOCK releases its first.
+sub holds_many_locks ($self) {
+    return $self->is_mariadb || $self->is_mysql_since( 5, 7, 5 );
+}
+
 sub show_channels ($self) {
     return $self->is_mariadb ? 'SHOW ALL SLAVES STATUS' : $self->_reworded('SHOW SLAVE STATUS');
 }

@@ -54,7 +54,7 @@ sub from_driver ( $self, $value ) {
 
 # Returns the handle, or undef with the cause in $DBI::err and $DBI::errstr.
 sub connect ( $self, $timeout ) {
-    return $self->_log_in( $self->config->ip, $timeout ) if !$self->wants_tls;
+    return $self->_log_in_plainly($timeout) if !$self->wants_tls;
     my $mode = $self->config->ssl_mode;
     my %tls  = ( ssl => 1, $self->_tls_files, ssl_verify_server_cert => $mode eq 'verify_identity' );
     my $host = $mode eq 'required' ? $self->config->ip : $self->_name_to_verify;
@@ -70,6 +70,13 @@ sub connect ( $self, $timeout ) {
     return $self->_log_in( $host, $timeout, %tls, ssl_optional => 1 ) if $mode eq 'required';
     return $self->_refuse( "cannot connect: $why; its certificate must come from ssl_ca and name $host"
             . ( $mode eq 'verify_ca' ? q{ (with MariaDB's client library, verify_ca checks the name too)} : q{} ) );
+}
+
+# As MariaDB builds it, Connector/C 3.4 refuses a server that has no TLS. MySQL's own library asks for the key that
+# caching_sha2_password needs after each restart of the server only if it is told to.
+sub _log_in_plainly ( $self, $timeout ) {
+    local $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION} = 1;
+    return $self->_log_in( $self->config->ip, $timeout, get_server_pubkey => $self->name eq 'mysql' );
 }
 
 sub _log_in ( $self, $host, $timeout, %options ) {

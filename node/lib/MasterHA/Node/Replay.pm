@@ -58,9 +58,12 @@ sub run ( $self, %job ) {
     die $error;
 }
 
+# From 11.4, MariaDB's client otherwise refuses a server that has no TLS.
 sub _login ($self) {
+    my $clients = $self->{clients};
+    my @lenient = $clients->flavor('mysql') eq 'mariadb' ? '--skip-ssl-verify-server-cert' : ();
     return ( map { "--$_=$self->{$_}" } qw(host port user) ), qw(--protocol=tcp --batch --connect-timeout=10),
-        $self->{clients}->supported( mysql => '--get-server-public-key' );
+        $clients->supported( mysql => '--get-server-public-key', @lenient );
 }
 
 # A file with no name: MySQL 5.7's mysqlbinlog takes a short read from a pipe for a damaged log.

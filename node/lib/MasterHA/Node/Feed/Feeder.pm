@@ -30,6 +30,7 @@ sub new ( $class, %order ) {
         server_id   => $format->server_id,
         server_uuid => $order{server_uuid} || OWN_UUID,
         gtid_mode   => $order{gtid_mode}   || 'OFF',
+        checksums   => $format->knows_checksums ? 1 : 0,
     };
     return $self;
 }
@@ -63,8 +64,8 @@ sub _converse ( $self, $wire, $note ) {
     }
 
     my $stream = MasterHA::Node::Feed::Stream->new(
-        wire      => $wire,
-        server_id => $self->{master}{server_id},
+        wire => $wire,
+        $self->{master}->%{qw(server_id checksums)},
         $self->%{qw(files to)},
         $request->{gtids} ? $self->_start_by_gtid( $request->{gtids} ) : $self->_start_at( $request->{position} ),
     );

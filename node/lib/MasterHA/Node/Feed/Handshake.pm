@@ -26,7 +26,7 @@ use constant {
     ER_NOT_SUPPORTED_YET       => 1235,
 };
 
-# Plays $master ({ version, server_id, server_uuid, gtid_mode }) until the replica asks for events. Returns
+# Plays $master ({ version, server_id, server_uuid, gtid_mode, checksums }) until the replica asks for events. Returns
 # { server_id, position } or { server_id, gtids }, or undef if it leaves. $on_unknown hears of queries that we refuse.
 sub await_dump_request ( $wire, $master, $on_unknown ) {
     _log_in( $wire, $master );
@@ -61,22 +61,24 @@ sub _log_in ( $wire, $master ) {
 
 sub _answer ( $wire, $master, $query, $on_unknown ) {
     my %values = (
-        'unix_timestamp()'        => time,
-        '@@global.server_id'      => $master->{server_id},
-        '@@global.server_uuid'    => $master->{server_uuid},
-        '@@global.gtid_mode'      => $master->{gtid_mode},
-        '@master_binlog_checksum' => 'CRC32',
-        '@source_binlog_checksum' => 'CRC32',
+        'unix_timestamp()'     => time,
+        '@@global.server_id'   => $master->{server_id},
+        '@@global.server_uuid' => $master->{server_uuid},
+        '@@global.gtid_mode'   => $master->{gtid_mode},
+        map { ( "\@${_}_binlog_checksum" => $master->{checksums} ? 'CRC32' : 'NONE' ) } qw(master source),
     );
     my @variables = qw(Variable_name Value);
     local $_ = lc $query;
     my ($selected) = /\Aselect (.*)/s;
+    my ($shown)    = /\Ashow (?:global )?variables like '(server_id|server_uuid)'/;
 
     return $wire->send_ok if /\Aset (?:\@\w|names )/;
-    return $wire->send_rows( ['value'],   [ $values{$selected} ] ) if $selected && exists $values{$selected};
-    return $wire->send_rows( ['value'],   [undef] )                if /\Aselect binlog_gtid_pos\(/;
-    return $wire->send_rows( \@variables, [ server_id => $master->{server_id} ] )
-        if /\Ashow (?:global )?variables like 'server_id'/;
+    return $wire->send_rows( ['value'],   [ $values{$selected} ] )          if $selected && exists $values{$selected};
+    return $wire->send_rows( ['value'],   [undef] )                         if /\Aselect binlog_gtid_pos\(/;
+    return $wire->send_rows( \@variables, [ $shown => $master->{$shown} ] ) if $shown;
+
+    # On this error, MariaDB filters the events that are marked for skipping itself.
+    return $wire->send_error( ER_UNKNOWN_SYSTEM_VARIABLE, 'Unknown system variable' ) if /\Aset skip_replication\b/;
 
     # These answers make a semi-sync replica carry on asynchronously.
     return $wire->send_rows( \@variables ) if /\Ashow (?:global )?variables like 'rpl_semi_sync/;

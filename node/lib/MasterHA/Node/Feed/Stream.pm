@@ -20,9 +20,10 @@ use constant {
 
 # The events that one connection gets. `file` and `pos` are always the replica's own idea of what it has read:
 # a heartbeat that disagrees stops its IO thread.
-# Takes wire, files, from, to, server_id, and optionally have (a GTID set to leave out) and by_gtid.
+# Takes wire, files, from, to, server_id, checksums (as the handshake said), and optionally have (a GTID set to leave
+# out) and by_gtid.
 sub new ( $class, %stream ) {
-    return bless { %stream, %{ $stream{from} }, checksums => 1 }, $class;
+    return bless { %stream, %{ $stream{from} } }, $class;
 }
 
 sub send_all ($self) {

@@ -37,6 +37,9 @@ sub checksums ($self) { return $self->{checksums} }
 sub written   ($self) { return $self->{time} }
 sub in_use    ($self) { return $self->{flags} & IN_USE_FLAG }
 
+# MySQL 5.5 does not: it would take a Rotate's CRC for the end of the file name.
+sub knows_checksums ($self) { return $self->{has_footer} }
+
 sub is_relay_log ($self) { return $self->{flags} & RELAY_LOG_FLAG }
 
 # Only the first log that a server opens after starting has a creation time.

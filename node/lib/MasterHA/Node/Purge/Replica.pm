@@ -26,18 +26,20 @@ sub connect ( $class, $login ) {
         "${prefix}_read_default_file" => $login->{defaults_file},
         "${prefix}_connect_timeout"   => CONNECT_SECONDS,
         "${prefix}_read_timeout"      => ANSWER_SECONDS,
+        mysql_get_server_pubkey       => $driver eq 'mysql' ? 1 : undef,    # for caching_sha2_password without TLS
     );
     delete @settings{ grep { !defined $settings{$_} } keys %settings };
     $settings{host} = "[$settings{host}]" if $settings{host} =~ /:/;
     die "'$_' cannot be given to the driver, as it has a semicolon\n" for grep { /;/ } values %settings;
 
+    local $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION} = 1;    # or Connector/C 3.4 refuses a server that has no TLS
     my $where = $login->{socket} // join ':', grep { defined } @$login{qw(host port)};
     my $dbh   = DBI->connect(
         "DBI:$driver:" . join( ';', map { "$_=$settings{$_}" } sort keys %settings ),
         ( map { $_ // q{} } @$login{qw(user password)} ),
         { PrintError => 0, AutoInactiveDestroy => 1 }
     ) or die "cannot log in to $where: " . DBI->errstr . "\n";
-    $dbh->{"${prefix}_auto_reconnect"} = 0;    # a new connection would not hold the lock
+    $dbh->{"${prefix}_auto_reconnect"} = 0;                   # a new connection would not hold the lock
 
     my $self = bless { dbh => $dbh, where => $where }, $class;
     $self->{is_mariadb} = $self->_value('SELECT VERSION()') =~ /MariaDB/;
@@ -63,7 +65,7 @@ sub is_lock_wanted ($self) {
     );
 }
 
-# Each as { name, relay_file (where the applier is), is_applying }.
+# Each as { name, is_sole (the server knows no channels), relay_file (where the applier is), is_applying }.
 sub channels ($self) {
     my $rows =
           $self->{is_mariadb} ? $self->_rows('SHOW ALL SLAVES STATUS')
@@ -77,14 +79,17 @@ sub channels ($self) {
     return map {
         +{
             name        => $_->{Connection_name} // $_->{Channel_Name} // q{},
+            is_sole     => !exists $_->{Connection_name} && !exists $_->{Channel_Name},
             relay_file  => $_->{Relay_Log_File},
             is_applying => ( $_->{Replica_SQL_Running} // $_->{Slave_SQL_Running} ) eq 'Yes',
         }
     } @$rows;
 }
 
+# MySQL 5.5 and MariaDB 10.0 have no relay_log_basename.
 sub relay_log_dir ($self) {
-    my $stem = $self->_value('SELECT @@GLOBAL.relay_log_basename') // q{};
+    my %value = map { @$_{qw(Variable_name Value)} } @{ $self->_rows(q{SHOW GLOBAL VARIABLES LIKE 'relay\_log%'}) };
+    my $stem  = $value{relay_log_basename} // $value{relay_log} // q{};
     return $stem =~ m{\A(/.*)/} ? $1 : $self->_value('SELECT @@GLOBAL.datadir');
 }
 
@@ -98,6 +103,7 @@ sub set_purging ( $self, $is_on ) {
 
 # Without LOCAL, MySQL logs the statement under a GTID that no other server has.
 sub rotate ( $self, $channel ) {
+    return $self->_do('FLUSH LOCAL RELAY LOGS') if $channel->{is_sole};
     my $name = $self->{dbh}->quote( $channel->{name} );
     return $self->_do( 'FLUSH LOCAL RELAY LOGS ' . ( $self->{is_mariadb} ? $name : "FOR CHANNEL $name" ) );
 }

@@ -28,6 +28,10 @@ sub version ( $self, $tool ) {
     return $self->{$tool}{version};
 }
 
+sub flavor ( $self, $tool ) {
+    return $self->{$tool}{flavor};
+}
+
 # Those of the options that this build knows.
 sub supported ( $self, $tool, @options ) {
     return grep {

@@ -1,0 +1,98 @@
+#!/usr/bin/perl
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
+use Test::More;
+
+use MasterHA::Node::Purge::Replica;
+use MasterHA::Server::Dialect;
+use MasterHA::Server::Driver;
+use MasterHA::Server::Lock;
+
+# What we say to servers and client libraries that the cluster tests do not have.
+
+my @said;
+
+# An object whose methods return the given values, or call the given functions.
+sub stub {
+    my (%methods) = @_;
+    return bless \%methods, 'Stub';
+}
+
+for my $name (
+    qw(do quote selectall_arrayref selectrow_arrayref value dialect connection id ip port user password ssl_mode))
+{
+    no strict 'refs';    ## no critic (ProhibitNoStrict)
+    *{"Stub::$name"} = sub {
+        my ( $self, @arguments ) = @_;
+        return ref $self->{$name} eq 'CODE' ? $self->{$name}->(@arguments) : $self->{$name};
+    };
+}
+
+sub dialect { my ($version) = @_; return MasterHA::Server::Dialect->new( version => $version ) }
+
+subtest 'dialects' => sub {
+    for (
+        [ '5.5.62-log',         'STOP SLAVE',                   'SHOW MASTER STATUS' ],
+        [ '5.6.51-91.0-log',    'STOP SLAVE',                   'SHOW MASTER STATUS' ],
+        [ '5.7.44-48-log',      q{STOP SLAVE FOR CHANNEL ''},   'SHOW MASTER STATUS' ],
+        [ '8.0.36-28',          q{STOP REPLICA FOR CHANNEL ''}, 'SHOW MASTER STATUS' ],
+        [ '8.4.3-3',            q{STOP REPLICA FOR CHANNEL ''}, 'SHOW BINARY LOG STATUS' ],
+        [ '12.0.2-MariaDB-log', 'STOP SLAVE',                   'SHOW MASTER STATUS' ],
+        )
+    {
+        my ( $version, @expected ) = @$_;
+        my $dialect = dialect($version);
+        is_deeply [ $dialect->replica_statement( 'STOP', undef, undef ), $dialect->show_binlog_status ], \@expected,
+            $version;
+    }
+};
+
+subtest 'a second named lock would release the first' => sub {
+    MasterHA::Server::Lock->agree_to_takeover('us');
+    for ( [ '5.6.51', 1 ], [ '5.7.20', 2 ], [ '10.0.38-MariaDB', 2 ] ) {
+        my ( $version, $locks ) = @$_;
+        my $server =
+            stub( dialect => dialect($version), connection => stub( id => 1 ), value => sub { @said = @_; 1 } );
+        MasterHA::Server::Lock->new( server => $server, name => 'x' )->take;
+        is scalar( () = $said[0] =~ /GET_LOCK/g ), $locks, "$version takes $locks";
+    }
+};
+
+subtest 'purging without channels' => sub {
+    my %variables = ( relay_log => '/logs/relay' );
+    my $dbh       = stub(
+        do                 => sub { @said = @_; 1 },
+        quote              => q{''},
+        selectrow_arrayref => ['/data'],
+        selectall_arrayref => sub {
+            return [ { Relay_Log_File => 'relay.000002', Slave_SQL_Running => 'Yes' } ] if $_[0] =~ /STATUS/;
+            return [ map { +{ Variable_name => $_, Value => $variables{$_} } } keys %variables ];
+        },
+    );
+    my $replica = bless { dbh => $dbh, is_old => 1 }, 'MasterHA::Node::Purge::Replica';
+    $replica->rotate( $replica->channels );
+    is $said[0],                'FLUSH LOCAL RELAY LOGS', 'no channel is named';
+    is $replica->relay_log_dir, '/logs',                  'relay_log stands in for relay_log_basename';
+    $variables{relay_log} = q{};
+    is $replica->relay_log_dir, '/data', 'and the data directory for both';
+};
+
+subtest 'a login without TLS' => sub {
+    no warnings qw(once redefine);    ## no critic (ProhibitNoWarnings)
+    local *DBI::connect = sub { return { %{ $_[4] }, is_lax => $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION} } };
+    delete local $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION};
+    my $login = sub {
+        my ( $name, $mode ) = @_;
+        my $config = stub( ip => '127.0.0.1', port => 1, user => 'u', password => 'p', ssl_mode => $mode );
+        return MasterHA::Server::Driver->new( config => $config, name => $name )->connect(1);
+    };
+    ok $login->( mysql => 'disabled' )->{mysql_get_server_pubkey},         "DBD::mysql asks for the server's key";
+    ok !( grep { /pubkey/ } keys %{ $login->( MariaDB => 'disabled' ) } ), 'DBD::MariaDB has no such option';
+    ok $login->( MariaDB => 'disabled' )->{is_lax},  'Connector/C 3.4 is told not to insist on TLS';
+    ok !$ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION}, 'for that login alone';
+};
+
+done_testing;
