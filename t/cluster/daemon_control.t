@@ -9,7 +9,7 @@ use Test::Cluster qw(spew);
 use MasterHA::Operation::Control::Client;
 use MasterHA::Operation::Journal;
 use MasterHA::Operation::State;
-use Test::Daemon   qw(ctl ctl_json id_of is_monitored obstacles_of role_of says view_of wait_for_view);
+use Test::Daemon   qw(ctl ctl_json id_of is_monitored obstacles_of role_of says soon view_of wait_for_view);
 use Test::Failover qw(no_perl_noise);
 use Test::More;
 
@@ -54,6 +54,19 @@ for my $combination ( combinations('mariadb:position') ) {
         my $session = $db1->value(q{SELECT IS_USED_LOCK('MHA_Master_High_Availability_Monitor')});
         ok says( $cluster, qr/Ping.*failed.*succeeded/s, sub { $db1->sql("KILL $session") } ), 'is opened again';
         ok is_monitored($db1),                                                                 'with its lock';
+    };
+
+    subtest "$combination->{name}: a manager that is cut off" => sub {
+        plan skip_all => 'partitions need root' if !$cluster->can_partition;
+        ok says( $cluster, qr/there is no failover/, sub { $cluster->silence('manager') } ), 'does nothing';
+        $_->stop_sshd  for $db1, $db2, $db3;
+        $_->start_sshd for $db1, $db2, $db3;
+        ok says( $cluster, qr/Ping.* succeeded/, sub { $cluster->heal } ), 'then pings again';
+        for my $server ( $db1, $db2, $db3 ) {
+            ok soon( sub { $server->run(qw(ss -Htn state established sport = :22))->stdout } ),
+                'and logs in to ' . $server->name;
+        }
+        wait_for_view( $cluster, 'a clean check', $is_well );
     };
 
     subtest "$combination->{name}: SIGUSR1" => sub {

@@ -6,8 +6,9 @@ use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 use Test::Cluster;
 
-use Test::Daemon   qw(ctl id_of obstacles_of role_of says soon view_of wait_for_view);
-use Test::Failover qw(no_perl_noise);
+use Test::Cluster::ProcessTable qw(descendants is_alive);
+use Test::Daemon                qw(ctl id_of obstacles_of role_of says soon view_of wait_for_view);
+use Test::Failover              qw(block_applier no_perl_noise);
 use Test::More;
 use Test::Vip qw(client_writes holders ip);
 
@@ -30,6 +31,7 @@ for my $combination ( combinations('mariadb:position') ) {
             db2     => { candidate_master => 1 }
         );
         my $manager = $cluster->start_manager('--keep_running');
+        my $laggard = block_applier($db3);
         $cluster->ledger->write(3);
 
         $hook->block('start');
@@ -39,7 +41,10 @@ for my $combination ( combinations('mariadb:position') ) {
         like ctl( $cluster, 'pause' )->stderr, qr/is running a failover/, 'and no pause';
         ok says( $cluster, qr/stopping once the failover has ended/, sub { $manager->signal('TERM') } ), 'TERM waits';
         $hook->release('start');
-        $hook->succeed('start');
+        my $promoted = wait_for_view( $cluster, 'the promotion', sub { ( $_->{writer} // q{} ) eq id_of($db2) } );
+        is wait_for_view( $cluster, 'a later ping', sub { $_->{pinged_at} > $promoted->{pinged_at} + 0.05 } )->{status},
+            'FAILOVER_RUNNING', 'a slow replica does not let the view go stale';
+        undef $laggard;
         is $manager->finish, 0, 'for the end of the failover';
         like $manager->log, qr/completed successfully/, 'which is complete';
         no_perl_noise($manager);
@@ -54,7 +59,15 @@ for my $combination ( combinations('mariadb:position') ) {
         ok !$db3->is_writable,                                                                'and promotes nobody';
         is view_of($cluster)->{status}, 'FAILOVER_ERROR', 'which the status shows';
 
-        unlink $cluster->workdir . '/app.failover.complete';
+        $hook->fail('stopssh');
+        ok says(
+            $cluster,
+            qr/Not monitoring.*error flag file/,
+            sub { unlink $cluster->workdir . '/app.failover.complete' }
+            ),
+            'without the guard it tries, and after a failure it waits';
+        $hook->succeed('stopssh');
+        unlink $cluster->workdir . '/app.failover.error';
         $view = wait_for_view( $cluster, 'the last server', sub { ( $_->{writer} // q{} ) eq id_of($db3) } );
         $manager->wait_for_log(qr/Not monitoring. No live server replicates/);
         $cluster->is_intact( master => 'db3', replicas => [] );
@@ -62,7 +75,14 @@ for my $combination ( combinations('mariadb:position') ) {
 
         ok says( $cluster, qr/an old master, is back and read-only/, sub { $db1->start } ), 'a fenced server returns';
         unlike $manager->log, qr/ALARM/, 'without an alarm';
+        my @children = descendants( $manager->pid );
         is $manager->signal('TERM')->finish, 0, 'a stop is no error';
+        ok soon(
+            sub {
+                !grep { is_alive($_) } @children;
+            }
+            ),
+            'and leaves no process';
         no_perl_noise($manager);
         note $cluster->log if $ENV{SHOW};
     };
@@ -118,9 +138,9 @@ for my $combination ( combinations('mysql-8.4:gtid') ) {
         $config{default}{auto_rejoin} = 1;
         $cluster->write_config(%config);
         $manager->signal('USR1');
-        my $view =
-            wait_for_view( $cluster, 'the rejoin', sub { role_of( $_, $db1 ) eq 'replica' && !@{ $_->{alarms} } } );
+        wait_for_view( $cluster, 'the rejoin', sub { role_of( $_, $db1 ) eq 'replica' && !@{ $_->{alarms} } } );
         $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3)] );
+        ok soon( sub { $manager->log =~ /db1\S* has rejoined/ } ), 'the rejoin runs to its end';
         no_perl_noise($manager);
         note $cluster->log if $ENV{SHOW};
     };

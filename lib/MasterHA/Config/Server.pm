@@ -34,8 +34,10 @@ sub set_addresses ( $self, $ip, $ssh_ip ) {
     return $self;
 }
 
+# Past the accessors, since each health check asks for it hundreds of times.
 sub id ($self) {
-    return ( $self->ip // $self->hostname ) . ':' . $self->port;
+    my $values = $self->_values;
+    return ( $values->{ip} // $values->{hostname} ) . ":$values->{port}";
 }
 
 sub label ($self) {
