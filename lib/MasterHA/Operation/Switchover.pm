@@ -129,6 +129,7 @@ sub drain_lag ($self) {
 
 sub quiet_old_master ($self) {
     $self->demotion->stop_replicating;
+    $self->demotion->start_acknowledging;
     return $self->events->stand_down;
 }
 

@@ -45,18 +45,24 @@ sub has_own_writes_since ( $self, $position ) {
     return $self->_finds( $position, sub ($event) { $event->{Server_id} == $own } );
 }
 
-sub _finds ( $self, $position, $counts ) {
-    my $order = compare_positions( $self->server->binlog_position, $position );
+# Between two positions, and with any other server id than that.
+sub has_writes_of_others ( $self, $server_id, $from, $to ) {
+    return $self->_finds( $from, sub ($event) { $event->{Server_id} != $server_id }, $to );
+}
+
+sub _finds ( $self, $position, $counts, $to = $self->server->binlog_position ) {
+    my $order = compare_positions( $to, $position );
     return 0     if $order == 0;
     return undef if $order < 0;
-    my $found = eval { $self->_search( $position, $counts ) };
+    my $found = eval { $self->_search( $position, $to, $counts ) };
     die $@ if $@ && error_kind($@) ne 'sql';
     return $found;
 }
 
-sub _search ( $self, $position, $counts ) {
-    my $first = log_number( $position->{file} );
-    my @files = grep { log_number($_) >= $first } map { $_->{Log_name} } $self->server->rows('SHOW BINARY LOGS');
+sub _search ( $self, $position, $to, $counts ) {
+    my ( $first, $final ) = map { log_number( $_->{file} ) } $position, $to;
+    my @files = grep { log_number($_) >= $first && log_number($_) <= $final }
+        map { $_->{Log_name} } $self->server->rows('SHOW BINARY LOGS');
     return undef if !@files || $files[0] ne $position->{file};
     my $offset = $position->{pos};
     for ( 1 .. MAX_PAGES ) {
@@ -65,6 +71,7 @@ sub _search ( $self, $position, $counts ) {
             quote_text( $files[0] ),
             $offset, PAGE_EVENTS
         );
+        @events = grep { $_->{Pos} < $to->{pos} } @events if $files[0] eq $to->{file};
         return 1 if any { !$IS_HOUSEKEEPING{ $_->{Event_type} } && $counts->($_) } @events;
         if ( @events == PAGE_EVENTS ) { $offset = $events[-1]{Pos}; next }
         ( undef, @files ) = @files;

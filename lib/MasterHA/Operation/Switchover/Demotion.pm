@@ -39,7 +39,7 @@ sub stop_replicating ($self) {
     return $self->_origin->{receiver_ran} || $self->_origin->{applier_ran} ? $self->_replication->stop : ();
 }
 
-# MariaDB starts by position: its GTID position cannot be set while the read lock is held.
+# MariaDB starts by position: its GTID position can be set only once it has stopped writing.
 sub changes ( $self, $position ) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
     my $is_by_gtid = $self->_gtid && $old->snapshot->flavor eq 'mysql';
@@ -51,17 +51,23 @@ sub changes ( $self, $position ) {
     );
 }
 
-sub start_receiving ($self) {
-    my ( $old, $replication ) = ( $self->old_master, $self->_replication );
-    $self->roles->hold($old);
-    $old->server->set_globals( rpl_semi_sync_slave_enabled => 'ON' )
-        if $self->journal->get('semi_sync') && defined $old->globals->{rpl_semi_sync_slave_enabled};
-    if ( !$self->_origin->{is_co_master} && !$self->journal->get('old_is_pointed') ) {
-        $replication->change( $self->changes( $self->roles->commit->{start_position} ) );
-        $self->journal->note( old_is_pointed => 1 );
+sub can_acknowledge ($self) {
+    return
+           $self->follows
+        && $self->journal->get('semi_sync')
+        && defined $self->old_master->globals->{rpl_semi_sync_slave_enabled};
+}
+
+# Before the block: that keeps it short, and MariaDB's IO thread cannot start under the read lock.
+sub start_acknowledging ($self) {
+    return if !$self->can_acknowledge;
+    $self->old_master->server->set_globals( rpl_semi_sync_slave_enabled => 'ON' );
+    if ( !$self->_origin->{is_co_master} ) {
+        my $from = $self->new_master->server->binlog_position;
+        $self->journal->note( old_receives_from => $from );
+        $self->_replication->change( $self->changes($from) );
     }
-    return $self->attach->start_receiver($replication) if $self->journal->get('semi_sync');
-    return;
+    return $self->attach->start_receiver( $self->_replication );
 }
 
 sub run ($self) {
@@ -86,7 +92,7 @@ sub run ($self) {
 sub put_back ($self) {
     my ( $old, $replication ) = ( $self->old_master, $self->_replication );
     my $settings = $old->settings // return $self->follows ? $self->_remove_channel : ();
-    if ( $self->journal->get('given_up') && $self->follows && !$self->_origin->{is_co_master} ) {
+    if ( $self->journal->get('old_receives_from') ) {
         my $position = $self->_origin->{executed};
         $replication->stop;
         $replication->change( %$settings{qw(host port gtid)}, $settings->{gtid} ? () : ( position => $position ) );
@@ -96,7 +102,10 @@ sub put_back ($self) {
 
 sub _follow ($self) {
     my ( $old, $replication ) = ( $self->old_master, $self->_replication );
-    $self->start_receiving;
+    if ( !$self->_origin->{is_co_master} && !$self->journal->get('old_is_pointed') ) {
+        $self->_point if !$self->_may_keep_relay_log;
+        $self->journal->note( old_is_pointed => 1 );
+    }
     if ( $self->_gtid && !$self->_origin->{is_co_master} && !$replication->channel->gtid_use ) {
         $replication->stop if $replication->channel->receiver_runs;
         $replication->set_gtid_slave_pos( $self->_held_gtids );
@@ -105,6 +114,21 @@ sub _follow ($self) {
     $replication->start_applier if $replication->channel->is_receiving;
     $self->attach->start($replication);
     return $self->log->info( $old->label . ': replicating from ' . $self->new_master->label . '.' );
+}
+
+sub _point ($self) {
+    my $replication = $self->_replication;
+    $replication->stop if $self->journal->get('old_receives_from');
+    return $replication->change( $self->changes( $self->roles->commit->{start_position} ) );
+}
+
+# It holds what was acknowledged. It also began before the start position, which is harmless where the events in
+# between are the old master's own, since it skips those. A session can write under another server_id.
+sub _may_keep_relay_log ($self) {
+    my $from = $self->journal->get('old_receives_from') or return !!0;
+    return !!1 if $self->_gtid;
+    my @range = ( $from, $self->roles->commit->{start_position} );
+    return !( $self->new_master->binlog->has_writes_of_others( $self->old_master->server->server_id, @range ) // 1 );
 }
 
 # Its own gtid_slave_pos dates from when it last replicated. At the commit point both masters held the same.

@@ -12,6 +12,7 @@ has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log jour
 sub stand_down ($self) {
     my $events  = _events_of( $self->old_master );
     my @enabled = $events->enabled or return;
+    $self->_prove_scheduler_can_be_set;
     $self->journal->note( events => [ map { $_->{name} } @enabled ] );
     $events->stand_down(@enabled);
 
@@ -49,13 +50,22 @@ sub put_back ($self) {
     return $events->enable( grep { $is_wanted{ $_->{name} } && !$_->{is_enabled} && !$_->{is_spent} } $events->all );
 }
 
+# It takes a privilege that nothing else here needs.
+sub _prove_scheduler_can_be_set ($self) {
+    my ( $old, $new ) = ( $self->old_master, $self->new_master );
+    return if !( $old->was_on('event_scheduler') xor $new->was_on('event_scheduler') );
+    return if $new->globals->{event_scheduler} eq 'DISABLED';
+    return $new->server->set_globals( event_scheduler => $new->globals->{event_scheduler} );
+}
+
 sub _names ($self) {
     return @{ $self->journal->get('events') // [] };
 }
 
 sub _set_scheduler ( $member, $is_on ) {
-    return if ( $member->globals->{event_scheduler} // 'DISABLED' ) eq 'DISABLED';
-    return $member->server->set_globals( event_scheduler => $is_on ? 'ON' : 'OFF' );
+    my ( $now, $wanted ) = ( $member->server->snapshot->variable('event_scheduler'), $is_on ? 'ON' : 'OFF' );
+    return if $now eq $wanted || $now eq 'DISABLED';
+    return $member->server->set_globals( event_scheduler => $wanted );
 }
 
 sub _events_of ($member) {

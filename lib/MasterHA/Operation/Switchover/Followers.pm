@@ -25,7 +25,7 @@ sub prepare ($self) {
     return;
 }
 
-sub acknowledgers ($self) {
+sub _acknowledgers ($self) {
     return grep { $_->was_on('rpl_semi_sync_slave_enabled') && !$_->settings->{delay} } $self->roles->followers;
 }
 
@@ -37,7 +37,7 @@ sub early ( $self, $acknowledgers ) {
         my $host = $_->settings->{host};
         defined $vip && grep { $_ eq $vip } $host, @{ $self->cluster->addresses->{$host} // [] }
     } $self->roles->followers;
-    my @able = $self->acknowledgers;
+    my @able = $self->_acknowledgers;
     return uniq splice( @able, 0, $acknowledgers ), @on_vip;
 }
 

@@ -62,7 +62,7 @@ sub _in_block ($self) {
     return (
         [ sprintf( 'Block writes, for at most %g s.', $block->cap ), _on( $old, @statements ) ],
         ['Let the new master catch up, and write both positions to the journal.'],
-        $semi_sync ? ["Attach $semi_sync->{to_attach} semi-sync replica(s), and turn semi-sync on."] : (),
+        $semi_sync ? ["Turn semi-sync on, once $semi_sync->{wait_count} replica(s) can acknowledge."] : (),
         $self->_vip,
         $self->_hook( 'Activate the address.', 'online_start' ),
         [ 'Open the new master for writes.', _on( $new, $new->server->set_statement( read_only => 'OFF' ) ) ],

@@ -1,6 +1,7 @@
 package MasterHA::Operation::Switchover::SemiSync;
 use MasterHA::Class;
 
+use List::Util            qw(max);
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::SemiSync;
@@ -13,10 +14,10 @@ use constant ATTACH_SECONDS => 10;
 has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal new_master)] );
 has [qw(followers demotion block)] => ( is => 'ro', isa => Object, required => 1 );
 
-# How many acknowledgers have to be attached to it first.
+# How many of the other replicas have to attach to it first.
 sub needed ($self) {
     my $semi_sync = $self->journal->get('semi_sync') or return 0;
-    return $semi_sync->{to_attach};
+    return max( 0, $semi_sync->{to_attach} - ( $self->demotion->can_acknowledge ? 1 : 0 ) );
 }
 
 sub carry_over ($self) {
@@ -24,7 +25,6 @@ sub carry_over ($self) {
     $self->block->waits_for( 'replicas to attach to ' . $new->label );
     $self->followers->move_early( $self->needed );
     my $semi_sync = $self->journal->get('semi_sync') or return;
-    $self->demotion->start_receiving if $self->needed > $self->followers->acknowledgers;
 
     my $source = MasterHA::Server::SemiSync->new( server => $new->server );
     wait_until( ATTACH_SECONDS, sub () { $source->status->{acknowledgers} >= $semi_sync->{wait_count} } )
