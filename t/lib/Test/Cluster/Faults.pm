@@ -83,7 +83,10 @@ sub tear_relay_log ( $self, $name, %how ) {
 
     my $read   = $replica->replica_status->{Read_Master_Log_Pos};
     my @events = $source->rows("SHOW BINLOG EVENTS IN '$start->{file}' FROM $start->{position}");
-    my $latest = first { $_->{End_log_pos} == $read } @events;
+
+    # From MariaDB 11.4, End_log_pos is 0 inside a transaction.
+    my $next   = first { $events[$_]{Pos} == $read } keys @events;
+    my $latest = $next && $events[ $next - 1 ];
     give_up("The relay log of $name ends at $read, which is not inside a transaction")
         if !$latest || $latest->{Info} =~ /\ACOMMIT/;
     return $self;
