@@ -59,8 +59,8 @@ is $cluster->run('masterha_check_status')->exit, 0, 'the unit for a directory wa
 kill TERM => $supervisor->pid;
 is $supervisor->finish, 0, 'and stops cleanly';
 
+my $login = spew( $cluster->dir . '/purge.cnf', "[client]\nuser=mha\npassword=" . $cluster->password('mha') . "\n" );
 for my $server ( map { $cluster->server($_) } qw(db2 db3) ) {
-    my $login = spew( $cluster->dir . '/purge.cnf', sprintf qq{[client]\nuser=root\nsocket=%s\n}, $server->socket );
     my $purge = $server->host->run( unit_command( 'masterha-purge-relay-logs', '/etc/masterha/purge.cnf' => $login ) );
     is $purge->exit, 0, 'the purge job succeeds on ' . $server->name or diag $purge->log;
 }
