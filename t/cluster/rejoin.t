@@ -4,12 +4,11 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Cluster::Util qw(slurp);
-use Test::Rejoin        qw(crash_and_fail_over refuses rejoin rejoins state_of);
+use Test::Rejoin qw(rejoin rejoins state_of switch_to usually);
 use Test::More;
 
 # db3 dies, then the master, under load. Both come back, and the master's role goes back to db1.
-for my $combination (one_per_flavor) {
+for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest $combination->{name} => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $ledger, $db1, $db3 ) = ( $cluster->ledger, map { $cluster->server($_) } qw(db1 db3) );
@@ -18,13 +17,13 @@ for my $combination (one_per_flavor) {
         my $manager = $cluster->start_manager;
 
         $ledger->start->wait_for_writes(5);
-        $db3->shutdown( wait => 0 );
-        wait_for 'db3 to end', sub { !$db3->is_running };
+        $db3->shutdown;
         $ledger->wait_for_writes(5);
         $cluster->hold('db2');
         $ledger->wait_for_writes(5);
         $db1->crash;
         is $manager->finish, 10, 'the failover leaves db3 behind';
+        $cluster->release('db2');
         $ledger->wait_for_writes( 3, on => 'db2' );
 
         my @pins = glob $cluster->server('db2')->local_path( $cluster->server('db2')->datadir ) . '/*.masterha-*';
@@ -48,7 +47,10 @@ for my $combination (one_per_flavor) {
         like $db1->value('SELECT CONCAT(status, " ", definer) FROM information_schema.events'),
             qr/SIDE_DISABLED root@/, 'its event is off';
         rejoins( $cluster, 'db1', 'a second run does no harm' );
-        $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3)] );
+        $ledger->new_round;
+        switch_to( $cluster, 'db1', '--orig_master_is_new_slave' );
+        $ledger->wait_for_writes( 5, on => 'db1' );
+        $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
     };
 }
 

@@ -37,7 +37,7 @@ sub rebuild {
 }
 
 # Each master in turn fails, and differs from the cluster in another way when it is back.
-for my $combination ( usually(qw(mariadb:position mysql-5.7:gtid)) ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest $combination->{name} => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 4 );
         my ( $ledger, $db1, $db2, $db3 ) = ( $cluster->ledger, $cluster->servers );
@@ -114,7 +114,7 @@ for my $combination ( usually(qw(mariadb:position mysql-5.7:gtid)) ) {
     };
 }
 
-for my $combination ( usually('mariadb:position') ) {
+for my $combination ( usually() ) {
     subtest "a replica that is ahead, and a host that lost power: $combination->{name}" => sub {
         my $cluster = Test::Cluster->new( %$combination, options => { sync_binlog => 0 } );
         my ( $db1, $db3 ) = map { $cluster->server($_) } qw(db1 db3);

@@ -10,7 +10,7 @@ use Test::More;
 
 our @EXPORT_OK = qw(rejoin_command rejoin rejoins refuses crash_and_fail_over state_of switch_to usually);
 
-# These combinations, unless the environment asks for others.
+# These combinations, unless the environment asks for others. With none, a case runs only in such a wide run.
 sub usually (@patterns) {
     return $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY} ? every_combination() : combinations(@patterns);
 }
