@@ -13,7 +13,7 @@ use Test::More;
 
 our @EXPORT_OK = qw(usually label checked findings_of has_findings cause_of add_address host_files);
 
-# In a wide run, every combination of those modes; otherwise only the one named.
+# In a wide run, every combination of those modes; otherwise only what is named.
 sub usually ( $name, @modes ) {
     return combinations($name) if !$ENV{MASTERHA_TEST_ALL} && !$ENV{MASTERHA_TEST_ONLY};
     return @modes ? combinations(@modes) : every_combination;
