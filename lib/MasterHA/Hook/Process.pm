@@ -9,7 +9,7 @@ use MasterHA::Hook::Terminal;
 use MasterHA::Node::Clock qw(now wait_until);
 use POSIX                 qw(WNOHANG);
 use Time::HiRes           ();
-use Types::Standard       qw(ArrayRef Bool FileHandle HashRef Maybe Num Str);
+use Types::Standard       qw(ArrayRef Bool FileHandle HashRef InstanceOf Maybe Num Str);
 
 # Seconds between TERM and KILL. A hook that is no longer wanted must not hold up a failover.
 use constant { GRACE => 1, CANCEL_GRACE => 0.05, POLL => 0.0005 };
@@ -22,6 +22,8 @@ has [qw(stdout stderr)] => ( is => 'ro', isa => Maybe [FileHandle] );
 
 # Gets neither stdin nor the terminal.
 has in_background => ( is => 'ro', isa => Bool, default => 0 );
+
+has trace => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Hook::Trace'] ] );
 
 has [qw(_pid _parent _deadline _terminal _result)] => ( is => 'rw' );
 
@@ -126,6 +128,7 @@ sub _become_hook ($self) {
         $self->_terminal->give_to($$);
         $SIG{TSTP} = 'IGNORE';    # Ctrl-Z would stop the hook while no shell is there to take the terminal back
     }
+    $self->trace->leave if $self->trace;
     $self->_set_descriptors;
     @ENV{ keys $self->environment->%* } = values $self->environment->%*;
 

@@ -20,6 +20,9 @@ has config => ( is => 'ro', isa => InstanceOf ['MasterHA::Config'], required => 
 # For a command whose stdout is JSON: without a log file, hooks then print to stderr.
 has keep_stdout_clean => ( is => 'ro', isa => Bool, default => 0 );
 
+# For the hooks that a journalled operation runs.
+has trace => ( is => 'ro', isa => InstanceOf ['MasterHA::Hook::Trace'] );
+
 # Whether the dead master's SSH worked at ip_stop decides the --ssh_options of ip_start too.
 has _ssh_reachable => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
@@ -39,6 +42,11 @@ sub ip_stop ( $self, %call ) {
 # Returns the running Hook::Process. Dropping it cancels the check.
 sub start_secondary_check ( $self, %call ) {
     return $self->_start( secondary_check => %call );
+}
+
+# For a rerun.
+sub end_orphan ($self) {
+    return $self->trace->end_orphan && $self->log->warning('Ended a hook that the interrupted run had left running.');
 }
 
 # What that call would run, with passwords masked, or undef.
@@ -78,6 +86,7 @@ sub _start ( $self, $name, %call ) {
         stdout        => $log // ( $self->keep_stdout_clean ? \*STDERR : undef ),
         stderr        => $log,
         in_background => $name eq 'secondary_check',
+        trace         => $name =~ /_(?:stop|start)\z|\Ashutdown\z/ ? $self->trace : undef,
     )->start;
 }
 

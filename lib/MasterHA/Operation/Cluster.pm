@@ -5,6 +5,7 @@ use List::Util qw(first uniq);
 use MasterHA::Decision::Topology;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Hook::Scripts;
+use MasterHA::Hook::Trace;
 use MasterHA::Host;
 use MasterHA::Node::Probe::Knock    qw(knock_all);
 use MasterHA::Node::Probe::Resolver qw(resolve);
@@ -46,7 +47,10 @@ sub _build_state ($self) {
 }
 
 sub _build_hooks ($self) {
-    return MasterHA::Hook::Scripts->new( map { $_ => $self->$_ } qw(log config keep_stdout_clean) );
+    return MasterHA::Hook::Scripts->new(
+        trace => MasterHA::Hook::Trace->new( path => $self->state->path('hook.pid') ),
+        map { $_ => $self->$_ } qw(log config keep_stdout_clean)
+    );
 }
 
 sub server_config ( $self, $id ) {
@@ -113,11 +117,16 @@ sub _topology_of ( $self, @snapshots ) {
     );
 }
 
+# A master that comes back may start its old channel by itself, and a replica that was left behind finds it by itself.
+# So it counts only as a read-only replica, or once a server that had left it follows it again.
 sub _has_rejoined ( $topology, $snapshot, $retired ) {
-    my $channel = $topology->channel_within($snapshot);
-    return !!1 if $channel && $channel->receiver_runs && !$retired->{ $topology->source_of($channel)->id };
-    return $snapshot->is_alive && grep { $_->channel->is_receiving && !$retired->{ $_->id } }
-        $topology->replicas_of($snapshot);
+    my ( $channel, $entry ) = ( $topology->channel_within($snapshot), $retired->{ $snapshot->id } );
+    my $is_rival = $snapshot->is_writable && $entry->{operation} eq 'failover';
+    return !!1
+        if $channel && $channel->receiver_runs && !$is_rival && !$retired->{ $topology->source_of($channel)->id };
+    return $snapshot->is_alive && grep {
+        $_->channel->is_receiving && $entry->{moved}{ $_->id } && !$_->snapshot->is_writable && !$retired->{ $_->id }
+    } $topology->replicas_of($snapshot);
 }
 
 # For a server that has stopped answering: the next survey gives it little time.

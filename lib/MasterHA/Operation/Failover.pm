@@ -104,6 +104,7 @@ sub _begin ($self) {
 sub _resume ( $self, $journal ) {
     $self->log->warning(
         'Resuming the failover that is recorded in ' . $journal->path . '. Hooks that it ran may run again.' );
+    $self->cluster->hooks->end_orphan;
     %{ $self->old_master->record } = %{ $journal->get('record') };
     $self->_set_recovery( $self->opening->resume($journal) );
     return;

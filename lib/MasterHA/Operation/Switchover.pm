@@ -63,9 +63,15 @@ sub resume ($self) {
     return $self->ending->publish if $self->journal->get('outcome');
     $self->log->warning(
         'Resuming the switchover that is recorded in ' . $self->journal->path . '. Hooks that it ran may run again.' );
-    return $self->undo->run('It was interrupted') if $self->undo->is_possible;
-    $self->promotion->require_no_rival;
+    my $is_undone;
+    eval {
+        $is_undone = $self->undo->is_possible;
+        $is_undone ? $self->undo->run('It was interrupted') : $self->promotion->require_no_rival;
+        1;
+    } or $self->ending->leave_unfinished($@);
+    return undef if $is_undone;
     $self->block->resume;
+
     $self->promotion->announce;
     return $self->_go_on( $self->journal->get('is_open') ? 'open_for_writes' : STEPS_TO_OPEN );
 }

@@ -79,8 +79,15 @@ sub close_undone ( $self, $cause ) {
 
 # Always dies.
 sub leave_unfinished ( $self, $error ) {
-    fail( error_text($error) . '. The switchover is unfinished. Mend the cause, then run the same command again',
-        kind => error_kind($error) );
+    die $error if error_kind($error) eq 'stale';
+    my $way_out =
+        error_kind($error) =~ /\A(?:unreachable|timeout)\z/
+        ? '. If a master is lost for good, move ' . $self->journal->path . ' away, so that a failover can start'
+        : q{};
+    fail(
+        error_text($error) . ". The switchover is unfinished. Mend the cause, then run the same command again$way_out",
+        kind => error_kind($error)
+    );
 }
 
 sub _times ($self) {

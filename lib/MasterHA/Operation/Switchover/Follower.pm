@@ -42,19 +42,32 @@ sub park ($self) {
         : ();
 }
 
+# Before the old master reopens: by position, what reaches it through the new master could not be told apart later.
+sub stop_if_moved ($self) {
+    return if $self->_gtid || $self->replication->channel->points_at( $self->settings );
+    return $self->replication->stop_receiver;
+}
+
 # The new master has taken no write of its own.
 sub move_back ($self) {
     my ( $replication, $commit ) = ( $self->replication, $self->journal->get('given_up') );
     if ( !$replication->channel->points_at( $self->settings ) ) {
-        fail('it has received more through the new master, so it stays there. Its data is correct')
-            if !$self->_gtid && ( $self->new_master->binlog->has_writes_since( $commit->{start_position} ) // 1 );
         $replication->stop;
+        $self->_require_nothing_after( $commit->{start_position} ) if !$self->_gtid;
+
         $replication->change( %{ $self->settings }{qw(host port)},
             $self->_gtid ? ( gtid => $self->_gtid ) : ( position => $commit->{tail_end} ) );
     }
     my $old = $self->old_master->config;
     return MasterHA::Operation::Attach->new( cluster => $self->roles->cluster, source => $old, old_source => $old )
         ->start($replication);
+}
+
+sub _require_nothing_after ( $self, $start ) {
+    my $read = $self->replication->channel->read;
+    return if !$read || !is_before( $start, $read ) || !( $self->new_master->binlog->has_writes_since($start) // 1 );
+    $self->replication->start;
+    fail('it has received more through the new master, so it stays there. Its data is correct');
 }
 
 sub _finish_with_old_master ($self) {

@@ -72,12 +72,20 @@ sub stop ($self) {
     return $self->have_started ? $self->_children->stop : ();
 }
 
-sub move_back ($self) {
-    for my $member ( $self->roles->followers ) {
-        my $error = attempt { $member->server->connect(1); $self->follower($member)->move_back } or next;
-        $self->log->warning( $member->label . ' may not replicate from the old master: ' . error_text($error) );
+sub stop_moved ($self) {
+    for my $member ( grep { $_->server->is_connected } $self->roles->followers ) {
+        attempt { $self->follower($member)->stop_if_moved };    # move_back looks again
     }
     return;
+}
+
+# Returns what could not be done.
+sub move_back ($self) {
+    return map {
+        my $member = $_;
+        my $error  = attempt { $member->server->connect(1); $self->follower($member)->move_back };
+        $error ? $member->label . ' may not replicate from the old master: ' . error_text($error) : ();
+    } $self->roles->followers;
 }
 
 sub follower ( $self, $member ) {

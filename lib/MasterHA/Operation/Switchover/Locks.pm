@@ -72,6 +72,7 @@ sub release ($self) {
     $_->disconnect for @servers;
     $self->cluster->state->unlock;
     $self->_manager->release if $self->_has_manager;
+    $self->_is_claimed(0);
     return;
 }
 

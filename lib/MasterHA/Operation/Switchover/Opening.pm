@@ -58,7 +58,10 @@ sub resume ($self) {
     my $state = $self->cluster->state;
     return undef if !$state->mirror && !$self->_find_journal;
     $self->locks->claim_cluster;
-    my $journal = $self->_find_journal // return undef;
+    my $journal = $self->_find_journal;
+    $self->leave if !$journal && $self->prompt;    # a manager must not stand aside while questions wait
+    return undef if !$journal;
+    $self->cluster->hooks->end_orphan;
     return $self->_roles( $journal, $self->cluster->survey )->reclaim;
 }
 

@@ -89,7 +89,9 @@ sub announce ($self) {
 sub require_no_rival ($self) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
     $self->roles->hold($new);
-    return if !eval { $old->server->connect(1) } || !$old->is_writable;
+    return                   if !eval { $old->server->connect(1) };
+    $self->_require_unforked if !$self->journal->get('is_open') && !$new->is_writable;
+    return                   if !$old->is_writable;
     fail(
         sprintf(
             '%s is writable again, but %s has been the master and may hold writes that it lacks. '
@@ -100,6 +102,21 @@ sub require_no_rival ($self) {
     ) if !$new->is_writable;
     $self->log->warning( $old->label . ' is writable again. Making it read-only.' );
     return $old->server->make_read_only;
+}
+
+# Someone may have reopened the old master after our block. Opening the new one would then drop those writes.
+sub _require_unforked ($self) {
+    my $old = $self->old_master;
+    return if !( $old->binlog->has_own_writes_since( $self->roles->commit->{tail_end} ) // 1 );
+    fail(
+        sprintf(
+            '%s has taken writes since the block, and %s may have too. Compare their binlogs, make the right one '
+                . 'the master by hand, and move %s away',
+            $old->label, $self->new_master->label,
+            $self->journal->path
+        ),
+        kind => 'stale'
+    );
 }
 
 sub open_for_writes ($self) {

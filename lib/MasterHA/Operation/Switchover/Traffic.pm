@@ -86,6 +86,7 @@ sub hook_arguments ( $self, $from, $to ) {
 
 # A client that waits for the read lock would wait for ever once the address is gone.
 sub _move_vip ($self) {
+    $self->roles->may_be_open(1);
     $self->block->waits_for('the virtual IP to move');
     $self->block->end_clients( only_busy => 1 );
     $self->_vip->remove_from( $self->old_master->config );

@@ -2,6 +2,7 @@ package MasterHA::Operation::Switchover::Undo;
 use MasterHA::Class;
 
 use MasterHA::Error              qw(attempt error_text fail);
+use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Node::Probe::Knock qw(knock);
 use Types::Standard              qw(ArrayRef Bool Object);
 
@@ -39,11 +40,12 @@ sub run ( $self, $cause ) {
     return undef                                                                   if !-e $journal->path;
     $self->ending->note_if_possible( given_up => delete $journal->data->{commit} ) if $self->roles->commit;
 
+    $self->followers->stop_moved if $journal->get('given_up');
     $self->_reopen_old_master;
     $self->_try( sub () { $self->traffic->give_vip_back } );
     if ( $journal->get('given_up') ) {
         $self->_try( sub () { $self->_reconnect( $self->new_master ) } );
-        $self->followers->move_back;
+        push @{ $self->_leftovers }, $self->followers->move_back;
     }
     if ( !$self->_old_is_dead ) {
         $self->_try( sub () { $self->traffic->reverse_hooks } );
@@ -51,6 +53,7 @@ sub run ( $self, $cause ) {
         $self->demotion->put_back;
         $self->events->put_back;
     }
+    $self->_try( sub () { $self->_require_no_late_write } ) if $journal->get('given_up') && $self->roles->may_be_open;
     $_->server->disconnect for $self->new_master, $self->roles->followers;
     $self->roles->give_back;
     $self->ending->close_undone($cause);
@@ -64,6 +67,13 @@ sub summary ($self) {
         ? "No server was promoted, and $old is down: start it, or fail over"
         : "$old is still the master",
         @{ $self->_leftovers } ? 'Check by hand: ' . join '; ', @{ $self->_leftovers } : 'Everything was put back';
+}
+
+# read_only does not stop MariaDB's privileged accounts while the address still leads to the new master.
+sub _require_no_late_write ($self) {
+    my ( $new, $start ) = ( $self->new_master, $self->journal->get('given_up')->{start_position} );
+    return if !$new->binlog->has_own_writes_since($start);
+    fail( $new->label . ' has taken writes that the old master lacks: see its binlog after ' . position_text($start) );
 }
 
 sub _reopen_old_master ($self) {
