@@ -7,7 +7,7 @@ use Test::Cluster;
 use Test::Failover qw(block_applier dead_switch fail_over no_perl_noise);
 use Test::More;
 
-for my $combination (main_combinations) {
+for my $combination (other_per_flavor) {
     subtest "$combination->{name}: a backlog, and stopped SQL threads" => sub {
         my $cluster = Test::Cluster->new(
             %$combination,
@@ -46,7 +46,7 @@ for my $combination (main_combinations) {
     };
 }
 
-for my $combination (main_combinations) {
+for my $combination (other_per_flavor) {
     subtest "$combination->{name}: a broken, an errant and a delayed replica hold up nobody" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 5 );
         my ( $db1, $broken, $errant, $delayed ) = $cluster->servers;

@@ -33,7 +33,7 @@ sub write_awkwardly {
 }
 
 my $turn = 0;
-for my $combination (main_combinations) {
+for my $combination (other_per_flavor) {
     for my $name ( $ENV{MASTERHA_TEST_ALL} ? @names : @names[ map { $turn++ % @names } 1, 2 ] ) {
         subtest "$combination->{name}: $name" => sub {
             my $cluster =

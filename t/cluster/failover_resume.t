@@ -28,7 +28,7 @@ sub writable {
     return join ' ', map { $_->name } grep { $_->is_running && $_->is_writable } $cluster->servers;
 }
 
-for my $combination (main_combinations) {
+for my $combination (other_per_flavor) {
     subtest "$combination->{name}: killed after every step in turn" => sub {
         my $cluster = crashed_cluster( { %$combination, log_slave_updates => 0 } );
         for my $step (@STEPS) {

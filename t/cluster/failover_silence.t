@@ -14,7 +14,7 @@ sub partitionable {
     return $cluster;
 }
 
-for my $combination (main_combinations) {
+for my $combination (other_per_flavor) {
     subtest "$combination->{name}: the host goes silent while the replicas' threads still say Yes" => sub {
         my $cluster = partitionable( %$combination, log_slave_updates => 0 );
         $cluster->write_config( fence => 1, db3 => { candidate_master => 1 } );

@@ -17,7 +17,7 @@ sub tear_master_binlog {
     return;
 }
 
-for my $combination (main_combinations) {
+for my $combination (other_per_flavor) {
     subtest "$combination->{name}: relay logs and the binlog end inside transactions" => sub {
         my $cluster = Test::Cluster->new( %$combination, parallel_workers => 4 );
         plan skip_all => 'tearing a relay log needs root' if !$cluster->can_partition;

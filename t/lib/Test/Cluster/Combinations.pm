@@ -8,10 +8,10 @@ use experimental 'signatures';
 use Exporter qw(import);
 use Test::Cluster::Build;
 
-our @EXPORT_OK = qw(combinations every_combination main_combinations one_per_flavor);
+our @EXPORT_OK = qw(combinations every_combination other_per_flavor one_per_flavor);
 
 sub every_combination () { return combinations(Test::Cluster::Build::NAMES) }
-sub main_combinations () { return _usually(qw(mariadb mysql-8.4)) }
+sub other_per_flavor ()  { return _usually(qw(mariadb:gtid mysql-8.4:position)) }
 sub one_per_flavor ()    { return _usually(qw(mariadb:position mysql-8.4:gtid)) }
 
 sub _usually (@patterns) {
