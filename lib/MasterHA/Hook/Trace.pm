@@ -20,17 +20,17 @@ sub leave ($self) {
 
 # True if there was one to end.
 sub end_orphan ($self) {
-    open my $file, '<', $self->path or return !!0;
+    open my $file, '<', $self->path or return 0;
     my @values = split ' ', <$file> // q{};
-    close $file or return !!0;
+    close $file or return 0;
     my %identity;
     @identity{ @{ +FIELDS } } = @values;
-    return !!0 if @values != @{ +FIELDS } || !is_running( \%identity );
+    return 0 if @values != @{ +FIELDS } || !is_running( \%identity );
     for my $signal (qw(TERM KILL)) {
         kill $signal => -$identity{pid};
         last if wait_until( GRACE, sub () { !kill 0, -$identity{pid} } );
     }
-    return !!1;
+    return 1;
 }
 
 1;
