@@ -16,17 +16,21 @@ use constant { ROUND_SECONDS => 0.1, REJOIN_STOP_SECONDS => 2 };
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
 
-has _sidecar => ( is => 'rw', isa     => Maybe [Object] );
-has _brief   => ( is => 'rw', default => q{} );
+has _sidecar => ( is => 'rw', isa => Maybe [Object] );
 
-# Call this often: it starts a new process only if the servers or the config have changed, or the last one has ended.
+# What it was started with: { digest, ids }.
+has _brief => ( is => 'rw' );
+
+# Call this often. A server that has rejoined is no reason to stop the process: it may still be taking the virtual IP
+# from that host, and ends by itself.
 sub watch ( $self, @ids ) {
-    return             if $self->_is_rejoining;    # a survey counts the server in again before the rejoin has tidied up
-    return $self->stop if !@ids;
-    my $brief = join ' ', $self->cluster->config->digest, @ids;
-    return if $self->_sidecar && $brief eq $self->_brief && $self->_sidecar->is_running;
+    my $is_running = $self->_sidecar && $self->_sidecar->is_running;
+    return if $is_running ? $self->cluster->state->is_locked : !@ids;    # it may be in the middle of a rejoin
+    my ( $digest, $brief ) = ( $self->cluster->config->digest, $self->_brief );
+    return if $is_running && $digest eq $brief->{digest} && !grep { !$brief->{ids}{$_} } @ids;
     $self->stop;
-    $self->_brief($brief);
+    return if !@ids;
+    $self->_brief( { digest => $digest, ids => { map { $_ => 1 } @ids } } );
     my $job = sub ($sleep) { $self->_patrol( $sleep, @ids ) };
     return $self->_sidecar(
         MasterHA::Operation::Sidecar->new( name => 'the lookout', log => $self->log, job => $job )->start );
@@ -48,10 +52,6 @@ sub alarms ($self) {
     return grep { $retired->{ $_->{id} } && $_->{at} >= $retired->{ $_->{id} }{since} } @alarms;
 }
 
-sub _is_rejoining ($self) {
-    return $self->_sidecar && $self->_sidecar->is_running && $self->cluster->state->is_locked;
-}
-
 # In the child. With none to watch it idles, or it would be started again and again.
 sub _patrol ( $self, $sleep, @ids ) {
     my $cluster = MasterHA::Operation::Cluster->new(
@@ -61,9 +61,10 @@ sub _patrol ( $self, $sleep, @ids ) {
     );
     my @sentries = map { MasterHA::Operation::Lookout::Sentry->new( cluster => $cluster, config => $_ ) }
         map { $cluster->server_config($_) // () } @ids;
-    while (1) {
+    $sleep->(1) while !@sentries;
+    while ( @sentries = grep { !$_->is_done } @sentries ) {
         $_->look for @sentries;
-        $sleep->( @sentries ? min( ROUND_SECONDS, $cluster->config->first->ping_interval ) : 1 );
+        $sleep->( min( ROUND_SECONDS, $cluster->config->first->ping_interval ) );
     }
     return;
 }

@@ -62,7 +62,9 @@ sub _follow ( $self, $entry ) {
     # Some monitor has seen it replicate since, so it may hold commits that nobody else has.
     my $record = $self->state->load( MasterHA::Operation::Record->FILE ) // {};
     return if $record->{sources} && $record->{sources}{$old} && $record->{seen_at} > $entry->{ended_at};
+    my @repointed = grep { !defined $_->{error} && ( $_->{is_repointed} // 1 ) } @{ $entry->{outcome}{replicas} // [] };
     $retired->{$old} = {
+        moved     => { map { $_ => 1 } $new, map { $_->{id} } @repointed },
         operation => $entry->{operation},
         since     => $entry->{ended_at},
         keeps_vip => defined( ( $entry->{commit}{fence} // {} )->{keeps_vip} ) ? 1 : 0

@@ -32,9 +32,9 @@ sub take_back ( $self, $patience, $find_master ) {
 
     my $vip   = MasterHA::Operation::Vip->new( cluster => $self->cluster );
     my $error = attempt {
-        return if $self->_shares_host_with($master);
+        return if $self->_shares_host_with( $master->config );
         $vip->remove_from( $self->config );
-        $vip->add_to($master);    # announces it again: the neighbours may have heard from the old host
+        $vip->add_to( $master->config );    # announces it again: the neighbours may have heard from the old host
     };
     $self->_set_is_settled( !$error );
     return $error && error_text($error);
@@ -53,9 +53,12 @@ sub _log_in ( $self, $patience ) {
     return !attempt { $login->result( timeout => 0.001 ) };
 }
 
+# Two instances on one host, or an address that has moved with the master.
 sub _shares_host_with ( $self, $master ) {
-    my $own = $self->config;
-    return $own->ip eq $master->ip || $own->ssh_ip eq $master->ssh_ip && $own->ssh_port == $master->ssh_port;
+    my ( $own, $other ) =
+        map { $self->cluster->host($_)->call( 'hello', {}, timeout => $_->ssh_connection_timeout )->{machine} }
+        $self->config, $master;
+    return $own eq $other;
 }
 
 1;

@@ -18,15 +18,24 @@ use constant { KNOCK_SECONDS => 0.3, LONGEST_RETRY_SECONDS => 600, ALARM_SECONDS
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
 has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
 
-has _address                                   => ( is => 'lazy', isa => Object );
-has _is_back                                   => ( is => 'rw',   isa => Bool,    default => 0 );
-has [qw(_next_look _next_rejoin _rejoin_wait)] => ( is => 'rw',   isa => Num,     default => 0 );
-has _alarms                                    => ( is => 'ro',   isa => HashRef, default => sub { {} } );
+has _address                                   => ( is => 'rw', isa => Object );
+has _is_back                                   => ( is => 'rw', isa => Bool,    default => 0 );
+has [qw(_next_look _next_rejoin _rejoin_wait)] => ( is => 'rw', isa => Num,     default => 0 );
+has _alarms                                    => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub BUILD ( $self, $ ) {
+    $self->_address( MasterHA::Operation::Lookout::Address->new( map { $_ => $self->$_ } qw(cluster config) ) );
+    return $self->cluster->retired->{ $self->id }{keeps_vip} && $self->_address->suspect;
+}
+
+sub is_done ($self) {
+    return !$self->_is_retired && $self->_address->is_settled;
+}
 
 sub look ($self) {
     my $server = $self->cluster->server( $self->config );
-    return if !$self->cluster->retired->{ $self->id };
     $self->_take_address;
+    return if !$self->_is_retired;
     if ( $server->is_connected && $server->connection->is_readable ) {    # it has hung up
         $server->disconnect;
         $self->_note_absence;
@@ -41,12 +50,18 @@ sub look ($self) {
     return $self->_alarm( refusing => 'It answers, but may be writable, since we cannot log in: ' . error_text($error) )
         if $error;
 
-    $self->_address->suspect if !$self->_is_back;
-    $self->_demote           if $snapshot->is_writable;
+    $self->_address->suspect  if !$self->_is_back;
+    $self->_demote($snapshot) if $snapshot->is_writable;
     $self->log->info( $self->label . ', an old master, is back and read-only.' )
         if !$self->_is_back && !$snapshot->is_writable;
     $self->_is_back(1);
-    return $self->config->auto_rejoin && !$snapshot->is_writable && $self->_address->is_settled && $self->_rejoin;
+    return                 if $snapshot->is_writable;
+    $self->cluster->survey if grep { $_->receiver_runs } @{ $snapshot->channels };    # it may have rejoined
+    return $self->config->auto_rejoin && $self->_address->is_settled && $self->_rejoin;
+}
+
+sub _is_retired ($self) {
+    return !!$self->cluster->retired->{ $self->id };
 }
 
 sub _answers ($self) {
@@ -61,12 +76,16 @@ sub _note_absence ($self) {
     return;
 }
 
-sub _demote ($self) {
+sub _demote ( $self, $snapshot ) {
     my $master = $self->_rightful_master;
-    return if !$self->cluster->retired->{ $self->id } || $self->cluster->state->is_locked;
+    return if !$self->_is_retired || $self->cluster->state->is_locked;
     return $self->_alarm(
         left_writable => 'It is back and writable. It is left so, because no other master is serving.' )
         if !$master;
+    return $self->_alarm( left_writable => 'What answers at its address has the server_id of the master, '
+            . $master->label
+            . ', so it is left alone. Give each section an address that never moves.' )
+        if $snapshot->server_id == $master->server_id;
 
     my $error = attempt {
         MasterHA::Operation::Failover::OldMaster->new(
@@ -90,19 +109,18 @@ sub _take_address ( $self, $patience = 0 ) {
     return $news && $self->_alarm( address => $news );
 }
 
-# The config of the server that takes writes in its place; undef if there is none, or the old master has a part again.
+# The snapshot of the server that takes the writes, or undef.
 sub _rightful_master ($self) {
     my $topology = $self->cluster->survey;
     my @writable = grep { $_->is_writable } $topology->alive;
     my $master   = $topology->master // ( @writable == 1 ? $writable[0] : undef );
-    return undef if !$self->cluster->retired->{ $self->id } || !$master || !$master->is_alive || !$master->is_writable;
-    return $master->config;
+    return $master && $master->is_alive && $master->is_writable ? $master : undef;
 }
 
 sub _rejoin ($self) {
     return if seconds_left( $self->_next_rejoin ) || $self->cluster->state->is_locked;
     $self->_next_rejoin( now() + $self->_rejoin_wait( $self->_longer_wait ) );
-    return if !$self->_rightful_master;
+    return if !$self->_rightful_master || !$self->_is_retired;
 
     $self->log->info( 'Trying to rejoin ' . $self->label . ', since it has auto_rejoin=1.' );
     my $error = attempt {
@@ -143,12 +161,6 @@ sub _alarm ( $self, $kind, $text ) {
 
 sub _tell_manager ($self) {
     return MasterHA::Operation::Control::Client->new( state => $self->cluster->state )->refresh;
-}
-
-sub _build__address ($self) {
-    my $address = MasterHA::Operation::Lookout::Address->new( map { $_ => $self->$_ } qw(cluster config) );
-    $address->suspect if $self->cluster->retired->{ $self->id }{keeps_vip};
-    return $address;
 }
 
 1;
