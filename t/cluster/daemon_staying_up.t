@@ -128,12 +128,14 @@ for my $combination ( combinations('mysql-8.4:gtid') ) {
         like $status->stdout, qr/ALARM at .*db1/, 'with the alarm';
 
         ctl( $cluster, 'pause' )->check;
-        $db1->sql('SET GLOBAL read_only = 0');
+        $db1->sql('SET GLOBAL read_only = 0, GLOBAL server_id = 2');
         my $seen = view_of($cluster)->{checked_at};
         wait_for_view( $cluster, 'another check', sub { $_->{checked_at} > $seen } );
         ok $db1->is_writable, 'a paused manager leaves it alone';
-        ctl( $cluster, 'resume' )->check;
-        ok soon( sub { !$db1->is_writable } ), 'until it is resumed';
+        ok says( $cluster, qr/ALARM.*server_id of the master/, sub { ctl( $cluster, 'resume' ) } ) && $db1->is_writable,
+            'and so does one that may be talking to the new master';
+        $db1->sql('SET GLOBAL server_id = 1');
+        ok soon( sub { !$db1->is_writable } ), 'but no other';
 
         $config{default}{auto_rejoin} = 1;
         $cluster->write_config(%config);
