@@ -113,7 +113,14 @@ for my $combination ( combinations('mariadb:gtid') ) {
             'and one has nothing to do';
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
 
-        is $call->('quorum-node')->finish, 0, 'nor has a call for a node that is no database server';
+        ok unlink( $cluster->workdir . '/app.failover.complete' ), 'both know of the failover';
+        my $db3 = $cluster->server('db3');
+        $call->( $db3->hostname )->finish;
+        unlike slurp( $db2->local_path( $db2->path('/var/tmp') . '/masterha-app-' . $db2->port . '.state/state' ) )
+            || 'marker/',
+            qr{marker/}, 'a call for the live master spreads the removal of the flap guard';
+
+        is $call->('quorum-node')->finish, 0, 'a node that is no database server is no matter';
         like slurp($syslog), qr/\A-t masterha_alert -- [^\n]*replaced[^\n]*\n\z/, 'only the alert has told syslog';
     };
 }
