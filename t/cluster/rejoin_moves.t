@@ -4,11 +4,11 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Rejoin qw(crash_and_fail_over refuses rejoins usually);
+use Test::Rejoin qw(crash_and_fail_over refuses rejoins switch_to usually);
 use Test::More;
 
 # No binlog holds another master's transactions, so each term must be fed, with GTIDs too.
-for my $combination ( usually('mariadb:gtid') ) {
+for my $combination ( usually() ) {
     subtest "two failovers, without log_slave_updates: $combination->{name}" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 4, log_slave_updates => 0 );
         my ( $ledger, $db1, $db2, $db3, $db4 ) = ( $cluster->ledger, $cluster->servers );
@@ -86,6 +86,31 @@ for my $combination ( usually('mariadb:position') ) {
         rejoins( $cluster, 'db4', 'a replica that followed the old master back moves up, under load' );
         $ledger->wait_for_writes(3);
         $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3 db4)] );
+        return if $cluster->gtid;
+
+        my @pins = glob $db2->local_path( $db2->datadir ) . '/*.masterha-*';
+        ok @pins, 'relay logs stay pinned for the replica that is still outside';
+        $cluster->write_config( db5 => undef );
+        rejoins( $cluster, 'db4', 'a second run does no harm' );
+        is scalar( grep { -e } @pins ), 0, 'and releases them once that has left the config';
+    };
+}
+
+for my $combination ( usually() ) {
+    subtest "a failover, then a switchover that attaches nobody: $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my $ledger  = $cluster->ledger;
+        $cluster->write_config( fence => 1 );
+        $ledger->start->wait_for_writes(3);
+        crash_and_fail_over( $cluster, db1 => 'db2', '--remove_dead_master_conf' );
+        $ledger->wait_for_writes( 3, on => 'db2' );
+        switch_to( $cluster, 'db3', '--remove_orig_master_conf' );
+        $ledger->wait_for_writes( 3, on => 'db3' );
+
+        $cluster->server('db1')->start;
+        rejoins( $cluster, 'db1', 'the failed master rejoins' );
+        rejoins( $cluster, 'db2', 'and so does the demoted one' );
+        $cluster->is_intact( master => 'db3', replicas => [qw(db1 db2)] );
     };
 }
 
