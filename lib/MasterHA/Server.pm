@@ -91,6 +91,10 @@ sub set_globals ( $self, %values ) {
     return;
 }
 
+sub is_writable ( $self, @timeout ) {
+    return $self->value( '@@GLOBAL.read_only', @timeout ) =~ /\A(?:0|OFF)\z/;
+}
+
 sub make_writable ($self) {
     return $self->set_globals( read_only => 'OFF' );    # clears super_read_only too
 }

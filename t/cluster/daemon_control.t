@@ -146,7 +146,6 @@ for my $combination ( combinations('mariadb:position') ) {
     };
     unlike $cluster->log, qr/ at \S+ line \d+/, 'no Perl error';
     no_perl_noise($_) for grep { $_->name =~ /masterha_manager/ } @{ $cluster->commands };
-    note $cluster->log if $ENV{SHOW};
 }
 
 done_testing;

@@ -103,7 +103,6 @@ for my $combination ( combinations('mariadb:position') ) {
         is $boss->finish, 0, 'and then ends';
         $_->is_intact( master => 'db2', replicas => [] ) for $shop, $blog;
         no_perl_noise($boss);
-        note $boss->log if $ENV{SHOW};
     };
 }
 

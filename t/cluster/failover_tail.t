@@ -30,7 +30,6 @@ for my $combination (every_combination) {
         like $manager->log,   qr/^loss verdict: none lost /m,                         'and proves that nothing is lost';
         unlike $manager->log, qr/mysqlbinlog instead| line \d+[.]$/m, 'by the feeder, with no Perl warning';
         is $cluster->server('db3')->replica_status, undef, 'the new master is no replica any more';
-        note $manager->log if $ENV{SHOW};
     };
 }
 

@@ -39,7 +39,6 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
             'the dry run has a plan'
             or diag $plan->stderr;
         is_deeply [ $plan->exit, state_of( $cluster, 'db1' ) ], [ 0, $before ], 'and changes nothing';
-        note $plan->stdout if $ENV{SHOW};
 
         rejoins( $cluster, 'db1' );
         ok !$db1->is_writable,                       'it is read-only';

@@ -28,7 +28,6 @@ sub rejoins ( $cluster, $name, $title = "$name rejoins" ) {
     local $Test::Builder::Level = $Test::Builder::Level + 1;    ## no critic (ProhibitPackageVars)
     my $run = rejoin( $cluster, $name );
     ok( $run->exit == 0 && $run->stderr !~ / at \S+ line \d+|mysqlbinlog instead/, $title ) or diag $run->stderr;
-    note $run->stderr if $ENV{SHOW};
     return $run;
 }
 
@@ -41,7 +40,6 @@ sub refuses ( $cluster, $name, %expected ) {
     is_deeply [ $run->exit, $said ? 'says why' : $run->stderr, state_of( $cluster, $name ) ],
         [ $expected{exit}, 'says why', $before ], $expected{title}
         or diag $run->stderr;
-    note $run->stderr if $ENV{SHOW};
     return $run;
 }
 

@@ -64,7 +64,7 @@ sub was_on ( $self, $name ) {
 }
 
 sub is_writable ($self) {
-    return $self->server->value( '@@GLOBAL.read_only', 1 ) =~ /\A(?:0|OFF)\z/;
+    return $self->server->is_writable(1);
 }
 
 # A forked child must not talk through its parent's SQL session.
