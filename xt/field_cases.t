@@ -5,7 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../t/lib";
 use Test::Cluster  qw(slurp spew);
-use Test::DropIn   qw(usually label checked findings_of has_findings cause_of add_address);
+use Test::DropIn   qw(usually_one label checked findings_of has_findings cause_of add_address);
 use Test::Failover qw(spread_replicas fail_over no_perl_noise report_line block_applier);
 use Test::More;
 
@@ -56,7 +56,7 @@ for my $combination ( combinations('mysql-8.4:position') ) {
     };
 }
 
-for my $combination ( usually('mariadb:position') ) {
+for my $combination ( usually_one('mariadb:position') ) {
     subtest
         "$combination->{name}: replicas that know the master on a side network, by IP, by an alias and by a virtual IP"
         => sub {
@@ -150,7 +150,7 @@ for my $combination ( usually('mariadb:position') ) {
         };
 }
 
-for my $combination ( usually( 'mariadb:gtid', 'gtid' ) ) {
+for my $combination ( usually_one( 'mariadb:gtid', 'gtid' ) ) {
     subtest "$combination->{name}: an errant and a delayed replica are flagged while all is well" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 4 );
         $cluster->server('db2')->sql('CREATE DATABASE errant');
@@ -162,7 +162,7 @@ for my $combination ( usually( 'mariadb:gtid', 'gtid' ) ) {
     };
 }
 
-for my $combination ( usually('mariadb:position') ) {
+for my $combination ( usually_one('mariadb:position') ) {
     subtest
         "$combination->{name}: ignore_fail, settings of the new master, and a config that is edited while monitoring"
         => sub {
@@ -195,7 +195,7 @@ for my $combination ( usually('mariadb:position') ) {
         };
 }
 
-for my $combination ( usually( 'mariadb:gtid', 'gtid' ) ) {
+for my $combination ( usually_one( 'mariadb:gtid', 'gtid' ) ) {
     subtest "$combination->{name}: --wait_until_gtid_in_sync=0" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $db3     = $cluster->server('db3');

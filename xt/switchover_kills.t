@@ -6,11 +6,11 @@ use lib "$FindBin::Bin/../t/lib";
 use Test::Cluster;
 use Test::Interrupt;
 use Test::More;
-use Test::Switchover qw(is_under on switch_to writable);
+use Test::Switchover qw(is_under switch_to writable);
 
 my @RING = qw(db2 db3 db1);
 
-for my $combination ( on(qw(mariadb:gtid mysql-8.4:position)) ) {
+for my $combination ( usually(qw(mariadb:gtid mysql-8.4:position)) ) {
     subtest "$combination->{name}: killed after each statement in turn, with semi-sync and an event" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         $cluster->server('db1')->sql('CREATE EVENT app.daily ON SCHEDULE EVERY 1 DAY DO DO 1');

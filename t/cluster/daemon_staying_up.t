@@ -84,7 +84,6 @@ for my $combination ( combinations('mariadb:position') ) {
             ),
             'and leaves no process';
         no_perl_noise($manager);
-        note $cluster->log if $ENV{SHOW};
     };
 }
 
@@ -144,7 +143,30 @@ for my $combination ( combinations('mysql-8.4:gtid') ) {
         $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3)] );
         ok soon( sub { $manager->log =~ /db1\S* has rejoined/ } ), 'the rejoin runs to its end';
         no_perl_noise($manager);
-        note $cluster->log if $ENV{SHOW};
+    };
+}
+
+for my $combination ( combinations('mariadb:position') ) {
+    subtest "$combination->{name}: returns that look like a rejoin" => sub {
+        my $cluster = Test::Cluster->new( %$combination, sources => { db1 => 'db2' } );
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        $cluster->write_config( default => { ping_interval => 0.1 }, db3 => { ignore_fail => 1 } );
+        my $manager = $cluster->start_manager('--keep_running');
+        $cluster->catch_up;
+        says( $cluster, qr/db3.*it is down/, sub { $db3->crash } );
+        $db1->crash;
+        $manager->wait_for_log( qr/Monitoring goes on/, 10 );
+
+        ctl( $cluster, 'pause' )->check;
+        $_->start for $db1, $db3;
+        wait_for 'the old channels', sub { $db3->is_replicating && $db1->is_replicating };
+        my $now  = time;
+        my $view = wait_for_view( $cluster, 'another survey', sub { $_->{checked_at} > $now } );
+        is role_of( $view, $db1 ), 'retired',
+            'neither its own channel nor a replica that was left behind brings it back';
+        ok says( $cluster, qr/ALARM: db1.*made read-only/, sub { ctl( $cluster, 'resume' ) } ), 'so there is an alarm';
+        is_deeply [ map { $_->is_writable } $db1, $db2 ], [ 0, 1 ], 'and one writer';
+        no_perl_noise($manager);
     };
 }
 

@@ -30,6 +30,9 @@ for my $combination (other_per_flavor) {
         no_perl_noise($manager);
     };
 
+}
+
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: a quick clean restart, then a freeze" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $old     = $cluster->server('db1');
@@ -56,7 +59,7 @@ for my $combination (other_per_flavor) {
     };
 }
 
-for my $combination (one_per_flavor) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the old master restarts in mid-failover" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $old     = $cluster->server('db1');

@@ -28,7 +28,7 @@ sub writable {
     return join ' ', map { $_->name } grep { $_->is_running && $_->is_writable } $cluster->servers;
 }
 
-for my $combination (other_per_flavor) {
+for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: killed after every step in turn" => sub {
         my $cluster = crashed_cluster( { %$combination, log_slave_updates => 0 } );
         for my $step (@STEPS) {
@@ -44,7 +44,7 @@ for my $combination (other_per_flavor) {
     };
 }
 
-for my $combination (one_per_flavor) {
+for my $combination ( usually('mysql-8.4:position') ) {
     subtest "$combination->{name}: killed between its statements" => sub {
         my $cluster = crashed_cluster( { %$combination, log_slave_updates => 0 } );
         my $seed    = $ENV{MASTERHA_TEST_SEED} // time;
@@ -64,6 +64,9 @@ for my $combination (one_per_flavor) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
 
+}
+
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the feeder and the SSH sessions die" => sub {
         my $cluster  = crashed_cluster($combination);
         my $run      = paused_at( $cluster, 'start', class => 'MasterHA::Server::Replication' );

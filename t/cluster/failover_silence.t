@@ -2,9 +2,10 @@ use v5.26;
 use warnings;
 
 use FindBin;
-use lib "$FindBin::Bin/../lib";
+use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use Test::Cluster;
-use Test::Failover qw(no_perl_noise report_line);
+use Test::Cluster::Login qw(try_sql_login);
+use Test::Failover       qw(no_perl_noise report_line);
 use Test::More;
 
 sub partitionable {
@@ -88,18 +89,13 @@ for my $combination (one_per_flavor) {
             'a killed session is replaced, with the lock';
 
         $master->sql('SET GLOBAL max_connections = 10');
-        my @hogs = grep { defined } map {
-            scalar eval { $master->connect( $_ > 12 ? 'root' : 'app' ) }
-        } 1 .. 15;
-        $master->sql("KILL $_") for $master->column(q{SELECT IS_USED_LOCK('MHA_Master_High_Availability_Monitor')});
-        push @hogs, grep { defined } map {
-            scalar eval { $master->connect('root') }
-        } 1 .. 3;
+        my @hogs = map { try_sql_login($master) // () } 1 .. 15;
+
         wait_for 'the manager to be refused', sub {
             return 1 if $manager->log =~ /The master is alive, but the ping fails: .*Too many connections/;
             $master->sql("KILL $_")
                 for $master->column(q{SELECT id FROM information_schema.processlist WHERE user = 'mha'});
-            push @hogs, grep { defined } scalar eval { $master->connect('root') };
+            push @hogs, try_sql_login($master) // ();
             return 0;
         };
         $_->disconnect for @hogs;

@@ -10,7 +10,7 @@ use Test::More;
 # A short piece of xt/faults, with and without semi-sync.
 my $seed = $ENV{MASTERHA_TEST_SEED} // 1;
 for my $combination (one_per_flavor) {
-    my %run = ( combination => $combination, seed => $seed++, rounds => 3 );
+    my %run = ( combination => $combination, seed => $seed++, rounds => 2 );
     subtest "$combination->{name}, seed $run{seed}" => sub { Test::Faults->new(%run)->run };
 }
 

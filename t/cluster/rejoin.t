@@ -4,7 +4,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Rejoin qw(rejoin rejoins state_of switch_to usually);
+use Test::Rejoin qw(rejoin rejoins state_of switch_to);
 use Test::More;
 
 # db3 dies, then the master, under load. Both come back, and the master's role goes back to db1.

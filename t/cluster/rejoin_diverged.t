@@ -6,7 +6,7 @@ use lib "$FindBin::Bin/../lib";
 use JSON::PP;
 use Test::Cluster;
 use Test::Cluster::Util qw(slurp spew);
-use Test::Rejoin        qw(crash_and_fail_over refuses rejoin rejoins usually);
+use Test::Rejoin        qw(crash_and_fail_over refuses rejoin rejoins);
 use Test::More;
 
 sub saved_files {

@@ -5,7 +5,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::Cluster::Util qw(slurp);
-use Test::Rejoin        qw(crash_and_fail_over refuses rejoin rejoins usually);
+use Test::Rejoin        qw(crash_and_fail_over refuses rejoin rejoins);
 use Test::More;
 
 sub semi_sync {

@@ -4,7 +4,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Rejoin qw(crash_and_fail_over refuses rejoins switch_to usually);
+use Test::Rejoin qw(crash_and_fail_over refuses rejoins switch_to);
 use Test::More;
 
 # No binlog holds another master's transactions, so each term must be fed, with GTIDs too.

@@ -6,7 +6,7 @@ use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::Failover qw(block_applier);
 use Test::Interrupt;
-use Test::Rejoin qw(crash_and_fail_over rejoin_command rejoins usually);
+use Test::Rejoin qw(crash_and_fail_over rejoin_command rejoins);
 use Test::More;
 
 use constant KILLED => 128 + 9;

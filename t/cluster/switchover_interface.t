@@ -7,7 +7,7 @@ use lib "$FindBin::Bin/../lib";
 use Test::Cluster qw(slurp);
 use Test::More;
 use Test::Switchover
-    qw(is_refused is_under on start_statement state_of switch_command switch_to switches_to wait_for_session writable);
+    qw(is_refused is_under start_statement state_of switch_command switch_to switches_to wait_for_session writable);
 
 sub label ($server) {
     return sprintf '%s(%s:%d)', $server->hostname, $server->ip, $server->port;
@@ -195,7 +195,7 @@ sub leaves_the_old_master ($cluster) {
     return $cluster->is_intact( master => 'db3', replicas => ['db1'] );
 }
 
-for my $combination ( on('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     my $cluster = Test::Cluster->new(%$combination);
     $cluster->write_config;
     for my $case (qw(changes_nothing refuses asks runs_hooks works_beside_a_manager leaves_the_old_master)) {

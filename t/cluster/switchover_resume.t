@@ -6,7 +6,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::More;
-use Test::Switchover qw(interrupt_at is_refused is_under on switch_to switches_to writable);
+use Test::Switchover qw(interrupt_at is_refused is_under switch_to switches_to writable);
 
 use lib "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use MasterHA::Operation::Switchover;
@@ -59,7 +59,7 @@ sub loses_no_write_after_the_kill ($cluster) {
     return $cluster->is_intact( master => 'db2', replicas => ['db3'] );
 }
 
-for my $combination ( on('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     my $cluster = Test::Cluster->new(%$combination);
     for my $case (qw(is_killed_after_every_step loses_no_write_after_the_kill)) {
         subtest "$combination->{name}: " . $case =~ tr/_/ /r => sub { main->can($case)->($cluster) };

@@ -6,7 +6,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::More;
-use Test::Switchover qw(is_refused is_under on paused_at state_of switch_command switch_to switches_to writable);
+use Test::Switchover qw(is_refused is_under paused_at state_of switch_command switch_to switches_to writable);
 use Test::Vip        qw(client_writes holders ip);
 
 sub semi_sync ( $server, $what ) {
@@ -27,7 +27,7 @@ sub under_load ( $cluster, $name, @flags ) {
     return $cluster->ledger->wait_for_writes( 5, on => $name, timeout => 10 );
 }
 
-for my $combination ( on(qw(mariadb:position mysql-8.4:position)) ) {
+for my $combination ( usually(qw(mariadb:position mysql-8.4:position)) ) {
     subtest "$combination->{name}: semi-sync, over TLS, on a named channel" => sub {
         my $has_tls = $combination->{build} ne 'mysql-5.7';    # too old for the manager's driver
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1, tls => $has_tls, channel => 'main' );
@@ -60,7 +60,7 @@ for my $combination ( on(qw(mariadb:position mysql-8.4:position)) ) {
     };
 }
 
-for my $combination ( on('mariadb:gtid') ) {
+for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: two servers with semi-sync, several GTID domains" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2, semi_sync => 1, log_slave_updates => 0 );
         my ( $db1, $db2 ) = $cluster->servers;
@@ -86,7 +86,7 @@ for my $combination ( on('mariadb:gtid') ) {
     };
 }
 
-for my $combination ( on('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: master-master, a third tier and a delayed replica" => sub {
         my $cluster = Test::Cluster->new(
             %$combination,

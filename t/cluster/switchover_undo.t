@@ -7,7 +7,7 @@ use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::Cluster::ProcessTable qw(is_alive);
 use Test::More;
-use Test::Switchover qw(interrupt_at is_refused is_under on switch_command switch_to switches_to writable);
+use Test::Switchover qw(interrupt_at is_refused is_under switch_command switch_to switches_to writable);
 
 # The way back, once the new master may have been opened.
 
@@ -48,7 +48,7 @@ sub refuses_when_both_have_written ($cluster) {
     return is writable($cluster), '', 'and opens no server';
 }
 
-for my $combination ( on('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
     subtest "$combination->{name}: takes an early replica back" => sub {
         takes_an_early_replica_back($cluster);

@@ -9,7 +9,7 @@ use File::Spec                  ();
 use File::Temp                  ();
 use List::Util                  qw(first sum0);
 use Scalar::Util                qw(weaken);
-use Test::Cluster::Combinations qw(combinations every_combination other_per_flavor one_per_flavor);
+use Test::Cluster::Combinations qw(usually combinations every_combination other_per_flavor one_per_flavor);
 use Test::Cluster::Network;
 use Test::Cluster::ProcessTable qw(end_processes_of);
 use Test::Cluster::Sandbox;
@@ -17,7 +17,7 @@ use Test::Cluster::Ssh;
 use Test::Cluster::Util qw(eventually give_up now random_hex slurp spew times_given_up wait_for);
 
 ## no critic (ProhibitAutomaticExportation)
-our @EXPORT = qw(combinations every_combination other_per_flavor one_per_flavor wait_for);
+our @EXPORT = qw(usually combinations every_combination other_per_flavor one_per_flavor wait_for);
 ## use critic
 our @EXPORT_OK = qw(eventually now slurp spew);
 
@@ -171,11 +171,11 @@ meanwhile. Every wait dies at its deadline. Methods with nothing to return retur
 
 =over
 
-=item every_combination, other_per_flavor, one_per_flavor, combinations(PATTERNS)
+=item every_combination, other_per_flavor, one_per_flavor, usually(PATTERNS), combinations(PATTERNS)
 
 Lists of C<{ name, build, gtid }>: all ten; C<mariadb:gtid> and C<mysql-8.4:position>;
 C<mariadb:position> and C<mysql-8.4:gtid>;
-or those named, as in C<combinations(qw(mariadb mysql-8.0:gtid))>. C<MASTERHA_TEST_ALL=1> widens the second and third to
+or those named, as in C<combinations(qw(mariadb mysql-8.0:gtid))>. C<MASTERHA_TEST_ALL=1> widens all but the last to
 ten, and C<MASTERHA_TEST_ONLY=PATTERN,PATTERN> picks from the ten. A missing build counts as a skipped test, or a failed one
 when C<CI> is set.
 

@@ -11,10 +11,10 @@ use Test::Cluster::Combinations qw(combinations every_combination);
 use Test::Cluster::Util         qw(give_up);
 use Test::More;
 
-our @EXPORT_OK = qw(usually label checked findings_of has_findings cause_of add_address host_files);
+our @EXPORT_OK = qw(usually_one label checked findings_of has_findings cause_of add_address host_files);
 
 # In a wide run, every combination of those modes; otherwise only what is named.
-sub usually ( $name, @modes ) {
+sub usually_one ( $name, @modes ) {
     return combinations($name) if !$ENV{MASTERHA_TEST_ALL} && !$ENV{MASTERHA_TEST_ONLY};
     return @modes ? combinations(@modes) : every_combination;
 }

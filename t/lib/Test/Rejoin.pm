@@ -4,16 +4,10 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use Test::Cluster::Combinations qw(combinations every_combination);
-use Test::Cluster::Util         qw(slurp);
+use Test::Cluster::Util qw(slurp);
 use Test::More;
 
-our @EXPORT_OK = qw(rejoin_command rejoin rejoins refuses crash_and_fail_over state_of switch_to usually);
-
-# These combinations, unless the environment asks for others. With none, a case runs only in such a wide run.
-sub usually (@patterns) {
-    return $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY} ? every_combination() : combinations(@patterns);
-}
+our @EXPORT_OK = qw(rejoin_command rejoin rejoins refuses crash_and_fail_over state_of switch_to);
 
 sub rejoin_command ( $cluster, $name, @arguments ) {
     my $server = $cluster->server($name);

@@ -4,18 +4,12 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use Test::Cluster::Combinations qw(combinations every_combination);
-use Test::Cluster::Util         qw(wait_for);
+use Test::Cluster::Util qw(wait_for);
 use Test::Interrupt;
 use Test::More;
 
-our @EXPORT_OK = qw(on switch_command switch_to switches_to is_refused interrupt_at paused_at writable state_of is_under
+our @EXPORT_OK = qw(switch_command switch_to switches_to is_refused interrupt_at paused_at writable state_of is_under
     wait_for_session start_statement);
-
-# Those combinations; or any, when MASTERHA_TEST_ALL or MASTERHA_TEST_ONLY asks for others.
-sub on (@patterns) {
-    return $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY} ? every_combination() : combinations(@patterns);
-}
 
 sub switch_command ( $cluster, $name, @arguments ) {
     my $server = $cluster->server($name);

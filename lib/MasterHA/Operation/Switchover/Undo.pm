@@ -72,6 +72,7 @@ sub summary ($self) {
 # read_only does not stop MariaDB's privileged accounts while the address still leads to the new master.
 sub _require_no_late_write ($self) {
     my ( $new, $start ) = ( $self->new_master, $self->journal->get('given_up')->{start_position} );
+    $new->server->connect(1);    # the stop hook may have ended our session
     return if !$new->binlog->has_own_writes_since($start);
     fail( $new->label . ' has taken writes that the old master lacks: see its binlog after ' . position_text($start) );
 }

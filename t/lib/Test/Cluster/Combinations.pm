@@ -8,13 +8,14 @@ use experimental 'signatures';
 use Exporter qw(import);
 use Test::Cluster::Build;
 
-our @EXPORT_OK = qw(combinations every_combination other_per_flavor one_per_flavor);
+our @EXPORT_OK = qw(usually combinations every_combination other_per_flavor one_per_flavor);
 
 sub every_combination () { return combinations(Test::Cluster::Build::NAMES) }
-sub other_per_flavor ()  { return _usually(qw(mariadb:gtid mysql-8.4:position)) }
-sub one_per_flavor ()    { return _usually(qw(mariadb:position mysql-8.4:gtid)) }
+sub other_per_flavor ()  { return usually(qw(mariadb:gtid mysql-8.4:position)) }
+sub one_per_flavor ()    { return usually(qw(mariadb:position mysql-8.4:gtid)) }
 
-sub _usually (@patterns) {
+# These, unless the environment asks for others. With none, a case runs only in such a wide run.
+sub usually (@patterns) {
     return $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY} ? every_combination() : combinations(@patterns);
 }
 
