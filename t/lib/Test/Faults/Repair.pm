@@ -28,12 +28,13 @@ sub rejoin ( $self, @servers ) {
     return \@problems, \@diverged;
 }
 
-# A commit that waits for semi-sync is in the binlog, but not visible yet.
+# A commit that waits for semi-sync is in the binlog, but not visible yet. Any other open transaction is in neither.
 sub _extra_transactions ( $self, $server ) {
     my $ids     = 'SELECT DISTINCT id FROM app.ledger';
     my %is_kept = map { $_ => 1 } $self->master->column($ids);
     my $session = $server->connect;
-    $session->do('SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED');
+    $session->do('SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED')
+        if grep { ( $_->{State} // '' ) =~ /semi-sync ACK/ } $server->rows('SHOW PROCESSLIST');
     return scalar grep { !$is_kept{$_} } $session->selectcol_arrayref($ids)->@*;
 }
 
