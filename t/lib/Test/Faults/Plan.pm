@@ -31,9 +31,10 @@ sub BUILD ( $self, $ ) {
 
 sub _any_of (@choices) { return ( shuffle @choices )[0] }
 
-# Nothing can fence a master that restarts out of the manager's reach.
+# Nothing can fence a master that restarts out of the manager's reach, and a frozen server takes no statement.
 sub _is_sensible ($self) {
-    return $self->faults->[0] ne $self->faults->[1] && !( $self->includes('restart') && $self->_blinds_manager );
+    return 0 if $self->includes('restart') && $self->_blinds_manager;
+    return $self->faults->[0] ne $self->faults->[1] && $self->text !~ /\Afrozen_replica [+] (?:stopped_applier|lag)/;
 }
 
 sub _blinds_manager ($self) { return $self->includes(qw(blind_manager one_way_blind_manager)) }
