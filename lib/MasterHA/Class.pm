@@ -17,6 +17,22 @@ sub import ($class) {
     # Moo drops a misspelt argument silently, and MooX::StrictConstructor is not in EPEL.
     no strict 'refs';                                       ## no critic (ProhibitNoStrict)
     *{"${target}::BUILDARGS"} = \&_known_arguments;
+    _check_types_by_call($target);
+    return;
+}
+
+# Moo would generate and compile the code of each check anew in every accessor and constructor, which costs start-up
+# time and memory.
+sub _check_types_by_call ($target) {
+    my $has = $target->can('has');
+    no strict 'refs';          ## no critic (ProhibitNoStrict)
+    no warnings 'redefine';    ## no critic (ProhibitNoWarnings)
+    *{"${target}::has"} = sub ( $name, %spec ) {
+        my $type = $spec{isa};
+        $spec{isa} = sub ($value) { $type->check($value) or $type->assert_valid($value) }
+            if $type;
+        return $has->( $name, %spec );
+    };
     return;
 }
 

@@ -3,10 +3,7 @@ use MasterHA::Class;
 
 use List::Util qw(first uniq);
 use MasterHA::Decision::Topology;
-use MasterHA::Error qw(attempt error_text);
-use MasterHA::Hook::Scripts;
-use MasterHA::Hook::Trace;
-use MasterHA::Host;
+use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Probe::Knock    qw(knock_all);
 use MasterHA::Node::Probe::Resolver qw(resolve);
 use MasterHA::Operation::State;
@@ -46,7 +43,10 @@ sub _build_state ($self) {
     return $state;
 }
 
+# Hooks and hosts are loaded on demand: a switchover often needs neither.
 sub _build_hooks ($self) {
+    require MasterHA::Hook::Scripts;
+    require MasterHA::Hook::Trace;
     return MasterHA::Hook::Scripts->new(
         trace => MasterHA::Hook::Trace->new( path => $self->state->path('hook.pid') ),
         map { $_ => $self->$_ } qw(log config keep_stdout_clean)
@@ -62,6 +62,7 @@ sub server ( $self, $config ) {
 }
 
 sub host ( $self, $config ) {
+    require MasterHA::Host;
     return $self->_hosts->{ _host_key($config) } //= MasterHA::Host->new( config => $config );
 }
 

@@ -4,7 +4,10 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use File::Path               ();
+use File::Path ();
+use MasterHA::Hook::Scripts;
+use MasterHA::Hook::Trace;
+use MasterHA::Host;
 use MasterHA::Host::NodeCode qw(node_code);
 use MasterHA::Operation::Failover;
 use MasterHA::Operation::Lookout;
