@@ -153,7 +153,7 @@ for my $combination ( combinations('mariadb:position') ) {
         $cluster->write_config( default => { ping_interval => 0.1 }, db3 => { ignore_fail => 1 } );
         my $manager = $cluster->start_manager('--keep_running');
         $cluster->catch_up;
-        says( $cluster, qr/db3.*it is down/, sub { $db3->crash } );
+        ok says( $cluster, qr/\Q${\ $db3->hostname }\E.*it is down/, sub { $db3->crash } ), 'a replica goes first';
         $db1->crash;
         $manager->wait_for_log( qr/Monitoring goes on/, 10 );
 
@@ -164,7 +164,8 @@ for my $combination ( combinations('mariadb:position') ) {
         my $view = wait_for_view( $cluster, 'another survey', sub { $_->{checked_at} > $now } );
         is role_of( $view, $db1 ), 'retired',
             'neither its own channel nor a replica that was left behind brings it back';
-        ok says( $cluster, qr/ALARM: db1.*made read-only/, sub { ctl( $cluster, 'resume' ) } ), 'so there is an alarm';
+        ok says( $cluster, qr/ALARM: \Q${\ $db1->hostname }\E.*made read-only/, sub { ctl( $cluster, 'resume' ) } ),
+            'so there is an alarm';
         is_deeply [ map { $_->is_writable } $db1, $db2 ], [ 0, 1 ], 'and one writer';
         no_perl_noise($manager);
     };

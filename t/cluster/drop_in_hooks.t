@@ -187,6 +187,10 @@ for my $combination ( combinations('mariadb:position') ) {
             'master_ip_failover_script (stop) '         => sub () { $ip->hang('stopssh') },
             'shutdown_script exited 3'                  => sub () { $shutdown->fail( stopssh => 3 ) },
         );
+        my $states = sub () {
+            [ map { [ $_->is_writable, $_->replica_status->{Slave_IO_Running} eq 'No' ] } $db2, $db3, $db4 ]
+        };
+        my $before = $states->();
         for my $cause ( sort keys %fault ) {
             $ip->succeed('stopssh');
             $fault{$cause}->();
@@ -198,8 +202,7 @@ for my $combination ( combinations('mariadb:position') ) {
             is_deeply [ sort keys %{ $last_report->() } ], [qw(body conf orig_master_host subject)],
                 'and no new master is passed';
             ok -z marker( $cluster, 'error' ), 'the error marker is set';
-            is_deeply [ grep { $_->is_writable || $_->replica_status->{Slave_IO_Running} eq 'No' } $db2, $db3, $db4 ],
-                [], 'the replicas are as they were';
+            is_deeply $states->(), $before, 'the replicas are as they were';
         }
         my $refused = fail_over($cluster);
         like $refused->log, qr/\] Failover error flag file \Q${\ marker( $cluster, 'error' ) }\E exists[.]/,
