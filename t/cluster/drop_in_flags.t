@@ -120,6 +120,10 @@ for my $combination ( combinations('mariadb:position') ) {
             "Master switch to $is{db3}. OK? (yes/NO): ",
         );
         my $db3_name = $db3->hostname;
+        my $stopped  = sub () {
+            [ map { $_->replica_status->{Slave_IO_Running} eq 'No' } $db2, $db3 ]
+        };
+        my $before = $stopped->();
         for my $case ( [ q{}, 0 ], [ "yes\nno\nno\n", 2 ], [ "Y\nn\ny\n$db3_name\n\n", 4 ] ) {
             my $run = ask( $cluster, $case->[0] );
             is $run->exit . $run->stdout, join( "\n", "1$questions[0]", @questions[ 1 .. $case->[1] ], q{} ),
@@ -127,7 +131,7 @@ for my $combination ( combinations('mariadb:position') ) {
         }
         is_deeply [ $hook->calls, glob $cluster->workdir . '/app.failover.*' ], [],
             'no hook has run, and no marker is set';
-        isnt $db2->replica_status->{Slave_IO_Running}, 'No', 'the replicas were not touched';
+        is_deeply $stopped->(), $before, 'the replicas were not touched';
 
         my $logged = slurp( $cluster->log_file );
         my $run =
