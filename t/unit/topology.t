@@ -132,6 +132,17 @@ subtest "a master's own channel" => sub {
     is topology( $pair[0] )->channel_within( $pair[0] ),  undef,  'but not to a server outside';
 };
 
+subtest 'who follows a given server' => sub {
+    my $stopped  = snapshot( 3, channels => [ { status => { Slave_IO_Running => 'No' } } ] );
+    my @servers  = ( master(1), snapshot(2), $stopped, snapshot( 4, channels => [ { source => 2 } ] ), dead(5) );
+    my $topology = topology(@servers);
+    my $those    = sub ($question) {
+        join q{ }, map { $_->config->hostname } grep { $topology->$question( $_, master(1) ) } @servers;
+    };
+    is $those->('channel_to'),        'db2 db3', 'its direct replicas have a channel to it';
+    is $those->('is_receiving_from'), 'db2',     'and one of them receives';
+};
+
 subtest 'a feeder' => sub {
     my $loopback = sub ($port) { channel( status => { Master_Host => '127.0.0.1', Master_Port => $port } ) };
     my $topology = topology( dead( 1, config => { ip => '127.0.0.1' } ), replica(2) );

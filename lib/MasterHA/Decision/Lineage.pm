@@ -123,10 +123,7 @@ sub _has_left_behind ( $move, $id ) {
 }
 
 sub _has_followers ( $topology, $source ) {
-    return any {
-        my $channel = $topology->channel_within($_);
-        $channel && $channel->is_receiving && $topology->source_of($channel)->id eq $source->id
-    } $topology->alive;
+    return any { $topology->is_receiving_from( $_, $source ) } $topology->alive;
 }
 
 sub _follows ( $topology, $snapshot ) {

@@ -63,10 +63,21 @@ sub strays ($self) {
     return grep { !$is_reached{ $_->id } } @{ $self->snapshots };
 }
 
-# The master's own channel to a co-master, if it has one.
+# Its channel to another configured server, if it has one. The master's leads to a co-master.
 sub channel_within ( $self, $snapshot ) {
     my ($link) = @{ $self->_links->{ $snapshot->id } // [] };
     return $link && $link->{channel};
+}
+
+# The same, if it leads to $source.
+sub channel_to ( $self, $snapshot, $source ) {
+    my ($link) = @{ $self->_links->{ $snapshot->id } // [] };
+    return $link && $link->{source}->id eq $source->id ? $link->{channel} : undef;
+}
+
+sub is_receiving_from ( $self, $snapshot, $source ) {
+    my $channel = $self->channel_to( $snapshot, $source );
+    return !!( $channel && $channel->is_receiving );
 }
 
 sub source_of ( $self, $channel ) {

@@ -91,12 +91,9 @@ sub _source_is_master ($self) {
 sub _source_channel ($self) {
     my $topology = $self->scene->topology;
     my $snapshot = $topology->snapshot( $self->source->id );
-    my $channel =
-        $snapshot && $snapshot->is_alive && $snapshot->logs_replicated_events && $topology->channel_within($snapshot);
-    return
-           $channel
-        && $channel->applier_runs
-        && $topology->source_of($channel)->id eq $self->scene->master->id ? $channel : undef;
+    return undef if !$snapshot || !$snapshot->is_alive || !$snapshot->logs_replicated_events;
+    my $channel = $topology->channel_to( $snapshot, $self->scene->master );
+    return $channel && $channel->applier_runs ? $channel : undef;
 }
 
 1;

@@ -93,8 +93,7 @@ sub _unpin ( $self, $move ) {
 sub _is_outside ( $self, $id ) {
     my ( $scene, $topology ) = ( $self->scene, $self->scene->topology );
     my $snapshot = $id ne $scene->id && $id ne $scene->master->id && $topology->snapshot($id) or return !!0;
-    my $channel  = $topology->channel_within($snapshot);
-    return !( $channel && $channel->is_receiving && $topology->source_of($channel)->id eq $scene->master->id );
+    return !$topology->is_receiving_from( $snapshot, $scene->master );
 }
 
 sub _check_next_start ($self) {
