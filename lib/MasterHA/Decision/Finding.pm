@@ -4,7 +4,7 @@ use MasterHA::Class;
 use Exporter 'import';
 use Types::Standard qw(Enum Maybe Str);
 
-our @EXPORT_OK = qw(finding);
+our @EXPORT_OK = qw(finding findings_that_apply);
 
 # error: a failover would be refused or would fail. warning: it would work, with a risk. note: good to know.
 has severity => ( is => 'ro', isa => Enum [qw(error warning note)], required => 1 );
@@ -22,6 +22,11 @@ sub finding ( $severity, $code, $subject, $cause, $remedy ) {
         cause    => $cause =~ s/[.\s]+\z//r,
         remedy   => $remedy
     );
+}
+
+# Each row is [ whether it applies, severity, code, cause, remedy ].
+sub findings_that_apply ( $subject, @rows ) {
+    return map { finding( @$_[ 1, 2 ], $subject, @$_[ 3, 4 ] ) } grep { $_->[0] } @rows;
 }
 
 sub is_error ($self) {

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use List::Util                  qw(all max uniq);
 use MasterHA::Decision::Address qw(is_side_network);
-use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use Types::Standard             qw(Bool InstanceOf Maybe Num);
 
 # What the servers' own answers say about the cluster's health: every finding at once.
@@ -119,7 +119,8 @@ sub _of_settings ( $self, $replica ) {
         $snapshot->is_on('relay_log_purge') && !( $self->topology->uses_gtid && $snapshot->logs_replicated_events );
     my $lacks_semi_sync =
         $master->is_on('rpl_semi_sync_master_enabled') && !defined $snapshot->variable('rpl_semi_sync_master_enabled');
-    return map { finding( $_->[1], $_->[2], $replica, @$_[ 3, 4 ] ) } grep { $_->[0] } (
+    return findings_that_apply(
+        $replica,
         [
             $snapshot->is_writable,
             warning => 'replica_writable',

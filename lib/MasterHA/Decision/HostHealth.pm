@@ -1,7 +1,7 @@
 package MasterHA::Decision::HostHealth;
 use MasterHA::Class;
 
-use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use Types::Standard             qw(ArrayRef HashRef InstanceOf Str);
 
 # What the hosts' answers say: can logs be read, events be fed, the master be fenced, and a death be witnessed?
@@ -100,7 +100,8 @@ sub _of_replica ( $self, $replica ) {
     my ( $logs, $place, $clients ) = map { $self->answer( $replica, $_ ) } qw(check_logs check_place check_clients);
     my $is_low = defined $place->{free_bytes} && $place->{free_bytes} < LOW_DISK_BYTES;
     return $self->_fence_file($replica),
-        map { finding( $_->[1], $_->[2], $replica, @$_[ 3, 4 ] ) } grep { $_->[0] } (
+        findings_that_apply(
+        $replica,
         [
             $logs->{error}, $severity eq 'error' ? $self->_severity_of_logs( $logs->{error} // q{} ) : $severity,
             'relay_log_unreadable', $logs->{error}, 'Let ssh_user read its relay logs'
