@@ -117,8 +117,6 @@ subtest 'removing a dead master, and restoring it' => sub {
     is $editor->set_aside('server9'), $NINE, 'set_aside';
     unlike read_file($conf), qr/server9|db9/, 'leaves no trace in the config';
     is_deeply [ ( stat $editor->aside_path )[ 2, 4, 5 ] ], [ ( stat $conf )[ 2, 4, 5 ] ], 'and guards the copy as well';
-    is_deeply [ $editor->sections_aside ], [ { section => 'server9', hostname => 'db9', ip => undef, port => undef } ],
-        'sections_aside';
     is $sections->( with_removed => 1 ), 'server1 server9', 'with_removed';
 
     $editor->add_section( 'server5', [ hostname => 'db9' ] );
@@ -129,12 +127,6 @@ subtest 'removing a dead master, and restoring it' => sub {
     is read_file($conf),            $HEAD . substr( $TAIL, 1 ) . "\n$NINE", 'brings every line back';
     ok !-e $editor->aside_path, 'and cleans up';
     is $editor->restore('server9'), undef, 'once';
-
-    write_file( $conf, $TEXT );
-    $editor->comment_out('server9');
-    is $sections->(), 'server1', 'comment_out';
-    $editor->restore('server9');
-    is read_file($conf), $TEXT, 'is undone exactly';
 };
 
 done_testing;

@@ -76,9 +76,6 @@ subtest 'precedence and scope' => sub {
     is_deeply [ map { $_->ssh_options } $one, $two ],   [ '-4', '-i /a/key' ], 'ssh_options are per server';
     is_deeply [ $one->binlog_dirs ],                    [qw(/a /b)],           'binlog_dirs';
     is_deeply [ $two->label, $two->ping_type ],         [ '127.0.0.2(127.0.0.2:3)', 'INSERT' ], 'label, ping_type';
-    is_deeply [ map { $one->is_set($_) . $one->is_own($_) } qw(port user remote_workdir report_script) ],
-        [qw(11 10 00 00)],
-        'is_set, is_own';
     is_deeply [ map { $_->section } $config->binlog_servers ], ['binlog1'], 'a binlog server may be a server too';
 };
 

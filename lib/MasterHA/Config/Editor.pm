@@ -12,7 +12,7 @@ use MasterHA::Config::Reader;
 use MasterHA::Error qw(fail);
 use Types::Standard qw(Str);
 
-use constant { DOCUMENT => 'MasterHA::Config::Document', COMMENT_MARK => '#removed# ' };
+use constant DOCUMENT => 'MasterHA::Config::Document';
 
 has path => ( is => 'ro', isa => Str, required => 1 );
 
@@ -34,7 +34,7 @@ sub section_text ( $self, $name ) {
     return _section_text( $name, DOCUMENT->read( $self->path )->lines->@* );
 }
 
-# The settings are a flat list of keys and values, or a list of [key, value]. Returns warnings about them.
+# The settings are a flat list of keys and values. Returns warnings about them.
 sub add_section ( $self, $name, $settings ) {
     my $reader  = MasterHA::Config::Reader->new;
     my $section = { name => DOCUMENT->section_name($name) };
@@ -43,7 +43,7 @@ sub add_section ( $self, $name, $settings ) {
         if !$reader->is_server_section( $section->{name} ) || $name =~ /[\[\]=\s\0-\x1f]/;
 
     my $text = "[$name]\n";
-    for my $setting ( pairs map { ref ? @$_ : $_ } @$settings ) {
+    for my $setting ( pairs @$settings ) {
         my ( $key, $value ) = @$setting;
         $reader->error( $where, qq{$key has a line break or " ; ", which a config file cannot hold.} )
             if $value =~ /[\r\n]|\s;\s./;
@@ -51,14 +51,8 @@ sub add_section ( $self, $name, $settings ) {
         $text .= $value =~ /\A\s|\s\z/ ? qq{$key="$value"\n} : "$key=$value\n";
     }
     $reader->fail_on_errors;
-    $self->append_text($text);
-    return map { s/\ACannot add (\S+) to /$1 in /r } $reader->warnings->@*;
-}
-
-# Refuses a section that the file already has.
-sub append_text ( $self, $text ) {
     _append( $self->_lock, $text );
-    return;
+    return map { s/\ACannot add (\S+) to /$1 in /r } $reader->warnings->@*;
 }
 
 # Returns the removed text, or undef if there is no such section.
@@ -80,29 +74,12 @@ sub set_aside ( $self, $name ) {
     return $text;
 }
 
-# What has been set aside, as { section, hostname, ip, port }, with only what each section itself says.
-sub sections_aside ($self) {
-    my $path     = $self->existing_aside_path // return;
-    my $sections = MasterHA::Config::Reader->new->read_file($path);
-    return map { +{ section => $_, $sections->{$_}{values}->%{qw(hostname ip port)} } } sort keys %$sections;
-}
-
-# Like set_aside, but the section stays in its place, as comments.
-sub comment_out ( $self, $name ) {
-    my $file  = $self->_lock;
-    my @lines = $file->document->lines->@*;
-    my $text  = _section_text( $name, @lines ) // return undef;
-    $_->{text} = COMMENT_MARK . $_->{text} for _section_lines( $name, @lines );
-    $file->replace( _text(@lines) );
-    return $text;
-}
-
-# Undoes set_aside or comment_out. Returns the section's text, or undef if it was not kept or is in the file already.
+# Undoes set_aside. Returns the section's text, or undef if it was not kept or is in the file already.
 sub restore ( $self, $name ) {
     my $file = $self->_lock;
     return undef if defined _section_text( $name, $file->document->lines->@* );
     my @aside = $self->_aside_lines;
-    my $text  = _section_text( $name, @aside ) // return _uncomment( $file, $name );
+    my $text  = _section_text( $name, @aside ) // return undef;
     _append( $file, $text );
 
     my $rest = _without( $name, @aside );
@@ -120,6 +97,7 @@ sub _aside_lines ($self) {
     return DOCUMENT->read($path)->lines->@*;
 }
 
+# Refuses a section that the file already has.
 sub _append ( $file, $text ) {
     my @lines = $file->document->lines->@*;
     my @added = DOCUMENT->parse($text);
@@ -131,16 +109,6 @@ sub _append ( $file, $text ) {
     my $end = $file->document->line_end;
     $file->replace( _joined( _text(@lines), join( '', map { $_->{text} . $end } @added ), $end ) );
     return;
-}
-
-sub _uncomment ( $file, $name ) {
-    my @lines    = $file->document->lines->@*;
-    my @marked   = grep { index( $_->{text}, COMMENT_MARK ) == 0 } @lines;
-    my @unmarked = DOCUMENT->parse( join '', map { substr( $_->{text}, length COMMENT_MARK ) . "\n" } @marked );
-    my @section  = _section_lines( $name, @unmarked ) or return undef;
-    $marked[ $_->{number} - 1 ]{text} = $_->{text} for @section;
-    $file->replace( _text(@lines) );
-    return _text(@section);
 }
 
 # From each of its headers to the last setting below. Comments after that may be about the next section.

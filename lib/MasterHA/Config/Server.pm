@@ -3,8 +3,7 @@ use MasterHA::Class;
 
 # The effective settings of one [serverN] or [binlogN] section, with an accessor for every parameter.
 
-use Carp                         ();
-use MasterHA::Config::Parameters qw(parameter parameters parameter_names);
+use MasterHA::Config::Parameters qw(parameters parameter_names);
 use Types::Standard              qw(HashRef Str);
 
 has section => ( is => 'ro', isa => Str, required => 1 );
@@ -46,15 +45,6 @@ sub label ($self) {
 
 sub binlog_dirs ($self) {
     return grep { length } split /,/, $self->master_binlog_dir;
-}
-
-sub is_own ( $self, $key ) {
-    parameter($key) or Carp::croak("There is no parameter $key");
-    return defined $self->own->{$key} ? 1 : 0;
-}
-
-sub is_set ( $self, $key ) {
-    return $self->is_own($key) || !exists $self->own->{$key} && defined $self->inherited->{$key} ? 1 : 0;
 }
 
 1;

@@ -15,7 +15,6 @@ use Types::Standard qw(Str);
 my %CODE = (
     PING_OK              => 0,
     NOT_RUNNING          => 2,
-    PARTIALLY_RUNNING    => 3,
     INITIALIZING_MONITOR => 10,
     PING_FAILING         => 20,
     PING_FAILED          => 21,
