@@ -91,8 +91,12 @@ sub set_globals ( $self, %values ) {
     return;
 }
 
+sub is_on ( $self, $variable, @timeout ) {
+    return $self->value( "\@\@GLOBAL.$variable", @timeout ) !~ /\A(?:0|OFF)\z/;
+}
+
 sub is_writable ( $self, @timeout ) {
-    return $self->value( '@@GLOBAL.read_only', @timeout ) =~ /\A(?:0|OFF)\z/;
+    return !$self->is_on( 'read_only', @timeout );
 }
 
 sub make_writable ($self) {
@@ -104,9 +108,17 @@ sub make_read_only ($self) {
 }
 
 sub binlog_position ($self) {
+    return $self->binlog_end->{position};
+}
+
+# { position, gtids }, from one statement. Only MySQL's has the GTIDs.
+sub binlog_end ($self) {
     my ($status) = $self->rows( $self->dialect->show_binlog_status );
     fail( $self->label . ': it keeps no binary log. Start it with log_bin' ) if !$status;
-    return { file => $status->{File}, pos => 0 + $status->{Position} };
+    return {
+        position => { file => $status->{File}, pos => 0 + $status->{Position} },
+        gtids    => $status->{Executed_Gtid_Set}
+    };
 }
 
 # The GTIDs that its binlog can no longer serve.

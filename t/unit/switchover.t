@@ -56,6 +56,8 @@ subtest 'statements, transactions and events' => sub {
         [ 'the same at its limit'           => 'long_statement', new_statements    => work( 10, 'SELECT' ) ],
         [ 'an event that both have'         => q{},              old_events        => ['a'], new_events => ['a'] ],
         [ 'an event that the new one lacks' => 'event_missing',  old_events        => ['a'], new_events => ['b'] ],
+        [ 'events that we may not alter'    => 'events_denied',  old_events_denied => 'no' ],
+        [ 'or not on the new master'        => 'events_denied',  new_events_denied => 'no' ],
         [ 'events that we cannot see'       => 'events_hidden',  events_are_hidden => 1 ];
 
     my @servers = (

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use List::Util qw(first max uniq);
 use MasterHA::Decision::Election;
-use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use MasterHA::Decision::Health;
 use MasterHA::Decision::Holdings;
 use Types::Standard qw(HashRef InstanceOf Object);
@@ -91,9 +91,11 @@ sub cluster_findings ($self) {
 }
 
 # Needs a live master and a successor. The facts are lists as Server::Activity gives them (old_statements,
-# old_transactions, new_statements), names (old_events that are enabled, new_events), events_are_hidden and old_filters.
+# old_transactions, new_statements), names (old_events that are enabled, new_events), the servers' words if our
+# account may not alter those (old_events_denied, new_events_denied), events_are_hidden and old_filters.
 sub findings ( $self, %facts ) {
     return $self->_of_activity(%facts), $self->_of_hidden_events(%facts), $self->_of_events(%facts),
+        $self->_of_denied_events(%facts),
         $self->_of_semi_sync, $self->_of_other_sources,
         $self->_of_demotion(%facts);
 }
@@ -155,6 +157,17 @@ sub _of_events ( $self, %facts ) {
     );
 }
 
+sub _of_denied_events ( $self, %facts ) {
+    my %server = ( old_events_denied => $self->master, new_events_denied => $self->successor );
+    return map {
+        finding(
+            error => 'events_denied',
+            $server{$_}, 'the account ' . $server{$_}->config->user . " could not move the events: $facts{$_}",
+            'Grant that, or disable them on the master'
+        )
+    } grep { defined $facts{$_} } qw(old_events_denied new_events_denied);
+}
+
 sub _of_semi_sync ($self) {
     my ( $semi_sync, $new ) = ( $self->semi_sync, $self->successor );
     return if !$semi_sync;
@@ -199,7 +212,8 @@ sub _of_demotion ( $self, %facts ) {
     my $namesake = !$channel && $old->channel_named( $self->old_channel_name );
     my $filters  = $channel ? $channel->filters : $facts{old_filters};
     return ( $filters ? $self->filter_findings( $old, $filters, $new->channel->filters ) : () ),
-        map { finding( $_->[1], $_->[2], $old, @$_[ 3, 4 ] ) } grep { $_->[0] } (
+        findings_that_apply(
+        $old,
         [
             !$channel && !defined $new->config->repl_password,
             error => 'no_repl_password',

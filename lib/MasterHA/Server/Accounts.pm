@@ -15,6 +15,11 @@ sub can_see_accounts ($self) {
     return !!$self->_rows_if_allowed('SELECT User FROM mysql.user LIMIT 1');
 }
 
+# Without the privilege a server shows no events, and no error.
+sub can_see_events ($self) {
+    return !$self->_lacking( ['EVENT'] );
+}
+
 sub can_replicate ( $self, $user ) {
     my $rows = $self->_rows_if_allowed(
         'SELECT Repl_slave_priv AS granted FROM mysql.user WHERE User = ' . quote_text($user) );

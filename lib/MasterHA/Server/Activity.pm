@@ -9,6 +9,8 @@ use Types::Standard qw(Object);
 
 # What clients are doing on one server, as far as it could hold up a switchover.
 
+use constant FLUSH => 'FLUSH NO_WRITE_TO_BINLOG TABLES';
+
 has server => ( is => 'ro', isa => Object, required => 1 );
 
 # Each is { id, user, seconds, verb }. The rest of a statement may be confidential.
@@ -45,7 +47,7 @@ sub flush_tables ( $self, $seconds ) {
     my $session = $self->server->twin->connect;
     my $id      = $session->connection->id;
     $session->rows( sprintf 'SET SESSION lock_wait_timeout = %d', ceil $seconds );
-    my $error = attempt { $session->rows( 'FLUSH NO_WRITE_TO_BINLOG TABLES', $seconds ) } or return;
+    my $error = attempt { $session->rows( FLUSH, $seconds ) } or return;
     $self->_sessions->end($id);
     die $error;
 }

@@ -2,7 +2,7 @@ package MasterHA::Server::Binlog;
 use MasterHA::Class;
 
 use List::Util               qw(any);
-use MasterHA::Error          qw(error_kind fail);
+use MasterHA::Error          qw(error_kind);
 use MasterHA::Node::Position qw(compare_positions log_number);
 use MasterHA::Server::Quote  qw(quote_text);
 use Types::Standard          qw(Object);
@@ -18,20 +18,30 @@ has server => ( is => 'ro', isa => Object, required => 1 );
 
 # { position, gtids }, the second as text.
 sub end ($self) {
-    my $server = $self->server;
-    my ($status) = $server->rows( $server->dialect->show_binlog_status );
-    fail( $server->label . ': it keeps no binary log. Start it with log_bin' ) if !$status;
-    my $gtids =
-        $server->dialect->is_mariadb ? $server->value('@@GLOBAL.gtid_binlog_pos') : $status->{Executed_Gtid_Set};
-    return {
-        position => { file => $status->{File}, pos => 0 + $status->{Position} },
-        gtids    => ( $gtids // q{} ) =~ s/\s//gr
-    };
+    my ( $server, $end ) = ( $self->server, $self->server->binlog_end );
+    my $gtids = $server->dialect->is_mariadb ? $server->value('@@GLOBAL.gtid_binlog_pos') : $end->{gtids};
+    return { %$end, gtids => ( $gtids // q{} ) =~ s/\s//gr };
 }
 
-# On MariaDB: the position from which it would serve a replica that holds just what it holds.
+# MariaDB only: the position from which it would serve a replica that holds just what it holds.
 sub current_gtids ($self) {
-    return $self->server->dialect->is_mariadb ? $self->server->value('@@GLOBAL.gtid_current_pos') : $self->end->{gtids};
+    return $self->server->value('@@GLOBAL.gtid_current_pos');
+}
+
+# The position at which each file ends, oldest first.
+sub file_ends ($self) {
+    return if !$self->server->is_on('log_bin');
+    return map { +{ file => $_->{Log_name}, pos => 0 + $_->{File_size} } } $self->server->rows('SHOW BINARY LOGS');
+}
+
+# Do the tables and the binlog agree after a power cut?
+sub is_crash_safe ($self) {
+    return !!$self->server->value('@@GLOBAL.sync_binlog = 1 AND @@GLOBAL.innodb_flush_log_at_trx_commit IN (1, 3)');
+}
+
+# The time that an event would get now.
+sub clock ($self) {
+    return 0 + $self->server->value('UNIX_TIMESTAMP()');
 }
 
 # Has it logged a transaction past that position? Undef if that cannot be found out.

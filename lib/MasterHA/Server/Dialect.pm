@@ -40,6 +40,10 @@ sub says_replica ($self) {
     return $self->is_mysql_since( 8, 0, 26 );
 }
 
+sub has_super_read_only ($self) {
+    return $self->is_mysql_since( 5, 7, 8 );
+}
+
 # Before that, a session's second GET_LOCK releases its first.
 sub holds_many_locks ($self) {
     return $self->is_mariadb || $self->is_mysql_since( 5, 7, 5 );

@@ -1,7 +1,7 @@
 package MasterHA::Server::Events;
 use MasterHA::Class;
 
-use MasterHA::Error         qw(error_kind);
+use MasterHA::Error         qw(attempt error_kind error_text);
 use MasterHA::Server::Quote qw(quote_name quote_text);
 use Types::Standard         qw(Object);
 
@@ -9,13 +9,16 @@ use Types::Standard         qw(Object);
 
 use constant UNKNOWN_EVENT => 1539;
 
+# No access to the database; a privilege is missing.
+my %IS_DENIED = map { $_ => 1 } 1044, 1227;
+
 has server => ( is => 'ro', isa => Object, required => 1 );
 
-# Each is { name (quoted, with its database), is_enabled, is_spent, definer, charset, collation }.
+# Each is { name (quoted, with its database), is_enabled, is_spent, db, definer, charset, collation }.
 sub all ($self) {
     return map {
         +{
-            %$_{qw(definer charset collation)},
+            %$_{qw(db definer charset collation)},
             name       => quote_name( $_->{db} ) . '.' . quote_name( $_->{event} ),
             is_enabled => $_->{status} eq 'ENABLED' ? 1 : 0,
             is_spent   => $_->{is_spent}            ? 1 : 0,
@@ -32,12 +35,6 @@ sub enabled ($self) {
     return grep { $_->{is_enabled} } $self->all;
 }
 
-# Without the EVENT privilege a server shows no events, and no error.
-sub are_all_visible ($self) {
-    return !!grep { /\AGRANT (?:.*, ?)?(?:ALL PRIVILEGES|EVENT)(?:,.*)? ON [*][.][*] TO /s }
-        map { values %$_ } $self->server->rows('SHOW GRANTS');
-}
-
 # Both take what `all` returns, and pass over an event that has been dropped since.
 sub enable ( $self, @events ) {
     return $self->_alter( 'ENABLE', @events );
@@ -49,10 +46,27 @@ sub stand_down ( $self, @events ) {
     return $self->_alter( "DISABLE ON $word", @events );
 }
 
+# Why our account may not alter these events, or undef. It changes nothing: a server checks the privileges before it
+# looks for the event, so we name one that does not exist. Under super_read_only it may not get as far as either.
+sub why_denied ( $self, @events ) {
+    my %stand_in =
+        map { ( "$_->{db}\0$_->{definer}" => { %$_, name => quote_name( $_->{db} ) . ".masterha_no_event_$$" } ) }
+        @events;
+    return undef if !%stand_in;
+    my $session = $self->server->twin->connect;
+    my $error   = attempt {
+        $session->rows('SET SESSION sql_log_bin = 0');
+        _alter_one( $session, 'DISABLE', $stand_in{$_} ) for sort keys %stand_in;
+    };
+    die $error if $error && error_kind($error) ne 'sql';
+    my $label = $session->label;
+    return $error && $IS_DENIED{ $error->number } ? error_text($error) =~ s/\A\Q$label\E: //r : undef;
+}
+
 sub _alter ( $self, $state, @events ) {
     return if !@events;
     my $session   = $self->server->twin->connect;
-    my $is_locked = $session->dialect->is_mysql_since( 5, 7, 8 ) && $session->value('@@GLOBAL.super_read_only');
+    my $is_locked = $session->dialect->has_super_read_only && $session->is_on('super_read_only');
     $session->rows('SET SESSION sql_log_bin = 0');
     $session->set_globals( super_read_only => 'OFF' ) if $is_locked;
     my $is_done = eval { _alter_one( $session, $state, $_ ) for @events; 1 };

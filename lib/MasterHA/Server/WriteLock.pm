@@ -12,7 +12,7 @@ use Types::Standard qw(Bool Object);
 # Stops all writes on one server: by super_read_only, or where there is none by read_only and the global read lock.
 # It has a session of its own, which another can end while it waits. A named lock shows which session that is.
 
-use constant { NAME => 'MasterHA_Write_Block', END_SECONDS => 5 };
+use constant { NAME => 'MasterHA_Write_Block', READ_LOCK => 'FLUSH TABLES WITH READ LOCK', END_SECONDS => 5 };
 
 my %IS_DDL = map { $_ => 1 } qw(ALTER ANALYZE CREATE DROP GRANT OPTIMIZE RENAME REPAIR REVOKE TRUNCATE);
 
@@ -31,13 +31,17 @@ sub prepare ( $self, %seconds ) {
 }
 
 sub needs_read_lock ($self) {
-    return !$self->server->dialect->is_mysql_since( 5, 7, 8 );
+    return !$self->server->dialect->has_super_read_only;
+}
+
+# For the dry run.
+sub statements ( $self, $with_read_lock ) {
+    return $self->server->set_statement( $self->_variable => 'ON' ), $with_read_lock ? READ_LOCK : ();
 }
 
 sub set_read_only ( $self, $seconds ) {
     my $session = $self->_session;
-    my $name    = $self->needs_read_lock ? 'read_only' : 'super_read_only';
-    $session->rows( $session->set_statement( $name => 'ON' ), $seconds );
+    $session->rows( $session->set_statement( $self->_variable => 'ON' ), $seconds );
     return if $self->needs_read_lock || $session->dialect->is_mysql_since( 8, 0, 14 );
 
     # Older servers let DDL through that was queued behind our statement.
@@ -52,15 +56,14 @@ sub set_read_only ( $self, $seconds ) {
 }
 
 sub take_read_lock ( $self, $seconds ) {
-    $self->_session->rows( 'FLUSH TABLES WITH READ LOCK', $seconds );
+    $self->_session->rows( READ_LOCK, $seconds );
     $self->_set_has_read_lock(1);
     return;
 }
 
 # Dies if the read lock has gone with its session.
 sub is_held ($self) {
-    return $self->_session->value( '@@GLOBAL.' . ( $self->needs_read_lock ? 'read_only' : 'super_read_only' ) ) !~
-        /\A(?:0|OFF)\z/;
+    return $self->_session->is_on( $self->_variable );
 }
 
 # A write that waits for the read lock would commit the moment that it is released, and so would an open
@@ -88,6 +91,10 @@ sub abandon ($self) {
     $self->_set_has_read_lock(0);
     return if !$id || wait_until( END_SECONDS, sub () { !$lock->holder } );
     fail( $self->server->label . ": connection $id, which blocks its writes, does not end", kind => 'timeout' );
+}
+
+sub _variable ($self) {
+    return $self->needs_read_lock ? 'read_only' : 'super_read_only';
 }
 
 sub _name_lock ($server) {

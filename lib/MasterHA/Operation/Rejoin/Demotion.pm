@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Vip;
+use MasterHA::Server::Accounts;
 use MasterHA::Server::Events;
 use MasterHA::Server::SemiSync;
 use MasterHA::Server::Sessions;
@@ -69,7 +70,7 @@ sub _stand_events_down ($self) {
             $scene->label . ': turning off the events ' . join( ', ', map { $_->{name} } @enabled ) . '.' );
         $self->_events->stand_down(@enabled);
     }
-    return if $self->_events->are_all_visible;
+    return if MasterHA::Server::Accounts->new( server => $scene->server )->can_see_events;
     $scene->server->set_globals( event_scheduler => 'OFF' )
         if ( $scene->snapshot->variable('event_scheduler') // q{} ) eq 'ON';
     return $scene->log->warning(

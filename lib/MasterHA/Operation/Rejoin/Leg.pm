@@ -13,6 +13,7 @@ use MasterHA::Operation::State;
 use Types::Standard qw(HashRef InstanceOf Object Str);
 
 # A stretch of one former master's binlog that the server lacks: that move's recovery, taken up again for it alone.
+# Of Recovery it serves only what a Leveller asks for. The rest reads a failover's journal, and ours is a rejoin's.
 
 has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Scene'], required => 1 );
 has [qw(move from to)] => ( is => 'ro', isa => HashRef, required => 1 );

@@ -4,8 +4,7 @@ use MasterHA::Class;
 use MasterHA::Decision::BinlogReach qw(binlog_reach);
 use MasterHA::Error                 qw(attempt);
 use MasterHA::Node::Position        qw(position_text);
-use MasterHA::Server::Binlog;
-use Types::Standard qw(InstanceOf Object);
+use Types::Standard                 qw(InstanceOf Object);
 
 # What the server's own binlog proves: that it has written nothing since the cluster went on without it, and that
 # nothing is missing from its end.
@@ -38,7 +37,7 @@ sub require_final ($self) {
     # SQL can show that there is nothing, also without SSH and in an encrypted binlog.
     $self->extras->require_none( "its binlog goes on after $text, where the next master took over",
         $self->_logs, from => $end )
-        if MasterHA::Server::Binlog->new( server => $self->scene->server )->has_writes_since($end) // 1;
+        if $self->scene->binlog->has_writes_since($end) // 1;
     return $self->_require_surviving_host;
 }
 
@@ -71,7 +70,7 @@ sub require_no_writes ( $self, $missed ) {
 sub _require_surviving_host ($self) {
     my ( $scene, $move ) = ( $self->scene, $self->deposition );
     return if $move->{operation} ne 'failover';
-    return if ( $move->{record}{sync_binlog} // 1 ) == 1 && $scene->binlog_files->is_crash_safe;
+    return if ( $move->{record}{sync_binlog} // 1 ) == 1 && $scene->binlog->is_crash_safe;
     my ( $identity, $seen ) = ( $move->{record}{identity} );
     attempt { $seen = $self->_logs->call( inspect => { identity => $identity, logs => $self->_logs->logs } ) }
     if $identity;
@@ -87,7 +86,7 @@ sub _require_surviving_host ($self) {
 
 # Both clocks count whole seconds, so a difference of one may be none.
 sub _clock_offset ($self) {
-    my $offset = $self->scene->binlog_files->clock - time;
+    my $offset = $self->scene->binlog->clock - time;
     return abs $offset > 1 ? $offset : 0;
 }
 
@@ -96,7 +95,7 @@ sub _writer ( $self, %limits ) {
 }
 
 sub _reach ( $self, $position ) {
-    return binlog_reach( $position, $self->scene->binlog_files->ends );
+    return binlog_reach( $position, $self->scene->binlog->file_ends );
 }
 
 sub _logs ($self) {

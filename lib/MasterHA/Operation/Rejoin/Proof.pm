@@ -37,7 +37,7 @@ sub _by_position ($self) {
         : $self->own_binlog->require_no_writes( $standing->missed_move );
     my $route = $standing->route;
     return $route
-        if !$route->start || binlog_reach( $route->start, $scene->binlog_files( $self->master )->ends ) eq 'held';
+        if !$route->start || binlog_reach( $route->start, $scene->binlog( $self->master )->file_ends ) eq 'held';
     return $self->refuse(
         sprintf 'it needs the binlog of %s from %s, which is no longer there. %s',
         $self->master->label,

@@ -8,7 +8,8 @@ use MasterHA::Decision::Topology;
 use MasterHA::Error qw(fail);
 use MasterHA::Operation::Failover::Binlogs;
 use MasterHA::Operation::Failover::Survivor;
-use MasterHA::Server::BinlogFiles;
+use MasterHA::Operation::Origin qw(origin_of);
+use MasterHA::Server::Binlog;
 use Types::Standard qw(Bool HashRef InstanceOf Maybe Object);
 
 # One look at the server that is to rejoin: what it is, what it follows, and who the master is.
@@ -31,8 +32,8 @@ sub _build_abandonment ($self) { return $self->lineage->abandonment_of( $self->i
 sub server ($self) { return $self->cluster->server( $self->config ) }
 sub host   ($self) { return $self->cluster->host( $self->config ) }
 
-sub binlog_files ( $self, $snapshot = $self->snapshot ) {
-    return MasterHA::Server::BinlogFiles->new( server => $self->cluster->server( $snapshot->config ) );
+sub binlog ( $self, $snapshot = $self->snapshot ) {
+    return MasterHA::Server::Binlog->new( server => $self->cluster->server( $snapshot->config ) );
 }
 
 sub refuse ( $self, $why, %details ) {
@@ -71,7 +72,7 @@ sub origin ($self) {
     my ( $channel, $journal ) = ( $self->channel, $self->journal );
     my $replica = MasterHA::Decision::Replica->new( snapshot => $self->snapshot, channel => $channel );
     my $feeding = $self->_feeding($channel);
-    my $origin  = $feeding ? $feeding->{origin} : MasterHA::Operation::Failover::Survivor->origin_of($replica);
+    my $origin  = $feeding ? $feeding->{origin} : origin_of($replica);
     return {
         %$origin,
         channel => {
@@ -139,10 +140,10 @@ sub _build_sibling ($self) {
 
 sub _siblings ($self) {
     my $topology = $self->topology;
-    return map { MasterHA::Decision::Replica->new( snapshot => $_, channel => $topology->channel_within($_) ) } grep {
-        my $channel = $topology->channel_within($_);
-        $_->id ne $self->id && $channel && $topology->source_of($channel)->id eq $self->master->id
-    } $topology->alive;
+    return map {
+        my $channel = $topology->channel_to( $_, $self->master );
+        $channel ? MasterHA::Decision::Replica->new( snapshot => $_, channel => $channel ) : ();
+    } grep { $_->id ne $self->id } $topology->alive;
 }
 
 # The record comes first: an address may have moved to the new master, and a feeder has none of its own.

@@ -12,7 +12,7 @@ has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log jour
 sub stand_down ($self) {
     my $events  = _events_of( $self->old_master );
     my @enabled = $events->enabled or return;
-    $self->_prove_scheduler_can_be_set;
+    $self->_prove_schedulers_can_be_set;
     $self->journal->note( events => [ map { $_->{name} } @enabled ] );
     $events->stand_down(@enabled);
 
@@ -50,12 +50,13 @@ sub put_back ($self) {
     return $events->enable( grep { $is_wanted{ $_->{name} } && !$_->{is_enabled} && !$_->{is_spent} } $events->all );
 }
 
-# It takes a privilege that nothing else here needs.
-sub _prove_scheduler_can_be_set ($self) {
+# It takes a privilege that nothing else here needs. Each server whose setting will change is given the one that it has.
+sub _prove_schedulers_can_be_set ($self) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
     return if !( $old->was_on('event_scheduler') xor $new->was_on('event_scheduler') );
-    return if $new->globals->{event_scheduler} eq 'DISABLED';
-    return $new->server->set_globals( event_scheduler => $new->globals->{event_scheduler} );
+    $_->server->set_globals( event_scheduler => $_->globals->{event_scheduler} )
+        for grep { $_->globals->{event_scheduler} ne 'DISABLED' } $new, $old->was_on('event_scheduler') ? $old : ();
+    return;
 }
 
 sub _names ($self) {

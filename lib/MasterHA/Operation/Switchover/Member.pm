@@ -5,7 +5,7 @@ use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Operation::Applier;
-use MasterHA::Operation::Failover::Survivor;
+use MasterHA::Operation::Origin qw(origin_of);
 use MasterHA::Server::Binlog;
 use Types::Standard qw(HashRef InstanceOf Object);
 
@@ -23,10 +23,10 @@ has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
 # Its entry in the journal.
 has origin => ( is => 'ro', isa => HashRef, required => 1 );
 
-sub origin_of ( $class, $replica ) {
+sub origin_of_replica ( $class, $replica ) {
     my $status = $replica->channel->status;
     return {
-        %{ MasterHA::Operation::Failover::Survivor->origin_of($replica) },
+        %{ origin_of($replica) },
         globals        => _globals( $replica->snapshot ),
         get_public_key => ( grep { /\AGet_master_public_key\z/i && $status->{$_} } keys %$status ) ? 1 : 0,
     };

@@ -4,6 +4,7 @@ use MasterHA::Class;
 use List::Util      qw(pairmap);
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Switchover;
+use MasterHA::Server::Activity;
 use MasterHA::Server::Events;
 use Types::Standard qw(ArrayRef Object);
 
@@ -45,7 +46,7 @@ sub _before_block ($self) {
         ],
         $self->options->{pause_manager}            ? ['Have a running manager stand aside.']                 : (),
         $old->origin->{follows} && !$old->settings ? ["Test the old master's replication login."]            : (),
-        $self->options->{flush_tables} ? [ 'Flush tables.', _on( $old, 'FLUSH NO_WRITE_TO_BINLOG TABLES' ) ] : (),
+        $self->options->{flush_tables} ? [ 'Flush tables.', _on( $old, MasterHA::Server::Activity->FLUSH ) ] : (),
         ["Drain the new master's lag."],
         @events ? [ 'Disable these events on the old master; they run on the new one once it is open.', @events ] : (),
         $self->_hook( 'Withdraw the address.', 'online_stop' ),
@@ -55,12 +56,8 @@ sub _before_block ($self) {
 sub _in_block ($self) {
     my ( $old,   $new )       = $self->_masters;
     my ( $block, $semi_sync ) = ( $self->_switchover->block, $self->roles->journal->get('semi_sync') );
-    my @statements = (
-        $old->server->set_statement( ( $block->needs_read_lock ? 'read_only' : 'super_read_only' ) => 'ON' ),
-        $block->takes_read_lock ? 'FLUSH TABLES WITH READ LOCK' : ()
-    );
     return (
-        [ sprintf( 'Block writes, for at most %g s.', $block->cap ), _on( $old, @statements ) ],
+        [ sprintf( 'Block writes, for at most %g s.', $block->cap ), _on( $old, $block->statements ) ],
         ['Let the new master catch up, and write both positions to the journal.'],
         $semi_sync ? ["Turn semi-sync on, once $semi_sync->{wait_count} replica(s) can acknowledge."] : (),
         $self->_vip,

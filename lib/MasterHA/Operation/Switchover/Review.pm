@@ -65,7 +65,7 @@ sub draft_journal ($self) {
         uses_gtid                => $topology->uses_gtid ? 1 : 0,
         orig_master_is_new_slave => $self->options->{orig_master_is_new_slave},
         semi_sync                => $semi_sync,
-        replicas                 => { map { $_->id => $member->origin_of($_) } $topology->replicas },
+        replicas                 => { map { $_->id => $member->origin_of_replica($_) } $topology->replicas },
         addresses                => { map { $_     => $attach->address( $used{$_} ) } keys %used },
     );
 }
@@ -84,18 +84,29 @@ sub _build_findings ($self) {
 }
 
 sub _facts ($self) {
-    my ( $old,          $new )          = map { $self->_server($_) } $self->master, $self->successor;
-    my ( $old_activity, $new_activity ) = map { MasterHA::Server::Activity->new( server => $_ ) } $old, $new;
-    my ( $old_events,   $new_events )   = map { MasterHA::Server::Events->new( server => $_ ) } $old,   $new;
-    my @events = $old_events->enabled;
+    my ( $old, $new ) = map { MasterHA::Server::Activity->new( server => $self->_server($_) ) } $self->master,
+        $self->successor;
     return (
-        old_statements    => [ $old_activity->statements ],
-        old_transactions  => [ $old_activity->write_transactions ],
-        new_statements    => [ $new_activity->statements ],
-        old_events        => [ map { $_->{name} } @events ],
-        new_events        => [ map { $_->{name} } @events ? $new_events->all : () ],
-        events_are_hidden => $self->master->is_on('event_scheduler') && !$old_events->are_all_visible,
-        old_filters       => $self->decision->old_master_follows ? global_filters($old) : undef,
+        old_statements   => [ $old->statements ],
+        old_transactions => [ $old->write_transactions ],
+        new_statements   => [ $new->statements ],
+        old_filters      => $self->decision->old_master_follows ? global_filters( $old->server ) : undef,
+        $self->_facts_of_events,
+    );
+}
+
+sub _facts_of_events ($self) {
+    my ( $old, $new ) = map { MasterHA::Server::Events->new( server => $self->_server($_) ) } $self->master,
+        $self->successor;
+    my @moving   = $old->enabled;
+    my @there    = @moving ? $new->all : ();
+    my $accounts = MasterHA::Server::Accounts->new( server => $old->server );
+    return (
+        old_events        => [ map { $_->{name} } @moving ],
+        new_events        => [ map { $_->{name} } @there ],
+        events_are_hidden => $self->master->is_on('event_scheduler') && !$accounts->can_see_events,
+        old_events_denied => $old->why_denied(@moving),
+        new_events_denied => $new->why_denied( @moving, grep { $_->{is_enabled} } @there ),
     );
 }
 

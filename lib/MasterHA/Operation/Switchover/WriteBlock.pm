@@ -33,6 +33,10 @@ sub takes_read_lock ($self) {
     return $self->needs_read_lock && !$self->options->{skip_lock_all_tables};
 }
 
+sub statements ($self) {
+    return $self->_lock->statements( !!$self->takes_read_lock );
+}
+
 # A flush that waits for a statement makes every other user of that table wait too, even after we have given up.
 sub flush_tables ($self) {
     return if !$self->options->{flush_tables};
@@ -43,7 +47,7 @@ sub flush_tables ($self) {
                 . ": not flushing tables, since that would wait for the $lasting->{verb} of connection $lasting->{id}."
         );
     }
-    $self->log->info( 'Executing FLUSH NO_WRITE_TO_BINLOG TABLES on ' . $old->label . '.' );
+    $self->log->info( 'Executing ' . $activity->FLUSH . ' on ' . $old->label . '.' );
     return $activity->flush_tables( $self->cap );
 }
 
