@@ -42,6 +42,7 @@ sub new_flags ($self) { return {} }
 # What to do about an unknown flag, a malformed value or a stray word: 'warn' or 'refuse'.
 sub unknown_flags ($self) { return 'warn' }
 
+sub has_log      ($self) { return 1 }
 sub logs_to_file ($self) { return 1 }
 
 sub config_flags ( $ = undef ) {
@@ -65,9 +66,17 @@ sub unresolved_config ($self) {
 
 # Whoever started the command should see why it ended, even when the log is a file.
 sub report_error ( $self, $text ) {
-    $self->log->error($text);
-    print {*STDERR} $self->log->masked($text), "\n" if !$self->log->is_on_stderr;
+    if ( $self->has_log ) {
+        $self->log->error($text);
+        return if $self->log->is_on_stderr;
+        $text = $self->log->masked($text);
+    }
+    print {*STDERR} "$text\n";
     return;
+}
+
+sub prints_json ($self) {
+    return lc( $self->_flag_if_declared('format') // q{} ) eq 'json' ? 1 : 0;
 }
 
 # Sorted JSON. Our strings are bytes: UTF-8 passes through, and anything else is taken for Latin-1.
@@ -105,6 +114,8 @@ sub _start ($self) {
     my @problems = $self->options->problems->@*;
     my @errors   = ( $self->options->errors->@*, $self->unknown_flags eq 'refuse' ? @problems : () );
     $self->usage_error( join "\n", @errors ) if @errors;
+    $self->usage_error('--format must be text or json.')
+        if ( $self->_flag_if_declared('format') // 'text' ) !~ /\A(?:text|json)\z/i;
     print {*STDERR} $self->name, ": warning: $_ Ignored.\n" for @problems;
 
     # A reader that has gone away must not end a failover.

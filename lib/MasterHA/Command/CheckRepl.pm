@@ -24,12 +24,7 @@ sub logs_to_file ($self) {
     return 0;
 }
 
-sub prints_json ($self) {
-    return $self->flag('format') eq 'json';
-}
-
 sub run ($self) {
-    $self->usage_error('--format takes text or json.') if $self->flag('format') !~ /\A(?:text|json)\z/;
     my $checkup;
     my $error = attempt {
         $checkup = MasterHA::Operation::Checkup->new(

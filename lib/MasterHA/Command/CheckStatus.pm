@@ -31,12 +31,10 @@ sub new_flags ($self) {
 }
 
 sub run ($self) {
-    my ( $format, $all ) = ( lc $self->flag('format'), $self->flag('all') );
-    $self->usage_error("--format must be text or json, not '$format'.") if $format !~ /\A(?:text|json)\z/;
-
+    my $all     = $self->flag('all');
     my @answers = map { $self->_answer($_) } $self->apps;
-    if ( $format eq 'json' ) { $self->print_json( $all ? \@answers : $answers[0] ) }
-    else                     { $self->_print_text($_) for @answers }
+    if ( $self->prints_json ) { $self->print_json( $all ? \@answers : $answers[0] ) }
+    else                      { $self->_print_text($_) for @answers }
     return $answers[0]{code} if !$all;
     return ( any { $_->{code} } @answers ) ? 1 : 0;
 }

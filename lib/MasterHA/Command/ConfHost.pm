@@ -19,10 +19,7 @@ sub new_flags ($self) {
     return { 'global_conf=s' => undef };
 }
 
-sub report_error ( $self, $text ) {
-    print {*STDERR} "$text\n";
-    return;
-}
+sub has_log ($self) { return 0 }
 
 sub run ($self) {
     my $action = $ACTION{ lc( $self->flag('command') // '' ) }

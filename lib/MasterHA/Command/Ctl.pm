@@ -2,14 +2,15 @@ package MasterHA::Command::Ctl;
 use MasterHA::Class;
 extends 'MasterHA::Command';
 
-use List::Util                  qw(first max);
+use List::Util qw(first max);
+use MasterHA::Config;
 use MasterHA::Config::Directory qw(configs_in);
 use MasterHA::Error             qw(attempt error_kind error_text fail);
-use MasterHA::Http::Move        qw(describe_move);
 use MasterHA::Operation::Control::Client;
 use MasterHA::Operation::Journal;
 use MasterHA::Operation::Pause qw(forget_pause load_pause pause_text);
 use MasterHA::Operation::State;
+use MasterHA::Report::Move     qw(describe_move);
 use MasterHA::Report::Overview qw(history_text status_text);
 use MasterHA::Report::View;
 
@@ -34,19 +35,15 @@ sub new_flags ($self) {
 }
 
 sub unknown_flags ($self) { return 'refuse' }
+sub has_log       ($self) { return 0 }
 sub arguments     ($self) { return @{ $self->_words->[1] } }
-
-sub report_error ( $self, $text ) {
-    print {*STDERR} "$text\n";
-    return;
-}
 
 sub run ($self) {
     my ( $action, $directory ) = ( $self->_checked_action, $self->flag('conf_dir') );
     my @paths = defined $directory ? configs_in( $directory, $self->flag('global_conf') ) : $self->flag('conf');
     fail("There is no APP.cnf in $directory.") if !@paths;
     my @answers = map { $self->_answer( $action, $_ ) } @paths;
-    if ( lc $self->flag('format') eq 'json' ) {
+    if ( $self->prints_json ) {
         $self->print_json( defined $directory ? [ map { $_->{data} } @answers ] : $answers[0]{data} );
     }
     else {
@@ -72,8 +69,7 @@ sub _checked_action ($self) {
     }
     $self->usage_error('Give either --conf=FILE or --conf_dir=DIR.')
         if 1 != grep { defined $self->flag($_) } qw(conf conf_dir);
-    $self->usage_error('--format must be text or json.') if $self->flag('format') !~ /\A(?:text|json)\z/i;
-    $self->usage_error('--limit must be 1 or more.')     if $self->flag('limit') < 1;
+    $self->usage_error('--limit must be 1 or more.') if $self->flag('limit') < 1;
     $self->usage_error('--reason takes one line of at most 200 bytes.')
         if ( $self->flag('reason') // q{} ) !~ /\A[^\0-\x1f\x7f]{0,200}\z/;
     $self->_pause_seconds;
@@ -91,7 +87,6 @@ sub _pause_seconds ($self) {
 # Returns { code, data, text }; there is no text after an error.
 sub _answer ( $self, $action, $path ) {
     my %method = ( status => \&_status, pause => \&_pause, resume => \&_resume, history => \&_history );
-    require MasterHA::Config;
     my ( $app, $method, $code, $text, %data ) = ( MasterHA::Config->app_of($path), $method{$action} );
     my $error = attempt {
         ( $code, $text, %data ) = $self->$method( MasterHA::Operation::State->for_config( $self->load_config($path) ) );

@@ -88,10 +88,6 @@ sub _build_orders ($self) {
 sub new_view   ($self) { return undef }
 sub supervisor ($self) { return undef }
 
-sub prints_json ($self) {
-    return 0;
-}
-
 sub prompt ($self) {
     require MasterHA::Command::Prompt;
     return $self->flag('interactive') ? MasterHA::Command::Prompt->new : undef;

@@ -1,7 +1,7 @@
 package MasterHA::Command::StatusReader;
 use MasterHA::Class;
 
-# What masterha_check_status and masterha_stop share: finding a manager's status file. Neither has a log.
+# What masterha_check_status and masterha_stop share: finding a manager's status file.
 
 use MasterHA::Error qw(fail);
 use MasterHA::Report::StatusFile;
@@ -23,10 +23,7 @@ sub new_flags ($self) {
     return { 'service_dir=s' => '/service' };
 }
 
-sub report_error ( $self, $text ) {
-    print {*STDERR} "$text\n";
-    return;
-}
+sub has_log ($self) { return 0 }
 
 sub apps ($self) {
     return $self->_supervised_apps if $self->flag('all');

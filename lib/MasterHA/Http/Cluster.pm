@@ -1,11 +1,11 @@
 package MasterHA::Http::Cluster;
 use MasterHA::Class;
 
-use MasterHA::Error        qw(attempt error_text);
-use MasterHA::Http::Fields qw(as_text flags numbers server_name texts);
-use MasterHA::Http::Move   qw(describe_move);
+use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Journal;
 use MasterHA::Operation::State;
+use MasterHA::Report::Fields qw(as_text flags numbers server_name texts);
+use MasterHA::Report::Move   qw(describe_move);
 use MasterHA::Report::View;
 use Types::Standard qw(ArrayRef InstanceOf Str);
 
@@ -65,11 +65,11 @@ sub _text_of ($error) {
 sub _of_view ($view) {
     my ( $paused, @servers ) = ( $view->{paused}, @{ $view->{servers} // [] } );
     my %name_of = map { $_->{id} => server_name($_) } @servers;
+    my %flags = ( %$view{qw(is_running is_stale)}, can_fail_over => $view->{can_fail_over} && !$view->{is_stale} || 0 );
     return {
         ( map { $_ => $name_of{ $view->{$_} // q{} } } qw(master writer) ),
         numbers( $view, qw(pid ping_interval pinged_at checked_at) ),
-        flags( $view,                                                                  qw(is_running is_stale) ),
-        flags( { can_fail_over => $view->{can_fail_over} && !$view->{is_stale} || 0 }, 'can_fail_over' ),
+        flags( \%flags, keys %flags ),
         status    => $view->{is_running} ? as_text( $view->{status} ) : 'NOT_RUNNING',
         paused    => $paused && { texts( $paused, qw(by reason) ), numbers( $paused, qw(since until) ) },
         servers   => [ map { _of_server( $_, $name_of{ $_->{source} // q{} } ) } @servers ],

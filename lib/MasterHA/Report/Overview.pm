@@ -29,7 +29,7 @@ sub status_text ($view) {
     return _printable(@lines);
 }
 
-# Takes what Http::Move describes, which is characters.
+# Takes what Report::Move describes, which is characters.
 sub history_text ( $app, @moves ) {
     return _printable("$app: no failover or switchover is on record.") if !@moves;
     my @lines = map { _move_lines($_) } @moves;

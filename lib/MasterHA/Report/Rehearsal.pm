@@ -34,21 +34,31 @@ sub text ($self) {
 }
 
 sub data ($self) {
-    my ( $topology, $rehearsal ) = ( $self->topology, $self->_rehearsal );
-    my $master = $topology->master;
+    my $topology = $self->topology;
+    my $master   = $topology->master;
     return {
         gtid_mode      => $topology->uses_gtid ? \1 : \0,
         master         => $master && $master->label,
         servers        => [ map { $self->_server_data($_) } @{ $topology->snapshots } ],
         findings       => [ map { $_->as_hash } $self->findings ],
-        if_master_died => $rehearsal && { can_fail_over => $self->checkup->obstacles ? \0 : \1,
-            new_master  => $self->election->winner && $self->election->winner->label,
-            not_elected => [ map { +{ host => $_->[0]->label, reason => $_->[1] } } $self->election->losers ],
-            map {
-                $_ => [ map { +{ %$_, available => $_->{available} ? \1 : \0 } } $rehearsal->$_ ]
-            } qw(sources protections),
-        },
+        if_master_died => $self->_outlook_data,
     };
+}
+
+sub _outlook_data ($self) {
+    my $rehearsal = $self->_rehearsal // return undef;
+    my $winner    = $self->election->winner;
+    return {
+        can_fail_over => $self->checkup->obstacles ? \0 : \1,
+        new_master    => $winner && $winner->label,
+        not_elected   => [ map { +{ host => $_->[0]->label, reason => $_->[1] } } $self->election->losers ],
+        sources       => [ map { _item_data($_) } $rehearsal->sources ],
+        protections   => [ map { _item_data($_) } $rehearsal->protections ],
+    };
+}
+
+sub _item_data ($item) {
+    return { %$item, available => $item->{available} ? \1 : \0 };
 }
 
 sub _server_data ( $self, $snapshot ) {

@@ -1,11 +1,11 @@
-package MasterHA::Http::Fields;
+package MasterHA::Report::Fields;
 use v5.26;
 use warnings;
 use experimental 'signatures';
 
 use Encode ();
 use Exporter 'import';
-use JSON::PP ();    # masterha_ctl comes here too, and must not need Mojolicious
+use JSON::PP ();
 
 our @EXPORT_OK = qw(texts numbers flags as_text server_name);
 

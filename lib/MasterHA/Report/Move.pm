@@ -1,14 +1,14 @@
-package MasterHA::Http::Move;
+package MasterHA::Report::Move;
 use v5.26;
 use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use MasterHA::Http::Fields qw(as_text flags numbers server_name texts);
+use MasterHA::Report::Fields qw(as_text flags numbers server_name texts);
 
 our @EXPORT_OK = qw(describe_move);
 
-# What clients see of the journal of a failover or switchover.
+# What masterha_ctl and HTTP show of the journal of a failover or switchover.
 sub describe_move ($entry) {
     my ( $commit, $outcome ) = map { $entry->{$_} // {} } qw(commit outcome);
     my ( $loss, $code ) = ( $commit->{loss} // {}, $outcome->{exit_code} );
