@@ -63,56 +63,10 @@ sub resume ($self) {
     return $self->ending->publish if $self->journal->get('outcome');
     $self->log->warning(
         'Resuming the switchover that is recorded in ' . $self->journal->path . '. Hooks that it ran may run again.' );
-    my $is_undone;
-    eval {
-        $is_undone = $self->undo->is_possible;
-        $is_undone ? $self->undo->run('It was interrupted') : $self->promotion->require_no_rival;
-        1;
-    } or $self->ending->leave_unfinished($@);
-    return undef if $is_undone;
+    return undef if $self->_undo_or( 'It was interrupted', sub () { $self->promotion->require_no_rival } );
     $self->block->resume;
-
     $self->promotion->announce;
     return $self->_go_on( $self->journal->get('is_open') ? 'open_for_writes' : STEPS_TO_OPEN );
-}
-
-sub _go_on ( $self, @steps ) {
-    eval                                 { $self->_step($_) for @steps; 1 } or $self->_back_out_or_open($@);
-    return $self->ending->finish if eval { $self->_step($_) for STEPS_AFTER_OPENING; 1 };
-    my $error = $@;
-    local @SIG{qw(INT HUP QUIT TERM)} = ('IGNORE') x 4;
-    $self->followers->stop;
-    $self->block->release_in_haste;
-    return $self->ending->leave_unfinished($error);
-}
-
-sub _step ( $self, $name ) {
-    $self->guard->check;
-    $self->block->check;
-    $self->log->debug("Step: $name");
-    $self->$name;
-    return $self->timeline->mark($name);
-}
-
-# Dies, unless the new master has taken a write already, as it may once the start hook has run.
-sub _back_out_or_open ( $self, $error ) {
-    local @SIG{qw(INT HUP QUIT TERM)} = ('IGNORE') x 4;
-    $self->block->lift_cap;
-    $self->guard->signal(undef);
-    $self->log->error( 'Giving up: ' . error_text($error) );
-    my $is_undone;
-    eval {
-        $is_undone = $self->undo->is_possible;
-        $is_undone ? $self->undo->run($error) : $self->_open_regardless($error);
-        1;
-    } or $self->ending->leave_unfinished($@);
-    return $is_undone ? fail( error_text($error) . '. ' . $self->undo->summary ) : ();
-}
-
-sub _open_regardless ( $self, $error ) {
-    $self->ending->add_problem( error_text($error) . '. The switch went on, because the new master had taken a write' );
-    $self->promotion->require_no_rival;
-    return $self->open_for_writes;
 }
 
 sub open_journal ($self) {
@@ -121,17 +75,9 @@ sub open_journal ($self) {
     return $self->followers->prepare;
 }
 
-sub test_login ($self) {
-    return $self->demotion->test_login;
-}
-
-sub flush_tables ($self) {
-    return $self->block->flush_tables;
-}
-
-sub drain_lag ($self) {
-    return $self->promotion->drain_lag( $self->followers->early( $self->semi_sync->needed ) );
-}
+sub test_login   ($self) { return $self->demotion->test_login }
+sub flush_tables ($self) { return $self->block->flush_tables }
+sub drain_lag    ($self) { return $self->promotion->drain_lag( $self->followers->early( $self->semi_sync->needed ) ) }
 
 sub quiet_old_master ($self) {
     $self->demotion->stop_replicating;
@@ -139,34 +85,18 @@ sub quiet_old_master ($self) {
     return $self->events->stand_down;
 }
 
-sub withdraw_address ($self) {
-    return $self->traffic->stop;
-}
-
-sub block_writes ($self) {
-    return $self->block->begin;
-}
-
-sub catch_up ($self) {
-    return $self->promotion->catch_up;
-}
+sub withdraw_address ($self) { return $self->traffic->stop }
+sub block_writes     ($self) { return $self->block->begin }
+sub catch_up         ($self) { return $self->promotion->catch_up }
 
 sub commit ($self) {
     $self->promotion->commit;
     return $self->promotion->announce;
 }
 
-sub carry_semi_sync ($self) {
-    return $self->semi_sync->carry_over;
-}
-
-sub activate_address ($self) {
-    return $self->traffic->start;
-}
-
-sub open_for_writes ($self) {
-    return $self->promotion->open_for_writes;
-}
+sub carry_semi_sync  ($self) { return $self->semi_sync->carry_over }
+sub activate_address ($self) { return $self->traffic->start }
+sub open_for_writes  ($self) { return $self->promotion->open_for_writes }
 
 sub close_way_back ($self) {
     $self->block->end_clients;
@@ -191,6 +121,51 @@ sub demote_old_master ($self) {
 sub tidy_up ($self) {
     $self->roles->give_back(qw(relay_log_purge slave_checkpoint_period));
     return $self->ending->add_problem( $self->traffic->problem // () );
+}
+
+sub _go_on ( $self, @steps ) {
+    $self->_back_out_or_open($@) if !eval { $self->_step($_) for @steps;              1 };
+    return $self->ending->finish if eval  { $self->_step($_) for STEPS_AFTER_OPENING; 1 };
+    my $error = $@;
+    local @SIG{qw(INT HUP QUIT TERM)} = ('IGNORE') x 4;
+    $self->followers->stop;
+    $self->block->release_in_haste;
+    return $self->ending->leave_unfinished($error);
+}
+
+sub _step ( $self, $name ) {
+    $self->guard->check;
+    $self->block->check;
+    $self->log->debug("Step: $name");
+    $self->$name;
+    return $self->timeline->mark($name);
+}
+
+# Dies, unless the new master has taken a write already, as it may once the start hook has run.
+sub _back_out_or_open ( $self, $error ) {
+    local @SIG{qw(INT HUP QUIT TERM)} = ('IGNORE') x 4;
+    $self->block->lift_cap;
+    $self->guard->signal(undef);
+    $self->log->error( 'Giving up: ' . error_text($error) );
+    return if !$self->_undo_or( $error, sub () { $self->_open_regardless($error) } );
+    fail( error_text($error) . '. ' . $self->undo->summary );
+}
+
+# True if the switch is undone; false if it was too late for that, and $go_forward has run. Dies if either fails.
+sub _undo_or ( $self, $cause, $go_forward ) {
+    my $is_undone;
+    eval {
+        $is_undone = $self->undo->is_possible;
+        $is_undone ? $self->undo->run($cause) : $go_forward->();
+        1;
+    } or $self->ending->leave_unfinished($@);
+    return $is_undone;
+}
+
+sub _open_regardless ( $self, $error ) {
+    $self->ending->add_problem( error_text($error) . '. The switch went on, because the new master had taken a write' );
+    $self->promotion->require_no_rival;
+    return $self->open_for_writes;
 }
 
 sub _part ( $self, $name, @parts ) {

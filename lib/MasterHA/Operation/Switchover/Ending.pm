@@ -1,9 +1,10 @@
 package MasterHA::Operation::Switchover::Ending;
 use MasterHA::Class;
 
-use MasterHA::Error             qw(attempt error_kind error_text fail);
-use MasterHA::Operation::Record qw(forget_record);
-use Types::Standard             qw(ArrayRef Object);
+use MasterHA::Decision::Switchover::Setback qw(unfinished_text);
+use MasterHA::Error                         qw(attempt error_kind error_text fail);
+use MasterHA::Operation::Record             qw(forget_record);
+use Types::Standard                         qw(ArrayRef Object);
 
 # The three ways out of a switchover that has begun: finished, undone, or left for a rerun.
 
@@ -79,15 +80,9 @@ sub close_undone ( $self, $cause ) {
 
 # Always dies.
 sub leave_unfinished ( $self, $error ) {
-    die $error if error_kind($error) eq 'stale';
-    my $way_out =
-        error_kind($error) =~ /\A(?:unreachable|timeout)\z/
-        ? '. If a master is lost for good, move ' . $self->journal->path . ' away, so that a failover can start'
-        : q{};
-    fail(
-        error_text($error) . ". The switchover is unfinished. Mend the cause, then run the same command again$way_out",
-        kind => error_kind($error)
-    );
+    my $kind = error_kind($error);
+    die $error if $kind eq 'stale';
+    fail( unfinished_text( error_text($error), $kind, $self->journal->path ), kind => $kind );
 }
 
 sub _times ($self) {

@@ -1,7 +1,8 @@
 package MasterHA::Operation::Switchover::Roles;
 use MasterHA::Class;
 
-use MasterHA::Error qw(attempt error_kind error_text fail);
+use MasterHA::Decision::Switchover::Setback qw(contradiction);
+use MasterHA::Error                         qw(attempt error_kind error_text fail);
 use MasterHA::Operation::Attach;
 use MasterHA::Operation::Switchover::Member;
 use Types::Standard qw(Bool HashRef InstanceOf Object);
@@ -97,20 +98,16 @@ sub give_back ( $self, @names ) {
 }
 
 sub _contradiction ( $self, $member ) {
-    my ( $label, $is_committed ) = ( $member->label, $self->commit );
-    my $channel  = $member->snapshot->channel_named( $member->replication->name );
-    my $may_open = $member == $self->old_master || $is_committed && $member == $self->new_master;
-    return "$label is writable" if $member->snapshot->is_writable && $member->was_on('read_only') && !$may_open;
-    if ( !$channel || !length $channel->source_host ) {
-        return if $member == $self->old_master || $may_open;
-        return "$label is no longer a replica";
-    }
-    return if $member->settings && $channel->points_at( $member->settings );
-
-    my $address    = $self->address_for($member);
-    my $was_moving = $is_committed || $self->journal->get('given_up') || !$channel->applier_runs;
-    return if $address && $channel->points_at($address) && $was_moving;
-    return "$label now replicates from " . $channel->source_text;
+    return contradiction(
+        $member->snapshot,
+        role => $member == $self->old_master ? 'old_master' : $member == $self->new_master ? 'new_master' : 'follower',
+        channel_name  => $member->replication->name,
+        was_read_only => $member->was_on('read_only'),
+        source        => $member->settings,
+        new_source    => $self->address_for($member),
+        is_committed  => $self->commit,
+        is_given_up   => $self->journal->get('given_up'),
+    ) // ();
 }
 
 sub _build__members ($self) {

@@ -1,10 +1,10 @@
 package MasterHA::Operation::Switchover::Undo;
 use MasterHA::Class;
 
-use MasterHA::Error              qw(attempt error_text fail);
-use MasterHA::Node::Position     qw(position_text);
-use MasterHA::Node::Probe::Knock qw(knock);
-use Types::Standard              qw(ArrayRef Bool Object);
+use MasterHA::Decision::Switchover::Setback qw(late_write lost_new_master_text undone_text);
+use MasterHA::Error                         qw(attempt error_text fail);
+use MasterHA::Node::Probe::Knock            qw(knock);
+use Types::Standard                         qw(ArrayRef Bool Object);
 
 # Puts everything back as the journal says that it was. It looks at the servers, so it can be repeated.
 
@@ -20,11 +20,7 @@ sub is_possible ($self) {
     return !!0 if $self->journal->get('is_open');
     return !!1 if !$roles->commit || !$roles->may_be_open;
     my $error = attempt { $self->_reconnect($new) };
-    fail(     error_text($error)
-            . '. It may have taken writes as the new master. Start it; if it is lost for good, move '
-            . $self->journal->path
-            . ' away and make the old master writable' )
-        if $error;
+    fail( lost_new_master_text( error_text($error), $self->journal->path ) ) if $error;
 
     my $has_written = sub () { $new->binlog->has_own_writes_since( $roles->commit->{start_position} ) // 1 };
     return !!0 if $has_written->();
@@ -37,7 +33,7 @@ sub is_possible ($self) {
 # Dies, and leaves the journal open, if the old master cannot be reopened.
 sub run ( $self, $cause ) {
     my $journal = $self->journal;
-    return undef                                                                   if !-e $journal->path;
+    return                                                                         if !-e $journal->path;
     $self->ending->note_if_possible( given_up => delete $journal->data->{commit} ) if $self->roles->commit;
 
     $self->followers->stop_moved if $journal->get('given_up');
@@ -58,23 +54,19 @@ sub run ( $self, $cause ) {
     $self->roles->give_back;
     $self->ending->close_undone($cause);
     $self->log->warning( 'The interrupted switchover is undone. ' . $self->summary . '.' ) if $journal->is_resumed;
-    return undef;
+    return;
 }
 
 sub summary ($self) {
-    my $old = $self->old_master->label;
-    return join '. ', $self->_old_is_dead
-        ? "No server was promoted, and $old is down: start it, or fail over"
-        : "$old is still the master",
-        @{ $self->_leftovers } ? 'Check by hand: ' . join '; ', @{ $self->_leftovers } : 'Everything was put back';
+    return undone_text( $self->old_master, $self->_old_is_dead, @{ $self->_leftovers } );
 }
 
 # read_only does not stop MariaDB's privileged accounts while the address still leads to the new master.
 sub _require_no_late_write ($self) {
     my ( $new, $start ) = ( $self->new_master, $self->journal->get('given_up')->{start_position} );
     $new->server->connect(1);    # the stop hook may have ended our session
-    return if !$new->binlog->has_own_writes_since($start);
-    fail( $new->label . ' has taken writes that the old master lacks: see its binlog after ' . position_text($start) );
+    my $report = late_write( $new, $start, $new->binlog->has_own_writes_since($start) ) // return;
+    fail($report);
 }
 
 sub _reopen_old_master ($self) {
