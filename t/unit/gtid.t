@@ -53,6 +53,19 @@ for my $case (
         [ @texts[ 2, 3 ], map { !length } @texts[ 2, 3 ] ], "$flavor: '$texts[0]' against '$texts[1]'";
 }
 
+# At a cost that grows with the square of the holes, this takes hours.
+subtest 'a set with many holes' => sub {
+    alarm 120;
+    my ( $odd, $even ) = map {
+        my $first = $_;
+        gtid_set( mysql => join ':', $A, map { $first + 2 * $_ } 0 .. 49_999 );
+    } 1, 2;
+    is $odd->union($even)->text, "$A:1-100000", 'union';
+    ok $odd->minus($even)->text eq $odd->text, 'minus';
+    is scalar( grep { $odd->has( $A, $_ ) } 1 .. 100_000 ), 50_000, 'has';
+    alarm 0;
+};
+
 seed();
 
 # Each operation must agree with plain lists of single GTIDs.

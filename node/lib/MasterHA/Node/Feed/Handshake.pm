@@ -4,7 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use MasterHA::Node::Gtid qw(gtid_set);
+use MasterHA::Node::Gtid::MySQL;
 
 our @EXPORT_OK = qw(await_dump_request);
 
@@ -95,29 +95,9 @@ sub _position_request ($body) {
 
 sub _gtid_request ($body) {
     my ( $server_id, undef, $encoded ) = eval { unpack 'x2 V V/a x8 V/a', $body };
-    my $gtids = eval { _decode_gtids($encoded) } // die "the request for events by GTID is malformed\n";
+    my $gtids =
+        eval { MasterHA::Node::Gtid::MySQL->decode($encoded) } // die "the request for events by GTID is malformed\n";
     return { server_id => $server_id, gtids => $gtids };
-}
-
-# With tags (MySQL 8.3), the count of origins sits between two format bytes, and each UUID is followed by a tag.
-sub _decode_gtids ($encoded) {
-    my $take = sub ($length) {
-        die "too short\n" if length $encoded < $length;
-        return substr $encoded, 0, $length, q{};
-    };
-    my $count  = unpack 'Q<', $take->(8);
-    my $tagged = $count >> 56;
-    $count = $count >> 8 & ( 1 << 48 ) - 1 if $tagged;
-
-    my @parts;
-    for ( 1 .. $count ) {
-        my $uuid      = join '-', unpack 'H8 H4 H4 H4 H12', $take->(16);
-        my $tag       = $tagged ? $take->( ord( $take->(1) ) >> 1 ) : q{};
-        my @bounds    = unpack 'Q<*', $take->( 16 * unpack 'Q<', $take->(8) );
-        my @intervals = map { $bounds[ 2 * $_ ] . '-' . ( $bounds[ 2 * $_ + 1 ] - 1 ) } 0 .. @bounds / 2 - 1;
-        push @parts, join ':', $uuid, $tag || (), @intervals if @intervals;
-    }
-    return gtid_set( mysql => join ',', @parts );
 }
 
 1;

@@ -20,6 +20,29 @@ sub parse ( $class, $text ) {
     return $self;
 }
 
+# The binary form, as in Previous_gtids and a request for events. With tags (MySQL 8.3), the count of origins sits
+# between two format bytes, and each UUID is followed by a tag.
+sub decode ( $class, $bytes ) {
+    my $take = sub ($length) {
+        die "a GTID set is cut short\n" if length $bytes < $length;
+        return substr $bytes, 0, $length, q{};
+    };
+    my $count    = unpack 'Q<', $take->(8);
+    my $has_tags = $count >> 56;
+    $count = $count >> 8 & ( 1 << 48 ) - 1 if $has_tags;
+
+    my $self = bless {}, $class;
+    for ( 1 .. $count ) {
+        my $uuid   = join '-', unpack 'H8 H4 H4 H4 H12', $take->(16);
+        my $tag    = $has_tags ? $take->( ord( $take->(1) ) >> 1 ) : q{};
+        my @bounds = unpack 'Q<*', $take->( 16 * unpack 'Q<', $take->(8) );
+        while ( my ( $first, $after ) = splice @bounds, 0, 2 ) {
+            $self->_insert( length $tag ? lc "$uuid:$tag" : $uuid, $first, $after - 1 );
+        }
+    }
+    return $self;
+}
+
 sub add ( $self, $origin, $number ) {
     my $newest = $self->{$origin} && $self->{$origin}[-1];
     if ( $newest && $newest->[1] + 1 == $number ) { $newest->[1] = $number }
@@ -28,7 +51,9 @@ sub add ( $self, $origin, $number ) {
 }
 
 sub has ( $self, $origin, $number ) {
-    return !!grep { $_->[0] <= $number && $number <= $_->[1] } @{ $self->{$origin} // [] };
+    my $intervals = $self->{$origin} // return !!0;
+    my $interval  = $intervals->[ _first_reaching( $intervals, $number ) ];
+    return !!( $interval && $interval->[0] <= $number );
 }
 
 sub origins ($self) {
@@ -36,12 +61,9 @@ sub origins ($self) {
 }
 
 sub only ( $self, @origins ) {
-    return bless {
-        map {
-            $_ => [ map { [@$_] } @{ $self->{$_} } ]
-        } grep { $self->{$_} } @origins
-        },
-        ref $self;
+    my $part = bless {}, ref $self;
+    $part->{$_} = [ map { [@$_] } @{ $self->{$_} } ] for grep { $self->{$_} } @origins;
+    return $part;
 }
 
 sub is_empty ($self) {
@@ -79,7 +101,9 @@ sub text ($self) {
 
 sub _uncovered ( $from, $to, $covers ) {
     my @parts;
-    for my $cover ( grep { $_->[1] >= $from && $_->[0] <= $to } @$covers ) {
+    for my $index ( _first_reaching( $covers, $from ) .. $#$covers ) {
+        my $cover = $covers->[$index];
+        last if $cover->[0] > $to;
         push @parts, [ $from, $cover->[0] - 1 ] if $cover->[0] > $from;
         $from = $cover->[1] + 1;
     }
@@ -87,17 +111,27 @@ sub _uncovered ( $from, $to, $covers ) {
 }
 
 sub _insert ( $self, $origin, $from, $to ) {
-    my ( @before, @after );
-    for my $interval ( @{ $self->{$origin} // [] } ) {
-        if    ( $interval->[1] + 1 < $from ) { push @before, $interval }
-        elsif ( $interval->[0] > $to + 1 )   { push @after,  $interval }
-        else {
-            $from = $interval->[0] if $interval->[0] < $from;
-            $to   = $interval->[1] if $interval->[1] > $to;
-        }
+    my $intervals = $self->{$origin} //= [];
+    my $first     = _first_reaching( $intervals, $from - 1 );
+    my $after     = $first;
+    while ( $after < @$intervals && $intervals->[$after][0] <= $to + 1 ) {
+        my $interval = $intervals->[ $after++ ];
+        $from = $interval->[0] if $interval->[0] < $from;
+        $to   = $interval->[1] if $interval->[1] > $to;
     }
-    $self->{$origin} = [ @before, [ 0 + $from, 0 + $to ], @after ];
+    splice @$intervals, $first, $after - $first, [ 0 + $from, 0 + $to ];
     return;
+}
+
+# The index of the first interval that ends at or after $number. A set can have many thousands of holes.
+sub _first_reaching ( $intervals, $number ) {
+    my ( $low, $high ) = ( 0, scalar @$intervals );
+    while ( $low < $high ) {
+        my $middle = ( $low + $high ) >> 1;
+        if   ( $intervals->[$middle][1] < $number ) { $low  = $middle + 1 }
+        else                                        { $high = $middle }
+    }
+    return $low;
 }
 
 1;

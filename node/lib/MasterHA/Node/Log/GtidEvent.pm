@@ -6,7 +6,8 @@ use experimental 'signatures';
 # What GTID events, Previous_gtids and Gtid_list say. A GTID is the list of parts that a set's has and add take.
 
 use Exporter 'import';
-use MasterHA::Node::Gtid       qw(gtid_set);
+use MasterHA::Node::Gtid qw(gtid_set);
+use MasterHA::Node::Gtid::MySQL;
 use MasterHA::Node::Log::Event qw(:all);
 
 our @EXPORT_OK = qw(gtid_of gtid_text mariadb_flags transaction_length earlier_gtids);
@@ -61,27 +62,14 @@ sub earlier_gtids ($file) {
     my $format = $file->format                                       // return;
     my $event  = $file->event_at( $format->end, $format->checksums ) // return;
     my $body   = $file->bytes( $event->{offset} + HEADER_LENGTH, $event->{length} - HEADER_LENGTH );
-    return _previous_gtids($body) if $event->{type} == PREVIOUS_GTIDS_EVENT;
-    return                        if $event->{type} != GTID_LIST_EVENT;
+    if ( $event->{type} == PREVIOUS_GTIDS_EVENT ) {
+        return
+            eval { MasterHA::Node::Gtid::MySQL->decode($body) }
+            // $file->fault( $event->{offset}, 'corrupt Previous_gtids event' );
+    }
+    return if $event->{type} != GTID_LIST_EVENT;
     my $count = 0x0fffffff & unpack 'V', $body;
     return map { gtid_set('mariadb')->add( unpack 'V V Q<', $_ ) } unpack "x4 (a16)$count", $body;
-}
-
-sub _previous_gtids ($body) {
-    my $count    = unpack 'Q<', substr $body, 0, 8, q{};
-    my $has_tags = $count >> 56;
-    $count = $count >> 8 & 0xffffffff if $has_tags;
-    my @parts;
-    while ( $count-- && length $body >= 24 ) {
-        my $uuid   = substr $body, 0, 16, q{};
-        my $origin = _origin( $uuid, $has_tags ? _take_string( \$body ) : q{} );
-        my $ranges = unpack 'Q<', substr $body, 0, 8, q{};
-        while ( $ranges-- && length $body >= 16 ) {
-            my ( $first, $after ) = unpack 'Q< Q<', substr $body, 0, 16, q{};
-            push @parts, "$origin:$first-" . ( $after - 1 );
-        }
-    }
-    return gtid_set( 'mysql', join ',', @parts );
 }
 
 # A tagged event is a version, a size, the last field that must be understood, and then numbered fields.
