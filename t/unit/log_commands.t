@@ -190,4 +190,24 @@ subtest filter_mysqlbinlog => sub {
         'row events get their description';
 };
 
+subtest 'purge_relay_logs, with more relay logs than descriptors' => sub {
+    my $dir = scratch();
+    spew( sprintf( '%s/relay.%06d', $dir, $_ ), 'x' ) for 1 .. 100;
+    my $with_stand_in = <<~'PERL';
+        use MasterHA::Node::Command::PurgeRelayLogs;
+        my ( $dir, $file ) = ( shift, 'relay.000100' );
+        *MasterHA::Node::Purge::Replica::connect = sub { bless {} };
+        sub relay_log_dir { $dir }
+        sub channels      { +{ name => '', relay_file => $file, is_applying => 1 } }
+        sub rotate        { $file = 'relay.000101'; unlink map { sprintf '%s/relay.%06d', $dir, $_ } 1 .. 99 }
+        sub try_lock      { 1 }
+        *$_ = sub { 0 } for qw(unlock purges set_purging is_lock_wanted);
+        exit MasterHA::Node::Command::PurgeRelayLogs->run;
+        PERL
+    my @limited = ( '/bin/sh', '-c', 'ulimit -n 64 && exec "$@"', 'sh' );
+    my $run     = run_program( q{}, @limited, $^X, '-I', checkout('node/lib'), '-e', $with_stand_in, $dir );
+    is_deeply [ @$run{qw(exit err)} ], [ 0, q{} ], 'succeeds';
+    like $run->{out}, qr/purged: 99 of 100/, 'and counts them all';
+};
+
 done_testing;

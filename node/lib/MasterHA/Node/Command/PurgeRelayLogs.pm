@@ -6,7 +6,7 @@ use experimental 'signatures';
 use List::Util                       qw(any);
 use MasterHA::Node::Clock            qw(wait_until);
 use MasterHA::Node::Command          qw(run_command);
-use MasterHA::Node::Position         qw(log_number log_stem);
+use MasterHA::Node::Position         qw(log_stem);
 use MasterHA::Node::Probe::Addresses qw(local_addresses);
 use MasterHA::Node::Purge::Guard;
 use MasterHA::Node::Purge::Replica;
@@ -50,7 +50,7 @@ sub _main ($options) {
     # The applier would stall while the file system frees a large file. This way we do the waiting, without the lock.
     my $dir  = $replica->relay_log_dir;
     my @old  = map { _relay_files( $dir, $_->{relay_file} ) } @channels;
-    my @held = map { _hold_open($_) } @old;
+    my @held = _hold_open(@old);
 
     _purge( $replica, $login, \@channels );
     $replica->unlock;
@@ -99,13 +99,20 @@ sub _relay_files ( $dir, $current ) {
     return if ( $current // q{} ) !~ /[.]\d+\z/a;
     my $stem = log_stem($current);
     opendir my $listing, $dir or return;
-    return
-        map { "$dir/$_" } sort { log_number($a) <=> log_number($b) } grep { /\A\Q$stem\E[.]\d+\z/a } readdir $listing;
+    return map { "$dir/$_" } grep { /\A\Q$stem\E[.]\d+\z/a } readdir $listing;
 }
 
-sub _hold_open ($path) {
-    open my $fh, '<', $path or return;
-    return $fh;
+# The largest first, and only so many that the guard can still get its pipe and its connection.
+sub _hold_open (@paths) {
+    my $most    = ( POSIX::sysconf(POSIX::_SC_OPEN_MAX) // 1024 ) / 2;
+    my %size_of = map { $_ => -s $_ || 0 } @paths;
+    my @handles;
+    for my $path ( sort { $size_of{$b} <=> $size_of{$a} } @paths ) {
+        last if @handles >= $most;
+        open my $handle, '<', $path or next;
+        push @handles, $handle;
+    }
+    return @handles;
 }
 
 sub _login ($options) {
