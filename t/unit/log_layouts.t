@@ -183,6 +183,24 @@ subtest 'finding a position does not read what lies before it' => sub {
     }
 };
 
+subtest 'nor does finding one inside or behind a large transaction' => sub {
+    my $sample = sample('mariadb-gtid');
+    my ( $format, $insert ) = ( format_of($sample), ( transactions_of($sample) )[3] );
+    my %common = ( server_id => 1, checksums => 1 );
+    my $rows   = build_event( %common, type => 23,          body => 'x' x 30_000 );
+    my $commit = build_event( %common, type => QUERY_EVENT, body => "\0" x 14 . 'COMMIT' );
+    my ( $bytes, @boundaries ) = lay_out( 4 + length $format,
+        [ ( [ @$insert[ 0 .. 2 ], $rows, $insert->[-1] ] ) x 1000, [ @$insert[ 0 .. 2 ], ($rows) x 50, $commit ] ] );
+
+    # A walk from the start would come upon this.
+    substr $bytes, $boundaries[10] - $boundaries[0] + 1000, 1, 'y';
+    my $logs   = as_binlog( $format, $bytes );
+    my $answer = cut( $logs, at( 1, $boundaries[-1] ) );
+    is_deeply [ @$answer{qw(transactions end problem)} ], [ 0, at( 1, $boundaries[-1] ), undef ], 'behind it';
+    my $walker = walk( logs => $logs, from => at( 1, $boundaries[-1] - length $commit ), inside => ['from'] );
+    is( ( $walker->next_stretch // {} )->{start}, $boundaries[-2], 'inside it' );
+};
+
 subtest 'events inside a blob are only data' => sub {
     my $sample = sample('mariadb-gtid');
     my ( $format, $insert ) = ( format_of($sample), ( transactions_of($sample) )[3] );

@@ -13,7 +13,7 @@ use MasterHA::Node::Log::Event qw(:all);
 
 our @EXPORT_OK = qw(nearest_boundary nearest_relay_boundary);
 
-use constant { NEAR => 1 << 12, FAR => 1 << 19, LONGEST_LANDMARK => 255 };
+use constant { NEAR => 1 << 12, FAR => 1 << 19, SHORT_WALK => 1 << 24, LONGEST_LANDMARK => 255 };
 
 # The type byte, then a server id and a length that fits one byte.
 my $LANDMARK = do {
@@ -23,7 +23,8 @@ my $LANDMARK = do {
 };
 
 # The boundary to walk from to reach master position $pos (undef: the end of the file): the last landmark up to there
-# that has the shift of the $known boundary, or else $known itself.
+# that has the shift of the $known boundary, or else $known itself. Inside or behind a large transaction there is none
+# nearby, and we bisect.
 sub nearest_boundary ( $file, $known, $pos, $checksums ) {
     my $shift  = $known->{pos} - $known->{offset};
     my $target = defined $pos ? min( $pos - $shift, $file->size ) : $file->size;
@@ -35,7 +36,10 @@ sub nearest_boundary ( $file, $known, $pos, $checksums ) {
             return { offset => $landmark->{offset}, pos => $landmark->{offset} + $shift };
         }
     }
-    return $known;
+    return $known if !$checksums || $target - $known->{offset} < SHORT_WALK;
+    my $found = _bisect( $file, $known, $target + $shift );
+    return $known if $found == $known || $found->{offset} > $target || !_has_shift( $found, $shift );
+    return { offset => $found->{offset}, pos => $found->{offset} + $shift };
 }
 
 # In a relay log the shift grows wherever the master left something out, as MariaDB does with every Annotate_rows
