@@ -88,13 +88,26 @@ subtest 'mysql never sees the end of a broken stream' => sub {
     is slurp('ran'),                                                undef,       'likewise';
 };
 
+subtest 'a long preparation does not look like a stall' => sub {
+    my ( @told, $told_early );
+    my $slowly = sub {
+        my ($emit) = @_;
+        $emit->('one;');
+        sleep 1;
+        $emit->('two;');
+        $told_early = "@told";
+    };
+    replay( write => $slowly, on_progress => sub { push @told, @_ } );
+    like $told_early, qr/\b8\z/, 'progress shows before the clients start';
+};
+
 subtest 'max_allowed_packet' => sub {
-    replay( largest => 100 );
+    replay( largest => sub { 100 } );
     unlike slurp('queries'), qr/SET/, 'is left alone when it is enough';
-    replay( largest => 4000 );
+    replay( largest => sub { 4000 } );
     like slurp('queries'), qr/= 1073741824\n\z/,                        'else raised';
     like slurp('ran'),     qr/\ASET GLOBAL max_allowed_packet = 4096;/, 'and put back by the first statement';
-    replay( largest => 4000, mysql => 'exit 1' );
+    replay( largest => sub { 4000 }, mysql => 'exit 1' );
     like slurp('queries'), qr/= 4096\n\z/, 'or after a failure';
 };
 

@@ -4,11 +4,14 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../node/lib";
-use Digest::MD5          qw(md5_hex);
-use MasterHA::Node::Gtid qw(gtid_set);
-use MasterHA::Node::Log::Reader;
-use MasterHA::Node::Position qw(compare_positions position_text);
-use Test::Logs               qw(:all);
+use Digest::MD5                    qw(md5_hex);
+use List::Util                     qw(max sum);
+use MasterHA::Node::Feed::PlainLog qw(write_plain_log);
+use MasterHA::Node::Gtid           qw(gtid_set);
+use MasterHA::Node::Log::Events;
+use MasterHA::Node::Log::Walk qw(walk);
+use MasterHA::Node::Position  qw(compare_positions position_text);
+use Test::Logs                qw(:all);
 use Test::More;
 
 # xt/make_logs tells the story of these logs: every kind of transaction, rotations of both logs, reconnects inside a
@@ -27,8 +30,10 @@ for my $name ( samples() ) {
     subtest "$name: relay logs" => sub { check_source( $sample, $sample->{relay},  \@received ) };
     subtest "$name: gaps"       => sub { check_gaps($sample) };
     subtest "$name: pieces"     => sub { check_pieces( $sample, \@all ) };
-    subtest "$name: reader" =>
-        sub { check_reader( $sample, $_->[0], $_->[1] ) for [ binlog => \@all ], [ relay => \@received ] };
+    for my $source ( [ binlog => \@all ], [ relay => \@received ] ) {
+        subtest "$name: events from the $source->[0]"    => sub { check_events( $sample, @$source ) };
+        subtest "$name: plain log from the $source->[0]" => sub { check_plain_log( $sample, @$source ) };
+    }
     subtest "$name: mysqlbinlog" => sub { check_mysqlbinlog( $sample, \@all, \@received ) };
 }
 done_testing;
@@ -158,41 +163,61 @@ sub check_pieces {
     return;
 }
 
-sub check_reader {
-    my ( $sample, $kind, $held ) = @_;
-    my @events = grep { $kind eq 'binlog' || $_->{type} ne 'Annotate_rows' } map {
-        my $events = $_->{events};
-        map {
-            +{
-                %$_,
-                bytes => $_->{ $kind eq 'relay' ? 'relayed' : 'bytes' },
-                first => $_ == $events->[0]  ? 1 : 0,
-                last  => $_ == $events->[-1] ? 1 : 0
-            }
-        } @$events
-    } @$held;
-    splice @events, 0, rand @events;
-    my $pieces = as_piece( cut( $sample->{$kind}, start_of( $held->[0] ) ) );
-    my $reader = MasterHA::Node::Log::Reader->new( logs => $pieces, from => start_of( $events[0] ) );
-    is $reader->format->server_id, 1, "$kind: the format is known before the first event";
-    my ( @read, @unannounced );
-    while ( my $event = $reader->next_event ) {
-        my $moved = @read && compare_positions( start_of($event), end_of( $read[-1] ) );
-        push @unannounced, $event->{start} if $event->{first} && !$moved != !$event->{skipped};
-        push @read,
-            {
-            %$event{qw(file start end first last)},
-            bytes => $reader->bytes( $event, 0, 7 ) . $reader->bytes( $event, 7 )
-            };
-    }
-    is_deeply \@read, [ map { +{ %$_{qw(file start end first last bytes)} } } @events ], '... it reads from any event';
-    is_deeply \@unannounced,                      [],                                    '... announces each jump';
-    is_deeply [ $reader->problem, $reader->end ], [ undef, end_of( $held->[-1] ) ],      '... and reaches the end';
+# The events of these transactions as that kind of log holds them.
+sub events_held {
+    my ( $kind, @transactions ) = @_;
+    return map { +{ %$_{qw(file start end)}, bytes => $_->{ $kind eq 'relay' ? 'relayed' : 'bytes' } } }
+        grep { $kind eq 'binlog' || $_->{type} ne 'Annotate_rows' } map { @{ $_->{events} } } @transactions;
+}
 
-    $reader =
-        MasterHA::Node::Log::Reader->new( logs => $pieces, from => at( $events[0]{file}, $events[0]{start} + 1 ) );
-    is $reader->next_event, undef, '... but not from inside an event';
-    like $reader->problem, qr/inside an event/, '... and says so';
+sub check_events {
+    my ( $sample, $kind, $held ) = @_;
+    my @rest   = @$held[ rand @$held .. $#$held ];
+    my @first  = events_held( $kind, $rest[0] );
+    my $pieces = as_piece( cut( $sample->{$kind}, start_of( $held->[0] ) ) );
+    my $walker = walk( logs => $pieces, from => start_of( $first[ rand @first ] ), inside => ['from'] );
+    my @read;
+    while ( my $stretch = $walker->next_stretch ) {
+        my $events = MasterHA::Node::Log::Events->new($stretch);
+        while ( my $event = $events->next_event ) {
+            my $bytes = $event->{log}->bytes( @$event{qw(offset length)} );
+            push @read, { file => $stretch->{file}, %$event{qw(start end)}, bytes => $bytes };
+        }
+    }
+    is_deeply \@read, [ events_held( $kind, @rest ) ], 'from any event, each comes with its place in the master';
+    is_deeply [ $walker->problem, $walker->end ], [ undef, end_of( $held->[-1] ) ], 'up to the end';
+    return;
+}
+
+sub check_plain_log {
+    my ( $sample, $kind, $held ) = @_;
+    my $pieces = as_piece( cut( $sample->{$kind}, start_of( $held->[0] ) ) );
+    my @had    = grep { $_->{gtid} } @$held[ 0, 1 ];
+    my @rest   = @$held[ @had .. $#$held ];
+    my $have   = gtid_set( $sample->{name} =~ /mariadb/ ? 'mariadb' : 'mysql', join ',', map { $_->{gtid} } @had );
+    my $log;
+    my $write = sub {
+        $log = q{};
+        return write_plain_log( walk( logs => $pieces, @_ ), $have, sub { $log .= shift } );
+    };
+
+    is $write->( from => start_of( $held->[0] ) ), max(
+        map {
+            sum map { length $_->{bytes} }
+                events_held( $kind, $_ )
+        } @rest
+        ),
+        'the largest transaction is measured';
+    my @events = split_events($log);
+    is_deeply [ grep { vec( $_, 4, 8 ) != 15 } @events ], [ map { $_->{bytes} } events_held( $kind, @rest ) ],
+        'the log has just those that are lacking';
+    like join( q{}, map { vec( $_, 4, 8 ) == 15 ? 'F' : 'e' } @events ), qr/\A(?:Fe+){3,}\z/,
+        'and a format description at its start and at each change, never two in a row';
+
+    $write->( map { $_ => start_of( $held->[0] ) } qw(from to) );
+    is_deeply [ map { vec $_, 4, 8 } split_events($log) ], [15], 'even when it is empty';
+    like eval { $write->( from => end_of( $rest[0]{events}[0] ) ) } // $@, qr/inside a transaction/,
+        'it never starts inside a transaction';
     return;
 }
 

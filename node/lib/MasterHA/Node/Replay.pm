@@ -5,6 +5,7 @@ use experimental 'signatures';
 
 use Fcntl qw(O_CREAT O_EXCL O_RDWR SEEK_CUR SEEK_SET);
 use IO::Handle;
+use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Replay::Clients;
 use MasterHA::Node::Replay::Program;
 
@@ -35,18 +36,20 @@ sub query ( $self, $sql ) {
 # Replays one log, and dies at the first error. %job:
 #   write        called with a function, to which it gives the log's bytes, magic number first
 #   is_sql       the bytes are mysqlbinlog's output already
-#   largest      the size of the largest transaction, if known
-#   on_progress  called now and then with the number of bytes that the clients have taken
+#   largest      called after write, for the size of the largest transaction; optional
+#   on_progress  called now and then with the number of bytes written so far, and later with those that the clients took
 sub run ( $self, %job ) {
-    my $log = $self->_spool( $job{write} );
+    my $on_progress = $job{on_progress} // sub ($) { };
+    my $log         = $self->_spool( $job{write}, $on_progress );
+    my $largest     = $job{largest} ? $job{largest}->() : ( stat $log )[7];
 
     # A session keeps the limit that it began with, so the server has the larger one only until mysql has logged in.
-    my $is_tight = ( $job{largest} // ( stat $log )[7] ) * TEXT_PER_BYTE + 1024 > $self->{packet_limit};
+    my $is_tight = $largest * TEXT_PER_BYTE + 1024 > $self->{packet_limit};
     my $restore  = "SET GLOBAL max_allowed_packet = $self->{packet_limit}";
     $self->query( 'SET GLOBAL max_allowed_packet = ' . LARGEST_PACKET ) if $is_tight;
 
     my @preamble = ( $is_tight ? $restore : (), $self->{disable_log_bin} ? 'SET sql_log_bin = 0' : () );
-    my $tell     = sub () { $job{on_progress}->( 0 + sysseek $log, 0, SEEK_CUR ) if $job{on_progress} };
+    my $tell     = sub () { $on_progress->( 0 + sysseek $log, 0, SEEK_CUR ) };
     return if eval { $self->_pipe( $log, \@preamble, $job{is_sql}, $tell ); 1 };
 
     my $error = $@;
@@ -67,11 +70,19 @@ sub _login ($self) {
 }
 
 # A file with no name: MySQL 5.7's mysqlbinlog takes a short read from a pipe for a damaged log.
-sub _spool ( $self, $write ) {
+sub _spool ( $self, $write, $on_progress ) {
     my $path = ( $self->{scratch_dir} // $ENV{TMPDIR} // '/var/tmp' ) . "/apply.$$." . int rand 1e9;
     sysopen my $log, $path, O_RDWR | O_CREAT | O_EXCL, oct 600 or die "cannot write $path: $!\n";
     unlink $path;
-    $write->( sub ($bytes) { print {$log} $bytes or die "cannot write $path: $!\n" } );
+    my $told_at = now();
+    $write->(
+        sub ($bytes) {
+            print {$log} $bytes or die "cannot write $path: $!\n";
+            return if now() - $told_at < PROGRESS_SECONDS;
+            $told_at = now();
+            $on_progress->( tell $log );
+        }
+    );
     $log->flush and sysseek $log, 0, SEEK_SET or die "cannot write $path: $!\n";
     return $log;
 }

@@ -6,10 +6,10 @@ use experimental 'signatures';
 use Exporter 'import';
 use Fcntl                          qw(F_SETFD LOCK_EX LOCK_NB LOCK_SH LOCK_UN);
 use MasterHA::Node::Feed::Detach   qw(detach);
-use MasterHA::Node::Feed::PlainLog qw(largest_transaction write_plain_log);
+use MasterHA::Node::Feed::Pieces   qw(master_format walk_pieces);
+use MasterHA::Node::Feed::PlainLog qw(write_plain_log);
 use MasterHA::Node::Gtid           qw(gtid_set);
-use MasterHA::Node::Log::Reader;
-use MasterHA::Node::Position qw(compare_positions position_text);
+use MasterHA::Node::Position       qw(compare_positions position_text);
 use MasterHA::Node::Replay;
 
 our @EXPORT_OK = qw(start_fallback fallback_status is_applying);
@@ -20,8 +20,7 @@ our @EXPORT_OK = qw(start_fallback fallback_status is_applying);
 # Takes the arguments of the request `apply`, and the pieces' files.
 sub start_fallback ( $place, $order ) {
     my $lock   = $place->lock;
-    my $reader = _reader( $order, $order->{from} );
-    my $master = ( $reader->format // die $reader->problem . "\n" )->server_id;
+    my $master = master_format($order)->server_id;
     my @runs   = _runs($place);
     my %run    = ( master => $master, map { $_ => position_text( $order->{$_} ) } qw(from to) );
 
@@ -92,26 +91,20 @@ sub _first_unapplied ( $order, @runs ) {
 # Returns the number of bytes replayed.
 sub _replay ( $place, $name, $replay, $order, $start ) {
     return 0 if compare_positions( $start, $order->{to} ) >= 0;
-    my $have    = length $order->{have} ? gtid_set( @$order{qw(flavor have)} ) : undef;
-    my $largest = eval { largest_transaction( _reader( $order, $start ) ) } // die "nothing was applied: $@";
-    my $bytes;
+    my $have = length $order->{have} ? gtid_set( @$order{qw(flavor have)} ) : undef;
+    my ( $largest, $bytes );
     $replay->run(
-        largest     => $largest,
-        write       => sub ($emit) { write_plain_log( _reader( $order, $start ), $have, $emit ) },
+        write => sub ($emit) {
+            $largest = eval { write_plain_log( walk_pieces( $order, from => $start ), $have, $emit ) }
+                // die "nothing was applied: $@";
+        },
+        largest     => sub () { $largest },
         on_progress => sub ($taken) {
             $bytes = $taken;
             eval { $place->jot_record( "$name.progress", { bytes => $bytes } ) };
         },
     );
     return $bytes;
-}
-
-sub _reader ( $order, $from ) {
-    return MasterHA::Node::Log::Reader->new(
-        logs => { kind => 'pieces', files => $order->{files} },
-        from => $from,
-        to   => $order->{to}
-    );
 }
 
 sub _runs ($place) {

@@ -4,10 +4,10 @@ use warnings;
 use experimental 'signatures';
 
 use MasterHA::Node::Feed::Handshake qw(await_dump_request);
+use MasterHA::Node::Feed::Pieces    qw(master_format);
 use MasterHA::Node::Feed::Stream;
 use MasterHA::Node::Feed::Wire;
-use MasterHA::Node::Gtid qw(gtid_set);
-use MasterHA::Node::Log::Reader;
+use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions log_stem position_text);
 
 use constant {
@@ -19,11 +19,7 @@ use constant {
 # Takes files, from, to, flavor, and optionally gtid_mode, have, auto_position, server_uuid and replica_server_id.
 sub new ( $class, %order ) {
     my $self   = bless {%order}, $class;
-    my $reader = MasterHA::Node::Log::Reader->new(
-        logs => { kind => 'pieces', files => $order{files} },
-        %order{qw(from to)}
-    );
-    my $format = $reader->format // die $reader->problem . "\n";
+    my $format = master_format( \%order );
     $self->{have}   = length $order{have} ? gtid_set( @order{qw(flavor have)} ) : undef;
     $self->{master} = {
         version     => $format->version,

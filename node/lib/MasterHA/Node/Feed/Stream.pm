@@ -3,11 +3,11 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-use List::Util                 qw(min);
-use MasterHA::Node::Log::Event qw(HEARTBEAT_EVENT POSITION_MASK build_event is_gtid_event parse_header rotate_event);
+use List::Util                   qw(min);
+use MasterHA::Node::Feed::Pieces qw(walk_pieces);
+use MasterHA::Node::Log::Event   qw(HEARTBEAT_EVENT POSITION_MASK build_event is_gtid_event parse_header rotate_event);
 use MasterHA::Node::Log::Events;
 use MasterHA::Node::Log::GtidEvent qw(gtid_of);
-use MasterHA::Node::Log::Walk      qw(walk);
 use MasterHA::Node::Position       qw(compare_positions position_text);
 use Time::HiRes                    qw(setitimer ITIMER_REAL);
 
@@ -49,8 +49,7 @@ sub hold_open ($self) {
 }
 
 sub _send_stretches ($self) {
-    my $logs    = { kind => 'pieces', files => $self->{files} };
-    my $walker  = walk( logs => $logs, $self->%{qw(from to)}, inside => ['from'], in_runs => 1 );
+    my $walker  = walk_pieces( $self, inside => ['from'], in_runs => 1 );
     my $stretch = $self->_read($walker);
     $self->{format} = $stretch ? $stretch->{format} : $walker->end && $walker->format;
     die $walker->problem . "\n"     if !$self->{format};

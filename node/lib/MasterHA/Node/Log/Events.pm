@@ -3,7 +3,7 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-# Steps through the events of one transaction that a walker has verified.
+# Steps through the events of a stretch that a walker has verified.
 
 use MasterHA::Node::Log::Event qw(:all);
 
@@ -11,7 +11,7 @@ sub new ( $class, $transaction ) {
     return bless { transaction => $transaction, range => 0, used => 0, pos => $transaction->{start} }, $class;
 }
 
-# { type, length, start, end, last, and where it lies: log, offset }; undef after the last.
+# { type, length, start, end, and where it lies: log, offset }; undef after the last.
 sub next_event ($self) {
     my $ranges = $self->{transaction}{ranges};
     my ( $log, $offset, $range_length ) = @{ $ranges->[ $self->{range} ] // return undef };
@@ -29,15 +29,7 @@ sub next_event ($self) {
         $start = $end - $length if $type == TABLE_MAP_EVENT;
     }
     $self->{pos} = $end;
-    return {
-        type   => $type,
-        length => $length,
-        start  => $start,
-        end    => $end,
-        last   => $self->{range} == @$ranges ? 1 : 0,
-        log    => $log,
-        offset => $offset
-    };
+    return { type => $type, length => $length, start => $start, end => $end, log => $log, offset => $offset };
 }
 
 1;
