@@ -6,7 +6,7 @@ use experimental 'signatures';
 use Exporter 'import';
 
 our @EXPORT_OK = qw(boot_id process_identity is_running can_still_act signal_process
-    all_pids process_status read_proc);
+    all_pids why_blind process_status process_owner descriptors_of read_proc);
 
 use constant PF_EXITING => 0x4;
 
@@ -56,10 +56,35 @@ sub all_pids () {
     return _numbers_in('/proc');
 }
 
+# Why all_pids may lack some, or undef.
+sub why_blind () {
+    return -e '/proc/1/stat' ? undef : "/proc hides other users' processes from uid $>, so a restart could go unseen";
+}
+
 # { name, state, parent, exiting, threads, start_time (clock ticks since boot) }, or undef when there is no such process.
 sub process_status ($pid) {
     die 'Not a process id: ' . ( $pid // 'none' ) . "\n" if ( $pid // '' ) !~ /\A[1-9][0-9]*\z/;
     return _read_stat($pid);
+}
+
+# { uid, effective_uid, gid }, or undef when there is no such process. The owner of its directory in /proc will not do:
+# once a server has dropped its privileges, that is root.
+sub process_owner ($pid) {
+    my @ids = ( read_proc("$pid/status") // '' ) =~ /^Uid:\s+([0-9]+)\s+([0-9]+).*^Gid:\s+([0-9]+)/ms or return undef;
+    return { uid => 0 + $ids[0], effective_uid => 0 + $ids[1], gid => 0 + $ids[2] };
+}
+
+# What a process has open, by descriptor; undef if we may not look. Without CAP_SYS_PTRACE, as in many containers, root
+# can list another user's descriptors but not follow them.
+sub descriptors_of ($pid) {
+    opendir my $listing, "/proc/$pid/fd" or return -e "/proc/$pid" ? undef : {};
+    my %target_of;
+    for my $descriptor ( grep { /\A[0-9]/ } readdir $listing ) {
+        my $target = readlink "/proc/$pid/fd/$descriptor";
+        return -e "/proc/$pid" ? undef : {} if !defined $target && $!{EACCES};
+        $target_of{$descriptor} = $target   if defined $target;
+    }
+    return \%target_of;
 }
 
 # The content of a file under /proc, or undef.

@@ -4,7 +4,8 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use Socket qw(AF_INET AF_INET6 inet_ntop sockaddr_family unpack_sockaddr_in unpack_sockaddr_in6);
+use MasterHA::Node::Process qw(descriptors_of);
+use Socket                  qw(AF_INET AF_INET6 inet_ntop sockaddr_family unpack_sockaddr_in unpack_sockaddr_in6);
 
 our @EXPORT_OK = qw(listeners peer_uid socket_inodes);
 
@@ -34,14 +35,8 @@ sub peer_uid ($connection) {
 
 # The inodes of a process's sockets as a set, or undef if we may not look.
 sub socket_inodes ($pid) {
-    opendir my $descriptors, "/proc/$pid/fd" or return undef;
-    my %inodes;
-    for my $descriptor ( grep { /\A[0-9]/ } readdir $descriptors ) {
-        my $target = readlink "/proc/$pid/fd/$descriptor";
-        return undef    if !defined $target && $!{EACCES};
-        $inodes{$1} = 1 if ( $target // '' ) =~ /\Asocket:\[([0-9]+)\]/;
-    }
-    return \%inodes;
+    my $descriptors = descriptors_of($pid) // return undef;
+    return { map { /\Asocket:\[([0-9]+)\]/ ? ( $1 => 1 ) : () } values %$descriptors };
 }
 
 sub _sockets_on ( $port, $state ) {

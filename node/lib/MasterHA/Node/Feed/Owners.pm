@@ -4,7 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use MasterHA::Node::Process qw(all_pids process_status read_proc);
+use MasterHA::Node::Process qw(all_pids process_owner process_status read_proc);
 use MasterHA::Node::Sockets qw(listeners peer_uid socket_inodes);
 use Socket                  qw(AF_INET AF_INET6 IPPROTO_TCP MSG_DONTWAIT SOCK_RAW unpack_sockaddr_in);
 
@@ -30,7 +30,7 @@ sub mysqld_uid ($port) {
 
     # Root's socket may be one that systemd handed over, or that of a proxy in front of a container.
     my $pid = _mysqld_among(@listeners) // die "port $port is not held by a mysqld that uid $> can see\n";
-    return ( ( read_proc("$pid/status") // q{} ) =~ /^Uid:\s+\d+\s+(\d+)/m )[0] // die "mysqld $pid has ended\n";
+    return ( process_owner($pid) // die "mysqld $pid has ended\n" )->{effective_uid};
 }
 
 # Dies, with the reason, if the mysqld on that port could not use a feeder.

@@ -6,7 +6,7 @@ use experimental 'signatures';
 use Exporter 'import';
 
 use MasterHA::Node::Probe::Child qw(run_program);
-use MasterHA::Node::Process      qw(read_proc);
+use MasterHA::Node::Process      qw(process_owner);
 
 our @EXPORT_OK = qw(build_of);
 
@@ -23,7 +23,8 @@ sub build_of ( $pid, $launch ) {
     my ( $device, $inode, $owner, $changed ) = ( stat $binary )[ 0, 1, 4, 10 ];
     return $known{"$device:$inode:$changed"} //= do {
         my %environment = map { $_ => $launch->{environment}{$_} // '' } 'LD_LIBRARY_PATH';
-        my $build       = _ask( $binary, \%environment, _real_ids($pid) );
+        my $user        = process_owner($pid) // die "process $pid has gone\n";
+        my $build       = _ask( $binary, \%environment, $user->@{qw(uid gid)} );
 
         # A server that root starts may keep its libraries where its own user cannot read them.
         $build //= _ask( $binary, {}, 0, 0 )
@@ -45,11 +46,6 @@ sub _ask ( $binary, $environment, $uid, $gid ) {
     my ( $files, $groups ) = $help =~ /^Default options are read .*\n(.*)\nThe following groups are read: (.*)/m
         or return undef;
     return { files => [ split ' ', $files ], groups => [ split ' ', $groups ] };
-}
-
-sub _real_ids ($pid) {
-    my @ids = ( read_proc("$pid/status") // '' ) =~ /^[UG]id:\s+([0-9]+)/mg;
-    return @ids == 2 ? @ids : die "process $pid has gone\n";
 }
 
 1;

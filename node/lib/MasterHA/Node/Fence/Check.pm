@@ -9,9 +9,9 @@ use MasterHA::Node::Fence::Build       qw(build_of);
 use MasterHA::Node::Fence::OptionFiles qw(is_same_file);
 use MasterHA::Node::Fence::Servers     qw(other_servers);
 use MasterHA::Node::Fence::Start;
-use MasterHA::Node::Process qw(is_running);
+use MasterHA::Node::Process qw(is_running why_blind);
 
-our @EXPORT_OK = qw(fence_problems why_writable why_blind);
+our @EXPORT_OK = qw(fence_problems why_writable);
 
 # Everything that would keep the file from fencing this instance, and this instance alone.
 sub fence_problems ( $identity, $file ) {
@@ -31,10 +31,6 @@ sub why_writable ( $identity, $launch, $fence = undef ) {
     return $start->why_writable;
 }
 
-sub why_blind () {
-    return -e '/proc/1/stat' ? undef : "/proc hides other users' processes from uid $>, so a restart could go unseen";
-}
-
 sub _start ( $identity, $launch, $fence ) {
     return MasterHA::Node::Fence::Start->new( $identity->%{qw(build datadir)}, launch => $launch, fence => $fence );
 }
@@ -47,7 +43,7 @@ sub _not_read ($file) {
 }
 
 sub _private_view ( $identity, $file ) {
-    my $directory = $file->path =~ s{[^/]*\z}{}r;
+    my $directory = $file->directory;
     return
            if !-d $directory
         || !is_running($identity)
@@ -56,7 +52,7 @@ sub _private_view ( $identity, $file ) {
 }
 
 sub _other_readers ( $identity, $file ) {
-    my $directory = $file->path =~ s{[^/]*\z}{}r;
+    my $directory = $file->directory;
     my @problems;
     for my $server ( grep { $_->{instance} ne 'same' && $_->{launch} } other_servers($identity) ) {
         my ( $pid, $launch ) = ( $server->{process}{pid}, $server->{launch} );

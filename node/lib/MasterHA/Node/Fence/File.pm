@@ -37,7 +37,8 @@ CNF
     return bless { path => $path, text => $text }, $class;
 }
 
-sub path ($self) { return $self->{path} }
+sub path      ($self) { return $self->{path} }
+sub directory ($self) { return $self->{path} =~ s{[^/]*\z}{}r }
 
 # For a reading of the options that takes the file to be there, or to be absent.
 sub as_written ($self) { return { $self->%{qw(path text)} } }
@@ -50,7 +51,7 @@ sub is_present ($self) {
 # Why the file could not be written, or undef. Leaves nothing behind.
 sub obstacle ($self) {
     return "$self->{path} exists and was not written by MasterHA" if $self->_is_foreign;
-    my $directory = $self->{path} =~ s{[^/]*\z}{}r;
+    my $directory = $self->directory;
     use filetest 'access';
     return "uid $> cannot write in $directory: $!" if !-w $directory;
     my $trial;
@@ -80,7 +81,7 @@ sub remove ($self) {
     unlink $self->{path} or die "cannot remove $self->{path}: $!\n";
 
     # Otherwise a crash could bring the file back, and a new master would start read-only.
-    if ( open my $directory, '<', $self->{path} =~ s{[^/]*\z}{}r ) { $directory->sync }
+    if ( open my $directory, '<', $self->directory ) { $directory->sync }
     return 1;
 }
 

@@ -10,7 +10,7 @@ use MasterHA::Node::Fence::Build       qw(build_of);
 use MasterHA::Node::Fence::Launch      qw(launch_of);
 use MasterHA::Node::Fence::OptionFiles qw(is_same_file);
 use MasterHA::Node::Fence::Servers     qw(server_pids open_files);
-use MasterHA::Node::Process            qw(boot_id is_running process_identity read_proc signal_process);
+use MasterHA::Node::Process            qw(boot_id is_running process_identity process_owner signal_process);
 use MasterHA::Node::Sockets            qw(listeners socket_inodes);
 
 our @EXPORT_OK = qw(identify_server check_host is_same_boot is_listening);
@@ -26,7 +26,7 @@ sub identify_server ( $port, $datadir, $pid_file ) {
     my $launch   = launch_of($pid) // die "process $pid has just ended\n";
     my $identity = {
         %$process, _this_host(),
-        uid           => ( read_proc("$pid/status") // '' ) =~ /^Uid:\s+([0-9]+)/m ? 0 + $1 : undef,
+        uid           => ( process_owner($pid) // {} )->{uid},
         pid_namespace => _pid_namespace('self'),
         port          => 0 + $port,
         datadir       => scalar readlink("/proc/$pid/cwd"),

@@ -3,10 +3,14 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
+# What has become of a dead master's last binlog.
+
 use Exporter 'import';
 use Fcntl qw(SEEK_END);
 
-our @EXPORT_OK = qw(was_binlog_closed);
+use MasterHA::Node::Process qw(all_pids descriptors_of process_owner why_blind);
+
+our @EXPORT_OK = qw(is_binlog_open was_binlog_closed);
 
 use constant {
     MAGIC            => "\xfebin",
@@ -16,6 +20,25 @@ use constant {
     HEADER_LENGTH    => 19,
     CHECKSUM_LENGTH  => 4,
 };
+
+# Whether it can still grow: 1, 0, or undef where we cannot see into every process that might hold it.
+# This needs no record of the server from healthy days.
+sub is_binlog_open ($path) {
+    my ( $device, $inode, $owner ) = ( stat $path )[ 0, 1, 4 ];
+    return undef if !defined $inode || why_blind() || ( $> != 0 && $> != $owner );
+
+    for my $pid ( all_pids() ) {
+        next if $pid == $$ || ( process_owner($pid) // next )->{effective_uid} != $owner;
+        my $target_of = descriptors_of($pid) // return undef;
+
+        # A stat of any other file could hang.
+        for my $descriptor ( grep { $target_of->{$_} =~ /[.]\d+\z/ } keys %$target_of ) {
+            my ( $its_device, $its_inode ) = stat "/proc/$pid/fd/$descriptor" or next;
+            return 1 if $its_device == $device && $its_inode == $inode;
+        }
+    }
+    return 0;
+}
 
 # Whether the process that once had $recorded_path open went on to close its last binlog: 1, 0, or undef if unknown.
 # A restart opens a new file, and its crash recovery clears the in-use flag of the old one. Only a shutdown writes Stop.

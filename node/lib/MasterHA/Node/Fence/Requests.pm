@@ -6,14 +6,14 @@ use experimental 'signatures';
 use List::Util qw(any);
 
 use MasterHA::Node::Clock        qw(now);
-use MasterHA::Node::Fence::Check qw(fence_problems why_blind why_writable);
+use MasterHA::Node::Fence::Check qw(fence_problems why_writable);
 use MasterHA::Node::Fence::File;
 use MasterHA::Node::Fence::Identity    qw(check_host identify_server is_same_boot);
-use MasterHA::Node::Fence::LastBinlog  qw(was_binlog_closed);
+use MasterHA::Node::Fence::LastBinlog  qw(is_binlog_open was_binlog_closed);
 use MasterHA::Node::Fence::OptionFiles qw(group_suffix);
 use MasterHA::Node::Fence::Servers     qw(other_servers);
 use MasterHA::Node::Fence::Stop        qw(stop_instance);
-use MasterHA::Node::Process            qw(can_still_act);
+use MasterHA::Node::Process            qw(can_still_act why_blind);
 
 use constant { DEFAULT_TIMEOUT => 10, PROGRESS_INTERVAL => 0.25 };
 
@@ -32,6 +32,13 @@ sub inspect ( $arguments, $ ) {
         restarted     => ( any { $_->{instance} eq 'same' } other_servers($identity) ) ? 1         : 0,
         binlog_closed => was_binlog_closed( _recorded_binlog( $identity, $arguments->{logs} ) ),
     };
+}
+
+# Returns what check_logs does, and is_open.
+sub last_binlog ( $arguments, $channel ) {
+    require MasterHA::Node::Log::Requests;
+    my $logs = MasterHA::Node::Log::Requests::check_logs( $arguments, $channel );
+    return { %$logs, is_open => is_binlog_open("$logs->{dir}/$logs->{newest}") };
 }
 
 sub check_fence ( $arguments, $ ) {

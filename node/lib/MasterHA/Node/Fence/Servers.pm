@@ -9,7 +9,7 @@ use List::Util qw(any);
 use MasterHA::Node::Fence::Launch      qw(launch_of program_of);
 use MasterHA::Node::Fence::OptionFiles qw(is_same_file);
 use MasterHA::Node::Fence::Start;
-use MasterHA::Node::Process qw(all_pids can_still_act is_running process_identity read_proc);
+use MasterHA::Node::Process qw(all_pids can_still_act descriptors_of is_running process_identity read_proc);
 
 our @EXPORT_OK = qw(other_servers server_pids open_files);
 
@@ -44,8 +44,7 @@ sub server_pids ( $program = '' ) {
 }
 
 sub open_files ($pid) {
-    opendir my $descriptors, "/proc/$pid/fd" or return;
-    return grep { m{\A/} } map { readlink("/proc/$pid/fd/$_") // () } readdir $descriptors;
+    return grep { m{\A/} } values %{ descriptors_of($pid) // {} };
 }
 
 sub _is_server ( $pid, $program ) {
