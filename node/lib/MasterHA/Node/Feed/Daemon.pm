@@ -6,7 +6,7 @@ use experimental 'signatures';
 use Exporter 'import';
 use Fcntl                          qw(F_SETFL F_SETOWN O_ASYNC);
 use MasterHA::Node::Clock          qw(now wait_until);
-use MasterHA::Node::Feed::Detach   qw(detach);
+use MasterHA::Node::Detach         qw(detach);
 use MasterHA::Node::Feed::Listener qw(listen_anew listen_beside port_of);
 use MasterHA::Node::Feed::Owners   qw(uid_of_peer);
 use MasterHA::Node::Process        qw(is_running process_identity signal_process);

@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use Fcntl                          qw(F_SETFD LOCK_EX LOCK_NB LOCK_SH LOCK_UN);
-use MasterHA::Node::Feed::Detach   qw(detach);
+use MasterHA::Node::Detach         qw(detach);
 use MasterHA::Node::Feed::Pieces   qw(master_format walk_pieces);
 use MasterHA::Node::Feed::PlainLog qw(write_plain_log);
 use MasterHA::Node::Gtid           qw(gtid_set);

@@ -3,14 +3,12 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-use Digest::MD5;
 use MasterHA::Node::Feed::Daemon   qw(feeder_status start_feeder stop_feeder);
 use MasterHA::Node::Feed::Fallback qw(fallback_status is_applying start_fallback);
 use MasterHA::Node::Feed::Feeder;
 use MasterHA::Node::Feed::Owners qw(check_mysqld mysqld_uid);
-use MasterHA::Node::Feed::Place;
-use MasterHA::Node::Position   qw(compare_positions position_text);
-use MasterHA::Node::PrivateDir qw(write_atomically);
+use MasterHA::Node::Place;
+use MasterHA::Node::Position qw(compare_positions position_text);
 use MasterHA::Node::Replay::Clients;
 
 # The requests that bring missing events to a replica. Every module is loaded here and now: on a host they come from
@@ -26,22 +24,7 @@ sub check_place ( $arguments, $ = undef ) {
 
 sub store ( $arguments, $channel ) {
     _need( $arguments, qw(name md5) );
-    my $path = _place($arguments)->create->piece_path( $arguments->{name} );
-    my ( $digest, $bytes ) = ( Digest::MD5->new, 0 );
-    write_atomically(
-        $path,
-        sub () {
-            if ( defined( my $chunk = $channel->read_data ) ) {
-                $digest->add($chunk);
-                $bytes += length $chunk;
-                return $chunk;
-            }
-            my $md5 = $digest->hexdigest;
-            return undef if $md5 eq lc $arguments->{md5};
-            die "$path was damaged on its way: its $bytes bytes have the md5 $md5, not $arguments->{md5}\n";
-        }
-    );
-    return { bytes => $bytes };
+    return { bytes => _place($arguments)->store_piece( @$arguments{qw(name md5)}, $channel ) };
 }
 
 sub feed ( $arguments, $ = undef ) {
@@ -96,7 +79,7 @@ sub _order ($arguments) {
 
 sub _place ($arguments) {
     _need( $arguments, 'place' );
-    return MasterHA::Node::Feed::Place->new( $arguments->{place} );
+    return MasterHA::Node::Place->new( $arguments->{place} );
 }
 
 sub _need ( $arguments, @names ) {

@@ -5,8 +5,8 @@ use experimental 'signatures';
 
 use Exporter 'import';
 
-use MasterHA::Node::Probe::Child qw(run_program);
-use MasterHA::Node::Process      qw(process_owner);
+use MasterHA::Node::Child   qw(run_program);
+use MasterHA::Node::Process qw(process_owner);
 
 our @EXPORT_OK = qw(build_of);
 

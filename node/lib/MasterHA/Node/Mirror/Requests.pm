@@ -4,10 +4,9 @@ use warnings;
 use experimental 'signatures';
 
 use Digest::MD5                     qw(md5_hex);
-use MasterHA::Node::Feed::Place     ();
-use MasterHA::Node::Feed::Requests  ();
 use MasterHA::Node::Frame           qw(CHUNK_SIZE);
 use MasterHA::Node::Mirror::Version qw(compare_versions MIRROR_FORMAT);
+use MasterHA::Node::Place           ();
 use MasterHA::Node::PrivateDir      qw(write_atomically);
 
 # Keeps a copy of the manager's state for a standby. Each request takes { place }, a private directory that holds:
@@ -46,9 +45,9 @@ sub save_mirror ( $arguments, $ = undef ) {
 
 # Takes { spool, name, md5, description } and the piece as an upload.
 sub save_mirror_piece ( $arguments, $channel ) {
-    my $name = "$arguments->{spool}.$arguments->{name}";
-    MasterHA::Node::Feed::Requests::store( { %$arguments, name => $name }, $channel );
-    write_atomically( _place($arguments)->path("about.$name"), $arguments->{description} );
+    my ( $place, $name ) = ( _place($arguments), "$arguments->{spool}.$arguments->{name}" );
+    $place->store_piece( $name, $arguments->{md5} // die("the request lacks 'md5'\n"), $channel );
+    write_atomically( $place->path("about.$name"), $arguments->{description} );
     return {};
 }
 
@@ -63,7 +62,7 @@ sub load_mirror_piece ( $arguments, $channel ) {
 }
 
 sub _place ($arguments) {
-    return MasterHA::Node::Feed::Place->new( $arguments->{place} // die "the request lacks 'place'\n" );
+    return MasterHA::Node::Place->new( $arguments->{place} // die "the request lacks 'place'\n" );
 }
 
 sub _write ( $place, $name, $fields ) {

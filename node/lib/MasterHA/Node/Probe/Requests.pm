@@ -4,8 +4,8 @@ use warnings;
 use experimental 'signatures';
 
 use MasterHA::Node;
+use MasterHA::Node::Child            qw(run_program);
 use MasterHA::Node::Probe::Addresses qw(local_addresses);
-use MasterHA::Node::Probe::Child     qw(run_program);
 use MasterHA::Node::Probe::Knock     ();
 use MasterHA::Node::Process          qw(boot_id read_proc);
 

@@ -6,8 +6,8 @@ use experimental 'signatures';
 use Exporter 'import';
 use Socket qw(getaddrinfo AI_ADDRCONFIG AI_NUMERICHOST SOCK_STREAM);
 
-use MasterHA::Node::Frame        qw(encode decode);
-use MasterHA::Node::Probe::Child qw(run_child);
+use MasterHA::Node::Child qw(run_child);
+use MasterHA::Node::Frame qw(encode decode);
 
 our @EXPORT_OK = qw(resolve);
 

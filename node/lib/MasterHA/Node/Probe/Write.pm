@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use List::Util qw(first);
 
-use MasterHA::Node::Probe::Child qw(run_program);
+use MasterHA::Node::Child qw(run_program);
 
 # A backup's or a switchover's lock ends in an error after a second, and so does not pass for a stall.
 my $STATEMENTS =

@@ -6,7 +6,7 @@ use experimental 'signatures';
 use Socket      qw(AF_INET6 MSG_DONTWAIT SOCK_DGRAM inet_pton);
 use Time::HiRes ();
 
-use MasterHA::Node::Feed::Detach qw(detach);
+use MasterHA::Node::Detach qw(detach);
 use MasterHA::Node::Vip::Address;
 use MasterHA::Node::Vip::Link      qw(link_named);
 use MasterHA::Node::Vip::Privilege qw(check_privileged run_privileged);

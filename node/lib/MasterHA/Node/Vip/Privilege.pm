@@ -7,8 +7,8 @@ use Exporter 'import';
 use List::Util qw(first);
 use POSIX      ();
 
-use MasterHA::Node::Probe::Child qw(run_program);
-use MasterHA::Node::Process      qw(read_proc);
+use MasterHA::Node::Child   qw(run_program);
+use MasterHA::Node::Process qw(read_proc);
 
 our @EXPORT_OK = qw(check_privileged run_privileged);
 

@@ -1,8 +1,9 @@
-package MasterHA::Node::Feed::Place;
+package MasterHA::Node::Place;
 use v5.26;
 use warnings;
 use experimental 'signatures';
 
+use Digest::MD5;
 use Fcntl                      qw(LOCK_EX LOCK_NB O_RDONLY);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(private_dir write_atomically);
@@ -10,7 +11,7 @@ use POSIX                      ();
 
 use constant LOCK_SECONDS => 20;
 
-# The private directory where one replica's pieces and the records of its feeder live.
+# A private directory for pieces and records: those that feed one replica, or a standby's copy of the state.
 
 sub new ( $class, $place ) {
     my $workdir = $place->{workdir};
@@ -54,6 +55,26 @@ sub path ( $self, $name ) {
 
 sub piece_path ( $self, $name ) {
     return $self->path( 'piece.' . _checked_name($name) );
+}
+
+# Stores the channel's upload, whole and with that md5 or not at all. Returns its size.
+sub store_piece ( $self, $name, $wanted_md5, $channel ) {
+    my $path = $self->create->piece_path($name);
+    my ( $digest, $bytes ) = ( Digest::MD5->new, 0 );
+    write_atomically(
+        $path,
+        sub () {
+            if ( defined( my $chunk = $channel->read_data ) ) {
+                $digest->add($chunk);
+                $bytes += length $chunk;
+                return $chunk;
+            }
+            my $md5 = $digest->hexdigest;
+            return undef if $md5 eq lc $wanted_md5;
+            die "$path was damaged on its way: its $bytes bytes have the md5 $md5, not $wanted_md5\n";
+        }
+    );
+    return $bytes;
 }
 
 sub stored_pieces ( $self, $names ) {

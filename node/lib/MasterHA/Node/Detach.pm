@@ -1,4 +1,4 @@
-package MasterHA::Node::Feed::Detach;
+package MasterHA::Node::Detach;
 use v5.26;
 use warnings;
 use experimental 'signatures';

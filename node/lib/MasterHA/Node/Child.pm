@@ -1,4 +1,4 @@
-package MasterHA::Node::Probe::Child;
+package MasterHA::Node::Child;
 use v5.26;
 use warnings;
 use experimental 'signatures';
