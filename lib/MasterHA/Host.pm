@@ -40,7 +40,7 @@ sub open ($self) {
     return $self;
 }
 
-# True from the start of the login. Reads what has arrived, so it also clears a readable handle.
+# True from the start of the login. Also reads what has arrived.
 sub is_open ($self) {
     return $self->_session && $self->_session->is_open ? 1 : 0;
 }
@@ -63,12 +63,6 @@ sub ask ( $self, $name, $arguments = {}, %options ) {
     # Logins that were started together wait together: a silent host does not get a second wait.
     $self->open if !( $self->_session && $self->_session->has_unreported_timeout );
     return $self->_session->ask( $name, $arguments, %options );
-}
-
-# For select; undef while closed.
-sub handle ($self) {
-    my $ssh = $self->_session && $self->_session->ssh;
-    return $ssh ? $ssh->output : undef;
 }
 
 # For the parent, once a forked child has finished with the session. Closes it if the child left it in mid-request.

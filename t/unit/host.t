@@ -100,9 +100,6 @@ subtest 'several requests at once' => sub {
     is_deeply [ map { $_->is_ready && $_->result->{n} } reverse @pending ], [ 3, 2, 1 ], 'each has its own answer';
     fails sub { $refused->result }, node => 'no space left', 'or error';
 
-    my $pending = $host->ask( echo => { n => 5 } );
-    vec( my $bits = '', fileno $host->handle, 1 ) = 1;
-    is scalar select( $bits, undef, undef, 10 ), 1, 'the handle wakes a select';
     ok !$host->ask('hang')->is_ready, 'is_ready does not wait';
 };
 

@@ -35,7 +35,7 @@ sub reply_from {
 for my $address ( '127.0.0.1', '::1' ) {
     subtest "a handshake on $address" => sub {
         my ( $knock, $peer ) = knock_at($address) or plan skip_all => "no $address";
-        ok !$knock->is_ready && !$knock->is_connecting && $knock->handle, 'waits for the greeting without blocking';
+        ok !$knock->is_ready, 'waits for the greeting without blocking';
         syswrite $peer, substr $greeting, 0, 9;
         ok !$knock->is_ready, 'and for the rest of it';
         syswrite $peer, substr $greeting, 9;

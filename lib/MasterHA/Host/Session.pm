@@ -20,7 +20,7 @@ use constant {
 
 # The conversation over one ssh child, from its login to its end. It is never reopened.
 has label         => ( is => 'ro', isa => Str, required => 1 );
-has login         => ( is => 'ro', isa => Str, required => 1 );    # user@address:port
+has login         => ( is => 'ro', isa => Str, required => 1 );    # for messages
 has login_timeout => ( is => 'ro', isa => Num, required => 1 );
 has ssh           => ( is => 'ro', isa => InstanceOf ['MasterHA::Host::Ssh'], clearer => '_drop_ssh' );
 

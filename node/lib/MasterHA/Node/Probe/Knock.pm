@@ -33,8 +33,8 @@ sub knock_all (@targets) {
     return map { $_->answer } @knocks;
 }
 
-# Does not block, except to look up a name: give it an address. Then select on the handle, for writing while
-# is_connecting and for reading afterwards, and call is_ready. A name with several addresses is tried at each.
+# Does not block, except to look up a name: give it an address. Then poll is_ready.
+# A name with several addresses is tried at each.
 sub start ( $class, %target ) {
     my ( $host, $port, $timeout ) = map { $_ // '' } @target{qw(host port timeout)};
     die "a knock needs a host, a port and a time-out, not '$host', '$port' and '$timeout'\n"
@@ -50,16 +50,6 @@ sub start ( $class, %target ) {
     push $self->{attempts}->@*, map { _connect($_) } @addresses;
     $self->{deadline} = now() + $timeout;
     return $self;
-}
-
-sub handle ($self) {
-    my ($attempt) = $self->_open_attempts;
-    return $attempt ? $attempt->{socket} : undef;
-}
-
-sub is_connecting ($self) {
-    my ($attempt) = $self->_open_attempts;
-    return $attempt && !$attempt->{connected} ? 1 : 0;
 }
 
 sub deadline ($self) {
