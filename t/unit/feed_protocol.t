@@ -95,9 +95,11 @@ subtest 'what only other servers ask' => sub {
     is_deeply $unknown, [], 'and neither is a surprise';
 };
 
-subtest 'MySQL 5.5 gets no checksum' => sub {
-    my %common = ( server_id => 7, time => 1 );
-    my $format = build_event(
+# A feeder that holds one transaction of MySQL 5.5, and that transaction's events.
+sub old_feeder {
+    my (%order) = @_;
+    my %common  = ( server_id => 7, time => 1 );
+    my $format  = build_event(
         %common,
         type => FORMAT_DESCRIPTION_EVENT,
         body => pack( 'v Z50 V C x14 C x12', 4, '5.5.62-log', 0, 19, 84 )
@@ -109,21 +111,46 @@ subtest 'MySQL 5.5 gets no checksum' => sub {
     } ( map { [ QUERY_EVENT, "\0" x 14 . $_ ] } 'BEGIN', 'DELETE FROM t' ), [ XID_EVENT, "\0" x 8 ];
     my ( $piece, $path ) = tempfile( UNLINK => 1 );
     syswrite $piece, join q{}, MAGIC, $format, rotate_event( $from, 7, 0 ), @events;
+    return MasterHA::Node::Feed::Feeder->new( files => [$path], from => $from, to => $to, flavor => 'mysql', %order ),
+        @events;
+}
 
+# All the payloads that it sends to a replica that logs in, sends the commands and hangs up.
+sub served_by {
+    my ( $feeder, @commands ) = @_;
     socketpair my $ours, my $theirs, AF_UNIX, SOCK_STREAM, 0 or die $!;
-    syswrite $theirs, pack( 'V', length ) . $_
-        for 'login', "\x03SELECT \@master_binlog_checksum", pack 'C V v V a*', 0x12, 1000, 0, 9, 'bin.000003';
+    syswrite $theirs, pack( 'V', length ) . $_ for 'login', @commands;
     shutdown $theirs, SHUT_WR;
-    MasterHA::Node::Feed::Feeder->new( files => [$path], from => $from, to => $to, flavor => 'mysql' )
-        ->serve( $ours, sub { fail("@_") } );
+    $feeder->serve( $ours, sub { fail("@_") } );
     close $ours or die $!;
+    return map { $_->[1] } packets_in($theirs);
+}
 
-    my @packets = map { $_->[1] } packets_in($theirs);
+subtest 'MySQL 5.5 gets no checksum' => sub {
+    my ( $feeder, @events ) = old_feeder();
+    my @packets =
+        served_by( $feeder, "\x03SELECT \@master_binlog_checksum", pack 'C V v V a*', 0x12, 1000, 0, 9, 'bin.000003' );
     my ( $rotate, undef, @sent ) =
         grep { vec( $_, 4, 8 ) != HEARTBEAT_EVENT } map { substr $_, 1 } @packets[ 7 .. $#packets ];
     is $packets[5], "\4NONE", 'a newer replica is told so';
     like $rotate, qr/bin[.]000003\z/, 'the first Rotate ends with the name';
     is_deeply \@sent, \@events, 'the transaction follows';
+};
+
+subtest 'a first transaction that takes long to check, asked for by GTID' => sub {
+    my ( $feeder, @events ) = old_feeder( auto_position => 1 );
+    my $next_stretch = MasterHA::Node::Log::Walker->can('next_stretch');
+    no warnings 'once';    ## no critic (ProhibitNoWarnings)
+    local *MasterHA::Node::Log::Walker::Pieces::next_stretch = sub {
+        sleep 10;          # until the heartbeat's timer interrupts it
+        goto &$next_stretch;
+    };
+    my ( undef, undef, @sent ) =
+        map { substr $_, 1 } served_by( $feeder, pack 'C v V V/a Q< V/a', 0x1E, 4, 9, q{}, 4, pack 'Q<', 0 );
+    is_deeply [ map { vec $_, 4, 8 } splice @sent, 0, 5 ],
+        [ ( ROTATE_EVENT, FORMAT_DESCRIPTION_EVENT ) x 2, HEARTBEAT_EVENT ],
+        'the replica is told where it is before any heartbeat';
+    is_deeply [ grep { vec( $_, 4, 8 ) != HEARTBEAT_EVENT } @sent ], \@events, 'the transaction follows';
 };
 
 subtest 'a request by GTID' => sub {

@@ -19,7 +19,7 @@ use constant {
 # Takes files, from, to, flavor, and optionally gtid_mode, have, auto_position, server_uuid and replica_server_id.
 sub new ( $class, %order ) {
     my $self   = bless {%order}, $class;
-    my $format = master_format( \%order );
+    my $format = $self->{format} = master_format( \%order );
     $self->{have}   = length $order{have} ? gtid_set( @order{qw(flavor have)} ) : undef;
     $self->{master} = {
         version     => $format->version,
@@ -83,7 +83,8 @@ sub _start_at ( $self, $position ) {
 
 sub _start_by_gtid ( $self, $gtids ) {
     die "the replica asks by GTID, but was to ask by file and position\n" if !$self->{auto_position};
-    return ( from => $self->{from}, by_gtid => 1, have => $self->{have} ? $gtids->union( $self->{have} ) : $gtids );
+    my $have = $self->{have} ? $gtids->union( $self->{have} ) : $gtids;
+    return ( $self->%{qw(from format)}, by_gtid => 1, have => $have );
 }
 
 1;

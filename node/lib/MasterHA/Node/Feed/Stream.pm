@@ -21,7 +21,7 @@ use constant {
 # The events that one connection gets. `file` and `pos` are always the replica's own idea of what it has read:
 # a heartbeat that disagrees stops its IO thread.
 # Takes wire, files, from, to, server_id, checksums (as the handshake said), and optionally have (a GTID set to leave
-# out) and by_gtid.
+# out) and by_gtid, which needs the master's format.
 sub new ( $class, %stream ) {
     return bless { %stream, %{ $stream{from} } }, $class;
 }
@@ -49,12 +49,12 @@ sub hold_open ($self) {
 }
 
 sub _send_stretches ($self) {
+    $self->_announce_new_connection if $self->{by_gtid};
     my $walker  = walk_pieces( $self, inside => ['from'], in_runs => 1 );
     my $stretch = $self->_read($walker);
     $self->{format} = $stretch ? $stretch->{format} : $walker->end && $walker->format;
-    die $walker->problem . "\n"     if !$self->{format};
-    $self->_announce_new_connection if $self->{by_gtid};
-    $self->_move_to( $self->{from}, undef );
+    die $walker->problem . "\n"             if !$self->{format};
+    $self->_move_to( $self->{from}, undef ) if !$self->{by_gtid};
 
     while ($stretch) {
         $self->_send_stretch($stretch);
@@ -138,9 +138,11 @@ sub _move_to ( $self, $position, $skipped, $format_end = 0 ) {
 }
 
 # With auto-position a torn transaction is sent again from its start. A parallel applier rolls the torn copy back
-# only on seeing a format description that has a position.
+# only on seeing a format description that has a position. Such a replica learns from this where it is, so no heartbeat
+# may come before it.
 sub _announce_new_connection ($self) {
-    return $self->_move_to( $self->{from}, undef, $self->{from}{pos} );
+    $self->_move_to( $self->{from}, undef, $self->{from}{pos} );
+    return $self->_move_to( $self->{from}, undef );
 }
 
 sub _send_heartbeat ($self) {
