@@ -22,8 +22,9 @@ my $ssh = $db2->local_path( $db2->path('/var/lib/bin/ssh') );
 spew( $ssh, qq{#!/bin/sh\necho 'Permission denied (publickey).' >&2; exit 255\n}, '755' );
 $run = $cluster->run('masterha_check_ssh');
 is $run->exit, 255, 'a host that cannot log in to the others fails it';
-my $name = $db2->hostname;
-is scalar( () = $run->stderr =~ /SSH connection from \w+\@\Q$name\E\S+ to \S+ failed! Permission denied/g ), 2, 'twice';
+my ( $user, $name ) = ( $cluster->ssh->user, $db2->hostname );
+is scalar( () = $run->stderr =~ /SSH connection from \Q$user\E\@\Q$name\E\S+ to \S+ failed! Permission denied/g ), 2,
+    'twice';
 like $run->stderr, qr/all that a failover needs.*\nSSH Configuration Check Failed!\n\z/, 'with the verdict last';
 
 spew( $ssh, <<'SH', '755' );

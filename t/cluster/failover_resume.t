@@ -68,13 +68,13 @@ for my $combination ( usually('mysql-8.4:position') ) {
 
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the feeder and the SSH sessions die" => sub {
-        my $cluster  = crashed_cluster($combination);
-        my $run      = paused_at( $cluster, 'start', class => 'MasterHA::Server::Replication' );
-        my $host     = $cluster->server('db3');
-        my $port     = $host->replica_status->{Master_Port};
-        my ($feeder) = $host->run( 'ss', '-Hltnp', "sport = :$port" )->stdout =~ /pid=(\d+)/;
-        ok $feeder, 'the channel points at a feeder';
-        $host->run( 'kill', '-9', $feeder )->check;
+        my $cluster = crashed_cluster($combination);
+        my $run     = paused_at( $cluster, 'start', class => 'MasterHA::Server::Replication' );
+        my $host    = $cluster->server('db3');
+        my %feeder  = map { slurp($_) =~ /^(\w+)=(.*)/mg }
+            glob $host->local_path( $host->path('/var/tmp') ) . '/masterha-*/feeder';
+        is $host->replica_status->{Master_Port}, $feeder{port}, 'the channel points at a feeder';
+        $host->kill_process( $feeder{pid} );
         kill KILL => split ' ', slurp( sprintf '/proc/%d/task/%d/children', ( $run->pid ) x 2 );
         $run->signal('CONT');
         is $run->finish, 0, 'the failover completes';

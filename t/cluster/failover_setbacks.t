@@ -105,7 +105,8 @@ for my $combination ( combinations('mariadb:position') ) {
 
     subtest 'stopped while a statement is under way and the channel is at the feeder' => sub {
         my $cluster = crashed_with_db2_ahead($combination);
-        my $run     = fail_over( $cluster, { env => Test::Interrupt::env( statement => 4, signal => 'INT' ) } );
+        my $run =
+            fail_over( $cluster, { env => Test::Interrupt::env( statement => 1, verb => 'CHANGE', signal => 'INT' ) } );
         is $run->exit, 1, 'the failover is given up';
         like $run->log, qr/feeding .*No server was promoted/s, 'in mid-feed';
         is $cluster->server('db3')->replica_status->{Master_Host}, $cluster->server('db1')->hostname,

@@ -12,7 +12,9 @@ for my $combination (every_combination) {
     subtest $combination->{name} => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $ledger  = $cluster->ledger;
-        $cluster->write_config( db3 => { candidate_master => 1 } );
+
+        # Without a fence, the proof is that no process has the binlog open. Only root can look at them all.
+        $cluster->write_config( fence => $> != 0, db3 => { candidate_master => 1 } );
         my $manager = $cluster->start_manager;
 
         $ledger->start;

@@ -193,7 +193,7 @@ sub varied_events {
     is feed( $from, $to ), $port, 'a second feed keeps the port';
     arrives_at( $to, 'and the replica follows it' );
 
-    $replica->run( $^X, '-e', 'kill KILL => shift', feeder_pid() );
+    $replica->kill_process( feeder_pid() );
     wait_for 'the replica to lose the feeder', sub { !$replica->is_replicating };
     is node('feed_status')->{running}, 0, 'a killed feeder is seen';
     $to = insert('after the kill');

@@ -187,7 +187,7 @@ subtest 'a supervisor that restarts mysqld at once' => sub {
         wait_for 'mysqld', $login;
         identify();
         node('unfence');
-        $server->run( 'kill', '-KILL', $identity->{pid} );
+        $server->kill_process( $identity->{pid} );
         my $moment = now() + rand()**3 * 0.3;    # before, while and after it reads its options
         wait_for 'the moment', sub { now() > $moment };
         my $answer = node('fence');

@@ -78,7 +78,7 @@ sub rescue {
     $cluster->ledger->write(3);
     my $end = $master->binlog_position;
     $master->crash;
-    $cluster->heal;
+    $cluster->heal if $cluster->can_partition;    # on loopback it would start the IO threads
     $_->stop_io_thread for $latest, $behind;
 
     my ( $ahead, $status ) = map { $_->replica_status } $latest, $behind;

@@ -109,8 +109,8 @@ for my $combination ( usually_one( 'mysql-8.4:gtid', 'gtid' ) ) {
             default => { repl_user        => undef, repl_password => undef }
         );
         wait_for 'replication', sub { $db2->is_replicating && $db3->is_replicating };
-        has_findings( $cluster, [ 'warning no_witness', map { "warning no_ssh db$_" } 1 .. 3 ], 'the check only warns' )
-            if $cluster->can_partition;
+        has_findings( $cluster, [ 'warning no_witness', map { "warning no_ssh db$_" } 1 .. 3 ],
+            'the check only warns' );
 
         my $manager = $cluster->start_manager;
         $cluster->hold('db3')->ledger->write(5);

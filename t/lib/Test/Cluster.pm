@@ -249,6 +249,7 @@ SQL goes through the socket as root, so it works in any partition.
     freeze  thaw  signal(NAME)  is_running  pid
 
     run(COMMAND..., {OPTIONS})  spawn(...)    # on its host; see PROCESSES
+    kill_process(PID)                         # by the pid that its host knows
     stop_sshd(keep_sessions => 1)  start_sshd
     datadir  conf_dir  fence_file  pid_file  socket  path('/var/tmp')    # as its host sees them
     local_path(PATH)                                                     # the same file, for the test

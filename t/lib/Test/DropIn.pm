@@ -47,8 +47,8 @@ sub has_findings ( $cluster, $expected, $name, @arguments ) {
     my $check = checked( $cluster, @arguments );
     my @found = grep { !/\Anote / } findings_of( $cluster, $check );
 
-    # On loopback all servers share the manager's machine.
-    @found = grep { !/no_witness/ } @found if !$cluster->can_partition;
+    # On loopback all servers share the manager's machine, so there is never a witness.
+    @found = grep { !/no_witness/ } @found if !$cluster->can_partition && !grep { /no_witness/ } @$expected;
     my $exit = grep( { /\Aerror / } @$expected ) ? 1 : 0;
     is join( "\n", @found, "exit $check->{exit}" ), join( "\n", sort(@$expected), "exit $exit" ), $name
         or diag explain $check->{findings};

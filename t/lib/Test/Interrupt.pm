@@ -7,7 +7,7 @@ use File::Spec;
 
 # Interrupts the product from outside, at an exact point. Give env(...) to a command:
 #   step => NAME        before that method of class (the failover's steps by default); with after => 1, behind it
-#   statement => N      after its Nth statement that changes a server
+#   statement => N      after its Nth statement that changes a server; with verb => 'CHANGE', of that kind alone
 #   signal => 'STOP'    instead of KILL; then wait for has_stopped, do something, and send CONT
 
 my $LIBRARY = File::Spec->rel2abs( dirname( dirname(__FILE__) ) );
@@ -58,8 +58,8 @@ sub _at_statement {
     my ( $original, $connection, $sql ) = @_;
     state $count = 0;
     $original->( $connection, $sql );
-    return
-        if $sql !~ /\A(?:CHANGE|START|STOP|RESET|KILL|FLUSH|UNLOCK|ALTER|SET GLOBAL)/ || ++$count != $point{statement};
+    my $verbs = $point{verb} // 'CHANGE|START|STOP|RESET|KILL|FLUSH|UNLOCK|ALTER|SET GLOBAL';
+    return if $sql !~ /\A(?:$verbs)/ || ++$count != $point{statement};
     $connection->is_readable(10);
     return _interrupt();
 }

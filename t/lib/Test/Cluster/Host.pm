@@ -98,6 +98,11 @@ sub run ( $self, @command ) {
     return $process;
 }
 
+# By the pid that this host knows it under.
+sub kill_process ( $self, $pid ) {
+    return $self->run( 'sh', '-c', 'kill -KILL "$1"', 'kill', $pid )->check;
+}
+
 # With this host's address, but the test's files and pids.
 sub spawn_on_network ( $self, @command ) {
     my $options = ref $command[-1] eq 'HASH' ? pop @command : {};

@@ -21,7 +21,7 @@ has after_crash                             => ( is => 'ro', default => sub { {}
 has host => (
     is       => 'ro',
     required => 1,
-    handles  => [qw(ip hostname ssh_port path local_path run spawn start_sshd stop_sshd)]
+    handles  => [qw(ip hostname ssh_port path local_path run spawn kill_process start_sshd stop_sshd)]
 );
 
 with 'Test::Cluster::Replication';
