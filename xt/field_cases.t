@@ -5,12 +5,13 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../t/lib";
 use Test::Cluster  qw(slurp spew);
-use Test::DropIn   qw(usually_one label checked findings_of has_findings cause_of add_address);
+use Test::DropIn   qw(label checked findings_of has_findings cause_of add_address);
 use Test::Failover qw(spread_replicas fail_over no_perl_noise report_line block_applier);
 use Test::More;
 
-# Set-ups that are rarer than those of t/cluster/topologies.t. It needs root, for the hosts' own networks.
-plan skip_all => 'needs namespaces' if !Test::Cluster::Sandbox::is_active();
+# Set-ups that are rarer than those of t/cluster/topologies.t.
+
+needs_root 'a network for each host';
 
 sub source_host ($server) {
     return $server->replica_status->{Master_Host};
@@ -56,7 +57,7 @@ for my $combination ( combinations('mysql-8.4:position') ) {
     };
 }
 
-for my $combination ( usually_one('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest
         "$combination->{name}: replicas that know the master on a side network, by IP, by an alias and by a virtual IP"
         => sub {
@@ -150,7 +151,7 @@ for my $combination ( usually_one('mariadb:position') ) {
         };
 }
 
-for my $combination ( usually_one( 'mariadb:gtid', 'gtid' ) ) {
+for my $combination ( usually( 'mariadb:gtid', { at_most => ['gtid'] } ) ) {
     subtest "$combination->{name}: an errant and a delayed replica are flagged while all is well" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 4 );
         $cluster->server('db2')->sql('CREATE DATABASE errant');
@@ -162,7 +163,7 @@ for my $combination ( usually_one( 'mariadb:gtid', 'gtid' ) ) {
     };
 }
 
-for my $combination ( usually_one('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest
         "$combination->{name}: ignore_fail, settings of the new master, and a config that is edited while monitoring"
         => sub {
@@ -195,7 +196,7 @@ for my $combination ( usually_one('mariadb:position') ) {
         };
 }
 
-for my $combination ( usually_one( 'mariadb:gtid', 'gtid' ) ) {
+for my $combination ( usually( 'mariadb:gtid', { at_most => ['gtid'] } ) ) {
     subtest "$combination->{name}: --wait_until_gtid_in_sync=0" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $db3     = $cluster->server('db3');

@@ -13,8 +13,8 @@ use Test::Failover      qw(spread_replicas);
 use Test::More;
 use Test::Pacemaker;
 
-plan skip_all => 'Pacemaker runs only in namespaces, which need root' if !Test::Cluster::Sandbox::is_active();
-plan skip_all => 'Run xt/setup_pacemaker first'                       if !-d Test::Pacemaker::packages();
+needs_root 'Pacemaker';
+plan skip_all => 'Run xt/setup_pacemaker first' if !-d Test::Pacemaker::packages();
 
 my $AGENT    = '/usr/lib/ocf/resource.d/masterha/manager';
 my $RESOURCE = 'masterha-app1';

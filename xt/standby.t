@@ -8,15 +8,10 @@ use FindBin;
 use lib "$FindBin::Bin/../t/lib";
 use List::Util qw(sum0);
 use Test::Cluster;
-use Test::Failover qw(fail_over no_perl_noise spread_replicas);
+use Test::Failover qw(fail_over no_perl_noise spread_replicas standby);
 use Test::Interrupt;
 use Test::More;
 use Test::Switchover qw(interrupt_at is_under switch_to);
-
-sub standby ($cluster) {
-    state $count = 0;
-    return '--workdir=' . $cluster->dir . '/standby' . ++$count;
-}
 
 for my $combination (one_per_flavor) {
     subtest "$combination->{name}: a switchover, a failover and a rejoin, each from another work dir" => sub {
@@ -51,9 +46,9 @@ for my $combination (one_per_flavor) {
 
 for my $combination ( combinations('mariadb:position') ) {
     subtest 'the manager is lost together with a replica' => sub {
+        needs_root 'cutting the network';
         my $cluster = Test::Cluster->new( %$combination, servers => 4 );
-        plan skip_all => 'needs root' if !$cluster->can_partition;
-        my %config = (
+        my %config  = (
             fence   => 1,
             default => { mirror_state     => 1, ssh_connection_timeout => 1 },
             db3     => { candidate_master => 1 }

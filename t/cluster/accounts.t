@@ -5,7 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster  qw(slurp);
-use Test::DropIn   qw(usually_one findings_of has_findings cause_of);
+use Test::DropIn   qw(findings_of has_findings cause_of);
 use Test::Failover qw(no_perl_noise report_line);
 use Test::More;
 
@@ -16,7 +16,7 @@ sub documented_statements ($build) {
     return split /;\n/, $block;
 }
 
-for my $combination ( usually_one('mysql-8.4:gtid') ) {
+for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest $combination->{name} => sub {
         my $cluster = Test::Cluster->new(
             %$combination,

@@ -5,7 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster  qw(spew);
-use Test::DropIn   qw(label checked has_findings cause_of host_files);
+use Test::DropIn   qw(label has_findings cause_of host_files);
 use Test::Failover qw(dead_switch no_perl_noise block_applier);
 use Test::More;
 

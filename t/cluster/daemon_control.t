@@ -57,7 +57,7 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 
     subtest "$combination->{name}: a manager that is cut off" => sub {
-        plan skip_all => 'partitions need root' if !$cluster->can_partition;
+        needs_root 'cutting the network';
         ok says( $cluster, qr/there is no failover/, sub { $cluster->silence('manager') } ), 'does nothing';
         $_->stop_sshd  for $db1, $db2, $db3;
         $_->start_sshd for $db1, $db2, $db3;

@@ -89,7 +89,7 @@ for my $combination ( combinations('mariadb:position') ) {
 
 for my $combination ( combinations('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: a master that was cut off comes back" => sub {
-        plan skip_all => 'partitions need root' if !Test::Cluster::Sandbox::is_active();
+        needs_root 'cutting the network';
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = my @servers = $cluster->servers;
         my ( $vip, $report ) = ( $db1->ip =~ s/\d+\z/100/r, $cluster->hook('report') );

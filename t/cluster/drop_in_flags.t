@@ -5,7 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster  qw(slurp);
-use Test::DropIn   qw(usually_one label);
+use Test::DropIn   qw(label);
 use Test::Failover qw(spread_replicas fail_over no_perl_noise);
 use Test::More;
 
@@ -149,7 +149,7 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 }
 
-for my $combination ( usually_one('mysql-8.4:gtid') ) {
+for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: a manager that starts with the master dead, and the flags that skip steps" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;

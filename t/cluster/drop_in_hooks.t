@@ -6,7 +6,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Sys::Hostname  qw(hostname);
 use Test::Cluster  qw(slurp);
-use Test::DropIn   qw(usually_one label);
+use Test::DropIn   qw(label);
 use Test::Failover qw(spread_replicas dead_switch fail_over no_perl_noise);
 use Test::More;
 
@@ -42,7 +42,7 @@ sub marker ( $cluster, $kind ) {
     return $cluster->workdir . "/app.failover.$kind";
 }
 
-for my $combination ( usually_one('mariadb') ) {
+for my $combination ( usually('mariadb') ) {
     subtest "$combination->{name}: a failover by the manager" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2,      $db3 )   = $cluster->servers;

@@ -77,8 +77,7 @@ for my $combination (other_per_flavor) {
         like $log, qr/is not elected: it has errant transactions/, 'the errant replica lost' if $combination->{gtid};
         like $log, qr/ERROR: Left behind: its SQL thread stopped with error 1062/, 'the report names the broken one';
         like $log, qr/To finish it later: masterha_rejoin /,                       'and what to run';
-        ok $broken->replicates_from($db1) || $broken->replica_status->{Master_Host} eq $db1->hostname,
-            'it still points at the old master';
+        ok $broken->replicates_from($db1), 'it still points at the old master';
         is $delayed->replica_status->{SQL_Delay},              3600, 'the delay survives';
         is $delayed->value('SELECT COUNT(*) FROM app.ledger'), 0,    'and was not shortened';
         is $delayed->replica_status->{Master_Host}, $cluster->server( $combination->{gtid} ? 'db5' : 'db1' )->hostname,

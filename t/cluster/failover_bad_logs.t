@@ -3,13 +3,19 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/../lib";
+use List::Util qw(maxstr);
 use Test::Cluster;
-use Test::Failover qw(fail_over no_perl_noise spread_replicas);
+use Test::Failover qw(crashed_cluster fail_over no_perl_noise);
 use Test::More;
+
+sub logs_of {
+    my ( $server, $kind ) = @_;
+    return glob $server->local_path( $server->datadir ) . '/' . $server->name . "-$kind.[0-9]*[0-9]";
+}
 
 sub newest_log {
     my ( $server, $kind ) = @_;
-    return ( sort glob $server->local_path( $server->datadir ) . '/' . $server->name . "-$kind.[0-9]*[0-9]" )[-1];
+    return maxstr logs_of( $server, $kind );
 }
 
 # Within the last transaction's rows.
@@ -22,16 +28,6 @@ sub flip_a_byte {
     print {$file} chr( ord($byte) ^ 0xff );
     close $file or die "$path: $!";
     return;
-}
-
-sub crashed_cluster {
-    my ( $settings, %config ) = @_;
-    my $cluster = Test::Cluster->new(%$settings);
-    $cluster->write_config( %config, db3 => { candidate_master => 1, %{ $config{db3} // {} } } );
-    spread_replicas($cluster);
-    wait_for 'db2 to apply', sub { $cluster->server('db2')->value('SELECT COUNT(DISTINCT id) FROM app.ledger') == 8 };
-    $cluster->server('db1')->crash;
-    return $cluster;
 }
 
 for my $combination (one_per_flavor) {
@@ -69,7 +65,7 @@ for my $combination ( combinations('mariadb:position') ) {
 
     subtest 'purged relay logs and no binlog: the replica that has the commits is elected' => sub {
         my $cluster = crashed_cluster($combination);
-        unlink glob $cluster->server('db2')->local_path( $cluster->server('db2')->datadir ) . '/db2-relay.[0-9]*';
+        unlink logs_of( $cluster->server('db2'), 'relay' );
         my $run = fail_over( $cluster, '--ssh_reachable=0' );
         is $run->exit,                               10, 'the failover is partial';
         is $cluster->ledger->verdict('db2')->{lost}, 4,  'only what the master alone had is lost';
@@ -80,7 +76,7 @@ for my $combination ( combinations('mariadb:position') ) {
 
     subtest 'the only holder may not be master: nothing is promoted, and all is put back' => sub {
         my $cluster = crashed_cluster( $combination, db2 => { no_master => 1 } );
-        unlink glob $cluster->server('db2')->local_path( $cluster->server('db2')->datadir ) . '/db2-relay.[0-9]*';
+        unlink logs_of( $cluster->server('db2'), 'relay' );
         my $run = fail_over( $cluster, '--ssh_reachable=0' );
         is $run->exit, 1, 'the failover is given up';
         like $run->log, qr/Got Error so couldn't continue failover from here/, 'with a report';
@@ -97,15 +93,10 @@ for my $combination ( combinations('mariadb:position') ) {
 
 for my $combination ( combinations('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: encrypted logs, so the candidate replicates from the latest replica" => sub {
-        my $cluster = Test::Cluster->new(%$combination);
-        $cluster->write_config( db3 => { candidate_master => 1 } );
-        spread_replicas($cluster);
-        $cluster->server('db1')->crash;
+        my $cluster = crashed_cluster($combination);
 
         # MySQL marks an encrypted file by its first bytes; nothing after them can be read.
-        for my $path ( newest_log( $cluster->server('db1'), 'bin' ),
-            glob $cluster->server('db2')->local_path( $cluster->server('db2')->datadir ) . '/db2-relay.[0-9]*' )
-        {
+        for my $path ( newest_log( $cluster->server('db1'), 'bin' ), logs_of( $cluster->server('db2'), 'relay' ) ) {
             open my $file, '+<:raw', $path or die "$path: $!";
             print {$file} "\xfdbin";
             close $file or die "$path: $!";

@@ -29,7 +29,6 @@ for my $combination (other_per_flavor) {
         $cluster->is_intact( master => 'db2', replicas => ['db3'] );
         no_perl_noise($manager);
     };
-
 }
 
 for my $combination ( usually('mariadb:position') ) {

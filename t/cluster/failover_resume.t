@@ -5,32 +5,24 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::Cluster::Util qw(slurp spew);
-use Test::Failover      qw(dead_switch fail_over no_perl_noise paused_at spread_replicas);
+use Test::Failover      qw(crashed_cluster dead_switch fail_over no_perl_noise paused_at);
 use Test::Interrupt;
 use Test::More;
+use Test::Switchover qw(writable);
 
 use lib "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use MasterHA::Operation::Failover;
 
 my @STEPS = ( MasterHA::Operation::Failover->STEPS_TO_COMMIT, MasterHA::Operation::Failover->STEPS_AFTER_COMMIT );
 
-sub crashed_cluster {
+sub crashed_with_fence {
     my ( $settings, %config ) = @_;
-    my $cluster = Test::Cluster->new(%$settings);
-    $cluster->write_config( fence => 1, db3 => { candidate_master => 1 }, %config );
-    spread_replicas($cluster);
-    $cluster->server('db1')->crash;
-    return $cluster;
-}
-
-sub writable {
-    my ($cluster) = @_;
-    return join ' ', map { $_->name } grep { $_->is_running && $_->is_writable } $cluster->servers;
+    return crashed_cluster( $settings, fence => 1, %config );
 }
 
 for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: killed after every step in turn" => sub {
-        my $cluster = crashed_cluster( { %$combination, log_slave_updates => 0 } );
+        my $cluster = crashed_with_fence( { %$combination, log_slave_updates => 0 } );
         for my $step (@STEPS) {
             my $run = fail_over( $cluster, { env => Test::Interrupt::env( step => $step, after => 1 ) } );
             is $run->exit, 137, "killed after $step" or return diag $run->log;
@@ -46,7 +38,7 @@ for my $combination ( usually('mariadb:gtid') ) {
 
 for my $combination ( usually('mysql-8.4:position') ) {
     subtest "$combination->{name}: killed between its statements" => sub {
-        my $cluster = crashed_cluster( { %$combination, log_slave_updates => 0 } );
+        my $cluster = crashed_with_fence( { %$combination, log_slave_updates => 0 } );
         my $seed    = $ENV{MASTERHA_TEST_SEED} // time;
         note "MASTERHA_TEST_SEED=$seed";
         srand $seed;
@@ -63,12 +55,11 @@ for my $combination ( usually('mysql-8.4:position') ) {
         is $run->exit, 0, "the same command converges, after $kills runs" or diag "MASTERHA_TEST_SEED=$seed";
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
-
 }
 
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the feeder and the SSH sessions die" => sub {
-        my $cluster = crashed_cluster($combination);
+        my $cluster = crashed_with_fence($combination);
         my $run     = paused_at( $cluster, 'start', class => 'MasterHA::Server::Replication' );
         my $host    = $cluster->server('db3');
         my %feeder  = map { slurp($_) =~ /^(\w+)=(.*)/mg }
@@ -83,7 +74,7 @@ for my $combination ( usually('mariadb:position') ) {
     };
 
     subtest "$combination->{name}: the candidate dies" => sub {
-        my $cluster = crashed_cluster(
+        my $cluster = crashed_with_fence(
             { %$combination, servers => 4 },
             db2 => { candidate_master => 1 },
             db3 => { candidate_master => 1 }
@@ -100,7 +91,7 @@ for my $combination ( usually('mariadb:position') ) {
 
 for my $combination ( combinations('mariadb:gtid') ) {
     subtest 'a replica dies after the commit point' => sub {
-        my $cluster = crashed_cluster( { %$combination, servers => 4 } );
+        my $cluster = crashed_with_fence( { %$combination, servers => 4 } );
         my $run     = paused_at( $cluster, 'open_for_writes' );
         $cluster->server('db2')->crash;
         $run->signal('CONT');
@@ -109,7 +100,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
     };
 
     subtest 'the new master dies after the commit point' => sub {
-        my $cluster = crashed_cluster($combination);
+        my $cluster = crashed_with_fence($combination);
         my $run     = paused_at( $cluster, 'open_for_writes' );
         $cluster->server('db3')->crash;
         $run->signal('CONT');
@@ -122,7 +113,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
     };
 
     subtest 'two managers, each with its own work dir' => sub {
-        my $cluster = crashed_cluster($combination);
+        my $cluster = crashed_with_fence($combination);
         my @other   = (
             '--workdir=' . $cluster->dir . '/other',
             '--new_master_host=' . $cluster->server('db2')->hostname,
@@ -142,7 +133,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
     };
 
     subtest 'a stale journal is refused' => sub {
-        my $cluster = crashed_cluster($combination);
+        my $cluster = crashed_with_fence($combination);
         my ( undef, $db2, $db3 ) = $cluster->servers;
         fail_over( $cluster, { env => Test::Interrupt::env( step => 'level_new_master' ) } );
 
@@ -158,7 +149,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
     };
 
     subtest 'a full disk, and a planted state directory' => sub {
-        my $cluster = crashed_cluster($combination);
+        my $cluster = crashed_with_fence($combination);
         my $state   = $cluster->workdir . '/app.state';
         mkdir $_ for $cluster->workdir, $cluster->dir . '/planted';
         symlink $cluster->dir . '/planted', $state or die "symlink: $!";

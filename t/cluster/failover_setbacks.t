@@ -4,7 +4,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Failover qw(block_applier dead_switch fail_over paused_at);
+use Test::Failover qw(block_applier crashed_cluster dead_switch fail_over paused_at);
 use Test::Interrupt;
 use Test::More;
 
@@ -15,12 +15,13 @@ my $FAILOVER_LOCK = q{SELECT IS_USED_LOCK('MHA_Master_High_Availability_Failover
 # db2 has all that db1 had; db3 lacks the last five transactions.
 sub crashed_with_db2_ahead {
     my ( $settings, %config ) = @_;
-    my $cluster = Test::Cluster->new(%$settings);
-    $cluster->write_config( db3 => { candidate_master => 1 }, %config );
-    $cluster->ledger->write(2);
-    $cluster->catch_up->hold('db3')->ledger->write(5);
-    $cluster->catch_up('db2')->server('db1')->crash;
-    return $cluster;
+    my $load = sub {
+        my ($cluster) = @_;
+        $cluster->ledger->write(2);
+        $cluster->catch_up->hold('db3')->ledger->write(5);
+        $cluster->catch_up('db2');
+    };
+    return crashed_cluster( $settings, load => $load, %config );
 }
 
 for my $combination ( combinations('mariadb:gtid') ) {
@@ -128,8 +129,8 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 
     subtest "the candidate's host has no room" => sub {
+        needs_root 'a small disk';
         my $cluster = crashed_with_db2_ahead($combination);
-        plan skip_all => 'a small disk needs root' if !$cluster->can_partition;
         $cluster->server('db3')
             ->run( 'sh', '-ec', 'mount -t tmpfs -o size=4k full /var/tmp; head -c 4096 /dev/zero >/var/tmp/filler' )
             ->check;
@@ -140,8 +141,8 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 
     subtest 'a manager that was cut off from everything gets its network back' => sub {
+        needs_root 'cutting the network';
         my $cluster = Test::Cluster->new( %$combination, gtid => 1 );
-        plan skip_all => 'cutting the network needs root' if !$cluster->can_partition;
         $cluster->server($_)->stop_sshd for qw(db2 db3);
         $cluster->write_config( fence => 1, default => { ping_type => 'INSERT' } );
         my $manager = $cluster->start_manager;

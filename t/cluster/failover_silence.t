@@ -8,16 +8,11 @@ use Test::Cluster::Login qw(try_sql_login);
 use Test::Failover       qw(no_perl_noise report_line);
 use Test::More;
 
-sub partitionable {
-    my (%settings) = @_;
-    my $cluster = Test::Cluster->new(%settings);
-    plan skip_all => 'cutting the network needs root' if !$cluster->can_partition;
-    return $cluster;
-}
+needs_root 'cutting the network';
 
 for my $combination (other_per_flavor) {
     subtest "$combination->{name}: the host goes silent while the replicas' threads still say Yes" => sub {
-        my $cluster = partitionable( %$combination, log_slave_updates => 0 );
+        my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0 );
         $cluster->write_config( fence => 1, db3 => { candidate_master => 1 } );
         my $manager = $cluster->start_manager;
         $cluster->ledger->write(3);
@@ -35,7 +30,7 @@ for my $combination (other_per_flavor) {
     };
 
     subtest "$combination->{name}: lossless semi-sync, and a master cut off from all but its clients" => sub {
-        my $cluster = partitionable( %$combination, semi_sync => 1 );
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         $cluster->write_config( fence => 1 );
         my $manager = $cluster->start_manager;
         $cluster->ledger->start( writers => 2 )->wait_for_writes(10);
@@ -57,7 +52,7 @@ for my $combination (other_per_flavor) {
 
 for my $combination (one_per_flavor) {
     subtest "$combination->{name}: trouble that is no death" => sub {
-        my $cluster = partitionable( $combination->%* );
+        my $cluster = Test::Cluster->new(%$combination);
         my $master  = $cluster->server('db1');
         $cluster->write_config( fence => 1 );
         my $manager  = $cluster->start_manager;
@@ -112,7 +107,7 @@ for my $combination (one_per_flavor) {
 
 for my $combination ( combinations('mariadb:position') ) {
     subtest 'with no SSH, a replica that still receives keeps the master alive' => sub {
-        my $cluster = partitionable( %$combination, gtid => 1 );
+        my $cluster = Test::Cluster->new( %$combination, gtid => 1 );
         $cluster->server($_)->stop_sshd for qw(db1 db2 db3);
         my $manager = $cluster->start_manager;
         like $manager->log, qr/no replica's host can confirm/, 'the check warns that there is no witness';

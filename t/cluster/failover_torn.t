@@ -19,8 +19,8 @@ sub tear_master_binlog {
 
 for my $combination (other_per_flavor) {
     subtest "$combination->{name}: relay logs and the binlog end inside transactions" => sub {
+        needs_root 'tearing a relay log';
         my $cluster = Test::Cluster->new( %$combination, parallel_workers => 4 );
-        plan skip_all => 'tearing a relay log needs root' if !$cluster->can_partition;
         $cluster->server('db1')->sql('CREATE TABLE app.torn (id int, body blob)');
         $cluster->write_config( db3 => { candidate_master => 1 } );
         $cluster->ledger->write(3);
@@ -45,8 +45,8 @@ for my $combination (other_per_flavor) {
 
 for my $combination ( combinations(qw(mariadb:position mysql-8.4:position)) ) {
     subtest "$combination->{name}: a torn write that cannot be rolled back" => sub {
+        needs_root 'tearing a relay log';
         my $cluster = Test::Cluster->new(%$combination);
-        plan skip_all => 'tearing a relay log needs root' if !$cluster->can_partition;
         my ( $master, $torn ) = map { $cluster->server($_) } qw(db1 db3);
         $master->sql('CREATE TABLE app.plain (body blob) ENGINE=MyISAM');
         $cluster->write_config( db3 => { candidate_master => 1 } );

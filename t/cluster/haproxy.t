@@ -15,7 +15,7 @@ use Test::Vip   qw(client_reaches client_writes);
 
 # samples/haproxy/haproxy.cfg, with only its addresses changed, between a client and a manager that keeps running.
 
-plan skip_all => "the sample's ports need a network of our own, and so root" if !Test::Cluster::Sandbox::is_active();
+needs_root "listening on the sample's ports";
 my @haproxy = need_peer('haproxy');
 
 for my $combination ( combinations('mariadb:gtid') ) {

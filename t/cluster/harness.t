@@ -92,8 +92,8 @@ subtest 'damage is reported' => sub {
 
 for my $combination (one_per_flavor) {
     subtest "network faults, $combination->{name}" => sub {
+        needs_root 'cutting the network';
         my $cluster = Test::Cluster->new(%$combination);
-        plan skip_all => 'network faults need root' if !$cluster->can_partition;
         my ( $db1, $db2, $db3 ) = $cluster->servers;
 
         $cluster->hold('db2')->ledger->write(3);
@@ -115,8 +115,8 @@ for my $combination (one_per_flavor) {
 }
 
 subtest 'partitions' => sub {
+    needs_root 'cutting the network';
     my $cluster = Test::Cluster->new( servers => 2 );
-    plan skip_all => 'network faults need root' if !$cluster->can_partition;
     my ( $db1, $db2 ) = $cluster->servers;
 
     $cluster->ledger->start;

@@ -27,7 +27,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         $ledger->wait_for_writes( 3, on => 'db2' );
 
         my @pins = glob $cluster->server('db2')->local_path( $cluster->server('db2')->datadir ) . '/*.masterha-*';
-        ok @pins, 'and keeps relay logs for it' if !$cluster->gtid;
+        is !!@pins, !$cluster->gtid, 'and keeps relay logs for it, unless GTIDs make that needless';
         $db3->start;
         rejoins( $cluster, 'db3' );
         is scalar( grep { -e } @pins ), 0, 'no relay log stays pinned';

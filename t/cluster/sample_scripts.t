@@ -13,7 +13,7 @@ use Test::Vip   qw(client_writes holders ip mac_of remembered_mac);
 
 # The four sample hooks as they are shipped, called by the product. The power device and sendmail are stand-ins.
 
-plan skip_all => 'a virtual IP needs root' if !Test::Cluster::Sandbox::is_active();
+needs_root 'a virtual IP';
 lend_sudo();    # for arping
 
 my $SAMPLES = "$FindBin::Bin/../../samples/scripts";

@@ -6,26 +6,16 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::Cluster::Util qw(slurp spew);
-use Test::Failover      qw(fail_over no_perl_noise paused_at spread_replicas);
+use Test::Failover      qw(fail_over no_perl_noise paused_at spread_replicas standby);
 use Test::Interrupt;
 use Test::More;
+use Test::Switchover qw(writable);
 
 # A standby is a command with a work dir of its own.
-
-my @COMBINATIONS = $ENV{MASTERHA_TEST_ALL} ? every_combination : combinations('mariadb:position');
-
-sub standby ($cluster) {
-    state $count = 0;
-    return '--workdir=' . $cluster->dir . '/standby' . ++$count;
-}
 
 sub mirror_of ( $cluster, $name ) {
     my $server = $cluster->server($name);
     return $server->local_path( $server->path('/var/tmp') . '/masterha-app-' . $server->port . '.state' );
-}
-
-sub writable ($cluster) {
-    return join ' ', map { $_->name } grep { $_->is_running && $_->is_writable } $cluster->servers;
 }
 
 sub mirrored_cluster ( $settings, %default ) {
@@ -46,7 +36,7 @@ sub fail_over_db3 ( $cluster, @arguments ) {
         @arguments );
 }
 
-for my $combination (@COMBINATIONS) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: one standby after another is killed" => sub {
         my $cluster = crash_master( mirrored_cluster($combination) );
         my $kill    = sub ( $step, %point ) {
@@ -81,7 +71,7 @@ for my $combination (@COMBINATIONS) {
     };
 }
 
-for my $combination (@COMBINATIONS) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: markers, hosts that were away, and copies that cannot be used" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( undef, $db2, $db3 ) = $cluster->servers;

@@ -5,13 +5,10 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster qw(slurp);
+use Test::DropIn  qw(label);
 use Test::More;
 use Test::Switchover
     qw(is_refused is_under start_statement state_of switch_command switch_to switches_to wait_for_session writable);
-
-sub label ($server) {
-    return sprintf '%s(%s:%d)', $server->hostname, $server->ip, $server->port;
-}
 
 sub answering ( $cluster, $answers, @flags ) {
     return $cluster->run( 'masterha_master_switch', '--master_state=alive', '--orig_master_is_new_slave', @flags,
@@ -29,8 +26,9 @@ sub changes_nothing ($cluster) {
     is switch_to( $cluster, 'db2', '--check_only' )->exit, 0, '--check_only passes';
     my $plan = switch_to( $cluster, 'db2', '--dry_run' );
     is $plan->exit, 0, '--dry_run passes';
-    like $plan->stdout,   qr/Switch from \Q${\ label($db1) }\E to.*Block writes.*_PASSWORD='xxx'/s, 'with a plan';
-    unlike $plan->stdout, qr/\Q${\ $cluster->password('repl') }/,                                   'and no password';
+    like $plan->stdout, qr/Switch from \Q${\ label( $cluster, $db1 ) }\E to.*Block writes.*_PASSWORD='xxx'/s,
+        'with a plan';
+    unlike $plan->stdout, qr/\Q${\ $cluster->password('repl') }/, 'and no password';
     note $plan->stdout;
 
     my $same = switch_to( $cluster, 'db1' );
@@ -85,7 +83,7 @@ sub asks ($cluster) {
     my ( $db1, $db2, $db3 ) = $cluster->servers;
     my $run = answering( $cluster, sprintf "no\nno\nyes\n%s:%d\nyes\nyes\n", $db3->hostname, $db3->port );
     is $run->exit, 0, 'the operator names another server';
-    my ( $old, $elected, $new ) = map { quotemeta label($_) } $db1, $db2, $db3;
+    my ( $old, $elected, $new ) = map { quotemeta label( $cluster, $_ ) } $db1, $db2, $db3;
     my $dialogue = join '\n',
         "It is better to execute FLUSH NO_WRITE_TO_BINLOG TABLES on the master before switching[.] Is it ok to execute on $old\\? \\(YES/no\\): ",
         "Starting master switch from $old to $elected\\? \\(yes/NO\\): ", 'Continue\? \(yes/NO\): ',

@@ -6,7 +6,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::More;
-use Test::Switchover qw(is_refused is_under paused_at state_of switch_command switch_to switches_to writable);
+use Test::Switchover qw(is_refused is_under paused_at state_of switch_command switch_to switches_to);
 use Test::Vip        qw(client_writes holders ip);
 
 sub semi_sync ( $server, $what ) {
@@ -119,7 +119,7 @@ for my $combination ( usually('mariadb:position') ) {
     };
 
     subtest "$combination->{name}: the virtual IP" => sub {
-        plan skip_all => 'a virtual IP needs root' if !Test::Cluster::Sandbox::is_active();
+        needs_root 'a virtual IP';
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = my @servers = $cluster->servers;
         my $vip = $db1->ip =~ s/\d+\z/100/r;

@@ -5,7 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster  qw(slurp spew);
-use Test::DropIn   qw(usually_one checked has_findings cause_of);
+use Test::DropIn   qw(checked has_findings cause_of);
 use Test::Failover qw(spread_replicas no_perl_noise);
 use Test::More;
 
@@ -26,7 +26,7 @@ sub set_account ( $cluster, $user, $password, $requirement ) {
 }
 
 # The TLS of the MySQL 5.7 build is too old for current client libraries.
-for my $combination ( usually_one( 'mariadb:position', qw(mariadb mysql-8.0 mysql-8.4 mysql-9.6) ) ) {
+for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysql-8.0 mysql-8.4 mysql-9.6)] } ) ) {
     my $without_tls = {
         $combination->{build} eq 'mariadb'
         ? map { ( "ssl_$_" => undef ) } qw(ca cert key)

@@ -5,11 +5,11 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::DropIn   qw(usually_one label checked has_findings cause_of);
+use Test::DropIn   qw(label checked has_findings cause_of);
 use Test::Failover qw(spread_replicas fail_over no_perl_noise report_line);
 use Test::More;
 
-for my $combination ( usually_one('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: master-master, with a third and a fourth tier" => sub {
         my %tiers   = ( db4 => 'db3', db5 => 'db4' );
         my $cluster = Test::Cluster->new( %$combination, servers => 5, sources => { db1 => 'db2', %tiers } );
@@ -49,7 +49,7 @@ for my $combination ( usually_one('mariadb:position') ) {
     };
 }
 
-for my $combination ( usually_one('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: two instances a host, the manager among them, and a wrong master_binlog_dir" => sub {
         my $cluster = Test::Cluster->new(
             %$combination,
@@ -96,7 +96,7 @@ for my $combination ( usually_one('mariadb:position') ) {
     };
 }
 
-for my $combination ( usually_one( 'mysql-8.4:gtid', 'gtid' ) ) {
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['gtid'] } ) ) {
     subtest "$combination->{name}: no SSH at all, and no repl_password" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -123,7 +123,7 @@ for my $combination ( usually_one( 'mysql-8.4:gtid', 'gtid' ) ) {
     };
 }
 
-for my $combination ( usually_one('mariadb:gtid') ) {
+for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: binlog servers" => sub {
         my $cluster = Test::Cluster->new( %$combination, options => { log_bin => 'bin' } );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -176,7 +176,7 @@ for my $combination ( usually_one('mariadb:gtid') ) {
     };
 }
 
-for my $combination ( usually_one('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: filters, and a named channel beside another" => sub {
         my $filter  = { replicate_ignore_table => 'app.skip' };
         my $cluster = Test::Cluster->new(

@@ -11,7 +11,7 @@ use Test::More;
 use Test::Peers qw(allow_sudo lend_sudo AS_NOBODY);
 use Test::Vip   qw(add_ipv6 client_reaches client_writes holders ip mac_of remembered_mac sudo_rules);
 
-plan skip_all => 'a virtual IP needs root' if !Test::Cluster::Sandbox::is_active();
+needs_root 'a virtual IP';
 lend_sudo();
 
 sub ipv4_of ($cluster) {

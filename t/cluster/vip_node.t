@@ -14,7 +14,7 @@ use Test::Vip   qw(add_ipv6 holders ip mac_of remembered_mac sudo_rules);
 
 # The node's side of the virtual IP, on three hosts that run nothing else.
 
-plan skip_all => 'making hosts needs root' if !Test::Cluster::Sandbox::is_active();
+needs_root 'a virtual IP';
 lend_sudo();
 
 my $network = Test::Cluster::Network->new( dir => tempdir( DIR => '/dev/shm' ) );

@@ -12,12 +12,12 @@ use Scalar::Util                qw(weaken);
 use Test::Cluster::Combinations qw(usually combinations every_combination other_per_flavor one_per_flavor);
 use Test::Cluster::Network;
 use Test::Cluster::ProcessTable qw(end_processes_of);
-use Test::Cluster::Sandbox;
+use Test::Cluster::Sandbox      qw(needs_root);
 use Test::Cluster::Ssh;
 use Test::Cluster::Util qw(eventually give_up now random_hex slurp spew times_given_up wait_for);
 
 ## no critic (ProhibitAutomaticExportation)
-our @EXPORT = qw(usually combinations every_combination other_per_flavor one_per_flavor wait_for);
+our @EXPORT = qw(usually combinations every_combination other_per_flavor one_per_flavor needs_root wait_for);
 ## use critic
 our @EXPORT_OK = qw(eventually now slurp spew);
 
@@ -176,8 +176,12 @@ meanwhile. Every wait dies at its deadline. Methods with nothing to return retur
 Lists of C<{ name, build, gtid }>: all ten; C<mariadb:gtid> and C<mysql-8.4:position>;
 C<mariadb:position> and C<mysql-8.4:gtid>;
 or those named, as in C<combinations(qw(mariadb mysql-8.0:gtid))>. C<MASTERHA_TEST_ALL=1> widens all but the last to
-ten, and C<MASTERHA_TEST_ONLY=PATTERN,PATTERN> picks from the ten. A missing build counts as a skipped test, or a failed one
-when C<CI> is set.
+ten, or C<< usually(PATTERNS, { at_most => [PATTERNS] }) >> to those; C<MASTERHA_TEST_ONLY=PATTERN,PATTERN> picks among
+them. A missing build counts as a skipped test, or a failed one when C<CI> is set.
+
+=item needs_root WHAT
+
+Skips the test or subtest on loopback. Call it before building a cluster.
 
 =item wait_for WHAT, CODE [, SECONDS]
 
@@ -250,7 +254,7 @@ SQL goes through the socket as root, so it works in any partition.
 
     run(COMMAND..., {OPTIONS})  spawn(...)    # on its host; see PROCESSES
     kill_process(PID)                         # by the pid that its host knows
-    stop_sshd(keep_sessions => 1)  start_sshd
+    stop_sshd  start_sshd
     datadir  conf_dir  fence_file  pid_file  socket  path('/var/tmp')    # as its host sees them
     local_path(PATH)                                                     # the same file, for the test
 
@@ -263,7 +267,7 @@ C<heal> need C<can_partition>.
     partition(SIDE, SIDE, one_way => 1, port => 3306)
     lose_packets(SIDE, SIDE, PERCENT)
     hold(NAMES)  release(NAMES)
-    tear_relay_log(NAME, after_bytes => 100_000, write => sub {...})
+    tear_relay_log(NAME, write => sub {...})
     heal                       # ends all of these
 
 A held replica receives nothing more from its present source, while its threads run and its host can still reach the source.
@@ -309,14 +313,14 @@ one) and an empty C<--global_conf>, unless the options say C<< conf => 0 >>.
 
 =head2 Processes
 
-Options are C<stdin> (text), C<interactive> (then use C<type>), C<env>, C<cwd> and C<timeout> (60).
+Options are C<stdin> (text), C<env>, C<cwd> and C<timeout> (60).
 
     exit  stdout  stderr  pid  is_running
     log                           # what the manager's log gained while it ran, then stderr and stdout
     wait_for_log(PATTERN, SECONDS)
     finish(SECONDS)               # the exit code; 128 + N after signal N
     check                         # finish, and die unless it succeeded
-    signal(NAME)  type(TEXT)
+    signal(NAME)
     kill                          # kill -9 of its process group
 
 =head2 Hooks

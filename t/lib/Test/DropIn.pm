@@ -6,18 +6,11 @@ use experimental 'signatures';
 # For tests that call the commands as users' scripts do.
 
 use Exporter 'import';
-use JSON::PP                    qw(decode_json);
-use Test::Cluster::Combinations qw(combinations every_combination);
-use Test::Cluster::Util         qw(give_up);
+use JSON::PP            qw(decode_json);
+use Test::Cluster::Util qw(give_up);
 use Test::More;
 
-our @EXPORT_OK = qw(usually_one label checked findings_of has_findings cause_of add_address host_files);
-
-# In a wide run, every combination of those modes; otherwise only what is named.
-sub usually_one ( $name, @modes ) {
-    return combinations($name) if !$ENV{MASTERHA_TEST_ALL} && !$ENV{MASTERHA_TEST_ONLY};
-    return @modes ? combinations(@modes) : every_combination;
-}
+our @EXPORT_OK = qw(label checked findings_of has_findings cause_of add_address host_files);
 
 sub label ( $cluster, $name ) {
     my $server = $cluster->server($name);

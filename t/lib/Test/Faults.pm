@@ -5,8 +5,9 @@ use experimental 'signatures';
 
 # Round after round of faults on one cluster. The seed also chooses the cluster's settings.
 
-use Test::Cluster       ();
-use Test::Cluster::Util qw(now);
+use Test::Cluster          ();
+use Test::Cluster::Sandbox qw(needs_root);
+use Test::Cluster::Util    qw(now);
 use Test::Faults::Plan;
 use Test::Faults::Round;
 use Test::More;
@@ -17,9 +18,9 @@ has counts                        => ( is => 'ro', default  => sub { {} } );
 
 # Each round is one test. The first that fails ends the run, because the cluster is then in no known state.
 sub run ($self) {
+    needs_root('cutting the network');
     my %settings = $self->_settings;
     my $cluster  = Test::Cluster->new( $self->combination->%*, %settings, options => { read_only => undef } );
-    plan skip_all => 'network faults need root' if !$cluster->can_partition;
     note 'seed ', $self->seed, map { ", $_=$settings{$_}" } sort keys %settings;
     $cluster->write_config( fence => 1 );
 

@@ -15,8 +15,10 @@ sub other_per_flavor ()  { return usually(qw(mariadb:gtid mysql-8.4:position)) }
 sub one_per_flavor ()    { return usually(qw(mariadb:position mysql-8.4:gtid)) }
 
 # These, unless the environment asks for others. With none, a case runs only in such a wide run.
+# A last argument { at_most => [PATTERNS] } limits that run.
 sub usually (@patterns) {
-    return $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY} ? every_combination() : combinations(@patterns);
+    my $widest = ref $patterns[-1] ? pop(@patterns)->{at_most} : [Test::Cluster::Build::NAMES];
+    return combinations( $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY} ? @$widest : @patterns );
 }
 
 sub combinations (@patterns) {

@@ -24,8 +24,8 @@ sub partition ( $self, $from, $to, %how ) {
     return $self;
 }
 
-sub lose_packets ( $self, $from, $to, $percent, %how ) {
-    return $percent ? $self->partition( $from, $to, %how, percent => $percent ) : $self;
+sub lose_packets ( $self, $from, $to, $percent ) {
+    return $self->partition( $from, $to, percent => $percent );
 }
 
 sub heal ($self) {
@@ -77,7 +77,7 @@ sub tear_relay_log ( $self, $name, %how ) {
     my $source  = $self->source_of($name);
     my $replica = $self->server($name)->wait_until_received($source);
     my $start   = $source->binlog_position;
-    my $hold    = $self->_starve( $name, after_bytes => $how{after_bytes} // 100_000 );
+    my $hold    = $self->_starve( $name, after_bytes => 100_000 );
     $how{write} ? $how{write}->() : $self->ledger->write( 1, on => $source->name, rows => 100, bytes => 4000 );
     wait_for "the stream of $name to stall", sub { $hold->has_bitten };
 

@@ -128,10 +128,9 @@ sub start_sshd ($self) {
     return;
 }
 
-sub stop_sshd ( $self, %how ) {
+sub stop_sshd ($self) {
     my $sshd = delete $self->{sshd} // return;
     my @pids = grep { program_of($_) =~ /\Asshd/ } $sshd->pid, descendants( $sshd->pid );
-    splice @pids, 1 if $how{keep_sessions};
     kill 'KILL', @pids;
     wait_for 'sshd to end on ' . $self->name, sub {
         !$sshd->is_running && !grep { is_alive($_) } @pids;

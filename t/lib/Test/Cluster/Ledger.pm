@@ -31,9 +31,8 @@ sub start ( $self, %how ) {
     my @writers = map { $self->_spawn_writer( $_, %job ) } (@servers) x $count;
     push $self->{writers}->@*, @writers;
     $_->wait_for_log(qr/ready/) for @writers;
-    wait_for 'the first acknowledged write', sub { $self->acknowledged > $before }
-
-        if $wait;
+    return $self if !$wait;
+    wait_for 'the first acknowledged write', sub { $self->acknowledged > $before };
     return $self;
 }
 

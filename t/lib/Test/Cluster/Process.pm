@@ -8,40 +8,37 @@ use experimental 'signatures';
 use POSIX               qw(WNOHANG);
 use Test::Cluster::Util qw(eventually give_up slurp spew wait_for);
 
-has command     => ( is => 'ro', required => 1 );
-has dir         => ( is => 'ro', required => 1 );
-has env         => ( is => 'ro', default  => sub { {} } );
-has stdin       => ( is => 'ro', default  => '' );
-has timeout     => ( is => 'ro', default  => 60 );
-has interactive => ( is => 'ro' );
-has log_file    => ( is => 'ro' );
-has cwd         => ( is => 'ro' );
-has pid         => ( is => 'rwp' );
-has exit        => ( is => 'rwp' );
+has command  => ( is => 'ro', required => 1 );
+has dir      => ( is => 'ro', required => 1 );
+has env      => ( is => 'ro', default  => sub { {} } );
+has stdin    => ( is => 'ro', default  => '' );
+has timeout  => ( is => 'ro', default  => 60 );
+has log_file => ( is => 'ro' );
+has cwd      => ( is => 'ro' );
+has pid      => ( is => 'rwp' );
+has exit     => ( is => 'rwp' );
 
 sub BUILD ( $self, $ ) {
     state $count = 0;
     my $files = $self->{files} = $self->dir . '/output/' . ++$count;
     spew( "$files.in", $self->stdin );
     $self->{log_start} = $self->log_file && -s $self->log_file || 0;
-    my $answers;
-    if ( $self->interactive ) { pipe $answers, $self->{keyboard} or give_up("Cannot make a pipe: $!") }
 
     my $pid = fork // give_up("Cannot fork: $!");
-    $self->_exec($answers) if !$pid;
+    $self->_exec if !$pid;
     setpgrp $pid, $pid;    # on both sides, so that the group exists whichever runs first
     $self->_set_pid($pid);
     return;
 }
 
-sub _exec ( $self, $answers ) {
+sub _exec ($self) {
     setpgrp 0, 0;
     my %env = ( %ENV, TEST_CLUSTER_DIR => $self->dir, $self->env->%* );
     local %ENV = map { $_ => $env{$_} } grep { defined $env{$_} } keys %env;
     local @SIG{qw(INT TERM HUP QUIT PIPE)} = ('DEFAULT') x 5;
-    open STDOUT, '>>',                  "$self->{files}.out"            or POSIX::_exit(126);
-    open STDERR, '>>',                  "$self->{files}.err"            or POSIX::_exit(126);
-    open STDIN,  $answers ? '<&' : '<', $answers // "$self->{files}.in" or POSIX::_exit(126);
+    open STDOUT, '>>', "$self->{files}.out" or POSIX::_exit(126);
+    open STDERR, '>>', "$self->{files}.err" or POSIX::_exit(126);
+    open STDIN,  '<',  "$self->{files}.in"  or POSIX::_exit(126);
     chdir( $self->cwd // $self->dir )               or POSIX::_exit(126);
     exec { $self->command->[0] } $self->command->@* or POSIX::_exit(127);
 }
@@ -86,11 +83,6 @@ sub finish ( $self, $seconds = $self->timeout ) {
 sub check ($self) {
     return $self if $self->finish == 0;
     return give_up( sprintf "%s ended with %d:\n%s", $self->name, $self->exit, $self->log );
-}
-
-sub type ( $self, $text ) {
-    syswrite $self->{keyboard}, $text or give_up( 'Cannot type to ' . $self->name . ": $!" );
-    return $self;
 }
 
 sub signal ( $self, $signal ) {

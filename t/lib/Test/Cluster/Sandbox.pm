@@ -6,13 +6,22 @@ use experimental 'signatures';
 # Moves the running test into network, mount and PID namespaces of its own. The kernel ends everything in there when the
 # test's first process ends, even by kill -9.
 
+use Exporter            qw(import);
 use POSIX               ();
 use Test::Cluster::Util qw(find_program spew);
+
+our @EXPORT_OK = qw(needs_root);
 
 my @UNSHARE = qw(unshare --net --mount --pid --uts --fork --kill-child --mount-proc);
 my $inside;
 
 sub is_active () { return $inside }
+
+sub needs_root ($what) {
+    return if $inside;
+    require Test::More;
+    return Test::More::plan( skip_all => "$what needs root and namespaces" );
+}
 
 sub enter () {
     return                if $inside || $^C;
