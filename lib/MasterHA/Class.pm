@@ -11,35 +11,38 @@ use Moo ();
 sub import ($class) {
     my $target = caller;
     Moo->import::into($target);
-    feature->import::into( $target, ':5.26' );
-    experimental->import::into( $target, 'signatures' );    # after Moo, which turns the warning back on
+    feature->import( ':5.26', 'signatures' );
+    warnings->unimport('experimental::signatures');    # after Moo, which turns the warning back on
 
-    # Moo drops a misspelt argument silently, and MooX::StrictConstructor is not in EPEL.
-    no strict 'refs';                                       ## no critic (ProhibitNoStrict)
-    *{"${target}::BUILDARGS"} = \&_known_arguments;
-    _check_types_by_call($target);
+    my $moo_has = $target->can('has');
+    my $has =
+        sub ( $names, %spec ) { $moo_has->( $_, _checked_by_call( $_, %spec ) ) for ref $names ? @$names : $names };
+    no strict 'refs';                                  ## no critic (ProhibitNoStrict)
+    no warnings 'redefine';                            ## no critic (ProhibitNoWarnings)
+    ( *{"${target}::BUILDARGS"}, *{"${target}::has"} ) = ( \&_known_arguments, $has );
     return;
 }
 
-# Moo would generate and compile the code of each check anew in every accessor and constructor, which costs start-up
-# time and memory.
-sub _check_types_by_call ($target) {
-    my $has = $target->can('has');
-    no strict 'refs';          ## no critic (ProhibitNoStrict)
-    no warnings 'redefine';    ## no critic (ProhibitNoWarnings)
-    *{"${target}::has"} = sub ( $name, %spec ) {
-        my $type = $spec{isa};
-        $spec{isa} = sub ($value) { $type->check($value) or $type->assert_valid($value) }
-            if $type;
-        return $has->( $name, %spec );
-    };
-    return;
-}
-
+# Moo drops a misspelt argument silently, and MooX::StrictConstructor is not in EPEL.
 sub _known_arguments ( $class, %arguments ) {
     my @unknown = grep { !$class->can($_) } sort keys %arguments;
     Carp::croak("$class has no attribute @unknown") if @unknown;
     return \%arguments;
+}
+
+# Moo compiles an isa anew into every accessor and constructor, which costs a tenth of the start-up time and the memory.
+# So the type is checked by a trigger instead, and where a lazy value is built.
+sub _checked_by_call ( $name, %spec ) {
+    my $type  = delete $spec{isa} or return %spec;
+    my $check = sub ( $self, $value ) {
+        return $type->check($value) ? $value : Carp::croak( ref($self) . "'s $name: " . $type->get_message($value) );
+    };
+    $spec{trigger} = $check;
+    return %spec if $spec{is} ne 'lazy' && !$spec{lazy};
+
+    my $builder = delete $spec{default} // delete $spec{builder} // 1;
+    $builder = "_build_$name" if $builder eq '1';
+    return %spec, default => sub ($self) { $check->( $self, scalar $self->$builder ) };
 }
 
 1;
