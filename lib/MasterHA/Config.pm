@@ -8,6 +8,7 @@ use MasterHA::Config::Reader;
 use MasterHA::Config::Resolver qw(resolve_names);
 use MasterHA::Config::Server;
 use MasterHA::Error qw(fail);
+use Time::HiRes     ();
 use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Str);
 
 use constant {
@@ -32,9 +33,13 @@ has _reader =>
 has [qw(_servers _binlog_servers)] => ( is => 'rw', isa => ArrayRef [ InstanceOf ['MasterHA::Config::Server'] ] );
 has _addresses => ( is => 'rw', isa => HashRef [Str], default => sub { {} } );
 
+# Of the files, just before they were read.
+has _stamp => ( is => 'rw', isa => Str );
+
 # Reads and checks the files. Contacts nothing and resolves nothing.
 sub load ( $class, %arguments ) {
-    my $self     = $class->new( path => delete $arguments{conf}, %arguments );
+    my $self = $class->new( path => delete $arguments{conf}, %arguments );
+    $self->_stamp( $self->_present_stamp );
     my $global   = $self->_global_defaults;
     my $sections = $self->_reader->read_file( $self->path );
     my %defaults = ( %$global, _default_values($sections) );
@@ -52,6 +57,11 @@ sub reload ($self) {
     my $fresh = ref($self)->load( conf => $self->path, map { $_ => $self->$_ } qw(global_conf overrides with_removed) );
     $fresh->_addresses( { $self->_addresses->%* } );
     return $fresh->resolve;
+}
+
+# Would reading it again give the same settings?
+sub is_current ($self) {
+    return !defined $self->first->init_conf_load_script && $self->_stamp eq $self->_present_stamp;
 }
 
 sub resolve ($self) {
@@ -92,6 +102,11 @@ sub digest ($self) {
         push @values, map { $server->$_ // q{} } 'section', parameter_names();
     }
     return join "\0", @values;
+}
+
+# Device, inode, size, and the times of the last changes.
+sub _present_stamp ($self) {
+    return join ' ', map { ( Time::HiRes::stat($_) )[ 0, 1, 7, 9, 10 ] } $self->path, $self->global_conf // GLOBAL_CONF;
 }
 
 sub _global_defaults ($self) {

@@ -231,4 +231,19 @@ subtest 'addresses' => sub {
     is $addresses->( $fresh->reload ), $addresses->($fresh), 'a resolver that hangs does not block it';
 };
 
+subtest 'whether reading it again could change anything' => sub {
+    my $text   = "[server1]\nhostname=127.0.0.1\n";
+    my $global = write_file( 'global.cnf', "[server default]\n" );
+    my $load   = sub { MasterHA::Config->load( conf => write_file( 'app.1.cnf', $_[0] ), global_conf => $global ) };
+    my $config = $load->($text);
+    ok $config->is_current, 'not while the files are untouched';
+    write_file( 'app.1.cnf', "${text}no_master=1\n" );
+    ok !$config->is_current, 'after an edit';
+
+    $config = $load->($text);
+    write_file( 'global.cnf', "[server default]\nuser=dba\n" );
+    ok !$config->is_current,                                                        'after an edit of the global file';
+    ok !$load->("[server default]\ninit_conf_load_script=true\n$text")->is_current, 'always, with a script';
+};
+
 done_testing;

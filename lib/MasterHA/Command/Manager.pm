@@ -153,7 +153,7 @@ sub _wait_for_death ($self) {
     }
     return $case if !$case->{evidence};
     $self->log->info('Got exit code 20 (Master dead).');
-    $self->cluster->reload_config;
+    $self->cluster->reload_config if $self->cluster->may_have_stale_config;
     return { %$case, dead => $self->cluster->server_config( $case->{dead}->id ) // $case->{dead} };
 }
 

@@ -91,6 +91,12 @@ sub reload_config ($self) {
     return !!1;
 }
 
+# False if the files are as they were, and every server and host answered where we know it. Binlog servers are not watched.
+sub may_have_stale_config ($self) {
+    return !!1 if !$self->config->is_current || $self->config->binlog_servers;
+    return !!grep { $_ } values %{ $self->_was_dead }, values %{ $self->ssh_problems };
+}
+
 # $dead_id names a server that is known not to answer, and is not waited for.
 sub survey ( $self, $dead_id = q{} ) {
     my @configs   = $self->config->servers;
