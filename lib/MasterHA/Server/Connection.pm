@@ -90,7 +90,7 @@ sub finish ( $self, $timeout = STATEMENT_SECONDS ) {
     return if !$statement->{NUM_OF_FIELDS};
 
     my @rows = @{ $statement->fetchall_arrayref( {} ) };
-    $_ = $driver->from_driver($_) for map { values %$_ } @rows;
+    $_ = $driver->from_driver($_) for grep { utf8::is_utf8($_) } map { values %$_ } @rows;
     return @rows;
 }
 

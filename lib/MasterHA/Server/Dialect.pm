@@ -97,9 +97,9 @@ sub change_source ( $self, $options, $channel ) {
 
 # A column or variable name in the old words.
 sub old_name ( $class, $name ) {
-    my %old = qw(Replica Slave replica slave Source Master source master);
+    state $old = {qw(Replica Slave replica slave Source Master source master)};
     state %seen;
-    return $seen{$name} //= $name =~ s/(?<![A-Za-z])(Replica|replica|Source|source)(?![a-z])/$old{$1}/gr;
+    return $seen{$name} //= $name =~ s/(?<![A-Za-z])(Replica|replica|Source|source)(?![a-z])/$old->{$1}/gr;
 }
 
 sub _reworded ( $self, $sql ) {
