@@ -13,7 +13,7 @@ use Test::More;
 
 use MasterHA::Error qw(error_kind);
 use MasterHA::Host;
-use MasterHA::Host::SshOptions qw(faster_key_exchange login_options);
+use MasterHA::Host::SshOptions qw(faster_cipher faster_key_exchange login_options);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::Frame      qw(encode decode);
 use MasterHA::Node::Process    qw(process_identity process_status is_running);
@@ -211,6 +211,10 @@ subtest 'options' => sub {
         [ '-o', 'KexAlgorithms=mlkem768,curve25519-a,curve25519-b,sntrup761,ecdh' ], 'the slow key exchange moves back';
     is_deeply [ faster_key_exchange("kexalgorithms $_\n") ], [], "$_ is left alone"
         for 'sntrup761,ecdh', 'ecdh,curve25519';
+    is_deeply [ faster_cipher("port 22\nciphers chacha20-poly1305,aes128-ctr,aes128-gcm\@x,aes256-gcm\@x\n") ],
+        [ '-o', 'Ciphers=aes128-gcm@x,aes256-gcm@x,chacha20-poly1305,aes128-ctr' ], 'the fast ciphers move ahead';
+    is_deeply [ faster_cipher("ciphers $_\n") ], [], "$_ is left alone"
+        for 'chacha20,aes128-ctr', 'aes256-ctr,aes128-gcm';
 };
 
 subtest 'OpenSSH 7.4, which goes on after a changed host key' => sub {

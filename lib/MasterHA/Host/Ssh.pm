@@ -6,7 +6,7 @@ use POSIX           ();
 use Types::Standard qw(Bool FileHandle Int);
 
 use MasterHA::Error            qw(fail);
-use MasterHA::Host::SshOptions qw(login_options option_words sets_option faster_key_exchange);
+use MasterHA::Host::SshOptions qw(login_options option_words sets_option faster_cipher faster_key_exchange);
 use MasterHA::Node::Process    qw(process_status);
 
 use constant { F_SETPIPE_SZ => 1031, PIPE_SIZE => 1024 * 1024 };
@@ -42,7 +42,8 @@ sub start ( $class, $config, $command, $is_local = 0 ) {
         [ $their_input, $their_output, $their_errors ],
         sub {
             return ( '/bin/sh', '-c', $command ) if $is_local;
-            push @options, faster_key_exchange( _output_of( 'ssh', '-G', @options, '--', $target ) );
+            my $effective = _output_of( 'ssh', '-G', @options, '--', $target );
+            push @options, faster_key_exchange($effective), faster_cipher($effective);
             return ( 'ssh', @options, '--', $target, $command );
         }
     );

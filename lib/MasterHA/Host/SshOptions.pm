@@ -10,7 +10,7 @@ use Text::ParseWords qw(shellwords);
 
 use MasterHA::Error qw(fail);
 
-our @EXPORT_OK = qw(login_options option_words sets_option faster_key_exchange);
+our @EXPORT_OK = qw(login_options option_words sets_option faster_cipher faster_key_exchange);
 
 # Everything of a login but the host and the command. ssh takes the first value given, so the user's come first.
 sub login_options ( $config, $host_key_policy = 'accept-new' ) {
@@ -40,7 +40,15 @@ sub sets_option ( $name, @words ) {
     return any { /\A(?:-o)?\s*\Q$name\E[\s=]/i } @words;
 }
 
-# Takes what `ssh -G` prints. sntrup761 makes a login 250 ms slower than curve25519, so it goes behind that.
+# Takes what `ssh -G` prints. Rescued events pass through two sessions, and AES-GCM costs least where the CPU helps it.
+# The site's list gains and loses nothing.
+sub faster_cipher ($effective_config) {
+    my @ciphers = map  { split /,/ } $effective_config =~ /^ciphers (chacha20\S+)/m;
+    my @fast    = grep { /-gcm\b/ } @ciphers or return;
+    return ( '-o', 'Ciphers=' . join ',', @fast, grep { !/-gcm\b/ } @ciphers );
+}
+
+# Takes the same. sntrup761 makes a login 250 ms slower than curve25519, so it goes behind that.
 # The site's list gains and loses nothing, and a server that insists on sntrup761 still gets it.
 sub faster_key_exchange ($effective_config) {
     my ($list) = $effective_config =~ /^kexalgorithms (\S+)/m or return;
