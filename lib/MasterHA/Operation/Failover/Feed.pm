@@ -8,7 +8,8 @@ use MasterHA::Host;
 use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Operation::Failover::Replay;
-use Types::Standard qw(HashRef InstanceOf Str);
+use MasterHA::Report::Transfer qw(transfer_reporter);
+use Types::Standard            qw(HashRef InstanceOf Str);
 
 # Gives one survivor the events that it lacks. A feeder on its own host plays the dead master, so its own applier
 # executes them, with its filters and GTIDs, and its own position records how far it got.
@@ -90,7 +91,8 @@ sub _upload ( $self, $route, $from ) {
     for my $piece ( grep { !$self->_stored->{ $_->{name} } } @pieces ) {
         my $path = $self->spool->path_of($piece);
         open my $file, '<:raw', $path or fail( "Cannot read $path: $!", kind => 'io' );
-        $self->call( store => { %$piece{qw(name md5)} }, from => $file );
+        my $reporter = transfer_reporter( $self->log, $self->label . ': sending events', $file, $piece->{bytes} );
+        $self->call( store => { %$piece{qw(name md5)} }, from => $file, on_progress => $reporter );
         close $file or fail( "Cannot read $path: $!", kind => 'io' );
         $self->_stored->{ $piece->{name} } = 1;
     }

@@ -4,8 +4,8 @@ use MasterHA::Class;
 use Fcntl                        qw(O_CREAT O_EXCL O_WRONLY);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(attempt fail);
-use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Report::Transfer   qw(transfer_reporter);
 use Time::HiRes                  ();
 use Types::Standard              qw(ArrayRef InstanceOf Object Str);
 
@@ -43,7 +43,7 @@ sub cut ( $self, $source, $range, $accept ) {
         $piece = $source->call(
             cut         => { logs => $source->logs, %$range },
             into        => $file,
-            on_progress => $self->_reporter( $source, $file )
+            on_progress => transfer_reporter( $self->log, 'Reading ' . $source->label, $file, _size_of($range) )
         );
         $piece = { %$piece, name => $name, source => $source->label };
         return unlink $path if !$piece->{end} || !is_before( $range->{from}, $piece->{end} ) || !$accept->($piece);
@@ -62,15 +62,10 @@ sub cut ( $self, $source, $range, $accept ) {
     die $error;
 }
 
-sub _reporter ( $self, $source, $file ) {
-    my ( $started, $reported ) = ( now() ) x 2;
-    return sub (@) {
-        return if now() - $reported < 2;
-        $reported = now();
-        my $megabytes = ( -s $file ) / 1e6;
-        $self->log->info( sprintf 'Reading %s: %.0f MB at %.0f MB/s',
-            $source->label, $megabytes, $megabytes / ( now() - $started ) );
-    };
+# A range that spans files, or has no end, has no known size.
+sub _size_of ($range) {
+    my ( $from, $to ) = @$range{qw(from to)};
+    return $to && $to->{file} eq $from->{file} ? $to->{pos} - $from->{pos} : undef;
 }
 
 1;
