@@ -21,6 +21,12 @@ has _sidecar => ( is => 'rw', isa => Maybe [Object] );
 # What it was started with: { digest, ids }.
 has _brief => ( is => 'rw' );
 
+# Now, or an upgrade could mix two versions of the code in one rejoin.
+sub BUILD ( $self, $ ) {
+    require MasterHA::Operation::Rejoin if grep { $_->auto_rejoin } $self->cluster->config->servers;
+    return;
+}
+
 # Call this often. A server that has rejoined is no reason to stop the process: it may still be taking the virtual IP
 # from that host, and ends by itself.
 sub watch ( $self, @ids ) {
