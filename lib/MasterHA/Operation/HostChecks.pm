@@ -5,7 +5,7 @@ use MasterHA::Error       qw(attempt error_kind error_text);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Binlogs;
 use MasterHA::Operation::Failover::RelayLogs;
-use MasterHA::Operation::Failover::Survivor;
+use MasterHA::Operation::Origin qw(origin_of);
 use MasterHA::Operation::Record qw(load_record);
 use Types::Standard             qw(ArrayRef HashRef InstanceOf Num);
 
@@ -77,8 +77,7 @@ sub _check_binlogs ( $self, $master, $where ) {
 
 sub _check_replica ( $self, $replica ) {
     my ( $config, $channel ) = ( $replica->config, $replica->channel );
-    my $logs = MasterHA::Operation::Failover::RelayLogs->describe( $replica->snapshot,
-        MasterHA::Operation::Failover::Survivor->origin_of($replica) );
+    my $logs = MasterHA::Operation::Failover::RelayLogs->describe( $replica->snapshot, origin_of($replica) );
     my $place =
         { workdir => $config->remote_workdir, name => join '-', $self->cluster->config->app, $config->port, "check$$" };
     my $clients = sub ($found) {

@@ -2,9 +2,9 @@ package MasterHA::Operation::Failover::Preflight;
 use MasterHA::Class;
 
 use List::Util qw(all);
-use MasterHA::Operation::Failover::Survivor;
 use MasterHA::Operation::Journal;
-use Types::Standard qw(HashRef InstanceOf Object);
+use MasterHA::Operation::Origin qw(origin_of);
+use Types::Standard             qw(HashRef InstanceOf Object);
 
 # Every reason to refuse a new failover, found before anything is changed; and the journal to open if there is none.
 
@@ -27,7 +27,7 @@ sub refusals ($self) {
 sub draft_journal ($self) {
     my ( $topology, $dead ) = ( $self->topology, $self->dead );
     my @replicas = $topology->replicas;
-    my %origins  = map { $_->id => MasterHA::Operation::Failover::Survivor->origin_of($_) } @replicas;
+    my %origins  = map { $_->id => origin_of($_) } @replicas;
     $_->{source_server_id} //= $self->record->{server_ids}{ $dead->id } for values %origins;
 
     my $journal = MasterHA::Operation::Journal->draft(

@@ -6,7 +6,6 @@ use MasterHA::Decision::Replica;
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Operation::Applier;
 use MasterHA::Operation::Failover::RelayLogs;
-use MasterHA::Server::SemiSync;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
 # One replica of the dead master. Its positions are in that master's binlog, also while a feeder stands in for it.
@@ -26,26 +25,6 @@ has channel => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Chan
 
 has relay_logs => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::RelayLogs'] );
 has _boundary => ( is => 'lazy', isa => Maybe [HashRef], clearer => 1, writer => '_set_boundary' );
-
-# What the journal must hold to put a replica back as it was.
-sub origin_of ( $class, $replica ) {
-    my ( $snapshot, $channel ) = ( $replica->snapshot, $replica->channel );
-    my @globals = grep { defined $snapshot->variable($_) }
-        qw(relay_log_purge slave_compressed_protocol super_read_only rpl_semi_sync_master_enabled);
-    return {
-        channel          => $channel->settings,
-        user             => $channel->user,
-        source_server_id => $channel->source_server_id,
-        source_uuid      => $channel->source_uuid,
-        relay_stem       => $channel->relay_stem,
-        read             => $channel->read,
-        was_writable     => $snapshot->is_writable ? 1 : 0,
-        semi_sync        => MasterHA::Server::SemiSync->settings_in($snapshot),
-        receiver_ran     => $channel->receiver_runs ? 1 : 0,
-        applier_ran      => $channel->applier_runs  ? 1 : 0,
-        globals          => { map { $_ => $snapshot->variable($_) } @globals },
-    };
-}
 
 sub BUILD ( $self, $ ) {
     $self->_set_channel( $self->snapshot->channel_named( $self->settings->{name} ) );
