@@ -16,8 +16,20 @@ has log                => ( is => 'rw' );
 
 sub _ledger ($self) { return $self->cluster->ledger }
 
+# Clients share the two cores with the servers, so only the candidate is tried often for a first write.
+sub _start_writers ( $self, @names ) {
+    $self->_ledger->start(
+        on       => [$_],
+        interval => 0.005,
+        poll     => $_ eq 'db3' ? 0.005 : 0.1,
+        seconds  => 1800,
+        wait     => 0
+    ) for @names;
+    return $self->_ledger;
+}
+
 sub _start_load ($self) {
-    return $self->_ledger->start( interval => 0.005, poll => 0.005, seconds => 1800 )->wait_for_writes(20);
+    return $self->_start_writers( map { $_->name } $self->cluster->servers )->wait_for_writes(20);
 }
 
 sub _monitor ( $self, %how ) {
@@ -28,18 +40,38 @@ sub _monitor ( $self, %how ) {
     return $self->tool->start_manager( $self->cluster );
 }
 
-# held: the replicas that fall behind, one after the other. megabytes: written before that, or gap: after the first.
+# held: the replicas that fall behind, one after the other. megabytes: written before that.
 sub crash ( $self, %how ) {
     my $cluster = $self->cluster;
-    $self->_write_megabytes( $how{megabytes}, qw(db2 db3) ) if $how{megabytes};
+    if ( $how{megabytes} ) {
+        $self->_write_megabytes( $how{megabytes}, 100 );
+        $self->_wait_for_bulk($_) for qw(db2 db3);
+    }
     my $manager = $self->_monitor(%how);
     $self->_start_load;
     for my $name ( ( $how{held} // [] )->@* ) {
         $cluster->hold($name);
         $self->_ledger->wait_for_writes(50);
     }
-    $self->_write_megabytes( $how{gap}, 'db2' ) if $how{gap};
     return $self->_outage( $manager, sub { $cluster->server('db1')->crash } );
+}
+
+# The candidate is far behind. What that costs at best is measured first: its twin fetches the same from the live master.
+sub gap ( $self, %how ) {
+    my $cluster = $self->cluster;
+    my $manager = $self->_monitor( fence => 1 );
+    $cluster->hold('db3');
+    my $twin = $cluster->server('db2')->stop_io_thread;
+    $self->_write_megabytes( $how{megabytes}, 10 );
+
+    my $began = now();
+    $twin->start_io_thread;
+    $self->_wait_for_bulk('db2');
+    my $live = now() - $began;
+
+    $self->_start_load;
+    my %figures = $self->_outage( $manager, sub { $cluster->server('db1')->crash } );
+    return %figures, $self->tool->is_ours ? ( 'seconds live' => $live, 'times live' => $figures{seconds} / $live ) : ();
 }
 
 # The writers move off the master first: with asynchronous replication no tool could save its last commits.
@@ -50,7 +82,7 @@ sub silence ( $self, %how ) {
     $cluster->hold('db3');
     $self->_ledger->wait_for_writes(50)->stop;
     $cluster->catch_up('db2');
-    $self->_ledger->start( on => [qw(db2 db3)], interval => 0.005, poll => 0.005, wait => 0 );
+    $self->_start_writers(qw(db2 db3));
     return $self->_outage( $manager, sub { $cluster->silence('db1') } );
 }
 
@@ -69,16 +101,6 @@ sub _outage ( $self, $manager, $fault ) {
     my $write = first { $_->{server} eq 'db3' } $self->_ledger->acknowledgements;
     return seconds => $write->{time} - $struck_at,
         $self->tool->is_ours ? ( 'peak MB' => $peak / 1024 ) : ();
-}
-
-# What a gap costs at best: the same replica fetching the same events from a live master.
-sub replicate ( $self, %how ) {
-    my $replica = $self->cluster->server('db3')->stop_io_thread;
-    $self->_write_megabytes( $how{gap}, 'db2' );
-    my $began = now();
-    $replica->start_io_thread;
-    $self->_wait_for_replicas('db3');
-    return seconds => now() - $began;
 }
 
 sub switchover ($self) {
@@ -153,25 +175,22 @@ sub _time ( $self, @command ) {
     return $took;
 }
 
-# In transactions of 10 kB.
-sub _write_megabytes ( $self, $megabytes, @receivers ) {
+# In transactions of so many rows of 1 kB.
+sub _write_megabytes ( $self, $megabytes, $rows ) {
     my $master = $self->cluster->server('db1');
-    $master->sql('CREATE TABLE IF NOT EXISTS app.bulk (id int AUTO_INCREMENT PRIMARY KEY, body varbinary(1000))');
+    $master->sql('CREATE TABLE app.bulk (id int AUTO_INCREMENT PRIMARY KEY, body varbinary(1000))');
     my ( $dbh, $insert ) =
-        ( $master->dbh, 'INSERT INTO app.bulk (body) VALUES ' . join ',', (q{(REPEAT('x', 965))}) x 10 );
-    $dbh->do($insert) for 1 .. 100 * $megabytes;
-    return $self->_wait_for_replicas(@receivers);
+        ( $master->dbh, 'INSERT INTO app.bulk (body) VALUES ' . join ',', (q{(REPEAT('x', 965))}) x $rows );
+    $dbh->do($insert) for 1 .. 1000 * $megabytes / $rows;
+    return;
 }
 
-sub _wait_for_replicas ( $self, @names ) {
-    my $master = $self->cluster->server('db1');
-    my $newest = 'SELECT COALESCE(MAX(id), 0) FROM app.bulk';
-    my $goal   = $master->value($newest);
-    for my $replica ( map { $self->cluster->server($_) } @names ) {
-        my $has_table = q{SELECT COUNT(*) FROM information_schema.tables WHERE table_name = 'bulk'};
-        wait_for 'the bulk rows', sub { $replica->value($has_table) && $replica->value($newest) == $goal }, 1800;
-    }
-    return;
+sub _wait_for_bulk ( $self, $name ) {
+    my ( $replica, $newest ) = ( $self->cluster->server($name), 'SELECT COALESCE(MAX(id), 0) FROM app.bulk' );
+    my $goal      = $self->cluster->server('db1')->value($newest);
+    my $has_table = q{SELECT COUNT(*) FROM information_schema.tables WHERE table_name = 'bulk'};
+    wait_for 'the bulk table', sub { $replica->value($has_table) };
+    return wait_for 'the bulk rows', sub { $replica->value($newest) == $goal }, 1800;
 }
 
 sub _require_intact ( $self, $master, @replicas ) {
