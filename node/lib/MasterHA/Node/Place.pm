@@ -9,7 +9,7 @@ use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(private_dir write_atomically);
 use POSIX                      ();
 
-use constant LOCK_SECONDS => 20;
+use constant { LOCK_SECONDS => 20, PROGRESS_BYTES => 8 << 20 };
 
 # A private directory for pieces and records: those that feed one replica, or a standby's copy of the state.
 
@@ -66,6 +66,7 @@ sub store_piece ( $self, $name, $wanted_md5, $channel ) {
         sub () {
             if ( defined( my $chunk = $channel->read_data ) ) {
                 $digest->add($chunk);
+                $channel->progress if $bytes % PROGRESS_BYTES + length $chunk >= PROGRESS_BYTES;
                 $bytes += length $chunk;
                 return $chunk;
             }
