@@ -6,7 +6,7 @@ use Scalar::Util    qw(blessed);
 use Types::Standard qw(Int Maybe Str);
 use overload '""' => sub ( $self, @ ) { $self->message }, bool => sub { 1 }, fallback => 1;
 
-our @EXPORT_OK = qw(fail attempt error_text error_kind);
+our @EXPORT_OK = qw(fail attempt error_text error_kind is_own_fault);
 
 # The message says what failed, where and why, and what to do next.
 has message   => ( is => 'ro', isa => Str, required => 1 );
@@ -38,6 +38,11 @@ sub error_text ($error) {
 
 sub error_kind ($error) {
     return blessed $error && $error->isa(__PACKAGE__) ? $error->kind : 'bug';
+}
+
+# Our own disk or code has failed, so trying another server or source would only hide it.
+sub is_own_fault ($error) {
+    return !!( $error && error_kind($error) =~ /\A(?:disk|io|bug)\z/ );
 }
 
 1;

@@ -4,6 +4,7 @@ use MasterHA::Class;
 use Types::Standard qw(Bool HasMethods);
 
 use MasterHA::Error          qw(fail error_text);
+use MasterHA::Host::Failure  qw(NO_LOGIN);
 use MasterHA::Host::NodeCode qw(node_code loader_command);
 use MasterHA::Host::Session;
 use MasterHA::Host::Ssh;
@@ -29,7 +30,7 @@ sub open ($self) {
     my $installed = $self->is_local   ? undef      : $config->node_command;
     my $command   = length $installed ? $installed : loader_command();
     my $ssh       = eval { MasterHA::Host::Ssh->start( $config, $command, $self->is_local ) }
-        // fail( 'Cannot log in over SSH to ' . $self->label . ': ' . error_text($@), kind => 'unreachable' );
+        // fail( NO_LOGIN . ' ' . $self->label . ': ' . error_text($@), kind => 'unreachable' );
     my $session = MasterHA::Host::Session->new(
         ssh   => $ssh,
         label => $self->label,

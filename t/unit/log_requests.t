@@ -17,10 +17,9 @@ sub received {
     my ( $sample, $read ) = @_;
     my %status = %{ $sample->{replica} };
     return request(
-        received       => logs => { %{ $sample->{relay} }, master_file => undef },
-        read           => $read // at( @status{qw(Master_Log_File Read_Master_Log_Pos)} ),
-        executed       => at( @status{qw(Relay_Master_Log_File Exec_Master_Log_Pos)} ),
-        executed_relay => at( @status{qw(Relay_Log_File Relay_Log_Pos)} ),
+        received => logs => { %{ $sample->{relay} }, master_file => undef },
+        read     => $read // at( @status{qw(Master_Log_File Read_Master_Log_Pos)} ),
+        executed => at( @status{qw(Relay_Master_Log_File Exec_Master_Log_Pos)} ),
     );
 }
 

@@ -1,9 +1,10 @@
 package MasterHA::Host::Session;
 use MasterHA::Class;
 
-use List::Util      qw(max min);
-use Scalar::Util    qw(weaken);
-use Types::Standard qw(InstanceOf Num Str);
+use List::Util              qw(max min);
+use MasterHA::Host::Failure qw(LOST_SESSION NO_LOGIN);
+use Scalar::Util            qw(weaken);
+use Types::Standard         qw(InstanceOf Num Str);
 
 use MasterHA::Error qw(error_text);
 use MasterHA::Host::Outbox;
@@ -262,7 +263,7 @@ sub _unreachable ( $self, $reason ) {
     my $words = substr join( ' ', @lines[ max( 0, @lines - 4 ) .. $#lines ] ), -600;
     $reason = $self->_ended->{output} ? $words : "$reason ($words)" if length $words;
 
-    my $what = $self->is_logged_in ? 'Lost the SSH session with' : 'Cannot log in over SSH to';
+    my $what = $self->is_logged_in ? LOST_SESSION : NO_LOGIN;
     return $self->close( unreachable => sprintf '%s %s as %s: %s', $what, $self->label, $self->login, $reason );
 }
 

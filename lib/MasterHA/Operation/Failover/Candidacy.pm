@@ -2,7 +2,7 @@ package MasterHA::Operation::Failover::Candidacy;
 use MasterHA::Class;
 
 use MasterHA::Decision::Election;
-use MasterHA::Error             qw(attempt error_kind error_text fail);
+use MasterHA::Error             qw(attempt error_kind error_text fail is_own_fault);
 use MasterHA::Operation::Choice qw(confirm_new_master);
 use MasterHA::Operation::Failover::CatchUp;
 use MasterHA::Server::SemiSync;
@@ -63,7 +63,7 @@ sub level_winner ($self) {
         $self->log->info( 'Bringing ' . $candidate->label . ' up to date.' );
 
         my $error = attempt { $self->_level($candidate) } or next;
-        die $error if error_kind($error) =~ /\A(?:disk|io|bug)\z/;
+        die $error if is_own_fault($error);
         $self->log->error( error_text($error) );
         my $label = $candidate->label;
         $self->_excluded->{ $candidate->id } =

@@ -153,6 +153,8 @@ sub _require_feeder ( $self, $channel ) {
     return if $channel->receiver_runs && !$channel->receiver_errno && $channel->receiver_state !~ /reconnect/i;
     my $status = $self->call('feed_status');
     my $why    = $status->{error} // $channel->receiver_error // 'the connection ended';
+    $why .= "; it refused $status->{refused}"                      if defined $status->{refused};
+    $why .= "; it did not know the query $status->{unknown_query}" if defined $status->{unknown_query};
     fail( "its mysqld cannot reach the feeder on its own loopback: $why", kind => 'no_feeder' )
         if $status->{running} && !$status->{connections};
     fail( $self->label . ": the feeder failed: $why", kind => 'feeder' );

@@ -2,6 +2,7 @@ package MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Class;
 
 use MasterHA::Error              qw(attempt error_text fail);
+use MasterHA::Host::Failure      qw(is_lost_session);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Operation::Failover::Binlogs;
 use MasterHA::Operation::Failover::IpHook qw(accept_ip_hook);
@@ -210,7 +211,7 @@ sub _is_durable ( $self, $newest, $from ) {
 sub _call ( $self, $request, $arguments ) {
     my $answer;
     my $error = attempt { $answer = $self->host->call( $request, $arguments, timeout => 10 ) } or return $answer;
-    die $error if error_text($error) !~ /\ALost the SSH session/;
+    die $error if !is_lost_session($error);
     return $self->host->call( $request, $arguments, timeout => 10 );
 }
 

@@ -1,8 +1,9 @@
 package MasterHA::Operation::Failover::RelayLogs;
 use MasterHA::Class;
 
-use MasterHA::Error qw(attempt error_kind error_text fail);
-use Types::Standard qw(Bool HashRef Maybe Object Str);
+use MasterHA::Error         qw(attempt error_kind error_text fail);
+use MasterHA::Host::Failure qw(is_failed_login);
+use Types::Standard         qw(Bool HashRef Maybe Object Str);
 
 # One survivor's relay logs as a source of events. Hard links pin them, because CHANGE MASTER deletes them
 # whatever relay_log_purge says.
@@ -77,8 +78,7 @@ sub unpin ($self) {
 
 sub boundary ( $self, $channel, $read ) {
     my $logs = { %{ $self->unpinned_logs }, master_file => $read->{file}, master_server_id => undef };
-    return $self->call(
-        received => { logs => $logs, read => $read, map { $_ => $channel->$_ } qw(executed executed_relay) } );
+    return $self->call( received => { logs => $logs, read => $read, executed => $channel->executed } );
 }
 
 sub logs ($self) {
@@ -96,7 +96,7 @@ sub _guarded ( $self, $request ) {
     my $answer;
     my $error = attempt { $answer = $request->() } or return $answer;
     $self->why_unreachable( error_text($error) )
-        if error_kind($error) eq 'timeout' || error_text($error) =~ /\ACannot log in/;
+        if error_kind($error) eq 'timeout' || is_failed_login($error);
     die $error;
 }
 

@@ -2,7 +2,7 @@ package MasterHA::Operation::Failover::Tail;
 use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(furthest route);
-use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Error              qw(attempt error_kind error_text fail is_own_fault);
 use MasterHA::Node::Position     qw(position_text);
 use Types::Standard              qw(ArrayRef Bool HashRef InstanceOf Maybe Object);
 
@@ -36,7 +36,7 @@ sub extend_from ( $self, $source ) {
     my $error = attempt {
         $piece = $self->spool->cut( $source, { from => $from }, sub ($) { 1 } )
     };
-    _rethrow_if_ours($error);
+    die $error if is_own_fault($error);
     $self->_follow_pieces;
     $self->log->info( ucfirst $source->label . ' end inside a transaction, which was never committed and is dropped.' )
         if $piece && $piece->{torn};
@@ -94,7 +94,7 @@ sub _try ( $self, $source, $hole, $accept ) {
     my $error = attempt { $piece = $self->spool->cut( $source, $hole, $accept ) };
     $error = attempt { $piece = $self->spool->cut( $source, $hole, $accept ) }
     if $error && error_kind($error) eq 'unreachable' && !defined $source->why_unreachable;
-    _rethrow_if_ours($error);
+    die $error                                     if is_own_fault($error);
     $source->why_unreachable( error_text($error) ) if $error && error_kind($error) ne 'node';
     return error_text($error)                      if $error;
 
@@ -103,12 +103,6 @@ sub _try ( $self, $source, $hole, $accept ) {
     my ($gap) = @{ $piece->{gaps} };
     return sprintf 'they leave out %s to %s', map { position_text($_) } @$gap{qw(from to)} if $gap;
     return $piece->{problem} // 'they end before that';
-}
-
-# Our own full disk is no reason to do without events that can be had.
-sub _rethrow_if_ours ($error) {
-    die $error if $error && error_kind($error) =~ /\A(?:disk|io|bug)\z/;
-    return;
 }
 
 1;
