@@ -255,8 +255,10 @@ sub refusals {
     point_at( feed( @at[ 1, 3 ], pieces => [$whole] ), $at[1] );
     arrives_at( $at[3], 'a sound piece finishes the job' );
     $replica->stop_replica;
-    node('feed_stop');
-    is node('feed_status')->{running}, 0, 'the feeder stops';
+    my $state = [ 'cat', '/proc/' . feeder_pid() . '/status' ];
+    like $replica->run(@$state)->stdout, qr/^State:\s+[RS]/m, 'the feeder outlasts its replica';
+    node('clear_place');
+    unlike $replica->run(@$state)->stdout, qr/^State:\s+[RS]/m, 'until its place is cleared';
     return;
 }
 

@@ -41,9 +41,9 @@ sub node {
 }
 
 sub state_is {
-    my ( $process, $restarted, $binlog_closed, $name ) = @_;
+    my ( $process, $binlog_closed, $name ) = @_;
     local $Test::Builder::Level = $Test::Builder::Level + 1;
-    my $expected = { same_boot => 1, process => $process, restarted => $restarted, binlog_closed => $binlog_closed };
+    my $expected = { same_boot => 1, process => $process, binlog_closed => $binlog_closed };
     return is_deeply node('inspect'), $expected, $name;
 }
 
@@ -67,15 +67,15 @@ for my $combination ( grep { !$seen{ $_->{build} }++ } one_per_flavor ) {
         is_deeply node('check_fence'), { effective => 1, problems => [], present => 0, starts_read_only => 0 },
             'would work';
         is_deeply [ glob $server->local_path( $server->conf_dir ) . '/conf.d/*' ], [], 'the check leaves nothing';
-        state_is running => 0, 0, 'a healthy server';
+        state_is running => 0, 'a healthy server';
 
         $server->sql('FLUSH BINARY LOGS');
         $server->crash;
-        state_is gone => 0, 0, 'a crash';
+        state_is gone => 0, 'a crash';
         like node( fence => option_file => undef )->{why}, qr/could restart writable/, 'is no fence by itself';
 
         $server->start;
-        state_is gone => 1, 0, 'a crash, although recovery has closed the binlog since';
+        state_is gone => 0, 'a crash, although recovery has closed the binlog since';
         isnt $server->replica_status->{Slave_IO_Running}, 'No', 'unfenced, a restart replicates';
         my $answer = node('fence');
         is_deeply [ $answer->{confirmed}, scalar $answer->{killed}->@* ], [ 1, 1 ],
@@ -99,10 +99,10 @@ for my $combination ( grep { !$seen{ $_->{build} }++ } one_per_flavor ) {
             is problems(), '', 'until it is reset';
         }
         $server->shutdown;
-        state_is gone => 0, 1, 'a clean shutdown';
+        state_is gone => 1, 'a clean shutdown';
         is_deeply [ map { node('unfence')->{removed} } 1, 2 ], [ 1, 0 ], 'the file is removed once';
         $server->start;
-        state_is gone => 1, 1, 'a clean restart';
+        state_is gone => 1, 'a clean restart';
         ok $server->is_writable, 'which is writable again';
     };
 }
@@ -122,7 +122,7 @@ subtest 'two instances on a host' => sub {
     spew( $options, $own );
 
     $server->freeze;
-    state_is running => 0, 0, 'a frozen server';
+    state_is running => 0, 'a frozen server';
     is_deeply node('fence'), { confirmed => 1, killed => [ $identity->{pid} ] }, 'is killed';
     $server->thaw;
 
@@ -133,8 +133,8 @@ subtest 'two instances on a host' => sub {
     POSIX::mkfifo( $server->local_path($gate), oct 644 ) or die "mkfifo: $!";
     $server->start( wait => 0 );
     wait_for 'the restart to stand still', sub {
-        my $status = node('inspect')->{restarted} && process_status( $server->pid );
-        return $status && $status->{state} eq 'S' && $status->{threads} == 1;
+        my $status = process_status( $server->pid // return ) // return;
+        return $status->{name} =~ /mysqld|mariadbd/ && $status->{state} eq 'S' && $status->{threads} == 1;
     };
     my $answer = node('fence');
     is_deeply [ $answer->{confirmed}, scalar $answer->{killed}->@* ], [ 1, 1 ],
@@ -152,7 +152,7 @@ subtest 'two instances on a host' => sub {
     wait_for 'the port to close',
         sub { $host->call( knock => { host => $server->ip, port => $server->port, timeout => 1 } )->{refused} };
     is_deeply node('fence'), { confirmed => 1, killed => [] }, 'a clean shutdown may finish';
-    state_is gone => 0, 1, 'and does';
+    state_is gone => 1, 'and does';
 
     restart_unfenced();
     my $rebooted = { %{ identify() }, boot_id => 'earlier' };

@@ -66,8 +66,8 @@ subtest 'a place' => sub {
     cmp_ok $check->{free_bytes}, '>', 0, 'has room';
     is_deeply [ @$check{qw(feeder why)} ], [ 0, 'nothing listens on port 0 in this network namespace' ],
         'but no mysqld';
-    is_deeply [ map { request($_) } qw(feed_status apply_status feed_stop clear_place) ],
-        [ { running => 0, connections => 0 }, { state => 'none' }, {}, {} ], 'and nothing going on';
+    is_deeply [ map { request($_) } qw(feed_status apply_status clear_place) ],
+        [ { running => 0, connections => 0 }, { state => 'none' }, {} ], 'and nothing going on';
     is_deeply names_in($top), [], 'asking has left nothing behind';
 
     like request( store => name => 'a', md5 => md5_hex('one'), upload => ['two'] ), qr/damaged/,
@@ -87,7 +87,7 @@ subtest 'a place' => sub {
 
     symlink $dir, "$top/masterha-planted" or die $!;
     like request( $_, place => { workdir => $top, name => 'planted' } ), qr/symbolic link/, "$_ follows no link"
-        for qw(feed_status feed_stop apply_status clear_place);
+        for qw(feed_status apply_status clear_place);
 };
 
 subtest 'the fallback, when its own process is killed' => sub {

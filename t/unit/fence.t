@@ -14,7 +14,8 @@ use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Node::Fence::File;
 use MasterHA::Node::Fence::Launch qw(parse_option program_of);
 use MasterHA::Node::Fence::Requests;
-use MasterHA::Node::Process qw(boot_id is_running process_identity read_proc);
+use MasterHA::Node::Fence::Servers qw(other_servers);
+use MasterHA::Node::Process        qw(boot_id is_running process_identity read_proc);
 
 plan skip_all => "/proc hides other users' processes" if !-e '/proc/1/stat';
 
@@ -167,7 +168,8 @@ subtest 'restarts that have no pid file or port yet' => sub {
     my %same  = ( files => start_server(), flag => start_server( '-h', "$dir/data/../data" ) );
     my @other = ( start_server("--datadir=$dir/other"), start_server(qw(--verbose --help)) );
     unlink "$dir/server";
-    is node('inspect')->{restarted}, 1, 'are seen, also when an upgrade has removed their binary';
+    is scalar( grep { $_->{instance} eq 'same' } other_servers($identity) ), 2,
+        'are seen, also when an upgrade has removed their binary';
     is_deeply node('fence'), { confirmed => 1, killed => [ sort { $a <=> $b } map { $_->{pid} } values %same ] },
         'and killed';
     is scalar( grep { is_running($_) } @other ), 2, 'other uses of the binary are not';

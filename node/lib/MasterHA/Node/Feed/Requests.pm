@@ -39,11 +39,6 @@ sub feed_status ( $arguments, $ = undef ) {
     return feeder_status( _place($arguments) );
 }
 
-sub feed_stop ( $arguments, $ = undef ) {
-    stop_feeder( _place($arguments) );
-    return {};
-}
-
 sub apply ( $arguments, $ = undef ) {
     _need( $arguments, qw(host port user) );
     start_fallback( _order($arguments) );

@@ -3,8 +3,6 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-use List::Util qw(any);
-
 use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Fence::Check qw(fence_problems why_writable);
 use MasterHA::Node::Fence::File;
@@ -28,8 +26,7 @@ sub inspect ( $arguments, $ ) {
     my $is_running = _is_running($identity);
     return {
         same_boot     => is_same_boot($identity),
-        process       => $is_running                                                   ? 'running' : 'gone',
-        restarted     => ( any { $_->{instance} eq 'same' } other_servers($identity) ) ? 1         : 0,
+        process       => $is_running ? 'running' : 'gone',
         binlog_closed => was_binlog_closed( _recorded_binlog( $identity, $arguments->{logs} ) ),
     };
 }
