@@ -84,13 +84,19 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
             : $db2->build->name eq 'mysql-8.0' ? 'SET_USER_ID'
             : $db2->build->is_modern           ? 'SET_ANY_DEFINER'
             :                                    'USAGE';
-        $db2->sql($_)
-            for "GRANT $definers ON *.* TO masterha",
-            'CREATE EVENT app.nightly ON SCHEDULE EVERY 1 DAY STARTS NOW() + INTERVAL 1 DAY DO SELECT 1',
-            'GRANT CREATE, SELECT, INSERT, UPDATE ON infra.* TO masterha';
+        push @switch, '--new_master_host=' . $db3->hostname, '--new_master_port=' . $db3->port;
+        $db2->sql('CREATE EVENT app.nightly ON SCHEDULE EVERY 1 DAY STARTS NOW() + INTERVAL 1 DAY DO SELECT 1');
         $cluster->catch_up;
-        is $cluster->run( @switch, '--new_master_host=' . $db3->hostname, '--new_master_port=' . $db3->port )->exit, 0,
-            'with the grant for events';
+
+        if ( $definers ne 'USAGE' ) {
+            my $refused = $cluster->run(@switch);
+            is $refused->exit, 1, 'without the grant for events a switchover is refused';
+            like $refused->log, qr/could not move the events/, 'and says why';
+        }
+        $db2->sql($_)
+            for "GRANT $definers ON *.* TO masterha", 'GRANT CREATE, SELECT, INSERT, UPDATE ON infra.* TO masterha';
+        $cluster->catch_up;
+        is $cluster->run(@switch)->exit,                                0,         'with it';
         is $db3->value('SELECT status FROM information_schema.events'), 'ENABLED', 'they move';
 
         $cluster->write_config( default => { %login, ping_type => 'INSERT' } );
