@@ -1,7 +1,6 @@
 package MasterHA::Operation::Checkup;
 use MasterHA::Class;
 
-use List::Util qw(any);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Health;
@@ -78,10 +77,6 @@ sub is_done ($self) {
 sub has_live_master ($self) {
     my $master = $self->topology->master;
     return $master && $master->is_alive;
-}
-
-sub is_witness ( $self, $id ) {
-    return any { $_->id eq $id } $self->hosts->witnesses;
 }
 
 sub errors ($self) {

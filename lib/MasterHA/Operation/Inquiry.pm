@@ -189,13 +189,14 @@ sub _build__master_host ($self) {
 }
 
 sub _build__witnesses ($self) {
-    my $checkup = $self->checkup;
+    my $checkup        = $self->checkup;
+    my %is_independent = map { $_->id => 1 } $checkup->hosts->witnesses;
     return [
         map {
             MasterHA::Operation::Inquiry::Witness->new(
                 host           => $self->cluster->host( $_->config ),
                 replica        => $_,
-                is_independent => $checkup->is_witness( $_->id )
+                is_independent => !!$is_independent{ $_->id }
             )
         } $checkup->topology->replicas
     ];

@@ -89,9 +89,16 @@ sub finish ( $self, $timeout = STATEMENT_SECONDS ) {
     defined $statement->$result or $self->_fail( $self->_verb . ' failed', $statement->err, $statement->errstr );
     return if !$statement->{NUM_OF_FIELDS};
 
-    my @rows = @{ $statement->fetchall_arrayref( {} ) };
-    $_ = $driver->from_driver($_) for grep { utf8::is_utf8($_) } map { values %$_ } @rows;
-    return @rows;
+    # DBI's own hashes cost a method call for each column.
+    my ( $names, $rows ) = ( $statement->{NAME}, $statement->fetchall_arrayref );
+    $_ = $driver->from_driver($_) for grep { utf8::is_utf8($_) } map { @$_ } @$rows;
+    return map { _by_name( $names, $_ ) } @$rows;
+}
+
+sub _by_name ( $names, $values ) {
+    my %row;
+    @row{@$names} = @$values;
+    return \%row;
 }
 
 sub close ($self) {
