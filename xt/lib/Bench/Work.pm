@@ -150,11 +150,12 @@ sub soak ( $self, %how ) {
         map { ( "growth in $_" => $after{$_} - $before{$_} ) } keys %after;
 }
 
+# Without mapped files, whose pages come and go as the kernel likes.
 sub _footprint ($pid) {
     my @tree = _tree($pid);
-    return processes => scalar @tree,
-        descriptors  => scalar( map { glob "/proc/$_/fd/*" } @tree ),
-        'MB RSS'     => sum0( map { slurp("/proc/$_/status") =~ /^VmRSS:\s+(\d+)/m } @tree ) / 1024;
+    return processes   => scalar @tree,
+        descriptors    => scalar( map { glob "/proc/$_/fd/*" } @tree ),
+        'MB of memory' => sum0( map { slurp("/proc/$_/status") =~ /^RssAnon:\s+(\d+)/m } @tree ) / 1024;
 }
 
 sub _tree ($pid) { return $pid, descendants($pid) }
