@@ -30,7 +30,7 @@ sub _known_arguments ( $class, %arguments ) {
     return \%arguments;
 }
 
-# Moo compiles an isa anew into every accessor and constructor, which costs a tenth of the start-up time and the memory.
+# Moo compiles an isa anew into every accessor and constructor, which costs start-up time and about 4 MB.
 # So the type is checked by a trigger instead, and where a lazy value is built.
 sub _checked_by_call ( $name, %spec ) {
     my $type  = delete $spec{isa} or return %spec;

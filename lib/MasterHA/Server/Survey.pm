@@ -118,9 +118,7 @@ sub channels_from ( $server, $rows, $settings = [] ) {
     my %extras = map { $_->{CHANNEL_NAME} => $_ } @$settings;
     my @channels;
     for my $row (@$rows) {
-        state %old_name;    # a wait looks at sixty columns every few milliseconds
-        my %status;
-        @status{ map { $old_name{$_} //= MasterHA::Server::Dialect->old_name($_) } keys %$row } = values %$row;
+        my %status = map { MasterHA::Server::Dialect->old_name($_) => $row->{$_} } keys %$row;
         push @channels,
             MasterHA::Server::Channel->new(
             status    => \%status,
