@@ -3,17 +3,20 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Process::StopSignal;
 use MasterHA::Server::Lock;
 use POSIX           qw(ceil);
-use Types::Standard qw(HashRef Maybe Str);
+use Types::Standard qw(HashRef InstanceOf);
 
 # Our right to go on: the failover lock on each server, no stop signal, and in a forked child a living parent.
 
 has _locks => ( is => 'ro', isa => HashRef, default => sub { {} } );
-has _owner => ( is => 'ro', default => sub { $$ } );
-
-# Set by the signal handler, in case some eval has swallowed its exception.
-has signal => ( is => 'rw', isa => Maybe [Str] );
+has _stop => (
+    is      => 'ro',
+    isa     => InstanceOf ['MasterHA::Process::StopSignal'],
+    default => sub { MasterHA::Process::StopSignal->new },
+    handles => [qw(signal check)],
+);
 
 # In config order, so that two managers cannot each win some. A server that does not answer is disconnected.
 sub lock ( $self, $wait_seconds, @servers ) {
@@ -54,13 +57,6 @@ sub unlock ($self) {
         eval { $lock->release; 1 } or $lock->server->disconnect;
     }
     %{ $self->_locks } = ();
-    return;
-}
-
-# Cheap enough for every turn of a waiting loop.
-sub check ($self) {
-    fail( 'Got signal ' . $self->signal, kind => 'signal' ) if defined $self->signal;
-    fail( 'The manager has ended',       kind => 'signal' ) if $$ != $self->_owner && getppid != $self->_owner;
     return;
 }
 

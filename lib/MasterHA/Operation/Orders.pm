@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Operation::Control::Listener;
-use MasterHA::Operation::Guard;
+use MasterHA::Process::StopSignal;
 use MasterHA::Operation::Pause qw(forget_pause is_over load_pause pause_text save_pause);
 use Types::Standard            qw(ArrayRef Bool InstanceOf Int Maybe Object);
 
@@ -15,7 +15,7 @@ has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'],
 has board => ( is => 'ro', isa => Object, required => 1 );
 
 # Carries a stop signal that some eval has swallowed.
-has guard => ( is => 'ro', isa => Object, default => sub { MasterHA::Operation::Guard->new } );
+has guard => ( is => 'ro', isa => Object, default => sub { MasterHA::Process::StopSignal->new } );
 
 # The pid of a supervisor that we must not outlive.
 has supervisor => ( is => 'ro', isa => Maybe [Int] );

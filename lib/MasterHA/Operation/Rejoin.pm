@@ -46,12 +46,12 @@ sub prove ($self) {
     return $self->_set_route( MasterHA::Operation::Rejoin::Proof->new( scene => $self->opening->look )->route );
 }
 
-sub gather_events ($self) { return $self->_part('CatchUp')->gather }
+sub gather_events ($self) { return $self->_part('MasterHA::Operation::Rejoin::CatchUp')->gather }
 sub open_journal  ($self) { return $self->opening->open_journal( $self->link ) }
-sub stand_still   ($self) { return $self->_part('Demotion')->run }
-sub catch_up      ($self) { return $self->_set_route( $self->_part('CatchUp')->run ) }
+sub stand_still   ($self) { return $self->_part('MasterHA::Operation::Rejoin::Demotion')->run }
+sub catch_up      ($self) { return $self->_set_route( $self->_part('MasterHA::Operation::Rejoin::CatchUp')->run ) }
 sub attach        ($self) { return $self->link->attach( $self->route ) }
-sub tidy_up       ($self) { return $self->_part('Tidy')->run }
+sub tidy_up       ($self) { return $self->_part('MasterHA::Operation::Rejoin::Tidy')->run }
 
 sub close_journal ($self) {
     $self->scene->journal->close( outcome => { exit_code => 0 } );
@@ -65,8 +65,8 @@ sub _step ( $self, $name ) {
     return $self->$name;
 }
 
-sub _part ( $self, $name ) {
-    return "MasterHA::Operation::Rejoin::$name"->new( route => $self->route );
+sub _part ( $self, $class ) {
+    return $class->new( route => $self->route );
 }
 
 sub _build_opening ($self) {

@@ -2,7 +2,7 @@ package MasterHA::Operation::Sidecar;
 use MasterHA::Class;
 
 use MasterHA::Error qw(error_kind error_text fail);
-use MasterHA::Operation::Guard;
+use MasterHA::Process::StopSignal;
 use POSIX           ();
 use Time::HiRes     ();
 use Types::Standard qw(CodeRef Object Str);
@@ -17,7 +17,7 @@ has job  => ( is => 'ro', isa => CodeRef, required => 1 );
 has _pid => ( is => 'rw' );
 
 sub start ($self) {
-    my $guard = MasterHA::Operation::Guard->new;
+    my $guard = MasterHA::Process::StopSignal->new;
     my $pid   = fork;
     $self->log->error( 'Cannot start ' . $self->name . ": $!" ) if !defined $pid;
     $self->_work($guard)                                        if defined $pid && !$pid;

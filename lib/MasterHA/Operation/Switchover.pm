@@ -168,18 +168,44 @@ sub _open_regardless ( $self, $error ) {
     return $self->open_for_writes;
 }
 
-sub _part ( $self, $name, @parts ) {
-    return "MasterHA::Operation::Switchover::$name"->new( map { $_ => $self->$_ } 'roles', @parts );
+sub _parts ( $self, @names ) {
+    return map { $_ => $self->$_ } 'roles', @names;
 }
 
-sub _build_block     ($self) { return $self->_part('WriteBlock') }
-sub _build_events    ($self) { return $self->_part('Events') }
-sub _build_followers ($self) { return $self->_part('Followers') }
-sub _build_promotion ($self) { return $self->_part( Promotion => 'block' ) }
-sub _build_demotion  ($self) { return $self->_part( Demotion  => 'block' ) }
-sub _build_traffic   ($self) { return $self->_part( Traffic   => 'block' ) }
-sub _build_semi_sync ($self) { return $self->_part( SemiSync  => qw(followers demotion block) ) }
-sub _build_ending    ($self) { return $self->_part( Ending    => qw(block followers timeline) ) }
-sub _build_undo      ($self) { return $self->_part( Undo      => qw(block demotion followers events traffic ending) ) }
+sub _build_block ($self) {
+    return MasterHA::Operation::Switchover::WriteBlock->new( $self->_parts );
+}
+
+sub _build_events ($self) {
+    return MasterHA::Operation::Switchover::Events->new( $self->_parts );
+}
+
+sub _build_followers ($self) {
+    return MasterHA::Operation::Switchover::Followers->new( $self->_parts );
+}
+
+sub _build_promotion ($self) {
+    return MasterHA::Operation::Switchover::Promotion->new( $self->_parts('block') );
+}
+
+sub _build_demotion ($self) {
+    return MasterHA::Operation::Switchover::Demotion->new( $self->_parts('block') );
+}
+
+sub _build_traffic ($self) {
+    return MasterHA::Operation::Switchover::Traffic->new( $self->_parts('block') );
+}
+
+sub _build_semi_sync ($self) {
+    return MasterHA::Operation::Switchover::SemiSync->new( $self->_parts(qw(followers demotion block)) );
+}
+
+sub _build_ending ($self) {
+    return MasterHA::Operation::Switchover::Ending->new( $self->_parts(qw(block followers timeline)) );
+}
+
+sub _build_undo ($self) {
+    return MasterHA::Operation::Switchover::Undo->new( $self->_parts(qw(block demotion followers events traffic ending)) );
+}
 
 1;
