@@ -6,7 +6,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 use Test::Cluster qw(spew);
 
-use MasterHA::Operation::Control::Client;
+use MasterHA::Control::Client;
 use MasterHA::Operation::Journal;
 use MasterHA::Operation::State;
 use Test::Daemon   qw(ctl ctl_json id_of is_monitored obstacles_of role_of says soon view_of wait_for_view);
@@ -21,7 +21,7 @@ for my $combination ( combinations('mariadb:position') ) {
     $cluster->write_config(%config);
     my $manager = $cluster->start_manager;
     my $state   = MasterHA::Operation::State->new( workdir => $cluster->workdir, app => 'app' );
-    my $client  = MasterHA::Operation::Control::Client->new( state => $state );
+    my $client  = MasterHA::Control::Client->new( state => $state );
     my $is_well = sub { $_->{status} eq 'PING_OK' && $_->{can_fail_over} };
 
     subtest "$combination->{name}: status" => sub {

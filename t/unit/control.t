@@ -7,10 +7,10 @@ use lib map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 
 use File::Temp qw(tempdir);
 use IO::Socket::UNIX;
+use MasterHA::Control::Client;
+use MasterHA::Control::Listener;
+use MasterHA::Control::Socket qw(connect_in);
 use MasterHA::Error qw(attempt error_kind);
-use MasterHA::Operation::Control::Client;
-use MasterHA::Operation::Control::Listener;
-use MasterHA::Operation::Control::Socket qw(connect_in);
 use MasterHA::Operation::State;
 use MasterHA::Report::View;
 use Test::More;
@@ -22,11 +22,11 @@ sub new_state ( $below = q{} ) {
 }
 
 sub client ( $state, @arguments ) {
-    return MasterHA::Operation::Control::Client->new( state => $state, @arguments );
+    return MasterHA::Control::Client->new( state => $state, @arguments );
 }
 
 sub listener ($state) {
-    my $listener = MasterHA::Operation::Control::Listener->new( state => $state );
+    my $listener = MasterHA::Control::Listener->new( state => $state );
     $listener->open;
     return $listener;
 }

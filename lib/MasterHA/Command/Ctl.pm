@@ -5,8 +5,8 @@ extends 'MasterHA::Command';
 use List::Util qw(first max);
 use MasterHA::Config;
 use MasterHA::Config::Directory qw(configs_in);
+use MasterHA::Control::Client;
 use MasterHA::Error             qw(attempt error_kind error_text fail);
-use MasterHA::Operation::Control::Client;
 use MasterHA::Operation::Journal;
 use MasterHA::Operation::Pause qw(forget_pause load_pause pause_text);
 use MasterHA::Operation::State;
@@ -134,7 +134,7 @@ sub _history ( $self, $state ) {
 }
 
 sub _client ($state) {
-    return MasterHA::Operation::Control::Client->new( state => $state );
+    return MasterHA::Control::Client->new( state => $state );
 }
 
 1;

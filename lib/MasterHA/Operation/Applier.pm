@@ -5,7 +5,7 @@ use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Position     qw(position_text);
-use MasterHA::Operation::Progress;
+use MasterHA::Process::Progress;
 use Types::Standard qw(InstanceOf Object);
 
 # Waits for one replica's SQL thread to get somewhere.
@@ -21,7 +21,7 @@ has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
 #   left      gives the bytes to go from a position
 sub reach ( $self, $what, %goal ) {
     my ( $reached, $idle_since );
-    my $progress = MasterHA::Operation::Progress->new(
+    my $progress = MasterHA::Process::Progress->new(
         log           => $self->log,
         guard         => $self->guard,
         what          => $self->snapshot->label . ": $what",

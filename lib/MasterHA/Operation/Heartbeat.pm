@@ -2,7 +2,7 @@ package MasterHA::Operation::Heartbeat;
 use MasterHA::Class;
 
 use MasterHA::Error qw(attempt);
-use MasterHA::Operation::Sidecar;
+use MasterHA::Process::Background;
 use MasterHA::Server;
 use Types::Standard qw(Maybe Object);
 
@@ -25,7 +25,7 @@ sub start ($self) {
         }
     };
     return $self->_sidecar(
-        MasterHA::Operation::Sidecar->new( name => 'the heartbeat', log => $self->log, job => $job )->start );
+        MasterHA::Process::Background->new( name => 'the heartbeat', log => $self->log, job => $job )->start );
 }
 
 sub stop ($self) {

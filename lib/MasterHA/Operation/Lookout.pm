@@ -7,7 +7,7 @@ use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Cluster;
 use MasterHA::Operation::Lookout::Alarms qw(load_alarms);
 use MasterHA::Operation::Lookout::Sentry;
-use MasterHA::Operation::Sidecar;
+use MasterHA::Process::Background;
 use Types::Standard qw(InstanceOf Maybe Object);
 
 # Watches for the return of old masters. That can mean waiting for a slow host, so it is done in another process.
@@ -39,7 +39,7 @@ sub watch ( $self, @ids ) {
     $self->_brief( { digest => $digest, ids => { map { $_ => 1 } @ids } } );
     my $job = sub ($sleep) { $self->_patrol( $sleep, @ids ) };
     return $self->_sidecar(
-        MasterHA::Operation::Sidecar->new( name => 'the lookout', log => $self->log, job => $job )->start );
+        MasterHA::Process::Background->new( name => 'the lookout', log => $self->log, job => $job )->start );
 }
 
 # A rejoin gets a moment to let go of its locks in good order.

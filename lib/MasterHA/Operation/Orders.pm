@@ -1,10 +1,10 @@
 package MasterHA::Operation::Orders;
 use MasterHA::Class;
 
+use MasterHA::Control::Listener;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Control::Listener;
-use MasterHA::Process::StopSignal;
 use MasterHA::Operation::Pause qw(forget_pause is_over load_pause pause_text save_pause);
+use MasterHA::Process::StopSignal;
 use Types::Standard            qw(ArrayRef Bool InstanceOf Int Maybe Object);
 
 # What others ask of a running manager, by signal or through the control socket. Every idle moment is spent here.
@@ -28,7 +28,7 @@ has _holders                   => ( is => 'rw', isa => ArrayRef, default => sub 
 has [qw(_listener _complaint)] => ( is => 'rw' );
 
 sub start ($self) {
-    $self->_listener( MasterHA::Operation::Control::Listener->new( state => $self->cluster->state ) );
+    $self->_listener( MasterHA::Control::Listener->new( state => $self->cluster->state ) );
     $self->keep_listening;
     return if defined $self->_complaint && !-O $self->cluster->state->path;
     my $pause = load_pause( $self->cluster->state ) or return;

@@ -5,8 +5,8 @@ use List::Util                   qw(all);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(attempt error_text);
 use MasterHA::Node::Gtid         qw(gtid_set);
-use MasterHA::Operation::Children;
 use MasterHA::Operation::Failover::Follower;
+use MasterHA::Process::Parallel;
 use MasterHA::Server::Binlog;
 use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
@@ -26,7 +26,7 @@ has [qw(new_master attach)] => ( is => 'ro', isa => Object, required => 1 );
 # should_repoint and should_wait_for_gtids.
 has options => ( is => 'ro', isa => HashRef, required => 1 );
 
-has _children => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Children'], predicate => 'have_started' );
+has _children => ( is => 'lazy', isa => InstanceOf ['MasterHA::Process::Parallel'], predicate => 'have_started' );
 has _unsupplied => ( is => 'lazy', isa => ArrayRef );
 
 sub members ($self) {
@@ -112,7 +112,7 @@ sub _follow ( $self, $survivor, %needs ) {
 }
 
 sub _build__children ($self) {
-    return MasterHA::Operation::Children->new( directory => $self->recovery->cluster->state->directory('children') );
+    return MasterHA::Process::Parallel->new( directory => $self->recovery->cluster->state->directory('children') );
 }
 
 sub _build__unsupplied ($self) {

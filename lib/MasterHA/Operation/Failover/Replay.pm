@@ -4,7 +4,7 @@ use MasterHA::Class;
 use MasterHA::Decision::Coverage qw(is_before route);
 use MasterHA::Error              qw(attempt fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
-use MasterHA::Operation::Progress;
+use MasterHA::Process::Progress;
 use Types::Standard qw(InstanceOf);
 
 # The fallback where a feeder cannot serve: mysqlbinlog | mysql on the survivor's host. The server's position does
@@ -32,7 +32,7 @@ sub run ( $self, $job ) {
 # Also for a replay that an earlier, killed run started: it went on by itself, and must not be repeated.
 sub finish ($self) {
     my ( $survivor, $status ) = ( $self->survivor );
-    my $progress = MasterHA::Operation::Progress->new(
+    my $progress = MasterHA::Process::Progress->new(
         log           => $self->log,
         guard         => $survivor->guard,
         what          => $self->label . ': replaying through mysqlbinlog',

@@ -2,10 +2,10 @@ package MasterHA::Operation::Lookout::Sentry;
 use MasterHA::Class;
 
 use List::Util                   qw(max min);
+use MasterHA::Control::Client;
 use MasterHA::Error              qw(attempt error_kind error_text);
 use MasterHA::Node::Clock        qw(now seconds_left);
 use MasterHA::Node::Probe::Knock qw(knock);
-use MasterHA::Operation::Control::Client;
 use MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Operation::Lookout::Address;
 use MasterHA::Operation::Lookout::Alarms qw(save_alarm);
@@ -160,7 +160,7 @@ sub _alarm ( $self, $kind, $text ) {
 }
 
 sub _tell_manager ($self) {
-    return MasterHA::Operation::Control::Client->new( state => $self->cluster->state )->refresh;
+    return MasterHA::Control::Client->new( state => $self->cluster->state )->refresh;
 }
 
 1;

@@ -2,8 +2,8 @@ package MasterHA::Operation::Rejoin::Tidy;
 use MasterHA::Class;
 
 use MasterHA::Config::Editor;
+use MasterHA::Control::Client;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Control::Client;
 use MasterHA::Operation::Failover::RelayLogs;
 use MasterHA::Operation::Rejoin::Bridge;
 use Types::Standard qw(InstanceOf);
@@ -22,7 +22,7 @@ sub run ($self) {
     $self->release_pins;
     $scene->state->remove( spool => MasterHA::Operation::Rejoin::Bridge->spool_name( $scene->journal ) );
     $scene->log->warning($_) for $self->_semi_sync_advice;
-    MasterHA::Operation::Control::Client->new( state => $scene->state )->refresh;
+    MasterHA::Control::Client->new( state => $scene->state )->refresh;
     return;
 }
 

@@ -1,8 +1,8 @@
 package MasterHA::Operation::Supervisor::Line;
 use MasterHA::Class;
 
+use MasterHA::Control::Socket qw(send_message take_message unblock);
 use MasterHA::Error                      qw(fail);
-use MasterHA::Operation::Control::Socket qw(send_message take_message unblock);
 use Socket                               qw(AF_UNIX SOCK_SEQPACKET);
 
 # How managers tell their supervisor where they keep their state, and that they have started or are stopping.

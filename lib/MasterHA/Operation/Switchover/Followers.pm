@@ -16,8 +16,8 @@ has errors    => ( is => 'ro',   isa => HashRef, default   => sub { {} } );
 has _children => ( is => 'lazy', isa => Object,  predicate => 'have_started' );
 
 sub _build__children ($self) {
-    require MasterHA::Operation::Children;
-    return MasterHA::Operation::Children->new( directory => $self->cluster->state->directory('children') );
+    require MasterHA::Process::Parallel;
+    return MasterHA::Process::Parallel->new( directory => $self->cluster->state->directory('children') );
 }
 
 sub prepare ($self) {

@@ -18,8 +18,8 @@ has _is_claimed       => ( is => 'rw',   isa => Bool,   default   => 0 );
 has _manager          => ( is => 'lazy', isa => Object, predicate => 1 );
 
 sub _build__manager ($self) {
-    require MasterHA::Operation::Control::Client;
-    return MasterHA::Operation::Control::Client->new( state => $self->cluster->state );
+    require MasterHA::Control::Client;
+    return MasterHA::Control::Client->new( state => $self->cluster->state );
 }
 
 sub claim_cluster ($self) {

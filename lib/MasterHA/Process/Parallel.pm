@@ -1,4 +1,4 @@
-package MasterHA::Operation::Children;
+package MasterHA::Process::Parallel;
 use MasterHA::Class;
 
 use DBI             ();               # before our END block, which must run first

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Progress;
+package MasterHA::Process::Progress;
 use MasterHA::Class;
 
 use MasterHA::Error       qw(fail);

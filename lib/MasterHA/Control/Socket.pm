@@ -1,4 +1,4 @@
-package MasterHA::Operation::Control::Socket;
+package MasterHA::Control::Socket;
 use v5.26;
 use warnings;
 use experimental 'signatures';

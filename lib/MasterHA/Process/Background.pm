@@ -1,4 +1,4 @@
-package MasterHA::Operation::Sidecar;
+package MasterHA::Process::Background;
 use MasterHA::Class;
 
 use MasterHA::Error qw(error_kind error_text fail);

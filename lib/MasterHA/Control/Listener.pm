@@ -1,7 +1,7 @@
-package MasterHA::Operation::Control::Listener;
+package MasterHA::Control::Listener;
 use MasterHA::Class;
 
-use MasterHA::Operation::Control::Socket qw(SOCKET_FILE listen_in receive send_message take_message unblock);
+use MasterHA::Control::Socket qw(SOCKET_FILE listen_in receive send_message take_message unblock);
 use Types::Standard                      qw(ArrayRef InstanceOf);
 
 # The manager's end of the control socket. It never blocks.

@@ -1,9 +1,9 @@
-package MasterHA::Operation::Control::Client;
+package MasterHA::Control::Client;
 use MasterHA::Class;
 
+use MasterHA::Control::Socket qw(connect_in receive send_message take_message);
 use MasterHA::Error                      qw(attempt fail);
 use MasterHA::Node::Clock                qw(now seconds_left);
-use MasterHA::Operation::Control::Socket qw(connect_in receive send_message take_message);
 use MasterHA::Report::View;
 use Types::Standard qw(InstanceOf Num);
 
