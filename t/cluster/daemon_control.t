@@ -7,8 +7,8 @@ use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib
 use Test::Cluster qw(spew);
 
 use MasterHA::Control::Client;
-use MasterHA::Operation::Journal;
-use MasterHA::Operation::State;
+use MasterHA::State;
+use MasterHA::State::Journal;
 use Test::Daemon   qw(ctl ctl_json id_of is_monitored obstacles_of role_of says soon view_of wait_for_view);
 use Test::Failover qw(no_perl_noise);
 use Test::More;
@@ -20,7 +20,7 @@ for my $combination ( combinations('mariadb:position') ) {
     my %config = ( fence => 1, default => { ping_interval => 0.1 } );
     $cluster->write_config(%config);
     my $manager = $cluster->start_manager;
-    my $state   = MasterHA::Operation::State->new( workdir => $cluster->workdir, app => 'app' );
+    my $state   = MasterHA::State->new( workdir => $cluster->workdir, app => 'app' );
     my $client  = MasterHA::Control::Client->new( state => $state );
     my $is_well = sub { $_->{status} eq 'PING_OK' && $_->{can_fail_over} };
 
@@ -90,7 +90,7 @@ for my $combination ( combinations('mariadb:position') ) {
         is_deeply [ $view->{paused}{by}, @$view{qw(writer can_fail_over)} ], [ 'hold', id_of($db1), 0 ],
             'clients keep their master';
 
-        my $journal = MasterHA::Operation::Journal->draft( $state, 'switchover', old_master => { id => id_of($db1) } );
+        my $journal = MasterHA::State::Journal->draft( $state, 'switchover', old_master => { id => id_of($db1) } );
         $journal->note;
         $db1->sql('SET GLOBAL read_only = 1');
         ok says( $cluster, qr/switchover is unfinished, and no server takes writes/, sub { $client->release } ),

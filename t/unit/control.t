@@ -11,14 +11,14 @@ use MasterHA::Control::Client;
 use MasterHA::Control::Listener;
 use MasterHA::Control::Socket qw(connect_in);
 use MasterHA::Error qw(attempt error_kind);
-use MasterHA::Operation::State;
 use MasterHA::Report::View;
+use MasterHA::State;
 use Test::More;
 
 use constant NOBODY => 65_534;
 
 sub new_state ( $below = q{} ) {
-    return MasterHA::Operation::State->new( workdir => tempdir( CLEANUP => 1 ) . $below, app => 'app' );
+    return MasterHA::State->new( workdir => tempdir( CLEANUP => 1 ) . $below, app => 'app' );
 }
 
 sub client ( $state, @arguments ) {

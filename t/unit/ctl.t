@@ -8,8 +8,8 @@ use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib
 use File::Temp                  qw(tempdir);
 use JSON::PP                    qw(decode_json);
 use MasterHA::Config::Directory qw(configs_in);
-use MasterHA::Operation::Pause  qw(load_pause save_pause);
-use MasterHA::Operation::State;
+use MasterHA::State;
+use MasterHA::State::Pause  qw(load_pause save_pause);
 use Test::Cluster::Process;
 use Test::Cluster::Util qw(checkout spew);
 use Test::More;
@@ -52,7 +52,7 @@ for my $case (
     ok( $run->exit == $code && $run->log =~ $pattern, "exit $code with $pattern" ) or diag $run->log;
 }
 
-my $state = MasterHA::Operation::State->new( workdir => $dir, app => 'app' );
+my $state = MasterHA::State->new( workdir => $dir, app => 'app' );
 save_pause( $state, 'disks', undef );
 my $status = run( ctl => 'status', "--conf_dir=$dir/conf", '--format=json' );
 my ( $app, $broken ) = @{ decode_json( $status->stdout ) };

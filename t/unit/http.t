@@ -84,7 +84,7 @@ subtest 'when in doubt, not the master' => sub {
 
     write_view('shop');
     my %facts   = move_facts();
-    my $journal = MasterHA::Operation::Journal->draft( state_of('shop'), 'switchover' );
+    my $journal = MasterHA::State::Journal->draft( state_of('shop'), 'switchover' );
     $journal->note( old_master => $facts{commit}{new_master} );
     is answer('/master/shop/db1'), '200 master', 'a switchover that may still be undone changes nothing';
     $journal->note( commit => { new_master => $facts{old_master} } );

@@ -6,13 +6,13 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use MasterHA::Error qw(attempt error_kind);
-use MasterHA::Operation::Journal;
-use MasterHA::Operation::State;
+use MasterHA::State;
+use MasterHA::State::Journal;
 use POSIX       ();
 use Test::Files qw(read_file scratch write_file);
 use Test::More;
 
-use constant { JOURNAL => 'MasterHA::Operation::Journal', STATE => 'MasterHA::Operation::State' };
+use constant { JOURNAL => 'MasterHA::State::Journal', STATE => 'MasterHA::State' };
 
 sub new_state () {
     state $count = 0;
@@ -159,7 +159,7 @@ subtest 'one operation at a time' => sub {
     is sysread( $is_locked, my $byte, 1 ), 1, 'one process takes the lock';
     {
         no warnings qw(redefine once);    ## no critic (ProhibitNoWarnings)
-        local *MasterHA::Operation::State::wait_until = sub ( $, $condition ) { $condition->() };
+        local *MasterHA::State::wait_until = sub ( $, $condition ) { $condition->() };
         like refusal( sub () { $state->lock } ), qr/\Abusy: Another failover/, 'a second is refused';
     }
     kill KILL => $pid;

@@ -7,12 +7,12 @@ use MasterHA::Config;
 use MasterHA::Config::Directory qw(configs_in);
 use MasterHA::Control::Client;
 use MasterHA::Error             qw(attempt error_kind error_text fail);
-use MasterHA::Operation::Journal;
-use MasterHA::Operation::Pause qw(forget_pause load_pause pause_text);
-use MasterHA::Operation::State;
 use MasterHA::Report::Move     qw(describe_move);
 use MasterHA::Report::Overview qw(history_text status_text);
 use MasterHA::Report::View;
+use MasterHA::State;
+use MasterHA::State::Journal;
+use MasterHA::State::Pause qw(forget_pause load_pause pause_text);
 
 # masterha_ctl: asks a running manager how things are, pauses it, and lists what it has done.
 
@@ -89,7 +89,7 @@ sub _answer ( $self, $action, $path ) {
     my %method = ( status => \&_status, pause => \&_pause, resume => \&_resume, history => \&_history );
     my ( $app, $method, $code, $text, %data ) = ( MasterHA::Config->app_of($path), $method{$action} );
     my $error = attempt {
-        ( $code, $text, %data ) = $self->$method( MasterHA::Operation::State->for_config( $self->load_config($path) ) );
+        ( $code, $text, %data ) = $self->$method( MasterHA::State->for_config( $self->load_config($path) ) );
     };
     return { code => $code, text => $text, data => { %data, app => $app } } if !$error;
     return {
@@ -126,8 +126,8 @@ sub _resume ( $self, $state ) {
 }
 
 sub _history ( $self, $state ) {
-    my @entries = grep { $_->{operation} ne 'rejoin' } MasterHA::Operation::Journal->history($state);
-    unshift @entries, map { $_->data } MasterHA::Operation::Journal->find($state) // ();
+    my @entries = grep { $_->{operation} ne 'rejoin' } MasterHA::State::Journal->history($state);
+    unshift @entries, map { $_->data } MasterHA::State::Journal->find($state) // ();
     splice @entries, $self->flag('limit') if @entries > $self->flag('limit');
     my @moves = map { describe_move($_) } @entries;
     return 0, history_text( $state->app, @moves ), moves => \@moves;

@@ -5,8 +5,8 @@ extends 'MasterHA::Command::Monitoring';
 use MasterHA::Error             qw(attempt error_text fail);
 use MasterHA::Operation::Choice qw(find_server);
 use MasterHA::Operation::Failover;
-use MasterHA::Operation::Journal;
 use MasterHA::Operation::Takeover qw(succeed_fenced_node);
+use MasterHA::State::Journal;
 
 # masterha_master_switch --master_state=dead
 
@@ -36,7 +36,7 @@ sub _dead_master ($self) {
     my ( $host, $ip, $port ) = map { $self->flag("dead_master_$_") } qw(host ip port);
     my $dead;
     if ( my $error = attempt { $dead = find_server( $self->config, $host, $port ) } ) {
-        my $journal = MasterHA::Operation::Journal->find( $self->cluster->state );
+        my $journal = MasterHA::State::Journal->find( $self->cluster->state );
         die $error if !$journal || $journal->get('old_master')->{hostname} ne $host;
         $dead = $self->dead_master_in($journal);
     }

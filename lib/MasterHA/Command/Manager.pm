@@ -7,10 +7,10 @@ use MasterHA::Config::Value      qw(parse_value);
 use MasterHA::Error              qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
 use MasterHA::Operation::Choice qw(find_server);
-use MasterHA::Operation::Journal;
 use MasterHA::Operation::Takeover qw(succeed_earlier_manager);
 use MasterHA::Operation::Warmup   qw(warm_up);
 use MasterHA::Report::View;
+use MasterHA::State::Journal;
 use Types::Standard qw(Bool Maybe Object);
 
 # masterha_manager: monitors, and fails over; once, or with --keep_running whenever it must.
@@ -170,7 +170,7 @@ sub _as_monitor ( $self, $work ) {
 }
 
 sub _unfinished_failover ($self) {
-    my $journal = MasterHA::Operation::Journal->find( $self->cluster->state );
+    my $journal = MasterHA::State::Journal->find( $self->cluster->state );
     return undef if !$journal || $journal->operation ne 'failover' || $self->orders->pause;
     return { dead => $self->dead_master_in($journal) };
 }
@@ -194,7 +194,7 @@ sub _fail_over ( $self, $case ) {
     # With the journal still open it could not be undone, and would be resumed and given up in a tight loop.
     if (   $error
         && error_kind($error) eq 'master_alive'
-        && !-e $self->cluster->state->path( MasterHA::Operation::Journal->FILE ) )
+        && !-e $self->cluster->state->path( MasterHA::State::Journal->FILE ) )
     {
         $self->log->warning( error_text($error) . '. Monitoring goes on.' );
         return undef;

@@ -5,8 +5,8 @@ extends 'MasterHA::Command';
 use MasterHA::Error       qw(error_text fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Cluster;
-use MasterHA::Operation::Markers;
 use MasterHA::Report::StatusFile;
+use MasterHA::State::Markers;
 use POSIX           ();
 use Types::Standard qw(Maybe Object);
 
@@ -66,7 +66,7 @@ sub _build_markers ($self) {
         last_failover_minute => $self->flag('last_failover_minute')
         )
         : ();
-    return MasterHA::Operation::Markers->new( config => $self->config, %flags );
+    return MasterHA::State::Markers->new( config => $self->config, %flags );
 }
 
 sub _build_status ($self) {

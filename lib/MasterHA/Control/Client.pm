@@ -9,7 +9,7 @@ use Types::Standard qw(InstanceOf Num);
 
 # Asks the running manager for something. It drops a request whose sender has gone, so giving up is safe.
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::State'], required => 1 );
+has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
 
 # Longer than a health check that waits for a silent host.
 has timeout => ( is => 'ro', isa => Num, default => 30 );

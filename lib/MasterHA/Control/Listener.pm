@@ -8,7 +8,7 @@ use Types::Standard                      qw(ArrayRef InstanceOf);
 
 use constant MOST_CALLERS => 32;
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::State'], required => 1 );
+has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
 
 # Each is { socket, buffer, request, is_gone }.
 has _callers                    => ( is => 'rw', isa => ArrayRef, default => sub { [] } );

@@ -2,11 +2,11 @@ package MasterHA::Http::Cluster;
 use MasterHA::Class;
 
 use MasterHA::Error qw(attempt error_text);
-use MasterHA::Operation::Journal;
-use MasterHA::Operation::State;
 use MasterHA::Report::Fields qw(as_text flags numbers server_name texts);
 use MasterHA::Report::Move   qw(describe_move);
 use MasterHA::Report::View;
+use MasterHA::State;
+use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef InstanceOf Str);
 
 # What one cluster's work dir says, as text and numbers for clients. A file that cannot be read troubles no other cluster.
@@ -14,14 +14,14 @@ use Types::Standard qw(ArrayRef InstanceOf Str);
 use constant { HISTORY_ENTRIES => 20, NO_VIEW => { is_running => 0, is_stale => 1 } };
 
 has [qw(app workdir)] => ( is => 'ro', isa => Str, required => 1 );
-has _state => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::State'] );
+has _state => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
 
 # The history, and the names of its files when it was read.
 has _moves   => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 has _listing => ( is => 'rw', isa => Str,      default => q{} );
 
 sub _build__state ($self) {
-    return MasterHA::Operation::State->new( workdir => $self->workdir, app => $self->app );
+    return MasterHA::State->new( workdir => $self->workdir, app => $self->app );
 }
 
 sub name ($self) {
@@ -33,7 +33,7 @@ sub status ($self) {
     my $error =
         attempt { $status = _of_view( MasterHA::Report::View->new( state => $self->_state )->read // NO_VIEW ) };
     $status = { %{ _of_view(NO_VIEW) }, status => 'UNREADABLE' } if $error;
-    $error ||= attempt { $journal = MasterHA::Operation::Journal->find( $self->_state ) };
+    $error ||= attempt { $journal = MasterHA::State::Journal->find( $self->_state ) };
     my $unfinished = $journal && describe_move( $journal->data );
 
     # Another process may be moving the master, and the manager hears of it only afterwards.
@@ -53,7 +53,7 @@ sub status_and_history ($self) {
 sub _read_history ($self) {
     my $listing = join '/', $self->_state->list('history');
     return if $listing eq $self->_listing;
-    my @entries = MasterHA::Operation::Journal->history( $self->_state, HISTORY_ENTRIES );
+    my @entries = MasterHA::State::Journal->history( $self->_state, HISTORY_ENTRIES );
     $self->_moves( [ map { describe_move($_) } grep { $_->{operation} ne 'rejoin' } @entries ] );
     return $self->_listing($listing);
 }

@@ -8,13 +8,13 @@ use MasterHA::Decision::Holdings;
 use MasterHA::Decision::HostHealth;
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Clock           qw(wait_until);
-use MasterHA::Node::Probe::Requests ();
 use MasterHA::Node::PrivateDir      qw(write_atomically);
+use MasterHA::Node::Probe::Requests ();
 use MasterHA::Operation::HostChecks;
-use MasterHA::Operation::Journal;
-use MasterHA::Operation::Record qw(recall_server_ids);
 use MasterHA::Operation::SetupChecks;
 use MasterHA::Server::SemiSync;
+use MasterHA::State::Journal;
+use MasterHA::State::MasterRecord qw(recall_server_ids);
 use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe Object);
 
 # One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
@@ -29,7 +29,7 @@ has topology             => ( is => 'rwp',  isa => InstanceOf ['MasterHA::Decisi
 has [qw(election hosts)] => ( is => 'lazy', isa => Object );
 has findings             => ( is => 'lazy', isa => ArrayRef );
 
-# As Operation::Record describes it.
+# As State::MasterRecord describes it.
 has record => ( is => 'lazy', isa => HashRef );
 
 has [qw(_host_checks _semi_sync _seen_at)] => ( is => 'rw' );
@@ -137,7 +137,7 @@ sub _of_workdir ($self) {
         $state->make_workdir;
         write_atomically( $probe, "\0" x 8192 );
         unlink $probe;
-        $journal = MasterHA::Operation::Journal->find($state) if !defined $owner || $owner == $>;
+        $journal = MasterHA::State::Journal->find($state) if !defined $owner || $owner == $>;
     };
     return finding(
         warning => 'manager_workdir',

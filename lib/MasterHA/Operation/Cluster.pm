@@ -6,10 +6,10 @@ use MasterHA::Decision::Topology;
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Probe::Knock    qw(knock_all);
 use MasterHA::Node::Probe::Resolver qw(resolve);
-use MasterHA::Operation::State;
 use MasterHA::Server;
 use MasterHA::Server::Snapshot;
 use MasterHA::Server::Survey qw(take_snapshots);
+use MasterHA::State;
 use Socket                   qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
 use Types::Standard          qw(Bool HashRef InstanceOf Object);
 
@@ -21,7 +21,7 @@ has config            => ( is => 'rwp', isa => InstanceOf ['MasterHA::Config'], 
 has log               => ( is => 'ro',  isa => Object, required => 1 );
 has keep_stdout_clean => ( is => 'ro',  isa => Bool,   default  => 0 );
 
-has state => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::State'] );
+has state => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
 has hooks => ( is => 'lazy', isa => InstanceOf ['MasterHA::Hook::Scripts'], clearer => '_clear_hooks' );
 
 # server_ids: what each server's was when it last answered. addresses: of the names that replicas use for a source.
@@ -36,7 +36,7 @@ has retired => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has last_survey => ( is => 'rwp', isa => InstanceOf ['MasterHA::Decision::Topology'] );
 
 sub _build_state ($self) {
-    my $state = MasterHA::Operation::State->for_config( $self->config );
+    my $state = MasterHA::State->for_config( $self->config );
     return $state if !$self->config->first->mirror_state;
     require MasterHA::Operation::Mirror;
     $state->mirror( MasterHA::Operation::Mirror->new( cluster => $self ) );

@@ -12,8 +12,8 @@ use MasterHA::Operation::Failover::Outcome;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Operation::Failover::Rescue;
 use MasterHA::Operation::Guard;
-use MasterHA::Operation::Record qw(load_record);
 use MasterHA::Report::Timeline;
+use MasterHA::State::MasterRecord qw(load_record);
 use Types::Standard qw(CodeRef HashRef InstanceOf Maybe Object);
 
 # Replaces a dead master. Any step can be killed: a rerun finds the journal and does only what is missing.

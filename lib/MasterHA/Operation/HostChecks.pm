@@ -6,7 +6,7 @@ use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Binlogs;
 use MasterHA::Operation::Failover::RelayLogs;
 use MasterHA::Operation::Origin qw(origin_of);
-use MasterHA::Operation::Record qw(load_record);
+use MasterHA::State::MasterRecord qw(load_record);
 use Types::Standard             qw(ArrayRef HashRef InstanceOf Num);
 
 # Tries on every host, all at once and without blocking, what a failover will need there. It changes nothing.

@@ -5,9 +5,9 @@ use List::Util            qw(min);
 use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Cluster;
-use MasterHA::Operation::Lookout::Alarms qw(load_alarms);
 use MasterHA::Operation::Lookout::Sentry;
 use MasterHA::Process::Background;
+use MasterHA::State::Alarms qw(load_alarms);
 use Types::Standard qw(InstanceOf Maybe Object);
 
 # Watches for the return of old masters. That can mean waiting for a slow host, so it is done in another process.

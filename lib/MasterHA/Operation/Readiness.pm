@@ -5,7 +5,7 @@ use List::Util            qw(max min);
 use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Checkup;
-use MasterHA::Operation::Record qw(save_record);
+use MasterHA::State::MasterRecord qw(save_record);
 use Types::Standard             qw(Bool CodeRef HashRef InstanceOf Num Object);
 
 # Repeats the health check between pings, and says when a failover has become impossible, or possible again.

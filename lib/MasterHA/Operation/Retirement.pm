@@ -2,7 +2,7 @@ package MasterHA::Operation::Retirement;
 use MasterHA::Class;
 
 use MasterHA::Error             qw(attempt error_text);
-use MasterHA::Operation::Record ();
+use MasterHA::State::MasterRecord ();
 use Types::Standard             qw(Bool InstanceOf Str);
 
 # Keeps the cluster's list of old masters that have not rejoined, so that their absence blocks no failover.
@@ -60,7 +60,7 @@ sub _follow ( $self, $entry ) {
     delete @$retired{ $new, keys %{ $entry->{replicas} // {} } };
 
     # Some monitor has seen it replicate since, so it may hold commits that nobody else has.
-    my $record = $self->state->load( MasterHA::Operation::Record->FILE ) // {};
+    my $record = $self->state->load( MasterHA::State::MasterRecord->FILE ) // {};
     return if $record->{sources} && $record->{sources}{$old} && $record->{seen_at} > $entry->{ended_at};
     my @repointed = grep { !defined $_->{error} && ( $_->{is_repointed} // 1 ) } @{ $entry->{outcome}{replicas} // [] };
     $retired->{$old} = {

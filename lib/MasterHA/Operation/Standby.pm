@@ -3,8 +3,8 @@ use MasterHA::Class;
 
 use List::Util      qw(first min);
 use MasterHA::Error qw(attempt);
-use MasterHA::Operation::Journal;
-use MasterHA::Operation::Record ();
+use MasterHA::State::Journal;
+use MasterHA::State::MasterRecord ();
 use Types::Standard             qw(CodeRef InstanceOf Object);
 
 # What the manager does while it may not monitor: it holds no lock and changes nothing, but goes on surveying,
@@ -47,13 +47,13 @@ sub show ( $self, $topology ) {
 # The replicas' master; or, where they say nothing or are being moved, the one that we know to have been promoted.
 sub master_in ( $self, $topology ) {
     my ( $state, $journal, $record ) = ( $self->cluster->state );
-    attempt { $journal = MasterHA::Operation::Journal->find($state) };
+    attempt { $journal = MasterHA::State::Journal->find($state) };
     my $commit = $journal && $journal->get('commit');
     my $chosen = $commit  && $topology->snapshot( $commit->{new_master}{id} // q{} );
     return $chosen if $chosen && $chosen->is_alive && $chosen->is_writable;
     return $topology->master if $topology->master;
 
-    attempt { $record = $state->load( MasterHA::Operation::Record->FILE ) };
+    attempt { $record = $state->load( MasterHA::State::MasterRecord->FILE ) };
     my $shown = $self->board->master;
     my $known = first { defined } map { $topology->snapshot( $_ // q{} ) } $shown && $shown->id,
         $record && $record->{id}, $self->retirement->promoted;

@@ -6,12 +6,12 @@ use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Operation::Checkup;
 use MasterHA::Operation::Heartbeat;
-use MasterHA::Operation::Journal;
 use MasterHA::Operation::Monitor;
-use MasterHA::Operation::Pause qw(pause_text);
 use MasterHA::Operation::Retirement;
 use MasterHA::Operation::Standby;
 use MasterHA::Report::Topology qw(log_checkup);
+use MasterHA::State::Journal;
+use MasterHA::State::Pause qw(pause_text);
 use Types::Standard            qw(Bool CodeRef HashRef InstanceOf Maybe Num Object);
 
 # Monitors whoever is master, and stands by while it may not. After every break it checks the whole cluster again,
@@ -192,7 +192,7 @@ sub _has_own_failover ($self) {
 
 sub _journal ($self) {
     my $journal;
-    attempt { $journal = MasterHA::Operation::Journal->find( $self->cluster->state ) };    # the checks report that
+    attempt { $journal = MasterHA::State::Journal->find( $self->cluster->state ) };    # the checks report that
     return $journal;
 }
 

@@ -5,8 +5,8 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use List::Util                 qw(max);
-use MasterHA::Operation::Pause qw(pause_text);
 use MasterHA::Report::Timeline;
+use MasterHA::State::Pause qw(pause_text);
 use POSIX qw(strftime);
 
 our @EXPORT_OK = qw(status_text history_text);

@@ -15,7 +15,7 @@ use constant { FILE => 'view.json', STALE_SECONDS => 10 };
 
 my $JSON = JSON::PP->new->latin1->canonical->allow_nonref;
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::State'], required => 1 );
+has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
 has path => ( is => 'lazy', builder => sub ($self) { $self->state->path(FILE) } );
 
 # Each field as JSON, so that a change of status in mid-failover encodes nothing else.

@@ -21,9 +21,9 @@ sub ctl_json ( $cluster, @arguments ) {
 
 # Cheaper than the command, for waiting.
 sub view_of ( $cluster, $app = 'app' ) {
-    require MasterHA::Operation::State;
+    require MasterHA::State;
     require MasterHA::Report::View;
-    my $state = MasterHA::Operation::State->new( workdir => $cluster->workdir, app => $app );
+    my $state = MasterHA::State->new( workdir => $cluster->workdir, app => $app );
     return MasterHA::Report::View->new( state => $state )->read;
 }
 

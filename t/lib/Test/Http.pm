@@ -10,10 +10,10 @@ use HTTP::Tiny;
 use IO::Socket::IP;
 use JSON::PP qw(decode_json);
 use MasterHA::Http::Process;
-use MasterHA::Operation::Journal;
-use MasterHA::Operation::State;
 use MasterHA::Report::Log;
 use MasterHA::Report::View;
+use MasterHA::State;
+use MasterHA::State::Journal;
 use Test::Files qw(scratch);
 
 our @EXPORT_OK = qw(free_port start_http get get_json state_of server_row write_view move_facts write_move);
@@ -42,7 +42,7 @@ sub get_json ( $server, $path ) {
 }
 
 sub state_of ($app) {
-    return MasterHA::Operation::State->new( workdir => scratch('work'), app => $app );
+    return MasterHA::State->new( workdir => scratch('work'), app => $app );
 }
 
 # dbN, a healthy replica of db1 unless it is db1 or told otherwise. source is a number.
@@ -103,7 +103,7 @@ sub move_facts (%outcome) {
 }
 
 sub write_move ( $app, $operation, %facts ) {
-    return MasterHA::Operation::Journal->draft( state_of($app), $operation, %facts )->close;
+    return MasterHA::State::Journal->draft( state_of($app), $operation, %facts )->close;
 }
 
 sub _identity ($number) {

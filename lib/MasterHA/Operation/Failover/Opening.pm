@@ -6,8 +6,8 @@ use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Preflight;
 use MasterHA::Operation::Failover::Recovery;
 use MasterHA::Operation::Failover::Resume;
-use MasterHA::Operation::Journal;
 use MasterHA::Operation::SecondOpinion qw(sign_of_life);
+use MasterHA::State::Journal;
 use Types::Standard                    qw(HashRef InstanceOf Maybe Object);
 
 # Gets a failover to the point where it may change something: the locks, a look at the servers, and either
@@ -24,7 +24,7 @@ has options                        => ( is => 'ro', isa => HashRef, required => 
 has evidence => ( is => 'ro', isa => Maybe [HashRef] );
 
 sub find_journal ($self) {
-    my $journal = MasterHA::Operation::Journal->find( $self->cluster->state ) or return undef;
+    my $journal = MasterHA::State::Journal->find( $self->cluster->state ) or return undef;
     my $old     = $journal->get('old_master');
     return $journal if $journal->operation eq 'failover' && $old->{id} eq $self->old_master->id;
     fail( sprintf 'The %s away from %s is unfinished (%s). Run its command again to finish it',

@@ -2,8 +2,8 @@ package MasterHA::Operation::Failover::Preflight;
 use MasterHA::Class;
 
 use List::Util qw(all);
-use MasterHA::Operation::Journal;
 use MasterHA::Operation::Origin qw(origin_of);
+use MasterHA::State::Journal;
 use Types::Standard             qw(HashRef InstanceOf Object);
 
 # Every reason to refuse a new failover, found before anything is changed; and the journal to open if there is none.
@@ -30,7 +30,7 @@ sub draft_journal ($self) {
     my %origins  = map { $_->id => origin_of($_) } @replicas;
     $_->{source_server_id} //= $self->record->{server_ids}{ $dead->id } for values %origins;
 
-    my $journal = MasterHA::Operation::Journal->draft(
+    my $journal = MasterHA::State::Journal->draft(
         $self->cluster->state, 'failover',
         old_master => { map { $_ => $dead->$_ } qw(id label hostname ip port section) },
         flavor     => $replicas[0]->flavor,
@@ -45,7 +45,7 @@ sub draft_journal ($self) {
 
 # An aborted failover may have spooled the only copy of some events. It still fits if no replica has moved since.
 sub inheritable_spool ($self) {
-    my $previous = MasterHA::Operation::Journal->last_move( $self->cluster->state );
+    my $previous = MasterHA::State::Journal->last_move( $self->cluster->state );
     my $left_at  = $previous && $previous->{old_master}{id} eq $self->dead->id && $previous->{left_at} or return undef;
     my $is_unmoved = sub ($replica) {
         my ( $then, $now ) = ( $left_at->{ $replica->id }, $replica->channel->read );
@@ -80,7 +80,7 @@ sub _promoted ($self) {
 }
 
 sub _already_done ($self) {
-    my $previous = MasterHA::Operation::Journal->last_move( $self->cluster->state );
+    my $previous = MasterHA::State::Journal->last_move( $self->cluster->state );
     return undef if !$previous || $previous->{old_master}{id} ne $self->dead->id || !$previous->{commit};
     return sprintf '%s has already been replaced by %s.', $self->dead->label, $previous->{commit}{new_master}{label};
 }

@@ -12,7 +12,7 @@ use Types::Standard              qw(ArrayRef InstanceOf Object Str);
 # The pieces of the dead master's event stream that are safe in the manager's work dir. Each is a file that
 # mysqlbinlog reads, and counts once its description stands beside it.
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::State'], required => 1 );
+has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
 has log   => ( is => 'ro', isa => Object, required => 1 );
 has name  => ( is => 'ro', isa => Str,    required => 1 );
 

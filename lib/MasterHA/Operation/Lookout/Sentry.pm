@@ -8,7 +8,7 @@ use MasterHA::Node::Clock        qw(now seconds_left);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Operation::Lookout::Address;
-use MasterHA::Operation::Lookout::Alarms qw(save_alarm);
+use MasterHA::State::Alarms qw(save_alarm);
 use Types::Standard                      qw(Bool HashRef InstanceOf Num Object);
 
 # Looks after one old master: once it is back it must take no writes and hold no virtual IP, and it may rejoin.

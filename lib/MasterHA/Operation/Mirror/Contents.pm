@@ -3,21 +3,21 @@ use MasterHA::Class;
 
 use MasterHA::Error            qw(error_text fail);
 use MasterHA::Node::PrivateDir qw(write_atomically);
-use MasterHA::Operation::Journal;
-use MasterHA::Operation::Markers;
-use MasterHA::Operation::Pause  ();
-use MasterHA::Operation::Record qw(forget_record);
+use MasterHA::State::Journal;
+use MasterHA::State::Markers;
+use MasterHA::State::MasterRecord qw(forget_record);
+use MasterHA::State::Pause  ();
 use Types::Standard             qw(Object);
 
 # The part of the work dir that a standby needs, as one string: the journal, a pause, the latest history, and the
 # markers' times.
 
 use constant {
-    JOURNAL => MasterHA::Operation::Journal->FILE,
-    RECORD  => MasterHA::Operation::Record->FILE,
+    JOURNAL => MasterHA::State::Journal->FILE,
+    RECORD  => MasterHA::State::MasterRecord->FILE,
     ENTRIES => 10,
 };
-use constant FILES   => ( JOURNAL, MasterHA::Operation::Pause->FILE );
+use constant FILES   => ( JOURNAL, MasterHA::State::Pause->FILE );
 use constant MARKERS => qw(complete error);
 
 has cluster => ( is => 'ro', isa => Object, required => 1, weak_ref => 1, handles => ['state'] );
@@ -62,7 +62,7 @@ sub has_open_journal ($self) {
 # The spool that is still of use: the open journal's, or the one that an aborted or partial failover left.
 sub spool ($self) {
     return $self->state->load(JOURNAL)->{spool} if $self->has_open_journal;
-    my $move = MasterHA::Operation::Journal->last_move( $self->state );
+    my $move = MasterHA::State::Journal->last_move( $self->state );
     return $move && $move->{outcome} && $move->{outcome}{exit_code} ? $move->{spool} : undef;
 }
 
@@ -89,7 +89,7 @@ sub _entries ($self) {
 }
 
 sub _markers ($self) {
-    return MasterHA::Operation::Markers->new( config => $self->cluster->config );
+    return MasterHA::State::Markers->new( config => $self->cluster->config );
 }
 
 sub _set_marker ( $self, $kind, $time ) {

@@ -9,7 +9,7 @@ use MasterHA::Operation::Failover::Binlogs;
 use MasterHA::Operation::Failover::Spool;
 use MasterHA::Operation::Failover::Tail;
 use MasterHA::Operation::Rejoin::Source;
-use MasterHA::Operation::State;
+use MasterHA::State;
 use Types::Standard qw(HashRef InstanceOf Object Str);
 
 # A stretch of one former master's binlog that the server lacks: that move's recovery, taken up again for it alone.
@@ -60,7 +60,7 @@ sub _build_tail ($self) {
     my %spool = ( log => $self->log, name => $self->spool_name );
     my $spool = MasterHA::Operation::Failover::Spool->new( %spool, state => $self->cluster->state );
     if ( $self->scene->is_dry_run ) {
-        my $elsewhere = MasterHA::Operation::State->new( workdir => $self->_scratch->dirname, app => $self->app );
+        my $elsewhere = MasterHA::State->new( workdir => $self->_scratch->dirname, app => $self->app );
         $spool = MasterHA::Operation::Failover::Spool->new( %spool, state => $elsewhere, pieces => $spool->pieces );
     }
     return MasterHA::Operation::Failover::Tail->new(

@@ -5,9 +5,9 @@ use List::Util qw(all);
 use MasterHA::Decision::Lineage;
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Operation::Cluster;
-use MasterHA::Operation::Journal;
 use MasterHA::Operation::Rejoin::Bridge;
 use MasterHA::Operation::Rejoin::Scene;
+use MasterHA::State::Journal;
 use Types::Standard qw(Bool InstanceOf Object);
 
 # Gets a rejoin to where it can judge the server: the history, the journal, the master and the locks.
@@ -68,7 +68,7 @@ sub _scene ( $self, $topology, $own, $master ) {
 }
 
 sub _refuse_open_move ($self) {
-    my $open = MasterHA::Operation::Journal->find( $self->state ) or return;
+    my $open = MasterHA::State::Journal->find( $self->state ) or return;
     fail( sprintf( 'A %s is unfinished (%s). Run its command again first', $open->operation, $open->path ),
         kind => 'busy' );
 }
@@ -105,17 +105,17 @@ sub _build_cluster ($self) {
 }
 
 sub _build_lineage ($self) {
-    return MasterHA::Decision::Lineage->new( history => [ MasterHA::Operation::Journal->history( $self->state ) ] );
+    return MasterHA::Decision::Lineage->new( history => [ MasterHA::State::Journal->history( $self->state ) ] );
 }
 
 # Each run has a new id, so that it enters the history behind any move that came between two runs.
 sub _build_journal ($self) {
     my $config  = $self->config;
     my $file    = 'rejoin-' . $config->id =~ s/[^\w.]/_/gar . '.json';
-    my $earlier = MasterHA::Operation::Journal->find( $self->state, $file );
+    my $earlier = MasterHA::State::Journal->find( $self->state, $file );
     undef $earlier if $earlier && $self->lineage->was_member_after( $config->id, $earlier->id );
     $self->log->info( 'Going on with the rejoin that is recorded in ' . $earlier->path . '.' ) if $earlier;
-    my $journal = MasterHA::Operation::Journal->draft(
+    my $journal = MasterHA::State::Journal->draft(
         $self->state, 'rejoin',
         $earlier ? %{ $earlier->data } : (),
         server => { map { $_ => $config->$_ } qw(id label hostname ip port section) }

@@ -4,11 +4,11 @@ use MasterHA::Class;
 use MasterHA::Error             qw(fail);
 use MasterHA::Operation::Choice qw(confirm_new_master);
 use MasterHA::Operation::Guard;
-use MasterHA::Operation::Journal;
 use MasterHA::Operation::Switchover::Locks;
 use MasterHA::Operation::Switchover::Review;
 use MasterHA::Operation::Switchover::Roles;
 use MasterHA::Report::Topology qw(log_topology);
+use MasterHA::State::Journal;
 use Types::Standard            qw(HashRef InstanceOf Maybe Object);
 
 # Gets a switchover to the point where it may change something: the questions, the locks, and either every refusal
@@ -87,7 +87,7 @@ sub refuse_open_journal ($self) {
 }
 
 sub _find_journal ($self) {
-    my $journal = MasterHA::Operation::Journal->find( $self->cluster->state ) // return undef;
+    my $journal = MasterHA::State::Journal->find( $self->cluster->state ) // return undef;
     return $journal if $journal->operation eq 'switchover';
     fail(
         sprintf 'The %s away from %s is unfinished (%s). Run its command again to finish it',

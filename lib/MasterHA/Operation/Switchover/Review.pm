@@ -6,13 +6,13 @@ use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Switchover;
 use MasterHA::Error qw(fail);
 use MasterHA::Operation::Attach;
-use MasterHA::Operation::Journal;
 use MasterHA::Operation::Switchover::Member;
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Activity;
 use MasterHA::Server::Events;
 use MasterHA::Server::Filters qw(global_filters);
 use MasterHA::Server::SemiSync;
+use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
 # One look at the cluster, which changes nothing: every reason to refuse, and the journal to open if there is none.
@@ -56,7 +56,7 @@ sub draft_journal ($self) {
     $semi_sync->{settings} = MasterHA::Server::SemiSync->settings_in( delete $semi_sync->{model} ) if $semi_sync;
     my %used = map { $_->id => $_->channel->source_host } $decision->followers;
     $used{ $old->id } = $new->channel->source_host if $decision->old_master_follows;
-    return MasterHA::Operation::Journal->draft(
+    return MasterHA::State::Journal->draft(
         $self->cluster->state, 'switchover',
         old_master               => { map { $_ => $old->config->$_ } qw(id label hostname ip port section) },
         old_origin               => $member->origin_of_master( $old, $decision ),

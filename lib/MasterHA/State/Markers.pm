@@ -1,4 +1,4 @@
-package MasterHA::Operation::Markers;
+package MasterHA::State::Markers;
 use MasterHA::Class;
 
 use MasterHA::Decision::Finding qw(finding);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Lookout::Alarms;
+package MasterHA::State::Alarms;
 use v5.26;
 use warnings;
 use experimental 'signatures';

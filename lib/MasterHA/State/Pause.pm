@@ -1,4 +1,4 @@
-package MasterHA::Operation::Pause;
+package MasterHA::State::Pause;
 use v5.26;
 use warnings;
 use experimental 'signatures';

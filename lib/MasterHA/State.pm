@@ -1,4 +1,4 @@
-package MasterHA::Operation::State;
+package MasterHA::State;
 use MasterHA::Class;
 
 use Fcntl                      qw(:flock O_CREAT O_NOFOLLOW O_WRONLY);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Record;
+package MasterHA::State::MasterRecord;
 use v5.26;
 use warnings;
 use experimental 'signatures';

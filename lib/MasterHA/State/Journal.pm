@@ -1,4 +1,4 @@
-package MasterHA::Operation::Journal;
+package MasterHA::State::Journal;
 use MasterHA::Class;
 
 use POSIX           qw(strftime);
@@ -10,7 +10,7 @@ use Types::Standard qw(Bool HashRef InstanceOf Str);
 
 use constant { FILE => 'journal.json', KEPT_ENTRIES => 200, KEPT_SPOOLS => 5 };
 
-has state      => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::State'], required => 1 );
+has state      => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
 has data       => ( is => 'ro', isa => HashRef, required => 1 );
 has is_resumed => ( is => 'ro', isa => Bool,    default  => 0 );
 
