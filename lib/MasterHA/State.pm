@@ -17,7 +17,7 @@ my $JSON = JSON::PP->new->latin1->canonical->indent->space_after;
 has [qw(workdir app)] => ( is => 'ro', isa => Str, required => 1 );
 has _lock             => ( is => 'rw' );
 
-# An Operation::Mirror, with mirror_state=1.
+# An Cluster::Mirror, with mirror_state=1.
 has mirror => ( is => 'rw', isa => Maybe [Object] );
 
 sub for_config ( $class, $config ) {

@@ -4,7 +4,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 
-use MasterHA::Operation::Cluster;
+use MasterHA::Cluster;
 use Test::More;
 use Test::Snapshots qw(dead master snapshot topology);
 
@@ -23,7 +23,7 @@ for my $case (
 {
     my ( $expected, $name, @servers ) = @$case;
     ## no critic (ProtectPrivateSubs)
-    my $counts = MasterHA::Operation::Cluster::_has_rejoined( topology(@servers), $servers[0], \%retired );
+    my $counts = MasterHA::Cluster::_has_rejoined( topology(@servers), $servers[0], \%retired );
     is $counts ? 1 : 0, $expected, ( $expected ? 'yes' : 'no' ) . ": $name";
 }
 

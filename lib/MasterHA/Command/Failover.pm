@@ -2,10 +2,10 @@ package MasterHA::Command::Failover;
 use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
+use MasterHA::Cluster::Takeover qw(succeed_fenced_node);
 use MasterHA::Error             qw(attempt error_text fail);
 use MasterHA::Operation::Choice qw(find_server);
 use MasterHA::Operation::Failover;
-use MasterHA::Operation::Takeover qw(succeed_fenced_node);
 use MasterHA::State::Journal;
 
 # masterha_master_switch --master_state=dead

@@ -2,12 +2,12 @@ package MasterHA::Command::Manager;
 use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
+use MasterHA::Cluster::Takeover qw(succeed_earlier_manager);
 use MasterHA::Config::Parameters qw(parameter);
 use MasterHA::Config::Value      qw(parse_value);
 use MasterHA::Error              qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
 use MasterHA::Operation::Choice qw(find_server);
-use MasterHA::Operation::Takeover qw(succeed_earlier_manager);
 use MasterHA::Operation::Warmup   qw(warm_up);
 use MasterHA::Report::View;
 use MasterHA::State::Journal;

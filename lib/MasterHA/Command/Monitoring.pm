@@ -2,9 +2,9 @@ package MasterHA::Command::Monitoring;
 use MasterHA::Class;
 extends 'MasterHA::Command';
 
+use MasterHA::Cluster;
 use MasterHA::Error       qw(error_text fail);
 use MasterHA::Node::Clock qw(wait_until);
-use MasterHA::Operation::Cluster;
 use MasterHA::Report::StatusFile;
 use MasterHA::State::Markers;
 use POSIX           ();
@@ -51,7 +51,7 @@ sub failover_flags ($self) {
 }
 
 sub _build_cluster ($self) {
-    return MasterHA::Operation::Cluster->new(
+    return MasterHA::Cluster->new(
         config            => $self->config,
         log               => $self->log,
         keep_stdout_clean => $self->prints_json

@@ -2,9 +2,9 @@ package MasterHA::Command::Rejoin;
 use MasterHA::Class;
 extends 'MasterHA::Command';
 
+use MasterHA::Cluster;
 use MasterHA::Error             qw(fail);
 use MasterHA::Operation::Choice qw(find_server);
-use MasterHA::Operation::Cluster;
 use MasterHA::Operation::Rejoin;
 use MasterHA::Operation::Rejoin::Opening;
 use MasterHA::Operation::Rejoin::Plan;
@@ -23,7 +23,7 @@ sub run ($self) {
     $self->usage_error('--host=HOST is required.') if !defined $self->flag('host');
     my $config = MasterHA::Operation::Rejoin::Opening->with_removed( $self->config, $self->log );
     my $rejoin = ( $self->flag('dry_run') ? 'MasterHA::Operation::Rejoin::Plan' : 'MasterHA::Operation::Rejoin' )->new(
-        cluster => MasterHA::Operation::Cluster->new( config => $config, log => $self->log ),
+        cluster => MasterHA::Cluster->new( config => $config, log => $self->log ),
         config  => find_server( $config, map { $self->flag($_) } qw(host port) ),
     );
     $self->on_stop_signal(

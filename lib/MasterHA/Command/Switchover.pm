@@ -2,10 +2,10 @@ package MasterHA::Command::Switchover;
 use MasterHA::Class;
 extends 'MasterHA::Command';
 
+use MasterHA::Cluster;
 use MasterHA::Command::Prompt;
 use MasterHA::Error             qw(fail);
 use MasterHA::Operation::Choice qw(find_server);
-use MasterHA::Operation::Cluster;
 use MasterHA::Operation::Switchover;
 use MasterHA::Operation::Switchover::Opening;
 use Types::Standard qw(Maybe Object);
@@ -43,7 +43,7 @@ sub logs_to_file  ($self) { return 0 }
 sub run ($self) {
     $self->_check_flags;
     my $opening = MasterHA::Operation::Switchover::Opening->new(
-        cluster => MasterHA::Operation::Cluster->new( config => $self->config, log => $self->log ),
+        cluster => MasterHA::Cluster->new( config => $self->config, log => $self->log ),
         options => $self->_options,
         prompt  => $self->flag('interactive') && !$self->flag('dry_run') ? MasterHA::Command::Prompt->new : undef,
     );

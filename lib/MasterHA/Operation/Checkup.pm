@@ -19,7 +19,7 @@ use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe Object);
 
 # One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
 has markers => ( is => 'ro', isa => Object, required => 1 );
 
 # For Decision::Health.

@@ -1,6 +1,7 @@
 package MasterHA::Operation::Failover;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Locks;
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(seconds_left wait_until);
 use MasterHA::Operation::Failover::Candidacy;
@@ -11,7 +12,6 @@ use MasterHA::Operation::Failover::Opening;
 use MasterHA::Operation::Failover::Outcome;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Operation::Failover::Rescue;
-use MasterHA::Operation::Guard;
 use MasterHA::Report::Timeline;
 use MasterHA::State::MasterRecord qw(load_record);
 use Types::Standard qw(CodeRef HashRef InstanceOf Maybe Object);
@@ -39,7 +39,7 @@ use constant STEPS_AFTER_COMMIT => qw(
     tidy_up
 );
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has [qw(dead markers)] => ( is => 'ro', isa => Object, required => 1 );
 
 # The command's flags; requested is the id of the server that the operator named.
@@ -52,7 +52,7 @@ has evidence => ( is => 'ro', isa => Maybe [HashRef] );
 # Called with the new master's config as soon as it takes writes.
 has on_writable => ( is => 'ro', isa => Maybe [CodeRef] );
 
-has guard    => ( is => 'ro', isa => Object, default => sub { MasterHA::Operation::Guard->new } );
+has guard    => ( is => 'ro', isa => Object, default => sub { MasterHA::Cluster::Locks->new } );
 has timeline => ( is => 'ro', isa => Object, default => sub { MasterHA::Report::Timeline->new } );
 has [qw(old_master opening candidacy rescue ending)] => ( is => 'lazy', isa => Object );
 has recovery                                         => ( is => 'rwp',  isa => Object, handles => ['journal'] );

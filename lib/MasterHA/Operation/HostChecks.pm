@@ -1,11 +1,11 @@
 package MasterHA::Operation::HostChecks;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Origin qw(origin_of);
 use MasterHA::Error       qw(attempt error_kind error_text);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Binlogs;
 use MasterHA::Operation::Failover::RelayLogs;
-use MasterHA::Operation::Origin qw(origin_of);
 use MasterHA::State::MasterRecord qw(load_record);
 use Types::Standard             qw(ArrayRef HashRef InstanceOf Num);
 
@@ -13,7 +13,7 @@ use Types::Standard             qw(ArrayRef HashRef InstanceOf Num);
 
 use constant ANSWER_SECONDS => 15;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
 
 # The answers of the check before: what has once worked and rarely changes is not asked again.

@@ -20,7 +20,7 @@ use constant {
     BLACKOUT_SECONDS => 5,
 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has checkup => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Checkup'], required => 1 );
 has pinger  => ( is => 'ro', isa => Object, required => 1, handles => [qw(config interval)] );
 

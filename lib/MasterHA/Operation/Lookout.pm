@@ -2,9 +2,9 @@ package MasterHA::Operation::Lookout;
 use MasterHA::Class;
 
 use List::Util            qw(min);
+use MasterHA::Cluster;
 use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(wait_until);
-use MasterHA::Operation::Cluster;
 use MasterHA::Operation::Lookout::Sentry;
 use MasterHA::Process::Background;
 use MasterHA::State::Alarms qw(load_alarms);
@@ -14,7 +14,7 @@ use Types::Standard qw(InstanceOf Maybe Object);
 
 use constant { ROUND_SECONDS => 0.1, REJOIN_STOP_SECONDS => 2 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 
 has _sidecar => ( is => 'rw', isa => Maybe [Object] );
 
@@ -60,7 +60,7 @@ sub alarms ($self) {
 
 # In the child. With none to watch it idles, or it would be started again and again.
 sub _patrol ( $self, $sleep, @ids ) {
-    my $cluster = MasterHA::Operation::Cluster->new(
+    my $cluster = MasterHA::Cluster->new(
         config  => $self->_config_with(@ids),
         log     => $self->log,
         retired => { %{ $self->cluster->retired } },

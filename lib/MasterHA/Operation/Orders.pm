@@ -11,7 +11,7 @@ use Types::Standard            qw(ArrayRef Bool InstanceOf Int Maybe Object);
 
 use constant READ_AT_START => qw(manager_workdir manager_log log_level http_listen);
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has board => ( is => 'ro', isa => Object, required => 1 );
 
 # Carries a stop signal that some eval has swallowed.

@@ -25,7 +25,7 @@ use constant STEPS => qw(
     close_journal
 );
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has config  => ( is => 'ro', isa => Object, required => 1 );
 has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::Vigil->new } );
 

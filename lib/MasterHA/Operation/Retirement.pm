@@ -10,7 +10,7 @@ use Types::Standard             qw(Bool InstanceOf Str);
 
 use constant FILE => 'retired.json';
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['state'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['state'] );
 
 # Without it, only moves that end while this process runs count, and nothing is saved.
 has is_lasting => ( is => 'ro', isa => Bool, default => 0 );

@@ -13,7 +13,7 @@ use Types::Standard             qw(CodeRef InstanceOf Object);
 # A switchover is short, and clients wait for the view.
 use constant HELD_SECONDS => 0.1;
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has [qw(board orders retirement)] => ( is => 'ro', isa => Object, required => 1 );
 
 # Called before each survey.

@@ -12,7 +12,7 @@ use Types::Standard qw(InstanceOf);
 
 use constant { ANSWER_SECONDS => 5, VERIFY_SECONDS => 2 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 
 sub is_configured ( $self, $config = $self->cluster->config->first ) {
     return defined $config->master_vip;

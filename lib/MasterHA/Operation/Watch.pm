@@ -19,7 +19,7 @@ use Types::Standard            qw(Bool CodeRef HashRef InstanceOf Maybe Num Obje
 
 use constant { FIRST_RETRY_INTERVALS => 5, LONGEST_RETRY_SECONDS => 60 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has [qw(board orders markers)] => ( is => 'ro', isa => Object, required => 1 );
 
 # For the check at the start, as Decision::Health takes them.

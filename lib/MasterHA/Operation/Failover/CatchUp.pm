@@ -1,8 +1,8 @@
 package MasterHA::Operation::Failover::CatchUp;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Repoint;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Attach;
 use Types::Standard qw(InstanceOf Object);
 
 # In GTID mode, where logs cannot be cut: the candidate replicates for a moment from the replicas that are ahead.
@@ -79,7 +79,7 @@ sub _take ( $self, $donor, $share ) {
     $self->recovery->protect_relay_logs($survivor);
     $self->journal->note( catching_up => { id => $survivor->id, position => $position } );
 
-    my $attach = MasterHA::Operation::Attach->new(
+    my $attach = MasterHA::Cluster::Repoint->new(
         cluster    => $self->cluster,
         source     => $donor->config,
         old_source => $self->old_master

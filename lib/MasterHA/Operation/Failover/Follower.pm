@@ -8,7 +8,7 @@ use Types::Standard qw(Bool InstanceOf Maybe Object);
 
 has recovery => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Recovery'], required => 1 );
 has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Survivor'], required => 1 );
-has attach   => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Attach'],             required => 1 );
+has attach   => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Repoint'],             required => 1 );
 
 # The new master's binlog holds all that it lacks.
 has is_supplied => ( is => 'ro', isa => Bool, default => 0 );

@@ -14,7 +14,7 @@ use Types::Standard qw(Bool Enum HashRef InstanceOf Maybe Object Str);
 
 use constant { FENCE_SECONDS => 30, HOST_STAYS_UP => 10 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has config  => ( is => 'ro', isa => Object,  required => 1, handles => [qw(id label)] );
 has record  => ( is => 'ro', isa => HashRef, required => 1 );
 

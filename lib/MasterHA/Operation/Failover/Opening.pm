@@ -16,7 +16,7 @@ use Types::Standard                    qw(HashRef InstanceOf Maybe Object);
 # Longer than purge_relay_logs holds the lock.
 use constant { LOCK_SECONDS => 10, EVIDENCE_SECONDS => 1 };
 
-has cluster                        => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
+has cluster                        => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
 has [qw(guard old_master markers)] => ( is => 'ro', isa => Object,  required => 1 );
 has options                        => ( is => 'ro', isa => HashRef, required => 1 );
 

@@ -10,7 +10,7 @@ use Types::Standard qw(HashRef InstanceOf Object);
 # Makes the end of a failover known: markers, the report and its hook, the config, the history.
 # It works from the journal alone, so a rerun can repeat it.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has journal => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'], required => 1 );
 has markers => ( is => 'ro', isa => Object,  required => 1 );
 has options => ( is => 'ro', isa => HashRef, required => 1 );

@@ -1,8 +1,8 @@
 package MasterHA::Operation::Failover::Promotion;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Repoint;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Attach;
 use MasterHA::Operation::Failover::Followers;
 use MasterHA::Operation::Failover::IpHook qw(accept_ip_hook);
 use MasterHA::Operation::Failover::SemiSync;
@@ -31,7 +31,7 @@ has [qw(attach followers semi_sync)] => ( is => 'lazy', isa => Object );
 has _vip_error => ( is => 'rw', isa => Maybe [Str] );
 
 sub _build_attach ($self) {
-    return MasterHA::Operation::Attach->new(
+    return MasterHA::Cluster::Repoint->new(
         cluster     => $self->cluster,
         source      => $self->config,
         old_source  => $self->old_master->config,

@@ -1,10 +1,10 @@
 package MasterHA::Operation::Failover::Survivor;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Applier;
 use MasterHA::Decision::Coverage qw(furthest is_before);
 use MasterHA::Decision::Replica;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Applier;
 use MasterHA::Operation::Failover::RelayLogs;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
@@ -53,7 +53,7 @@ sub as_replica ($self) {
 }
 
 sub applier ($self) {
-    return MasterHA::Operation::Applier->new( map { $_ => $self->$_ } qw(replication snapshot log guard) );
+    return MasterHA::Cluster::Applier->new( map { $_ => $self->$_ } qw(replication snapshot log guard) );
 }
 
 # A forked child must not talk through its parent's SQL session.

@@ -15,7 +15,7 @@ use Types::Standard                      qw(Bool HashRef InstanceOf Num Object);
 
 use constant { KNOCK_SECONDS => 0.3, LONGEST_RETRY_SECONDS => 600, ALARM_SECONDS => 60 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
 
 has _address                                   => ( is => 'rw', isa => Object );

@@ -1,11 +1,11 @@
 package MasterHA::Operation::Rejoin::Link;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Decision::GtidProof;
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(wait_until);
-use MasterHA::Operation::Attach;
 use MasterHA::Operation::Failover::Feed;
 use MasterHA::Operation::Failover::Spool;
 use Types::Standard qw(HashRef InstanceOf Maybe Object);
@@ -200,7 +200,7 @@ sub _build__model ($self) {
 
 sub _build__attach ($self) {
     my ( $scene, $model ) = ( $self->scene, $self->_model );
-    return MasterHA::Operation::Attach->new(
+    return MasterHA::Cluster::Repoint->new(
         cluster     => $scene->cluster,
         source      => $self->master->config,
         old_source  => $model ? $model->{source} : $self->master->config,

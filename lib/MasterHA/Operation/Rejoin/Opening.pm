@@ -2,9 +2,9 @@ package MasterHA::Operation::Rejoin::Opening;
 use MasterHA::Class;
 
 use List::Util qw(all);
+use MasterHA::Cluster;
 use MasterHA::Decision::Lineage;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Cluster;
 use MasterHA::Operation::Rejoin::Bridge;
 use MasterHA::Operation::Rejoin::Scene;
 use MasterHA::State::Journal;
@@ -15,7 +15,7 @@ use Types::Standard qw(Bool InstanceOf Object);
 use constant LOCK_SECONDS => 10;
 
 has caller_cluster =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => [qw(log state)] );
+    ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => [qw(log state)] );
 has [qw(config guard)] => ( is => 'ro', isa => Object, required => 1 );
 has is_dry_run         => ( is => 'ro', isa => Bool,   default  => 0 );
 
@@ -95,7 +95,7 @@ sub _master_in ( $self, $topology ) {
 
 # Sessions of our own: the caller may be a manager that uses its own meanwhile, and passes over this very server.
 sub _build_cluster ($self) {
-    my $cluster = MasterHA::Operation::Cluster->new(
+    my $cluster = MasterHA::Cluster->new(
         config => $self->with_removed( $self->caller_cluster->config, $self->log ),
         map { $_ => $self->$_ } qw(log state)
     );

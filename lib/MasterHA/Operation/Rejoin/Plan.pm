@@ -12,7 +12,7 @@ use Types::Standard qw(InstanceOf Object);
 
 # The dry run of a rejoin: the same proof and the same refusals, but no lock, no journal and no change.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
 has config  => ( is => 'ro', isa => Object, required => 1 );
 has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::Vigil->new } );
 

@@ -1,6 +1,6 @@
 package MasterHA::Operation::Rejoin::Vigil;
 use MasterHA::Class;
-extends 'MasterHA::Operation::Guard';
+extends 'MasterHA::Cluster::Locks';
 
 use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now);

@@ -1,11 +1,11 @@
 package MasterHA::Operation::Switchover::Follower;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Clock        qw(wait_until);
 use MasterHA::Node::Position     qw(position_text);
-use MasterHA::Operation::Attach;
 use MasterHA::Server::Binlog;
 use Types::Standard qw(Object);
 
@@ -59,7 +59,7 @@ sub move_back ($self) {
             $self->_gtid ? ( gtid => $self->_gtid ) : ( position => $commit->{tail_end} ) );
     }
     my $old = $self->old_master->config;
-    return MasterHA::Operation::Attach->new( cluster => $self->roles->cluster, source => $old, old_source => $old )
+    return MasterHA::Cluster::Repoint->new( cluster => $self->roles->cluster, source => $old, old_source => $old )
         ->start($replication);
 }
 

@@ -1,11 +1,11 @@
 package MasterHA::Operation::Switchover::Member;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Applier;
+use MasterHA::Cluster::Origin qw(origin_of);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
-use MasterHA::Operation::Applier;
-use MasterHA::Operation::Origin qw(origin_of);
 use MasterHA::Server::Binlog;
 use Types::Standard qw(HashRef InstanceOf Object);
 
@@ -93,7 +93,7 @@ sub hurry ($self) {
 # Waits until it has applied the old master's binlog up to $end, which is { position, gtids }.
 sub reach ( $self, $what, $end, $watch = sub ($) { } ) {
     my $snapshot = $self->snapshot;
-    my $applier  = MasterHA::Operation::Applier->new( map { $_ => $self->$_ } qw(replication snapshot log guard) );
+    my $applier  = MasterHA::Cluster::Applier->new( map { $_ => $self->$_ } qw(replication snapshot log guard) );
     return $applier->reach(
         $what,
         $self->settings->{gtid}

@@ -1,9 +1,9 @@
 package MasterHA::Operation::Switchover::Opening;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Locks;
 use MasterHA::Error             qw(fail);
 use MasterHA::Operation::Choice qw(confirm_new_master);
-use MasterHA::Operation::Guard;
 use MasterHA::Operation::Switchover::Locks;
 use MasterHA::Operation::Switchover::Review;
 use MasterHA::Operation::Switchover::Roles;
@@ -14,12 +14,12 @@ use Types::Standard            qw(HashRef InstanceOf Maybe Object);
 # Gets a switchover to the point where it may change something: the questions, the locks, and either every refusal
 # or the check of an open journal.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 
 # The command's flags; requested is the id of the server that the operator named.
 has options => ( is => 'ro',   isa => HashRef, required => 1 );
 has prompt  => ( is => 'ro',   isa => Maybe [Object] );
-has guard   => ( is => 'ro',   isa => Object, default => sub { MasterHA::Operation::Guard->new } );
+has guard   => ( is => 'ro',   isa => Object, default => sub { MasterHA::Cluster::Locks->new } );
 has locks   => ( is => 'lazy', isa => Object, handles => { leave => 'release' } );
 
 sub _build_locks ($self) {

@@ -2,10 +2,10 @@ package MasterHA::Operation::Switchover::Review;
 use MasterHA::Class;
 
 use List::Util                  qw(uniq);
+use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Switchover;
 use MasterHA::Error qw(fail);
-use MasterHA::Operation::Attach;
 use MasterHA::Operation::Switchover::Member;
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Activity;
@@ -17,7 +17,7 @@ use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
 # One look at the cluster, which changes nothing: every reason to refuse, and the journal to open if there is none.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has topology =>
     ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1, handles => ['master'] );
 has options  => ( is => 'ro',   isa => HashRef, required => 1 );
@@ -47,7 +47,7 @@ sub draft_journal ($self) {
     my ( $topology, $decision, $new ) = ( $self->topology, $self->decision, $self->successor );
     my $old    = $self->master;
     my $member = 'MasterHA::Operation::Switchover::Member';
-    my $attach = MasterHA::Operation::Attach->new(
+    my $attach = MasterHA::Cluster::Repoint->new(
         cluster    => $self->cluster,
         source     => $new->config,
         old_source => $old->config

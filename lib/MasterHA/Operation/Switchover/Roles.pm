@@ -1,9 +1,9 @@
 package MasterHA::Operation::Switchover::Roles;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Switchover::Setback qw(contradiction);
 use MasterHA::Error                         qw(attempt error_kind error_text fail);
-use MasterHA::Operation::Attach;
 use MasterHA::Operation::Switchover::Member;
 use Types::Standard qw(Bool HashRef InstanceOf Object);
 
@@ -12,7 +12,7 @@ use Types::Standard qw(Bool HashRef InstanceOf Object);
 # For the sessions of a killed run, or our own last one, to end.
 use constant RELOCK_SECONDS => 5;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1, handles => ['log'] );
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'], required => 1 );
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
 has [qw(guard locks)] => ( is => 'ro', isa => Object,  required => 1 );
@@ -132,7 +132,7 @@ sub _build__members ($self) {
 }
 
 sub _build_attach ($self) {
-    return MasterHA::Operation::Attach->new(
+    return MasterHA::Cluster::Repoint->new(
         cluster     => $self->cluster,
         source      => $self->new_master->config,
         old_source  => $self->old_master->config,

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Mirror::Pieces;
+package MasterHA::Cluster::Mirror::Pieces;
 use MasterHA::Class;
 
 use Digest::MD5     ();
@@ -15,7 +15,7 @@ use constant SILENCE_SECONDS => 30;
 my $JSON = JSON::PP->new->latin1->canonical;
 
 has hosts =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Mirror::Hosts'], required => 1, handles => ['log'] );
+    ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Mirror::Hosts'], required => 1, handles => ['log'] );
 has spool => ( is => 'ro', isa => Str, required => 1 );
 
 sub upload ( $self, $piece ) {

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Applier;
+package MasterHA::Cluster::Applier;
 use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(is_before);

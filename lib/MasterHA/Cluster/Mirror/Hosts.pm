@@ -1,4 +1,4 @@
-package MasterHA::Operation::Mirror::Hosts;
+package MasterHA::Cluster::Mirror::Hosts;
 use MasterHA::Class;
 
 use List::Util              qw(max);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Attach;
+package MasterHA::Cluster::Repoint;
 use MasterHA::Class;
 
 use MasterHA::Decision::Address qw(is_side_network source_address);
@@ -10,7 +10,7 @@ use Types::Standard             qw(ArrayRef InstanceOf Maybe Object Str);
 
 use constant { CONNECT_SECONDS => 10, AUTHENTICATION_FAILED => 2061 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Cluster'], required => 1 );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
 
 # The configs of the source, and of the one that the replicas followed before.
 has [qw(source old_source)] => ( is => 'ro', isa => Object, required => 1 );

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Guard;
+package MasterHA::Cluster::Locks;
 use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt fail);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Cluster;
+package MasterHA::Cluster;
 use MasterHA::Class;
 
 use List::Util qw(first uniq);
@@ -38,8 +38,8 @@ has last_survey => ( is => 'rwp', isa => InstanceOf ['MasterHA::Decision::Topolo
 sub _build_state ($self) {
     my $state = MasterHA::State->for_config( $self->config );
     return $state if !$self->config->first->mirror_state;
-    require MasterHA::Operation::Mirror;
-    $state->mirror( MasterHA::Operation::Mirror->new( cluster => $self ) );
+    require MasterHA::Cluster::Mirror;
+    $state->mirror( MasterHA::Cluster::Mirror->new( cluster => $self ) );
     return $state;
 }
 

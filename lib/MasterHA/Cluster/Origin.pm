@@ -1,4 +1,4 @@
-package MasterHA::Operation::Origin;
+package MasterHA::Cluster::Origin;
 use v5.26;
 use warnings;
 use experimental 'signatures';

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Takeover;
+package MasterHA::Cluster::Takeover;
 use v5.26;
 use warnings;
 use experimental 'signatures';

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Mirror::Contents;
+package MasterHA::Cluster::Mirror::Contents;
 use MasterHA::Class;
 
 use MasterHA::Error            qw(error_text fail);

@@ -1,13 +1,13 @@
-package MasterHA::Operation::Mirror;
+package MasterHA::Cluster::Mirror;
 use MasterHA::Class;
 
 use Digest::MD5                     qw(md5_hex);
 use List::Util                      qw(any max reduce);
+use MasterHA::Cluster::Mirror::Contents;
+use MasterHA::Cluster::Mirror::Hosts;
+use MasterHA::Cluster::Mirror::Pieces;
 use MasterHA::Error                 qw(attempt error_kind error_text fail);
 use MasterHA::Node::Mirror::Version qw(compare_versions MIRROR_FORMAT);
-use MasterHA::Operation::Mirror::Contents;
-use MasterHA::Operation::Mirror::Hosts;
-use MasterHA::Operation::Mirror::Pieces;
 use Time::HiRes     ();
 use Types::Standard qw(ArrayRef Bool HashRef Object);
 
@@ -36,7 +36,7 @@ sub catch_up ( $self, @passed_over ) {
     my @configs =
         grep { !$is_passed_over{ $_->id } && !( $_->ignore_fail && defined $cluster->ssh_problems->{ $_->id } ) }
         $cluster->config->servers;
-    $self->_hosts( MasterHA::Operation::Mirror::Hosts->new( cluster => $cluster, configs => \@configs ) );
+    $self->_hosts( MasterHA::Cluster::Mirror::Hosts->new( cluster => $cluster, configs => \@configs ) );
     $self->_has_begun(0);
 
     my ( $copies, $contents ) = ( $self->_read, $self->_contents );
@@ -102,7 +102,7 @@ sub refresh ($self) {
         return if $error || $contents->has_open_journal;
     }
 
-    my $hosts = MasterHA::Operation::Mirror::Hosts->new( cluster => $cluster, configs => \@at_hand );
+    my $hosts = MasterHA::Cluster::Mirror::Hosts->new( cluster => $cluster, configs => \@at_hand );
     my ( $stamp, $body ) = ( $self->_stamp, $contents->body );
     my %copy = ( state => _as_copy( $stamp, $body ), record => $contents->record );
     return if $stamp->{digest} ne md5_hex($body);    # an operation has just begun
@@ -229,11 +229,11 @@ sub _as_copy ( $stamp, $body ) {
 }
 
 sub _pieces ( $self, $spool ) {
-    return MasterHA::Operation::Mirror::Pieces->new( hosts => $self->_hosts, spool => $spool );
+    return MasterHA::Cluster::Mirror::Pieces->new( hosts => $self->_hosts, spool => $spool );
 }
 
 sub _build__contents ($self) {
-    return MasterHA::Operation::Mirror::Contents->new( cluster => $self->cluster );
+    return MasterHA::Cluster::Mirror::Contents->new( cluster => $self->cluster );
 }
 
 1;
