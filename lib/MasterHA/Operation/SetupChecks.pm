@@ -4,7 +4,7 @@ use MasterHA::Class;
 use List::Util                  qw(any uniq);
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Operation::AccountChecks;
-use MasterHA::Operation::Vip;
+use MasterHA::Routing::Vip;
 use Text::ParseWords qw(shellwords);
 use Types::Standard  qw(InstanceOf);
 
@@ -19,7 +19,7 @@ sub findings ($self) {
     my $master   = $topology->master or return;
     return MasterHA::Operation::AccountChecks->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings,
         $self->_of_status_hooks( $master->config ), $self->_of_missing_hooks,
-        MasterHA::Operation::Vip->new( cluster => $self->cluster )->findings($topology);
+        MasterHA::Routing::Vip->new( cluster => $self->cluster )->findings($topology);
 }
 
 sub _of_status_hooks ( $self, $master ) {

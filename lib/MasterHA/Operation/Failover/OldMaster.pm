@@ -5,8 +5,8 @@ use MasterHA::Error              qw(attempt error_text fail);
 use MasterHA::Host::Failure      qw(is_lost_session);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Operation::Failover::Binlogs;
-use MasterHA::Operation::Failover::IpHook qw(accept_ip_hook);
-use MasterHA::Operation::Vip;
+use MasterHA::Routing::Hook qw(accept_ip_hook);
+use MasterHA::Routing::Vip;
 use MasterHA::Server::Sessions;
 use Types::Standard qw(Bool Enum HashRef InstanceOf Maybe Object Str);
 
@@ -193,7 +193,7 @@ sub _remove_vip ($self) {
 }
 
 sub _vip ($self) {
-    return MasterHA::Operation::Vip->new( cluster => $self->cluster );
+    return MasterHA::Routing::Vip->new( cluster => $self->cluster );
 }
 
 # Unsynced writes survive a crash of mysqld, but not one of its host.

@@ -6,7 +6,7 @@ use MasterHA::Node::Position qw(position_text);
 use MasterHA::Operation::Failover::Candidacy;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Operation::SecondOpinion qw(sign_of_life);
-use MasterHA::Operation::Vip;
+use MasterHA::Routing::Vip;
 use MasterHA::Server::Lock;
 use Types::Standard qw(ArrayRef InstanceOf);
 
@@ -83,7 +83,7 @@ sub _busy_lock ( $self, $replica ) {
 
 # Its removal, and its addition.
 sub _vip_lines ( $self, $promotion ) {
-    return MasterHA::Operation::Vip->new( cluster => $self->cluster )->describe( $self->dead, $promotion->config );
+    return MasterHA::Routing::Vip->new( cluster => $self->cluster )->describe( $self->dead, $promotion->config );
 }
 
 sub _before_election ( $self, $promotion ) {

@@ -4,9 +4,9 @@ use MasterHA::Class;
 use MasterHA::Cluster::Repoint;
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Operation::Failover::Followers;
-use MasterHA::Operation::Failover::IpHook qw(accept_ip_hook);
 use MasterHA::Operation::Failover::SemiSync;
-use MasterHA::Operation::Vip;
+use MasterHA::Routing::Hook qw(accept_ip_hook);
+use MasterHA::Routing::Vip;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
 # What happens to the chosen server, from the commit point on. Nothing here chooses again or extends the tail.
@@ -169,7 +169,7 @@ sub _addresses ($self) {
 }
 
 sub _vip ($self) {
-    return MasterHA::Operation::Vip->new( cluster => $self->cluster );
+    return MasterHA::Routing::Vip->new( cluster => $self->cluster );
 }
 
 sub _may_delete_relay_logs ($self) {

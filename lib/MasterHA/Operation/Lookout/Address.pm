@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(now seconds_left wait_until);
-use MasterHA::Operation::Vip;
+use MasterHA::Routing::Vip;
 use Types::Standard qw(Bool Num Object);
 
 # Takes the virtual IP from an old master's host as soon as that can be reached, even if its mysqld stays down.
@@ -30,7 +30,7 @@ sub take_back ( $self, $patience, $find_master ) {
     $self->_next_try( now() + $self->config->ping_interval );
     my $master = $is_logged_in && !$self->cluster->state->is_locked && $find_master->() or return undef;
 
-    my $vip   = MasterHA::Operation::Vip->new( cluster => $self->cluster );
+    my $vip   = MasterHA::Routing::Vip->new( cluster => $self->cluster );
     my $error = attempt {
         return if $self->_shares_host_with( $master->config );
         $vip->remove_from( $self->config );

@@ -2,7 +2,7 @@ package MasterHA::Operation::Rejoin::Demotion;
 use MasterHA::Class;
 
 use MasterHA::Error qw(attempt error_text);
-use MasterHA::Operation::Vip;
+use MasterHA::Routing::Vip;
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Events;
 use MasterHA::Server::SemiSync;
@@ -87,7 +87,7 @@ sub _become_acknowledger ($self) {
 sub _give_up_vip ($self) {
     my ( $scene, $config ) = ( $self->scene, $self->scene->config );
     return if !$scene->deposition->{commit}{fence}{keeps_vip} || $config->ssh_ip eq $scene->master->config->ssh_ip;
-    my $vip = MasterHA::Operation::Vip->new( cluster => $scene->cluster );
+    my $vip = MasterHA::Routing::Vip->new( cluster => $scene->cluster );
 
     # Neighbours may have learnt the old place again, so the master announces it once more.
     my $error = attempt { $vip->remove_from($config); $vip->add_to( $scene->master->config ) };

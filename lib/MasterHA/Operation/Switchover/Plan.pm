@@ -93,8 +93,8 @@ sub _after_block ($self) {
 
 sub _vip ($self) {
     return if !$self->_switchover->traffic->has_vip;
-    require MasterHA::Operation::Vip;
-    my $vip = MasterHA::Operation::Vip->new( cluster => $self->cluster );
+    require MasterHA::Routing::Vip;
+    my $vip = MasterHA::Routing::Vip->new( cluster => $self->cluster );
     return [ 'Move the virtual IP.', $vip->describe( map { $_->config } $self->_masters ) ];
 }
 

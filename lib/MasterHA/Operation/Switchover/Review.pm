@@ -136,10 +136,10 @@ sub _of_accounts ($self) {
 sub _of_vip ($self) {
     my @configs = map { $_->config } $self->master, $self->successor;
     return if !defined $configs[0]->master_vip;
-    require MasterHA::Operation::Vip;
+    require MasterHA::Routing::Vip;
     $self->cluster->log_in_everywhere;
     my %is_involved = map { $_->label => 1 } @configs;
-    my @findings    = MasterHA::Operation::Vip->new( cluster => $self->cluster )->findings( $self->topology );
+    my @findings    = MasterHA::Routing::Vip->new( cluster => $self->cluster )->findings( $self->topology );
     return map {
         $_->code eq 'vip_unchecked' ? MasterHA::Decision::Finding->new( %{ $_->as_hash }, severity => 'error' ) : $_
     } grep { $is_involved{ $_->host } || $_->code =~ /misplaced|own_address/ } @findings;

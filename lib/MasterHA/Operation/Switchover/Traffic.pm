@@ -14,8 +14,8 @@ has block => ( is => 'ro',   isa => Object, required => 1 );
 has _vip  => ( is => 'lazy', isa => Object );
 
 sub _build__vip ($self) {
-    require MasterHA::Operation::Vip;
-    return MasterHA::Operation::Vip->new( cluster => $self->cluster );
+    require MasterHA::Routing::Vip;
+    return MasterHA::Routing::Vip->new( cluster => $self->cluster );
 }
 
 sub has_vip ($self) {

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Vip;
+package MasterHA::Routing::Vip;
 use MasterHA::Class;
 
 use MasterHA::Config::Server;

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::IpHook;
+package MasterHA::Routing::Hook;
 use v5.26;
 use warnings;
 use experimental 'signatures';
