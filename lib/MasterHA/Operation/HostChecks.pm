@@ -4,8 +4,8 @@ use MasterHA::Class;
 use MasterHA::Cluster::Origin qw(origin_of);
 use MasterHA::Error       qw(attempt error_kind error_text);
 use MasterHA::Node::Clock qw(now);
-use MasterHA::Operation::Failover::Binlogs;
-use MasterHA::Operation::Failover::RelayLogs;
+use MasterHA::Recovery::Binlogs;
+use MasterHA::Recovery::RelayLogs;
 use MasterHA::State::MasterRecord qw(load_record);
 use Types::Standard             qw(ArrayRef HashRef InstanceOf Num);
 
@@ -59,14 +59,14 @@ sub _check_fence ( $self, $master ) {
 sub _check_binlogs ( $self, $master, $where ) {
     return if !defined $where->{file};
     my $cluster = $self->cluster;
-    my $own     = MasterHA::Operation::Failover::Binlogs->new(
+    my $own     = MasterHA::Recovery::Binlogs->new(
         host   => $cluster->host($master),
         config => $master,
         dir    => $where->{binlog_dir},
         stem   => $where->{binlog_stem}
     );
     my @copies =
-        map { MasterHA::Operation::Failover::Binlogs->for_binlog_server( $cluster->host($_), $master, $where ) }
+        map { MasterHA::Recovery::Binlogs->for_binlog_server( $cluster->host($_), $master, $where ) }
         $cluster->config->binlog_servers;
     for my $binlogs ( $own, @copies ) {
         $binlogs->writer_id( $where->{server_id} );
@@ -77,7 +77,7 @@ sub _check_binlogs ( $self, $master, $where ) {
 
 sub _check_replica ( $self, $replica ) {
     my ( $config, $channel ) = ( $replica->config, $replica->channel );
-    my $logs = MasterHA::Operation::Failover::RelayLogs->describe( $replica->snapshot, origin_of($replica) );
+    my $logs = MasterHA::Recovery::RelayLogs->describe( $replica->snapshot, origin_of($replica) );
     my $place =
         { workdir => $config->remote_workdir, name => join '-', $self->cluster->config->app, $config->port, "check$$" };
     my $clients = sub ($found) {

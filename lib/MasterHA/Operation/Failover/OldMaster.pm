@@ -4,7 +4,7 @@ use MasterHA::Class;
 use MasterHA::Error              qw(attempt error_text fail);
 use MasterHA::Host::Failure      qw(is_lost_session);
 use MasterHA::Node::Probe::Knock qw(knock);
-use MasterHA::Operation::Failover::Binlogs;
+use MasterHA::Recovery::Binlogs;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::Sessions;
@@ -21,7 +21,7 @@ has record  => ( is => 'ro', isa => HashRef, required => 1 );
 # As --ssh_reachable: 0 no, 1 yes, 2 find out.
 has ssh_reachable => ( is => 'ro', isa => Enum [ 0, 1, 2 ], default => 2 );
 
-has binlogs      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::Binlogs'] );
+has binlogs      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::Binlogs'] );
 has is_reachable => ( is => 'lazy', isa => Bool );
 
 # How it was fenced, or why it is not.
@@ -41,7 +41,7 @@ sub host ($self) {
 }
 
 sub _build_binlogs ($self) {
-    return MasterHA::Operation::Failover::Binlogs->new(
+    return MasterHA::Recovery::Binlogs->new(
         host            => $self->host,
         config          => $self->config,
         dir             => $self->record->{binlog_dir},

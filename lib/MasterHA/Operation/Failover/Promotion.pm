@@ -19,7 +19,7 @@ has recovery => (
 );
 has survivor => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivor'],
+    isa      => InstanceOf ['MasterHA::Recovery::Replica'],
     required => 1,
     handles  => [qw(config label)]
 );

@@ -7,10 +7,10 @@ use MasterHA::Decision::Holdings;
 use MasterHA::Error          qw(attempt error_kind error_text fail);
 use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions position_text);
-use MasterHA::Operation::Failover::Leveller;
-use MasterHA::Operation::Failover::Spool;
-use MasterHA::Operation::Failover::Survivor;
-use MasterHA::Operation::Failover::Tail;
+use MasterHA::Recovery::BringUpToDate;
+use MasterHA::Recovery::Replica;
+use MasterHA::Recovery::Spool;
+use MasterHA::Recovery::Tail;
 use MasterHA::Server::Survey qw(run_on_all);
 use Types::Standard          qw(ArrayRef Bool HashRef InstanceOf Object);
 
@@ -23,7 +23,7 @@ has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'], re
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
 has guard    => ( is => 'ro', isa => Object, required => 1 );
 
-has tail => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::Tail'] );
+has tail => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::Tail'] );
 
 # Who held what when the IO threads stopped.
 has holdings => ( is => 'lazy', isa => InstanceOf ['MasterHA::Decision::Holdings'], clearer => 1 );
@@ -88,7 +88,7 @@ sub verify_locks ($self) {
 }
 
 sub leveller ( $self, $survivor ) {
-    return MasterHA::Operation::Failover::Leveller->new( recovery => $self, survivor => $survivor );
+    return MasterHA::Recovery::BringUpToDate->new( recovery => $self, survivor => $survivor );
 }
 
 # Purging goes off first, and a stopped applier starts before its IO thread stops: MariaDB would otherwise drop
@@ -210,7 +210,7 @@ sub _build__everyone ($self) {
     my $origins = $self->journal->get('replicas');
     return [
         map {
-            MasterHA::Operation::Failover::Survivor->new(
+            MasterHA::Recovery::Replica->new(
                 server   => $self->cluster->server( $_->config ),
                 host     => $self->cluster->host( $_->config ),
                 snapshot => $_,
@@ -236,12 +236,12 @@ sub _holdings_of ( $self, @survivors ) {
 
 sub _build_tail ($self) {
     my $commit = $self->journal->get('commit') // {};
-    my $spool  = MasterHA::Operation::Failover::Spool->new(
+    my $spool  = MasterHA::Recovery::Spool->new(
         state => $self->cluster->state,
         log   => $self->log,
         name  => $self->journal->get('spool')
     );
-    return MasterHA::Operation::Failover::Tail->new(
+    return MasterHA::Recovery::Tail->new(
         spool       => $spool,
         log         => $self->log,
         allows_gaps => $self->uses_gtid && $self->flavor eq 'mysql' ? 1 : 0,

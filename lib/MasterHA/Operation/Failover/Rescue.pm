@@ -6,7 +6,7 @@ use MasterHA::Decision::Loss;
 use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions);
-use MasterHA::Operation::Failover::Binlogs;
+use MasterHA::Recovery::Binlogs;
 use MasterHA::Server::Sessions;
 use POSIX           qw(strftime);
 use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
@@ -116,7 +116,7 @@ sub _build__copies ($self) {
     my $cluster = $self->cluster;
     return [
         map {
-            MasterHA::Operation::Failover::Binlogs->for_binlog_server(
+            MasterHA::Recovery::Binlogs->for_binlog_server(
                 $cluster->host($_),
                 $self->old_master->config,
                 $self->old_master->record

@@ -5,10 +5,10 @@ extends 'MasterHA::Operation::Failover::Recovery';
 use File::Temp           ();
 use MasterHA::Error      qw(attempt error_kind error_text fail);
 use MasterHA::Node::Gtid qw(gtid_set);
-use MasterHA::Operation::Failover::Binlogs;
-use MasterHA::Operation::Failover::Spool;
-use MasterHA::Operation::Failover::Tail;
-use MasterHA::Operation::Rejoin::Source;
+use MasterHA::Recovery::Binlogs;
+use MasterHA::Recovery::KeptLogs;
+use MasterHA::Recovery::Spool;
+use MasterHA::Recovery::Tail;
 use MasterHA::State;
 use Types::Standard qw(HashRef InstanceOf Object Str);
 
@@ -58,12 +58,12 @@ sub protect_relay_logs ( $self, $ ) { return }
 
 sub _build_tail ($self) {
     my %spool = ( log => $self->log, name => $self->spool_name );
-    my $spool = MasterHA::Operation::Failover::Spool->new( %spool, state => $self->cluster->state );
+    my $spool = MasterHA::Recovery::Spool->new( %spool, state => $self->cluster->state );
     if ( $self->scene->is_dry_run ) {
         my $elsewhere = MasterHA::State->new( workdir => $self->_scratch->dirname, app => $self->app );
-        $spool = MasterHA::Operation::Failover::Spool->new( %spool, state => $elsewhere, pieces => $spool->pieces );
+        $spool = MasterHA::Recovery::Spool->new( %spool, state => $elsewhere, pieces => $spool->pieces );
     }
-    return MasterHA::Operation::Failover::Tail->new(
+    return MasterHA::Recovery::Tail->new(
         spool       => $spool,
         log         => $self->log,
         allows_gaps => $self->uses_gtid && $self->flavor eq 'mysql' ? 1 : 0,
@@ -85,7 +85,7 @@ sub _binlogs ($self) {
 
     # A binlog server may have gone on to copy another master, so only a known writer makes it safe.
     my @copies =
-        map { MasterHA::Operation::Failover::Binlogs->for_binlog_server( $self->cluster->host($_), $old, $record ) }
+        map { MasterHA::Recovery::Binlogs->for_binlog_server( $self->cluster->host($_), $old, $record ) }
         $writer ? $self->cluster->config->binlog_servers : ();
     my @all = ( $self->scene->binlogs_of( $old, $record ), @copies );
     $_->writer_id($writer) for @all;
@@ -93,7 +93,7 @@ sub _binlogs ($self) {
 }
 
 sub _source ( $self, $config, $label, $logs, %more ) {
-    return MasterHA::Operation::Rejoin::Source->new(
+    return MasterHA::Recovery::KeptLogs->new(
         %more,
         host  => $self->cluster->host($config),
         label => $label,

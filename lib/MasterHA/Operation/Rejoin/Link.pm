@@ -6,8 +6,8 @@ use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Decision::GtidProof;
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(wait_until);
-use MasterHA::Operation::Failover::Feed;
-use MasterHA::Operation::Failover::Spool;
+use MasterHA::Recovery::Feed;
+use MasterHA::Recovery::Spool;
 use Types::Standard qw(HashRef InstanceOf Maybe Object);
 
 # The server's channel: making one where there is none, and attaching it to the master.
@@ -157,8 +157,8 @@ sub _clear_feeders ($self) {
     ) or return;
     my $scene = $self->scene->refreshed;
     for my $tag (@tags) {
-        my $spool = MasterHA::Operation::Failover::Spool->new( name => $tag, map { $_ => $scene->$_ } qw(state log) );
-        MasterHA::Operation::Failover::Feed->new(
+        my $spool = MasterHA::Recovery::Spool->new( name => $tag, map { $_ => $scene->$_ } qw(state log) );
+        MasterHA::Recovery::Feed->new(
             survivor => $scene->survivor($tag),
             spool    => $spool,
             app      => $scene->cluster->config->app

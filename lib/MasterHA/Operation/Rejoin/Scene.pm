@@ -7,8 +7,8 @@ use MasterHA::Config::Server;
 use MasterHA::Decision::Replica;
 use MasterHA::Decision::Topology;
 use MasterHA::Error qw(fail);
-use MasterHA::Operation::Failover::Binlogs;
-use MasterHA::Operation::Failover::Survivor;
+use MasterHA::Recovery::Binlogs;
+use MasterHA::Recovery::Replica;
 use MasterHA::Server::Binlog;
 use Types::Standard qw(Bool HashRef InstanceOf Maybe Object);
 
@@ -91,7 +91,7 @@ sub origin_globals ($self) {
 }
 
 sub survivor ( $self, $tag = $self->journal->id ) {
-    return MasterHA::Operation::Failover::Survivor->new(
+    return MasterHA::Recovery::Replica->new(
         tag => $tag,
         map { $_ => $self->$_ } qw(server host snapshot origin log guard)
     );
@@ -119,7 +119,7 @@ sub old_master_of ( $self, $move ) {
 sub binlogs_of ( $self, $config, $record = {} ) {
     my $snapshot = $self->topology->snapshot( $config->id );
     my $is_alive = $snapshot && $snapshot->is_alive;
-    return MasterHA::Operation::Failover::Binlogs->new(
+    return MasterHA::Recovery::Binlogs->new(
         host   => $self->cluster->host($config),
         config => $config,
         dir    => $is_alive ? $snapshot->binlog_dir  : $record->{binlog_dir},

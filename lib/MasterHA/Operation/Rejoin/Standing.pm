@@ -7,7 +7,7 @@ use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Operation::Rejoin::Bridge;
 use MasterHA::Operation::Rejoin::Leg;
 use MasterHA::Operation::Rejoin::Route;
-use MasterHA::Operation::Rejoin::Source;
+use MasterHA::Recovery::KeptLogs;
 use Types::Standard qw(InstanceOf Object);
 
 # Places the server in the line of masters by file and position, and finds its route from there.
@@ -38,7 +38,7 @@ sub missed_move ($self) {
 
 sub relay_logs ($self) {
     my $relay_logs = $self->_survivor->relay_logs;
-    return MasterHA::Operation::Rejoin::Source->new(
+    return MasterHA::Recovery::KeptLogs->new(
         host  => $self->scene->host,
         label => $relay_logs->label,
         logs  => $relay_logs->unpinned_logs

@@ -4,8 +4,8 @@ use MasterHA::Class;
 use MasterHA::Config::Editor;
 use MasterHA::Control::Client;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Failover::RelayLogs;
 use MasterHA::Operation::Rejoin::Bridge;
+use MasterHA::Recovery::RelayLogs;
 use Types::Standard qw(InstanceOf);
 
 # Once the server replicates: takes away what was there only because it was outside.
@@ -74,7 +74,7 @@ sub release_pins ($self) {
 # A failover that could not fill its spool has kept the pins of every replica.
 sub _unpin ( $self, $move ) {
     my ( $scene, $pins ) = ( $self->scene, $move->{outcome}{pins} );
-    my %logs = map { $_->id => MasterHA::Operation::Failover::RelayLogs->describe( $_, $move->{replicas}{ $_->id } ) }
+    my %logs = map { $_->id => MasterHA::Recovery::RelayLogs->describe( $_, $move->{replicas}{ $_->id } ) }
         grep { $move->{replicas}{ $_->id } } $scene->topology->alive;
     $logs{ $pins->{id} } = $pins->{logs};
     my $is_done = 1;

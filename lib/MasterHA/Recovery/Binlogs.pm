@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::Binlogs;
+package MasterHA::Recovery::Binlogs;
 use MasterHA::Class;
 
 use List::Util      qw(uniq);

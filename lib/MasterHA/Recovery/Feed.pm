@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::Feed;
+package MasterHA::Recovery::Feed;
 use MasterHA::Class;
 
 use List::Util                   qw(sum0);
@@ -7,7 +7,7 @@ use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Host;
 use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(position_text);
-use MasterHA::Operation::Failover::Replay;
+use MasterHA::Recovery::Replay;
 use MasterHA::Report::Transfer qw(transfer_reporter);
 use Types::Standard            qw(HashRef InstanceOf Str);
 
@@ -18,11 +18,11 @@ use constant SILENCE_SECONDS => 30;
 
 has survivor => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivor'],
+    isa      => InstanceOf ['MasterHA::Recovery::Replica'],
     required => 1,
     handles  => [qw(config label log)]
 );
-has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Spool'], required => 1 );
+has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Spool'], required => 1 );
 has app => ( is => 'ro', isa => Str, required => 1 );
 
 has _local_node =>
@@ -43,7 +43,7 @@ sub call ( $self, $request, $arguments = {}, %options ) {
 }
 
 sub replay ($self) {
-    return MasterHA::Operation::Failover::Replay->new( feed => $self );
+    return MasterHA::Recovery::Replay->new( feed => $self );
 }
 
 # Both threads are stopped at $from. Afterwards the channel may still point at the feeder.

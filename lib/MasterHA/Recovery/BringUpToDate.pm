@@ -1,10 +1,10 @@
-package MasterHA::Operation::Failover::Leveller;
+package MasterHA::Recovery::BringUpToDate;
 use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(is_before unproved_gtids);
 use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Node::Position     qw(position_text);
-use MasterHA::Operation::Failover::Feed;
+use MasterHA::Recovery::Feed;
 use Types::Standard qw(InstanceOf);
 
 # Brings one survivor to the end of the tail. Each round looks at the server and does only what is missing.
@@ -17,11 +17,11 @@ has recovery => (
     required => 1,
     handles  => [qw(tail log)]
 );
-has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Survivor'], required => 1 );
-has feed => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::Feed'] );
+has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Replica'], required => 1 );
+has feed => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::Feed'] );
 
 sub _build_feed ($self) {
-    return MasterHA::Operation::Failover::Feed->new(
+    return MasterHA::Recovery::Feed->new(
         survivor => $self->survivor,
         spool    => $self->tail->spool,
         app      => $self->recovery->app

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::RelayLogs;
+package MasterHA::Recovery::RelayLogs;
 use MasterHA::Class;
 
 use MasterHA::Error         qw(attempt error_kind error_text fail);

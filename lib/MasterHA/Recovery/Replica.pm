@@ -1,11 +1,11 @@
-package MasterHA::Operation::Failover::Survivor;
+package MasterHA::Recovery::Replica;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Applier;
 use MasterHA::Decision::Coverage qw(furthest is_before);
 use MasterHA::Decision::Replica;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Failover::RelayLogs;
+use MasterHA::Recovery::RelayLogs;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
 # One replica of the dead master. Its positions are in that master's binlog, also while a feeder stands in for it.
@@ -23,7 +23,7 @@ has tag => ( is => 'ro', isa => Str, required => 1 );
 # As last seen.
 has channel => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );
 
-has relay_logs => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::RelayLogs'] );
+has relay_logs => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::RelayLogs'] );
 has _boundary => ( is => 'lazy', isa => Maybe [HashRef], clearer => 1, writer => '_set_boundary' );
 
 sub BUILD ( $self, $ ) {
@@ -32,7 +32,7 @@ sub BUILD ( $self, $ ) {
 }
 
 sub _build_relay_logs ($self) {
-    return MasterHA::Operation::Failover::RelayLogs->new( map { $_ => $self->$_ } qw(host snapshot tag origin) );
+    return MasterHA::Recovery::RelayLogs->new( map { $_ => $self->$_ } qw(host snapshot tag origin) );
 }
 
 sub settings    ($self) { return $self->origin->{channel} }

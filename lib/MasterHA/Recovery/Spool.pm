@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::Spool;
+package MasterHA::Recovery::Spool;
 use MasterHA::Class;
 
 use Fcntl                        qw(O_CREAT O_EXCL O_WRONLY);

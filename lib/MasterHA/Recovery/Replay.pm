@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::Replay;
+package MasterHA::Recovery::Replay;
 use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(is_before route);
@@ -12,7 +12,7 @@ use Types::Standard qw(InstanceOf);
 
 has feed => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Feed'],
+    isa      => InstanceOf ['MasterHA::Recovery::Feed'],
     required => 1,
     handles  => [qw(survivor spool config label log call)],
 );

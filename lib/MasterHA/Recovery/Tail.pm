@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::Tail;
+package MasterHA::Recovery::Tail;
 use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(furthest route);
@@ -9,7 +9,7 @@ use Types::Standard              qw(ArrayRef Bool HashRef InstanceOf Maybe Objec
 # The dead master's event stream, up to the last whole transaction that anyone holds. Stretches are cut into
 # the spool as replicas turn out to need them, from whichever source has them.
 
-has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Spool'], required => 1 );
+has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Spool'], required => 1 );
 has log => ( is => 'ro', isa => Object, required => 1 );
 
 # In order of preference: the replicas' relay logs, the latest first, then the binlogs.

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Rejoin::Source;
+package MasterHA::Recovery::KeptLogs;
 use MasterHA::Class;
 
 use MasterHA::Error qw(fail);
