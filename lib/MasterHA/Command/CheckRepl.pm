@@ -3,9 +3,9 @@ use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
 use List::Util                  qw(none);
+use MasterHA::Check;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt error_kind error_text);
-use MasterHA::Operation::Checkup;
 use MasterHA::Report::Rehearsal;
 use MasterHA::Report::Topology qw(log_checkup);
 use POSIX                      qw(isatty);
@@ -27,7 +27,7 @@ sub logs_to_file ($self) {
 sub run ($self) {
     my $checkup;
     my $error = attempt {
-        $checkup = MasterHA::Operation::Checkup->new(
+        $checkup = MasterHA::Check->new(
             cluster => $self->cluster,
             markers => $self->markers,
             rules   => $self->health_rules(1)

@@ -2,8 +2,8 @@ package MasterHA::Command::CheckSsh;
 use MasterHA::Class;
 extends 'MasterHA::Command';
 
+use MasterHA::Check::Ssh;
 use MasterHA::Host;
-use MasterHA::Operation::SshCheck;
 
 use constant CHECK_FAILED => 255;
 
@@ -12,7 +12,7 @@ sub logs_to_file ($self) { return 0 }
 
 sub run ($self) {
     my @hosts    = map { MasterHA::Host->new( config => $_ ) } $self->config->servers;
-    my @failures = MasterHA::Operation::SshCheck->new( hosts => \@hosts, log => $self->log )->run;
+    my @failures = MasterHA::Check::Ssh->new( hosts => \@hosts, log => $self->log )->run;
     $_->close for @hosts;
     if ( !@failures ) {
         $self->log->info('All SSH connection tests passed successfully.');

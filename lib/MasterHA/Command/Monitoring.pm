@@ -102,9 +102,9 @@ sub health_rules ( $self, $checks_replication = $self->flag('check_repl_health')
 
 # The start-up checks alone. Dies if they find an error.
 sub check_only ($self) {
-    require MasterHA::Operation::Checkup;
+    require MasterHA::Check;
     require MasterHA::Report::Topology;
-    my $checkup = MasterHA::Operation::Checkup->new(
+    my $checkup = MasterHA::Check->new(
         cluster => $self->cluster,
         markers => $self->markers,
         rules   => $self->health_rules

@@ -2,12 +2,12 @@ package MasterHA::Operation::Inquiry;
 use MasterHA::Class;
 
 use List::Util qw(max min);
+use MasterHA::Check::ReplicaProbe;
+use MasterHA::Check::Witness;
 use MasterHA::Decision::Death;
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Inquiry::MasterHost;
 use MasterHA::Operation::Inquiry::Port;
-use MasterHA::Operation::Inquiry::Replicas;
-use MasterHA::Operation::Inquiry::Witness;
 use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Num Object Str);
 
 # After a failed ping: gathers evidence from all sides at once, during the window rather than after it, until the
@@ -21,7 +21,7 @@ use constant {
 };
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has checkup => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Checkup'], required => 1 );
+has checkup => ( is => 'ro', isa => InstanceOf ['MasterHA::Check'], required => 1 );
 has pinger  => ( is => 'ro', isa => Object, required => 1, handles => [qw(config interval)] );
 
 # Waits up to that many seconds between two looks. A true result calls the inquiry off.
@@ -173,7 +173,7 @@ sub _build__port ($self) {
 }
 
 sub _build__replicas ($self) {
-    return MasterHA::Operation::Inquiry::Replicas->new(
+    return MasterHA::Check::ReplicaProbe->new(
         cluster  => $self->cluster,
         replicas => [ $self->checkup->topology->replicas ],
         pace     => $self->interval / 2
@@ -193,7 +193,7 @@ sub _build__witnesses ($self) {
     my %is_independent = map { $_->id => 1 } $checkup->hosts->witnesses;
     return [
         map {
-            MasterHA::Operation::Inquiry::Witness->new(
+            MasterHA::Check::Witness->new(
                 host           => $self->cluster->host( $_->config ),
                 replica        => $_,
                 is_independent => !!$is_independent{ $_->id }

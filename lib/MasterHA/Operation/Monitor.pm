@@ -14,7 +14,7 @@ use constant { POLL_SECONDS => 0.02, RETRY_SECONDS => 0.1 };
 
 # The check that found the master.
 has checkup =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Checkup'], required => 1, handles => ['cluster'] );
+    ( is => 'ro', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
 has [qw(board orders)] => ( is => 'ro', isa => Object, required => 1 );
 has may_fence          => ( is => 'ro', isa => Bool,   default  => 0 );
 

@@ -2,9 +2,9 @@ package MasterHA::Operation::Readiness;
 use MasterHA::Class;
 
 use List::Util            qw(max min);
+use MasterHA::Check;
 use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(now);
-use MasterHA::Operation::Checkup;
 use MasterHA::State::MasterRecord qw(save_record);
 use Types::Standard             qw(Bool CodeRef HashRef InstanceOf Num Object);
 
@@ -14,7 +14,7 @@ use constant { RECHECK_INTERVALS => 10, LONGEST_SECONDS => 30 };
 
 # The last finished check that saw this master.
 has checkup =>
-    ( is => 'rwp', isa => InstanceOf ['MasterHA::Operation::Checkup'], required => 1, handles => ['cluster'] );
+    ( is => 'rwp', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
 has [qw(pinger board)] => ( is => 'ro', isa => Object, required => 1 );
 
 # Called after each check.
@@ -44,7 +44,7 @@ sub advance ($self) {
         $self->hurry;
     }
     if ( !$self->_running && now() - $self->_checked_at >= $self->_rest_seconds ) {
-        $self->_running( MasterHA::Operation::Checkup->new( map { $_ => $self->checkup->$_ } qw(cluster markers) )
+        $self->_running( MasterHA::Check->new( map { $_ => $self->checkup->$_ } qw(cluster markers) )
                 ->start( $self->checkup ) );
     }
     my $running = $self->_running or return !!0;

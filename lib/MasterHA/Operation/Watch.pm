@@ -2,9 +2,9 @@ package MasterHA::Operation::Watch;
 use MasterHA::Class;
 
 use List::Util            qw(min);
+use MasterHA::Check;
 use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now seconds_left);
-use MasterHA::Operation::Checkup;
 use MasterHA::Operation::Heartbeat;
 use MasterHA::Operation::Monitor;
 use MasterHA::Operation::Retirement;
@@ -96,7 +96,7 @@ sub _check ($self) {
     $self->heartbeat->start;
     my $checkup;
     my $error = attempt {
-        $checkup = MasterHA::Operation::Checkup->new( map { $_ => $self->$_ } qw(cluster markers),
+        $checkup = MasterHA::Check->new( map { $_ => $self->$_ } qw(cluster markers),
             $self->has_started ? () : 'rules' )->run;
     };
     $self->heartbeat->stop;

@@ -1,12 +1,12 @@
 package MasterHA::Operation::Failover::Opening;
 use MasterHA::Class;
 
+use MasterHA::Check::SignOfLife qw(sign_of_life);
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Preflight;
 use MasterHA::Operation::Failover::Recovery;
 use MasterHA::Operation::Failover::Resume;
-use MasterHA::Operation::SecondOpinion qw(sign_of_life);
 use MasterHA::State::Journal;
 use Types::Standard                    qw(HashRef InstanceOf Maybe Object);
 

@@ -1,11 +1,11 @@
 package MasterHA::Operation::Failover::Plan;
 use MasterHA::Class;
 
+use MasterHA::Check::SignOfLife qw(sign_of_life);
 use MasterHA::Error          qw(attempt error_text);
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Operation::Failover::Candidacy;
 use MasterHA::Operation::Failover::Promotion;
-use MasterHA::Operation::SecondOpinion qw(sign_of_life);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::Lock;
 use Types::Standard qw(ArrayRef InstanceOf);

@@ -1,6 +1,8 @@
-package MasterHA::Operation::Checkup;
+package MasterHA::Check;
 use MasterHA::Class;
 
+use MasterHA::Check::Hosts;
+use MasterHA::Check::Setup;
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Health;
@@ -10,8 +12,6 @@ use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Clock           qw(wait_until);
 use MasterHA::Node::PrivateDir      qw(write_atomically);
 use MasterHA::Node::Probe::Requests ();
-use MasterHA::Operation::HostChecks;
-use MasterHA::Operation::SetupChecks;
 use MasterHA::Server::SemiSync;
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord qw(recall_server_ids);
@@ -42,7 +42,7 @@ sub run ($self) {
     $self->start;
     wait_until( 9**9**9, sub () { $self->is_done } );    # the host checks have their own deadline
     $self->_setup_findings(
-        [ MasterHA::Operation::SetupChecks->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings ] );
+        [ MasterHA::Check::Setup->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings ] );
     return $self;
 }
 
@@ -57,7 +57,7 @@ sub start ( $self, $earlier = undef ) {
     my $is_same = $earlier && $master && $earlier->topology->master->id eq $master->id;
     $self->_setup_findings( $earlier->_setup_findings ) if $is_same;
     $self->_host_checks(
-        MasterHA::Operation::HostChecks->new(
+        MasterHA::Check::Hosts->new(
             cluster  => $cluster,
             topology => $topology,
             earlier  => $is_same ? $earlier->hosts->answers : {}

@@ -1,13 +1,13 @@
-package MasterHA::Operation::SecondOpinion;
+package MasterHA::Check::SignOfLife;
 use v5.26;
 use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
+use MasterHA::Check::ReplicaProbe;
+use MasterHA::Check::Witness;
 use MasterHA::Node::Clock qw(now wait_until);
 use MasterHA::Node::Probe::Knock;
-use MasterHA::Operation::Inquiry::Replicas;
-use MasterHA::Operation::Inquiry::Witness;
 
 our @EXPORT_OK = qw(sign_of_life);
 
@@ -20,13 +20,13 @@ sub sign_of_life ( $cluster, $master, $topology ) {
         grep { !$topology->may_be_feeder( $_->channel ) } $topology->replicas_of( $topology->snapshot( $master->id ) );
     my $knock =
         MasterHA::Node::Probe::Knock->start( host => $master->ip, port => $master->port, timeout => KNOCK_SECONDS );
-    my $listeners = MasterHA::Operation::Inquiry::Replicas->new(
+    my $listeners = MasterHA::Check::ReplicaProbe->new(
         cluster  => $cluster,
         replicas => \@replicas,
         pace     => KNOCK_SECONDS / 4
     );
     my @witnesses =
-        map { MasterHA::Operation::Inquiry::Witness->new( host => $cluster->host( $_->config ), replica => $_ ) }
+        map { MasterHA::Check::Witness->new( host => $cluster->host( $_->config ), replica => $_ ) }
         @replicas;
     my $is_heard = grep { $_->channel->is_receiving } @replicas;
     my $started  = now();

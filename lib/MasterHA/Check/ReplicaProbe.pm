@@ -1,4 +1,4 @@
-package MasterHA::Operation::Inquiry::Replicas;
+package MasterHA::Check::ReplicaProbe;
 use MasterHA::Class;
 
 use List::Util            qw(max);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::SshCheck;
+package MasterHA::Check::Ssh;
 use MasterHA::Class;
 
 use Types::Standard qw(ArrayRef HasMethods InstanceOf);

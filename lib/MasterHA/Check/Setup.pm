@@ -1,9 +1,9 @@
-package MasterHA::Operation::SetupChecks;
+package MasterHA::Check::Setup;
 use MasterHA::Class;
 
 use List::Util                  qw(any uniq);
+use MasterHA::Check::Accounts;
 use MasterHA::Decision::Finding qw(finding);
-use MasterHA::Operation::AccountChecks;
 use MasterHA::Routing::Vip;
 use Text::ParseWords qw(shellwords);
 use Types::Standard  qw(InstanceOf);
@@ -17,7 +17,7 @@ has hosts    => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth
 sub findings ($self) {
     my $topology = $self->topology;
     my $master   = $topology->master or return;
-    return MasterHA::Operation::AccountChecks->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings,
+    return MasterHA::Check::Accounts->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings,
         $self->_of_status_hooks( $master->config ), $self->_of_missing_hooks,
         MasterHA::Routing::Vip->new( cluster => $self->cluster )->findings($topology);
 }

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Inquiry::Witness;
+package MasterHA::Check::Witness;
 use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::AccountChecks;
+package MasterHA::Check::Accounts;
 use MasterHA::Class;
 
 use List::Util                  qw(uniq);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::HostChecks;
+package MasterHA::Check::Hosts;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Origin qw(origin_of);
