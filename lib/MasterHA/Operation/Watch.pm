@@ -4,9 +4,9 @@ use MasterHA::Class;
 use List::Util            qw(min);
 use MasterHA::Check;
 use MasterHA::Error       qw(attempt error_text fail);
+use MasterHA::Monitor;
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Operation::Heartbeat;
-use MasterHA::Operation::Monitor;
 use MasterHA::Operation::Retirement;
 use MasterHA::Operation::Standby;
 use MasterHA::Report::Topology qw(log_checkup);
@@ -122,7 +122,7 @@ sub _accept ( $self, $checkup ) {
 }
 
 sub _monitor ( $self, $checkup ) {
-    my $monitor = MasterHA::Operation::Monitor->new(
+    my $monitor = MasterHA::Monitor->new(
         checkup  => $checkup,
         on_check => sub () { $self->_turn },
         map { $_ => $self->$_ } qw(board orders may_fence)

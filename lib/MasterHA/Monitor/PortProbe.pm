@@ -1,4 +1,4 @@
-package MasterHA::Operation::Inquiry::Port;
+package MasterHA::Monitor::PortProbe;
 use MasterHA::Class;
 
 use MasterHA::Node::Clock qw(now);

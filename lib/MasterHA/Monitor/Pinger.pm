@@ -1,4 +1,4 @@
-package MasterHA::Operation::Pinger;
+package MasterHA::Monitor::Pinger;
 use MasterHA::Class;
 
 use List::Util            qw(max);

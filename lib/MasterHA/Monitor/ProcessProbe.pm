@@ -1,4 +1,4 @@
-package MasterHA::Operation::Inquiry::MasterHost;
+package MasterHA::Monitor::ProcessProbe;
 use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt error_kind);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Readiness;
+package MasterHA::Monitor::Recheck;
 use MasterHA::Class;
 
 use List::Util            qw(max min);

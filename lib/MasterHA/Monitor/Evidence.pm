@@ -1,13 +1,13 @@
-package MasterHA::Operation::Inquiry;
+package MasterHA::Monitor::Evidence;
 use MasterHA::Class;
 
 use List::Util qw(max min);
 use MasterHA::Check::ReplicaProbe;
 use MasterHA::Check::Witness;
 use MasterHA::Decision::Death;
+use MasterHA::Monitor::PortProbe;
+use MasterHA::Monitor::ProcessProbe;
 use MasterHA::Node::Clock qw(now);
-use MasterHA::Operation::Inquiry::MasterHost;
-use MasterHA::Operation::Inquiry::Port;
 use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Num Object Str);
 
 # After a failed ping: gathers evidence from all sides at once, during the window rather than after it, until the
@@ -166,7 +166,7 @@ sub _comment ( $self, $verdict ) {
 }
 
 sub _build__port ($self) {
-    return MasterHA::Operation::Inquiry::Port->new(
+    return MasterHA::Monitor::PortProbe->new(
         config      => $self->config,
         has_witness => !!grep { $_->is_independent } @{ $self->_witnesses }
     );
@@ -181,7 +181,7 @@ sub _build__replicas ($self) {
 }
 
 sub _build__master_host ($self) {
-    return MasterHA::Operation::Inquiry::MasterHost->new(
+    return MasterHA::Monitor::ProcessProbe->new(
         host       => $self->cluster->host( $self->config ),
         record     => $self->checkup->record,
         had_no_ssh => defined $self->cluster->ssh_problems->{ $self->config->id },

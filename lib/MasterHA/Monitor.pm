@@ -1,11 +1,11 @@
-package MasterHA::Operation::Monitor;
+package MasterHA::Monitor;
 use MasterHA::Class;
 
 use List::Util            qw(min);
+use MasterHA::Monitor::Evidence;
+use MasterHA::Monitor::Pinger;
+use MasterHA::Monitor::Recheck;
 use MasterHA::Node::Clock qw(now seconds_left);
-use MasterHA::Operation::Inquiry;
-use MasterHA::Operation::Pinger;
-use MasterHA::Operation::Readiness;
 use Types::Standard qw(Bool CodeRef InstanceOf Object);
 
 # Watches one master until it is dead. It never changes a server.
@@ -54,11 +54,11 @@ sub run ($self) {
 
 sub _build_pinger ($self) {
     my $server = $self->cluster->server( $self->checkup->topology->master->config );
-    return MasterHA::Operation::Pinger->new( server => $server->twin, log => $self->log );
+    return MasterHA::Monitor::Pinger->new( server => $server->twin, log => $self->log );
 }
 
 sub _build_readiness ($self) {
-    return MasterHA::Operation::Readiness->new( map { $_ => $self->$_ } qw(checkup pinger board on_check) );
+    return MasterHA::Monitor::Recheck->new( map { $_ => $self->$_ } qw(checkup pinger board on_check) );
 }
 
 sub _must_end ($self) {
@@ -96,7 +96,7 @@ sub _rest ( $self, $deadline ) {
 
 sub _inquire ( $self, $since, $trouble ) {
     my ( $orders, $was_well ) = ( $self->orders, $self->_is_well );
-    my $inquiry = MasterHA::Operation::Inquiry->new(
+    my $inquiry = MasterHA::Monitor::Evidence->new(
         cluster   => $self->cluster,
         checkup   => $self->readiness->interrupt,
         pinger    => $self->pinger,
