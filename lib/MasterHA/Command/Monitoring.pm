@@ -80,8 +80,8 @@ sub _build_board ($self) {
 }
 
 sub _build_orders ($self) {
-    require MasterHA::Operation::Orders;
-    return MasterHA::Operation::Orders->new( map { $_ => $self->$_ } qw(cluster board supervisor) );
+    require MasterHA::Daemon::Requests;
+    return MasterHA::Daemon::Requests->new( map { $_ => $self->$_ } qw(cluster board supervisor) );
 }
 
 # Only masterha_manager has these.
@@ -115,9 +115,9 @@ sub check_only ($self) {
 }
 
 sub new_watch ( $self, %arguments ) {
-    require MasterHA::Operation::Watch;
+    require MasterHA::Daemon::Loop;
     $self->guard( $self->orders->guard );
-    return MasterHA::Operation::Watch->new(
+    return MasterHA::Daemon::Loop->new(
         %arguments,
         rules => $self->health_rules,
         map { $_ => $self->$_ } qw(cluster board orders markers prompt)

@@ -2,9 +2,9 @@ package MasterHA::Command::Supervisor;
 use MasterHA::Class;
 
 use MasterHA::Config::Directory qw(configs_in);
+use MasterHA::Daemon::Preload qw(warm_up);
+use MasterHA::Daemon::Supervisor;
 use MasterHA::Error             qw(fail);
-use MasterHA::Operation::Supervisor;
-use MasterHA::Operation::Warmup qw(warm_up);
 use Types::Standard             qw(InstanceOf);
 
 # masterha_manager --conf_dir: one manager for each config, forked from here so that all share the loaded code.
@@ -23,7 +23,7 @@ sub run ($self) {
     };
     fail( 'There is no APP.cnf in ' . $self->flag('conf_dir') . '.', kind => 'config' ) if !$find->();
 
-    my $supervisor = MasterHA::Operation::Supervisor->new(
+    my $supervisor = MasterHA::Daemon::Supervisor->new(
         log          => $self->log,
         http_listen  => $command->http_flag,
         find_configs => $find,

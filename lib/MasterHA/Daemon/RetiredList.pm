@@ -1,4 +1,4 @@
-package MasterHA::Operation::Retirement;
+package MasterHA::Daemon::RetiredList;
 use MasterHA::Class;
 
 use MasterHA::Error             qw(attempt error_text);

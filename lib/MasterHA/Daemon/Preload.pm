@@ -1,18 +1,18 @@
-package MasterHA::Operation::Warmup;
+package MasterHA::Daemon::Preload;
 use v5.26;
 use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
 use File::Path ();
+use MasterHA::Daemon::Loop;
+use MasterHA::Daemon::OldMasters;
+use MasterHA::Daemon::Requests;
 use MasterHA::Hook::Scripts;
 use MasterHA::Hook::Trace;
 use MasterHA::Host;
 use MasterHA::Host::NodeCode qw(node_code);
 use MasterHA::Operation::Failover;
-use MasterHA::Operation::Lookout;
-use MasterHA::Operation::Orders;
-use MasterHA::Operation::Watch;
 use MasterHA::Report::Board;
 use MasterHA::Server::Driver;
 use Sub::Defer ();

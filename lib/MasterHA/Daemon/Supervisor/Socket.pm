@@ -1,4 +1,4 @@
-package MasterHA::Operation::Supervisor::Line;
+package MasterHA::Daemon::Supervisor::Socket;
 use MasterHA::Class;
 
 use MasterHA::Control::Socket qw(send_message take_message unblock);

@@ -1,13 +1,13 @@
-package MasterHA::Operation::Lookout::Sentry;
+package MasterHA::Daemon::OldMasters::Watcher;
 use MasterHA::Class;
 
 use List::Util                   qw(max min);
 use MasterHA::Control::Client;
+use MasterHA::Daemon::OldMasters::Vip;
 use MasterHA::Error              qw(attempt error_kind error_text);
 use MasterHA::Node::Clock        qw(now seconds_left);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Operation::Failover::OldMaster;
-use MasterHA::Operation::Lookout::Address;
 use MasterHA::State::Alarms qw(save_alarm);
 use Types::Standard                      qw(Bool HashRef InstanceOf Num Object);
 
@@ -24,7 +24,7 @@ has [qw(_next_look _next_rejoin _rejoin_wait)] => ( is => 'rw', isa => Num,     
 has _alarms                                    => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub BUILD ( $self, $ ) {
-    $self->_address( MasterHA::Operation::Lookout::Address->new( map { $_ => $self->$_ } qw(cluster config) ) );
+    $self->_address( MasterHA::Daemon::OldMasters::Vip->new( map { $_ => $self->$_ } qw(cluster config) ) );
     return $self->cluster->retired->{ $self->id }{keeps_vip} && $self->_address->suspect;
 }
 

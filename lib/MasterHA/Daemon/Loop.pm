@@ -1,14 +1,14 @@
-package MasterHA::Operation::Watch;
+package MasterHA::Daemon::Loop;
 use MasterHA::Class;
 
 use List::Util            qw(min);
 use MasterHA::Check;
+use MasterHA::Daemon::Idle;
+use MasterHA::Daemon::RetiredList;
+use MasterHA::Daemon::ViewRefresher;
 use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Monitor;
 use MasterHA::Node::Clock qw(now seconds_left);
-use MasterHA::Operation::Heartbeat;
-use MasterHA::Operation::Retirement;
-use MasterHA::Operation::Standby;
 use MasterHA::Report::Topology qw(log_checkup);
 use MasterHA::State::Journal;
 use MasterHA::State::Pause qw(pause_text);
@@ -214,15 +214,15 @@ sub _refresh_mirror ($self) {
 }
 
 sub _build_retirement ($self) {
-    return MasterHA::Operation::Retirement->new( cluster => $self->cluster, is_lasting => $self->keeps_running );
+    return MasterHA::Daemon::RetiredList->new( cluster => $self->cluster, is_lasting => $self->keeps_running );
 }
 
 sub _build_heartbeat ($self) {
-    return MasterHA::Operation::Heartbeat->new( map { $_ => $self->$_ } qw(board log) );
+    return MasterHA::Daemon::ViewRefresher->new( map { $_ => $self->$_ } qw(board log) );
 }
 
 sub _build__standby ($self) {
-    return MasterHA::Operation::Standby->new(
+    return MasterHA::Daemon::Idle->new(
         on_turn => sub () { $self->_refresh_mirror; $self->_turn },
         map { $_ => $self->$_ } qw(cluster board orders retirement)
     );
@@ -230,8 +230,8 @@ sub _build__standby ($self) {
 
 sub _build__lookout ($self) {
     return undef if !$self->keeps_running;
-    require MasterHA::Operation::Lookout;
-    return MasterHA::Operation::Lookout->new( cluster => $self->cluster );
+    require MasterHA::Daemon::OldMasters;
+    return MasterHA::Daemon::OldMasters->new( cluster => $self->cluster );
 }
 
 1;

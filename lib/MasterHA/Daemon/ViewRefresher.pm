@@ -1,4 +1,4 @@
-package MasterHA::Operation::Heartbeat;
+package MasterHA::Daemon::ViewRefresher;
 use MasterHA::Class;
 
 use MasterHA::Error qw(attempt);

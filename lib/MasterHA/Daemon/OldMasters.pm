@@ -1,11 +1,11 @@
-package MasterHA::Operation::Lookout;
+package MasterHA::Daemon::OldMasters;
 use MasterHA::Class;
 
 use List::Util            qw(min);
 use MasterHA::Cluster;
+use MasterHA::Daemon::OldMasters::Watcher;
 use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(wait_until);
-use MasterHA::Operation::Lookout::Sentry;
 use MasterHA::Process::Background;
 use MasterHA::State::Alarms qw(load_alarms);
 use Types::Standard qw(InstanceOf Maybe Object);
@@ -65,7 +65,7 @@ sub _patrol ( $self, $sleep, @ids ) {
         log     => $self->log,
         retired => { %{ $self->cluster->retired } },
     );
-    my @sentries = map { MasterHA::Operation::Lookout::Sentry->new( cluster => $cluster, config => $_ ) }
+    my @sentries = map { MasterHA::Daemon::OldMasters::Watcher->new( cluster => $cluster, config => $_ ) }
         map { $cluster->server_config($_) // () } @ids;
     $sleep->(1) while !@sentries;
     while ( @sentries = grep { !$_->is_done } @sentries ) {

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Standby;
+package MasterHA::Daemon::Idle;
 use MasterHA::Class;
 
 use List::Util      qw(first min);

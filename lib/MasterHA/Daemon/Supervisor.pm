@@ -1,11 +1,11 @@
-package MasterHA::Operation::Supervisor;
+package MasterHA::Daemon::Supervisor;
 use MasterHA::Class;
 
+use MasterHA::Daemon::Supervisor::Child;
+use MasterHA::Daemon::Supervisor::Socket;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Http::Process;
 use MasterHA::Node::Clock qw(now);
-use MasterHA::Operation::Supervisor::Line;
-use MasterHA::Operation::Supervisor::Post;
 use Types::Standard qw(ArrayRef CodeRef HashRef Maybe Object Str);
 
 # Keeps one manager running for each config. It reads no config and talks to no server, so nothing can hold it up.
@@ -30,7 +30,7 @@ has http_listen => ( is => 'rw', isa => Maybe [Str] );
 has signals => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
 
 has _posts => ( is => 'ro', isa     => HashRef, default => sub { {} } );
-has _line  => ( is => 'ro', default => sub { MasterHA::Operation::Supervisor::Line->new } );
+has _line  => ( is => 'ro', default => sub { MasterHA::Daemon::Supervisor::Socket->new } );
 has [qw(_http _http_problem _is_stopping)] => ( is => 'rw' );
 
 # Until a stop signal has come, and every manager has ended.
@@ -65,7 +65,7 @@ sub _staff ( $self, @paths ) {
         $post->dismiss('TERM');
     }
     for my $path (@paths) {
-        ( $posts->{$path} //= MasterHA::Operation::Supervisor::Post->new( path => $path, log => $self->log ) )->renew;
+        ( $posts->{$path} //= MasterHA::Daemon::Supervisor::Child->new( path => $path, log => $self->log ) )->renew;
     }
     return $self->log->info( 'Supervising ' . @paths . ' cluster(s).' );
 }

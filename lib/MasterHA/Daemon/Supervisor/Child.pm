@@ -1,4 +1,4 @@
-package MasterHA::Operation::Supervisor::Post;
+package MasterHA::Daemon::Supervisor::Child;
 use MasterHA::Class;
 
 use List::Util qw(max min);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Lookout::Address;
+package MasterHA::Daemon::OldMasters::Vip;
 use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt error_text);

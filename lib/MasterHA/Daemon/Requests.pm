@@ -1,4 +1,4 @@
-package MasterHA::Operation::Orders;
+package MasterHA::Daemon::Requests;
 use MasterHA::Class;
 
 use MasterHA::Control::Listener;
