@@ -4,7 +4,7 @@ extends 'MasterHA::Command::Monitoring';
 
 use MasterHA::Cluster::Takeover qw(succeed_fenced_node);
 use MasterHA::Error             qw(attempt error_text fail);
-use MasterHA::Operation::Choice qw(find_server);
+use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Operation::Failover;
 use MasterHA::State::Journal;
 
@@ -48,9 +48,9 @@ sub _dead_master ($self) {
 }
 
 sub _print_plan ( $self, $dead ) {
-    require MasterHA::Operation::Failover::Plan;
+    require MasterHA::Operation::Failover::DryRun;
     $self->cluster->log_in_everywhere;
-    my $plan = MasterHA::Operation::Failover::Plan->new( failover => $self->new_failover($dead) );
+    my $plan = MasterHA::Operation::Failover::DryRun->new( failover => $self->new_failover($dead) );
     print $plan->text;
     return $plan->is_refused ? 1 : 0;
 }

@@ -8,7 +8,7 @@ use MasterHA::Config::Value      qw(parse_value);
 use MasterHA::Daemon::Preload   qw(warm_up);
 use MasterHA::Error              qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
-use MasterHA::Operation::Choice qw(find_server);
+use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Report::View;
 use MasterHA::State::Journal;
 use Types::Standard qw(Bool Maybe Object);

@@ -125,11 +125,11 @@ sub new_watch ( $self, %arguments ) {
 }
 
 sub new_failover ( $self, $dead, %arguments ) {
-    require MasterHA::Operation::Choice;
+    require MasterHA::Operation::ChooseMaster;
     my @switches =
         qw(ssh_reachable remove_dead_master_conf skip_save_master_binlog skip_change_master skip_disable_read_only wait_until_gtid_in_sync ignore_binlog_server_error);
     my %options = map { $_ => $self->flag($_) } @switches;
-    $options{requested} = MasterHA::Operation::Choice::find_server( $self->cluster->config,
+    $options{requested} = MasterHA::Operation::ChooseMaster::find_server( $self->cluster->config,
         map { $self->flag($_) } qw(new_master_host new_master_port) )->id
         if defined $self->flag('new_master_host');
     my $failover = MasterHA::Operation::Failover->new(

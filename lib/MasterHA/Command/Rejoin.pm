@@ -4,10 +4,10 @@ extends 'MasterHA::Command';
 
 use MasterHA::Cluster;
 use MasterHA::Error             qw(fail);
-use MasterHA::Operation::Choice qw(find_server);
+use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Operation::Rejoin;
-use MasterHA::Operation::Rejoin::Opening;
-use MasterHA::Operation::Rejoin::Plan;
+use MasterHA::Operation::Rejoin::DryRun;
+use MasterHA::Operation::Rejoin::Prepare;
 
 # masterha_rejoin
 
@@ -21,8 +21,8 @@ sub logs_to_file  ($self) { return $self->flag_given('log_output') && !$self->fl
 
 sub run ($self) {
     $self->usage_error('--host=HOST is required.') if !defined $self->flag('host');
-    my $config = MasterHA::Operation::Rejoin::Opening->with_removed( $self->config, $self->log );
-    my $rejoin = ( $self->flag('dry_run') ? 'MasterHA::Operation::Rejoin::Plan' : 'MasterHA::Operation::Rejoin' )->new(
+    my $config = MasterHA::Operation::Rejoin::Prepare->with_removed( $self->config, $self->log );
+    my $rejoin = ( $self->flag('dry_run') ? 'MasterHA::Operation::Rejoin::DryRun' : 'MasterHA::Operation::Rejoin' )->new(
         cluster => MasterHA::Cluster->new( config => $config, log => $self->log ),
         config  => find_server( $config, map { $self->flag($_) } qw(host port) ),
     );

@@ -5,9 +5,9 @@ extends 'MasterHA::Command';
 use MasterHA::Cluster;
 use MasterHA::Command::Prompt;
 use MasterHA::Error             qw(fail);
-use MasterHA::Operation::Choice qw(find_server);
+use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Operation::Switchover;
-use MasterHA::Operation::Switchover::Opening;
+use MasterHA::Operation::Switchover::Prepare;
 use Types::Standard qw(Maybe Object);
 
 # masterha_master_switch --master_state=alive
@@ -42,7 +42,7 @@ sub logs_to_file  ($self) { return 0 }
 
 sub run ($self) {
     $self->_check_flags;
-    my $opening = MasterHA::Operation::Switchover::Opening->new(
+    my $opening = MasterHA::Operation::Switchover::Prepare->new(
         cluster => MasterHA::Cluster->new( config => $self->config, log => $self->log ),
         options => $self->_options,
         prompt  => $self->flag('interactive') && !$self->flag('dry_run') ? MasterHA::Command::Prompt->new : undef,
@@ -78,8 +78,8 @@ sub _switch ( $self, $opening ) {
 }
 
 sub _print_plan ( $self, $opening ) {
-    require MasterHA::Operation::Switchover::Plan;
-    my $plan = MasterHA::Operation::Switchover::Plan->new( opening => $opening );
+    require MasterHA::Operation::Switchover::DryRun;
+    my $plan = MasterHA::Operation::Switchover::DryRun->new( opening => $opening );
     print $plan->text;
     return $plan->is_refused ? 1 : 0;
 }

@@ -4,14 +4,14 @@ use MasterHA::Class;
 use MasterHA::Cluster::Locks;
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(seconds_left wait_until);
-use MasterHA::Operation::Failover::Candidacy;
+use MasterHA::Operation::Failover::Candidate;
 use MasterHA::Operation::Failover::Cleanup;
 use MasterHA::Operation::Failover::Ending;
 use MasterHA::Operation::Failover::OldMaster;
-use MasterHA::Operation::Failover::Opening;
-use MasterHA::Operation::Failover::Outcome;
+use MasterHA::Operation::Failover::Prepare;
 use MasterHA::Operation::Failover::Promotion;
-use MasterHA::Operation::Failover::Rescue;
+use MasterHA::Operation::Failover::Publish;
+use MasterHA::Operation::Failover::RescueTail;
 use MasterHA::Report::Timeline;
 use MasterHA::State::MasterRecord qw(load_record);
 use Types::Standard qw(CodeRef HashRef InstanceOf Maybe Object);
@@ -243,7 +243,7 @@ sub _parts ( $self, @names ) {
 }
 
 sub _publisher ( $self, $journal ) {
-    return MasterHA::Operation::Failover::Outcome->new(
+    return MasterHA::Operation::Failover::Publish->new(
         journal => $journal,
         $self->_parts(qw(cluster markers options))
     );
@@ -263,19 +263,19 @@ sub _build_old_master ($self) {
 }
 
 sub _build_opening ($self) {
-    return MasterHA::Operation::Failover::Opening->new(
+    return MasterHA::Operation::Failover::Prepare->new(
         $self->_parts(qw(cluster guard old_master markers options evidence)) );
 }
 
 sub _build_candidacy ($self) {
-    return MasterHA::Operation::Failover::Candidacy->new(
+    return MasterHA::Operation::Failover::Candidate->new(
         requested => $self->options->{requested},
         $self->_parts(qw(recovery old_master prompt))
     );
 }
 
 sub _build_rescue ($self) {
-    return MasterHA::Operation::Failover::Rescue->new( $self->_parts(qw(recovery old_master options)) );
+    return MasterHA::Operation::Failover::RescueTail->new( $self->_parts(qw(recovery old_master options)) );
 }
 
 sub _build_ending ($self) {

@@ -2,11 +2,11 @@ package MasterHA::Operation::Rejoin;
 use MasterHA::Class;
 
 use MasterHA::Operation::Rejoin::CatchUp;
+use MasterHA::Operation::Rejoin::Cleanup;
 use MasterHA::Operation::Rejoin::Demotion;
-use MasterHA::Operation::Rejoin::Opening;
+use MasterHA::Operation::Rejoin::MasterGuard;
+use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
-use MasterHA::Operation::Rejoin::Tidy;
-use MasterHA::Operation::Rejoin::Vigil;
 use Types::Standard qw(InstanceOf Object);
 
 # Brings a former master, or a replica that was left behind, back under the present master. Each step looks at the
@@ -27,7 +27,7 @@ use constant STEPS => qw(
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has config  => ( is => 'ro', isa => Object, required => 1 );
-has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::Vigil->new } );
+has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::MasterGuard->new } );
 
 has opening => ( is => 'lazy', isa => Object );
 has route => ( is => 'rwp', isa => Object, handles => [qw(scene link)] );
@@ -51,7 +51,7 @@ sub open_journal  ($self) { return $self->opening->open_journal( $self->link ) }
 sub stand_still   ($self) { return $self->_part('MasterHA::Operation::Rejoin::Demotion')->run }
 sub catch_up      ($self) { return $self->_set_route( $self->_part('MasterHA::Operation::Rejoin::CatchUp')->run ) }
 sub attach        ($self) { return $self->link->attach( $self->route ) }
-sub tidy_up       ($self) { return $self->_part('MasterHA::Operation::Rejoin::Tidy')->run }
+sub tidy_up       ($self) { return $self->_part('MasterHA::Operation::Rejoin::Cleanup')->run }
 
 sub close_journal ($self) {
     $self->scene->journal->close( outcome => { exit_code => 0 } );
@@ -70,7 +70,7 @@ sub _part ( $self, $class ) {
 }
 
 sub _build_opening ($self) {
-    return MasterHA::Operation::Rejoin::Opening->new(
+    return MasterHA::Operation::Rejoin::Prepare->new(
         caller_cluster => $self->cluster,
         map { $_ => $self->$_ } qw(config guard)
     );

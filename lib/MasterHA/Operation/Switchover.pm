@@ -4,9 +4,9 @@ use MasterHA::Class;
 use MasterHA::Error qw(error_text fail);
 use MasterHA::Operation::Switchover::Demotion;
 use MasterHA::Operation::Switchover::Ending;
-use MasterHA::Operation::Switchover::Events;
 use MasterHA::Operation::Switchover::Followers;
 use MasterHA::Operation::Switchover::Promotion;
+use MasterHA::Operation::Switchover::ScheduledEvents;
 use MasterHA::Operation::Switchover::SemiSync;
 use MasterHA::Operation::Switchover::Traffic;
 use MasterHA::Operation::Switchover::Undo;
@@ -46,7 +46,7 @@ use constant STEPS_AFTER_OPENING => qw(
 
 has roles => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Switchover::Roles'],
+    isa      => InstanceOf ['MasterHA::Operation::Switchover::Members'],
     required => 1,
     handles  => [qw(log guard journal)],
 );
@@ -177,7 +177,7 @@ sub _build_block ($self) {
 }
 
 sub _build_events ($self) {
-    return MasterHA::Operation::Switchover::Events->new( $self->_parts );
+    return MasterHA::Operation::Switchover::ScheduledEvents->new( $self->_parts );
 }
 
 sub _build_followers ($self) {

@@ -13,7 +13,7 @@ use constant ROUNDS => 4;
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
     required => 1,
     handles  => [qw(tail log)]
 );

@@ -9,7 +9,7 @@ use Types::Standard qw(InstanceOf);
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
     required => 1,
     handles  => [qw(log journal topology)],
 );

@@ -6,7 +6,7 @@ use Types::Standard qw(Bool InstanceOf Maybe Object);
 
 # Takes one of the other survivors to the new master: level it if need be, then CHANGE MASTER.
 
-has recovery => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Recovery'], required => 1 );
+has recovery => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Survivors'], required => 1 );
 has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Replica'], required => 1 );
 has attach   => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Repoint'],             required => 1 );
 

@@ -13,7 +13,7 @@ use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
     required => 1,
     handles  => [qw(log journal cluster tail)],
 );

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use List::Util      qw(max uniq);
 use MasterHA::Error qw(attempt error_kind error_text);
-use MasterHA::Operation::Rejoin::Extras;
+use MasterHA::Operation::Rejoin::ErrantTransactions;
 use POSIX           qw(strftime);
 use Types::Standard qw(InstanceOf);
 
@@ -14,7 +14,7 @@ use constant { PATIENCE_SECONDS => 10, TOO_EARLY => 3 };
 
 has route => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Route'],
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::RecoveryPlan'],
     required => 1,
     handles  => [qw(scene link)]
 );
@@ -28,7 +28,7 @@ sub gather ($self) {
     die $error if $error && error_kind($error) ne 'hole';
     $scene->refuse( error_text($error)
             . '. Make one of those readable. '
-            . MasterHA::Operation::Rejoin::Extras->new( scene => $scene )->how_to_rebuild )
+            . MasterHA::Operation::Rejoin::ErrantTransactions->new( scene => $scene )->how_to_rebuild )
         if $error;
     return if !$route->is_under_way;
 

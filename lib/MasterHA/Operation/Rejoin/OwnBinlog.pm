@@ -11,7 +11,7 @@ use Types::Standard                 qw(InstanceOf Object);
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Scene'],
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
     required => 1,
     handles  => [qw(deposition refuse)]
 );

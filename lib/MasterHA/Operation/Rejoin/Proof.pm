@@ -5,18 +5,18 @@ use MasterHA::Decision::BinlogReach qw(binlog_reach);
 use MasterHA::Decision::Coverage    qw(unproved_gtids);
 use MasterHA::Error                 qw(attempt error_kind error_text);
 use MasterHA::Node::Position        qw(position_text);
-use MasterHA::Operation::Rejoin::Extras;
-use MasterHA::Operation::Rejoin::Link;
+use MasterHA::Operation::Rejoin::Channel;
+use MasterHA::Operation::Rejoin::ErrantTransactions;
 use MasterHA::Operation::Rejoin::OwnBinlog;
-use MasterHA::Operation::Rejoin::Route;
-use MasterHA::Operation::Rejoin::Standing;
+use MasterHA::Operation::Rejoin::PositionProof;
+use MasterHA::Operation::Rejoin::RecoveryPlan;
 use Types::Standard qw(InstanceOf Object);
 
 # Proves that the server holds nothing that the cluster lacks, and that it can be brought level; or dies.
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Scene'],
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
     required => 1,
     handles  => [qw(master refuse)]
 );
@@ -50,7 +50,7 @@ sub _by_gtid ($self) {
     my ( $scene, $channel ) = ( $self->scene, $self->scene->channel );
     $self->refuse('the cluster uses GTIDs, and its gtid_mode is not ON')
         if $scene->flavor eq 'mysql' && ( $scene->snapshot->variable('gtid_mode') // q{} ) ne 'ON';
-    my $proof = MasterHA::Operation::Rejoin::Link->new( scene => $scene )->gtid_proof;
+    my $proof = MasterHA::Operation::Rejoin::Channel->new( scene => $scene )->gtid_proof;
     $self->_require_subset($proof);
 
     my $is_attached =
@@ -62,7 +62,7 @@ sub _by_gtid ($self) {
         if length $proof->lost;
 
     my $needed = $proof->prerequisite( $scene->cluster->server( $self->master->config )->purged_gtids );
-    return MasterHA::Operation::Rejoin::Route->new( scene => $scene, is_attached => $is_attached ? 1 : 0 )
+    return MasterHA::Operation::Rejoin::RecoveryPlan->new( scene => $scene, is_attached => $is_attached ? 1 : 0 )
         if $is_attached || $proof->position->contains($needed);
     return $self->_feed_until( $proof->position, $needed );
 }
@@ -98,7 +98,7 @@ sub _feed_until ( $self, $held, $needed ) {
         }
     };
     die $error if $error && error_kind($error) !~ /\A(?:hole|unplaced)\z/;
-    return MasterHA::Operation::Rejoin::Route->new(
+    return MasterHA::Operation::Rejoin::RecoveryPlan->new(
         scene        => $scene,
         legs         => \@legs,
         is_under_way => $route->is_under_way
@@ -112,7 +112,7 @@ sub _feed_until ( $self, $held, $needed ) {
 }
 
 sub _build_extras ($self) {
-    return MasterHA::Operation::Rejoin::Extras->new( scene => $self->scene );
+    return MasterHA::Operation::Rejoin::ErrantTransactions->new( scene => $self->scene );
 }
 
 sub _build_own_binlog ($self) {
@@ -120,7 +120,7 @@ sub _build_own_binlog ($self) {
 }
 
 sub _build_standing ($self) {
-    return MasterHA::Operation::Rejoin::Standing->new( map { $_ => $self->$_ } qw(scene extras) );
+    return MasterHA::Operation::Rejoin::PositionProof->new( map { $_ => $self->$_ } qw(scene extras) );
 }
 
 1;

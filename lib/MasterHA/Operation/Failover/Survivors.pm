@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::Recovery;
+package MasterHA::Operation::Failover::Survivors;
 use MasterHA::Class;
 
 use List::Util                   qw(first);

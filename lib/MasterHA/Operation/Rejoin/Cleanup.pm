@@ -1,10 +1,10 @@
-package MasterHA::Operation::Rejoin::Tidy;
+package MasterHA::Operation::Rejoin::Cleanup;
 use MasterHA::Class;
 
 use MasterHA::Config::Editor;
 use MasterHA::Control::Client;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Rejoin::Bridge;
+use MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Recovery::RelayLogs;
 use Types::Standard qw(InstanceOf);
 
@@ -13,14 +13,14 @@ use Types::Standard qw(InstanceOf);
 use constant ANSWER_SECONDS => 10;
 
 has route =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Route'], required => 1, handles => ['scene'] );
+    ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::RecoveryPlan'], required => 1, handles => ['scene'] );
 
 sub run ($self) {
     my $scene = $self->scene;
     $self->restore_section;
     $self->lift_fence;
     $self->release_pins;
-    $scene->state->remove( spool => MasterHA::Operation::Rejoin::Bridge->spool_name( $scene->journal ) );
+    $scene->state->remove( spool => MasterHA::Operation::Rejoin::PositionMatch->spool_name( $scene->journal ) );
     $scene->log->warning($_) for $self->_semi_sync_advice;
     MasterHA::Control::Client->new( state => $scene->state )->refresh;
     return;

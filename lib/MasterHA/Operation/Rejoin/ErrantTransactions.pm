@@ -1,4 +1,4 @@
-package MasterHA::Operation::Rejoin::Extras;
+package MasterHA::Operation::Rejoin::ErrantTransactions;
 use MasterHA::Class;
 
 use Fcntl                    qw(O_CREAT O_TRUNC O_WRONLY);
@@ -11,7 +11,7 @@ use Types::Standard          qw(InstanceOf);
 
 use constant { LISTED => 20, DIVERGED => 2 };
 
-has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Scene'], required => 1 );
+has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'], required => 1 );
 
 # Dies unless the logs could be read far enough to tell.
 sub count ( $self, $source, %which ) {

@@ -1,24 +1,24 @@
-package MasterHA::Operation::Rejoin::Plan;
+package MasterHA::Operation::Rejoin::DryRun;
 use MasterHA::Class;
 
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Operation::Rejoin::CatchUp;
+use MasterHA::Operation::Rejoin::Cleanup;
 use MasterHA::Operation::Rejoin::Demotion;
-use MasterHA::Operation::Rejoin::Opening;
+use MasterHA::Operation::Rejoin::MasterGuard;
+use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
-use MasterHA::Operation::Rejoin::Tidy;
-use MasterHA::Operation::Rejoin::Vigil;
 use Types::Standard qw(InstanceOf Object);
 
 # The dry run of a rejoin: the same proof and the same refusals, but no lock, no journal and no change.
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
 has config  => ( is => 'ro', isa => Object, required => 1 );
-has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::Vigil->new } );
+has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::MasterGuard->new } );
 
 # Dies as the real run would.
 sub text ($self) {
-    my $opening = MasterHA::Operation::Rejoin::Opening->new(
+    my $opening = MasterHA::Operation::Rejoin::Prepare->new(
         caller_cluster => $self->cluster,
         is_dry_run     => 1,
         map { $_ => $self->$_ } qw(config guard)
@@ -70,7 +70,7 @@ sub _attachment ($route) {
 }
 
 sub _tidying ($route) {
-    my ( $scene, $tidy ) = ( $route->scene, MasterHA::Operation::Rejoin::Tidy->new( route => $route ) );
+    my ( $scene, $tidy ) = ( $route->scene, MasterHA::Operation::Rejoin::Cleanup->new( route => $route ) );
     return (
         $tidy->is_set_aside
         ? sprintf( 'Put [%s] back into %s.', $scene->config->section, $scene->cluster->config->path )

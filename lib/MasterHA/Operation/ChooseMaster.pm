@@ -1,4 +1,4 @@
-package MasterHA::Operation::Choice;
+package MasterHA::Operation::ChooseMaster;
 use v5.26;
 use warnings;
 use experimental 'signatures';

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Switchover::Roles;
+package MasterHA::Operation::Switchover::Members;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Repoint;

@@ -1,10 +1,10 @@
-package MasterHA::Operation::Failover::Plan;
+package MasterHA::Operation::Failover::DryRun;
 use MasterHA::Class;
 
 use MasterHA::Check::SignOfLife qw(sign_of_life);
 use MasterHA::Error          qw(attempt error_text);
 use MasterHA::Node::Position qw(position_text);
-use MasterHA::Operation::Failover::Candidacy;
+use MasterHA::Operation::Failover::Candidate;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Routing::Vip;
 use MasterHA::Server::Lock;
@@ -62,7 +62,7 @@ sub _steps ($self) {
     my $recovery = $self->opening->draft($preflight);
     my %parts    = ( recovery => $recovery, old_master => $self->old_master );
     my $election =
-        MasterHA::Operation::Failover::Candidacy->new( %parts, requested => $self->options->{requested} )->elect;
+        MasterHA::Operation::Failover::Candidate->new( %parts, requested => $self->options->{requested} )->elect;
     my $promotion = MasterHA::Operation::Failover::Promotion->new(
         %parts,
         survivor => $recovery->survivor( $election->winner->id ),

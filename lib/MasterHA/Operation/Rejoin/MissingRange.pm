@@ -1,6 +1,6 @@
-package MasterHA::Operation::Rejoin::Leg;
+package MasterHA::Operation::Rejoin::MissingRange;
 use MasterHA::Class;
-extends 'MasterHA::Operation::Failover::Recovery';
+extends 'MasterHA::Operation::Failover::Survivors';
 
 use File::Temp           ();
 use MasterHA::Error      qw(attempt error_kind error_text fail);
@@ -15,7 +15,7 @@ use Types::Standard qw(HashRef InstanceOf Object Str);
 # A stretch of one former master's binlog that the server lacks: that move's recovery, taken up again for it alone.
 # Of Recovery it serves only what a Leveller asks for. The rest reads a failover's journal, and ours is a rejoin's.
 
-has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Scene'], required => 1 );
+has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'], required => 1 );
 has [qw(move from to)] => ( is => 'ro', isa => HashRef, required => 1 );
 
 has spool_name => ( is => 'lazy', isa => Str,    builder => sub ($self) { $self->move->{spool} // $self->move->{id} } );

@@ -1,12 +1,12 @@
-package MasterHA::Operation::Switchover::Opening;
+package MasterHA::Operation::Switchover::Prepare;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Locks;
 use MasterHA::Error             qw(fail);
-use MasterHA::Operation::Choice qw(confirm_new_master);
+use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Switchover::Locks;
-use MasterHA::Operation::Switchover::Review;
-use MasterHA::Operation::Switchover::Roles;
+use MasterHA::Operation::Switchover::Members;
+use MasterHA::Operation::Switchover::Preflight;
 use MasterHA::Report::Topology qw(log_topology);
 use MasterHA::State::Journal;
 use Types::Standard            qw(HashRef InstanceOf Maybe Object);
@@ -66,7 +66,7 @@ sub resume ($self) {
 }
 
 sub review ($self) {
-    return MasterHA::Operation::Switchover::Review->new(
+    return MasterHA::Operation::Switchover::Preflight->new(
         topology => $self->cluster->survey,
         options  => { %{ $self->options } },
         map { $_ => $self->$_ } qw(cluster locks)
@@ -132,7 +132,7 @@ sub _servers ($self) {
 }
 
 sub _roles ( $self, $journal, $topology ) {
-    return MasterHA::Operation::Switchover::Roles->new(
+    return MasterHA::Operation::Switchover::Members->new(
         journal  => $journal,
         topology => $topology,
         map { $_ => $self->$_ } qw(cluster guard locks options)

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Switchover::Review;
+package MasterHA::Operation::Switchover::Preflight;
 use MasterHA::Class;
 
 use List::Util                  qw(uniq);

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Rejoin::Link;
+package MasterHA::Operation::Rejoin::Channel;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Repoint;
@@ -16,7 +16,7 @@ use constant { ACCESS_DENIED => 1045, WATCH_SECONDS => 2 };
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Scene'],
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
     required => 1,
     handles  => [qw(master journal lineage refuse)]
 );

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::Outcome;
+package MasterHA::Operation::Failover::Publish;
 use MasterHA::Class;
 
 use MasterHA::Config::Editor;

@@ -1,12 +1,12 @@
-package MasterHA::Operation::Failover::Opening;
+package MasterHA::Operation::Failover::Prepare;
 use MasterHA::Class;
 
 use MasterHA::Check::SignOfLife qw(sign_of_life);
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Preflight;
-use MasterHA::Operation::Failover::Recovery;
 use MasterHA::Operation::Failover::Resume;
+use MasterHA::Operation::Failover::Survivors;
 use MasterHA::State::Journal;
 use Types::Standard                    qw(HashRef InstanceOf Maybe Object);
 
@@ -65,7 +65,7 @@ sub draft ( $self, $preflight ) {
 }
 
 sub _recovery ( $self, $journal, $topology ) {
-    return MasterHA::Operation::Failover::Recovery->new(
+    return MasterHA::Operation::Failover::Survivors->new(
         journal  => $journal,
         topology => $topology,
         map { $_ => $self->$_ } qw(cluster guard)

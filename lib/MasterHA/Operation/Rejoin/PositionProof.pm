@@ -1,12 +1,12 @@
-package MasterHA::Operation::Rejoin::Standing;
+package MasterHA::Operation::Rejoin::PositionProof;
 use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Node::Position     qw(position_text);
-use MasterHA::Operation::Rejoin::Bridge;
-use MasterHA::Operation::Rejoin::Leg;
-use MasterHA::Operation::Rejoin::Route;
+use MasterHA::Operation::Rejoin::MissingRange;
+use MasterHA::Operation::Rejoin::PositionMatch;
+use MasterHA::Operation::Rejoin::RecoveryPlan;
 use MasterHA::Recovery::KeptLogs;
 use Types::Standard qw(InstanceOf Object);
 
@@ -14,7 +14,7 @@ use Types::Standard qw(InstanceOf Object);
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Scene'],
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
     required => 1,
     handles  => [qw(lineage master channel source_id)]
 );
@@ -77,13 +77,13 @@ sub _route_through ( $self, $move ) {
 
 sub _route_in_present ( $self, $move = undef ) {
     my $scene = $self->scene;
-    return MasterHA::Operation::Rejoin::Route->new( scene => $scene, is_attached => 1 ) if $scene->points_at_master;
+    return MasterHA::Operation::Rejoin::RecoveryPlan->new( scene => $scene, is_attached => 1 ) if $scene->points_at_master;
     $self->_unplaced(
         'it replicates from ' . $self->channel->source_text . ', which is not the master and has not been one' )
         if !$move;
-    my $bridge = MasterHA::Operation::Rejoin::Bridge->new( scene => $scene, move => $move, from => $self->_from );
+    my $bridge = MasterHA::Operation::Rejoin::PositionMatch->new( scene => $scene, move => $move, from => $self->_from );
     $bridge->check;
-    return MasterHA::Operation::Rejoin::Route->new( scene => $scene, bridge => $bridge );
+    return MasterHA::Operation::Rejoin::RecoveryPlan->new( scene => $scene, bridge => $bridge );
 }
 
 sub _route_after ( $self, $move, @first ) {
@@ -92,10 +92,10 @@ sub _route_after ( $self, $move, @first ) {
             . $move->{old_master}{label} . ' to '
             . $self->master->label
             . ': a master was changed by hand, or from another manager_workdir' );
-    return MasterHA::Operation::Rejoin::Route->new(
+    return MasterHA::Operation::Rejoin::RecoveryPlan->new(
         scene => $self->scene,
         legs  =>
-            [ map { MasterHA::Operation::Rejoin::Leg->new( scene => $self->scene, %$_ ) } @first, @{ $way->{legs} } ],
+            [ map { MasterHA::Operation::Rejoin::MissingRange->new( scene => $self->scene, %$_ ) } @first, @{ $way->{legs} } ],
         is_under_way => @first ? 1 : 0,
         start        => $way->{start},
     );

@@ -1,9 +1,9 @@
-package MasterHA::Operation::Rejoin::Bridge;
+package MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Class;
 
 use MasterHA::Error qw(attempt error_text);
-use MasterHA::Operation::Rejoin::Leg;
-use MasterHA::Operation::Rejoin::Route;
+use MasterHA::Operation::Rejoin::MissingRange;
+use MasterHA::Operation::Rejoin::RecoveryPlan;
 use Types::Standard qw(HashRef InstanceOf);
 
 # For a replica that reconnected to its old master, which has since rejoined. Without GTIDs, only that server can say
@@ -11,7 +11,7 @@ use Types::Standard qw(HashRef InstanceOf);
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Scene'],
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
     required => 1,
     handles  => [qw(cluster journal)]
 );
@@ -40,13 +40,13 @@ sub check ($self) {
 sub build ($self) {
     my ( $end, $start ) = $self->_source_is_master ? ( $self->from ) x 2 : $self->_matching_positions;
     $self->cluster->state->remove( spool => $self->spool_name( $self->journal ) );
-    my $leg = MasterHA::Operation::Rejoin::Leg->new(
+    my $leg = MasterHA::Operation::Rejoin::MissingRange->new(
         ( map { $_ => $self->$_ } qw(scene from) ),
         move       => { %{ $self->move }, outcome => {} },
         to         => $end,
         spool_name => $self->spool_name( $self->journal )
     );
-    return MasterHA::Operation::Rejoin::Route->new(
+    return MasterHA::Operation::Rejoin::RecoveryPlan->new(
         scene        => $self->scene,
         legs         => [$leg],
         is_under_way => 1,

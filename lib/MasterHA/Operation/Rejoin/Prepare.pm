@@ -1,12 +1,12 @@
-package MasterHA::Operation::Rejoin::Opening;
+package MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Class;
 
 use List::Util qw(all);
 use MasterHA::Cluster;
 use MasterHA::Decision::Lineage;
 use MasterHA::Error qw(attempt error_text fail);
-use MasterHA::Operation::Rejoin::Bridge;
-use MasterHA::Operation::Rejoin::Scene;
+use MasterHA::Operation::Rejoin::PositionMatch;
+use MasterHA::Operation::Rejoin::ServerState;
 use MasterHA::State::Journal;
 use Types::Standard qw(Bool InstanceOf Object);
 
@@ -43,7 +43,7 @@ sub look ($self) {
         return $self->_scene( $topology, $own, $master ) if $self->is_dry_run || all { $guard->holds($_) } @servers;
         $guard->lock( LOCK_SECONDS, @servers );
         $guard->master( $cluster->server( $master->config ) );
-        MasterHA::Operation::Rejoin::Bridge->resume_source( $cluster, $self->journal );
+        MasterHA::Operation::Rejoin::PositionMatch->resume_source( $cluster, $self->journal );
     }
     fail( 'The SQL sessions keep breaking, so the failover lock cannot be held', kind => 'busy' );
 }
@@ -59,7 +59,7 @@ sub open_journal ( $self, $link ) {
 
 # The master's snapshot must be the later one, or what the server has just received would seem to be extra.
 sub _scene ( $self, $topology, $own, $master ) {
-    return MasterHA::Operation::Rejoin::Scene->new(
+    return MasterHA::Operation::Rejoin::ServerState->new(
         topology => $topology,
         snapshot => $own,
         master   => $self->cluster->server( $master->config )->snapshot,

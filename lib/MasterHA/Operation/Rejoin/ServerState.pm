@@ -1,4 +1,4 @@
-package MasterHA::Operation::Rejoin::Scene;
+package MasterHA::Operation::Rejoin::ServerState;
 use MasterHA::Class;
 
 use List::Util qw(first);

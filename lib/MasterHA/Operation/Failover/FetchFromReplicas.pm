@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::CatchUp;
+package MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Repoint;
@@ -9,7 +9,7 @@ use Types::Standard qw(InstanceOf Object);
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
     required => 1,
     handles  => [qw(log journal cluster)]
 );

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Switchover::Plan;
+package MasterHA::Operation::Switchover::DryRun;
 use MasterHA::Class;
 
 use List::Util      qw(pairmap);

@@ -1,10 +1,10 @@
-package MasterHA::Operation::Failover::Candidacy;
+package MasterHA::Operation::Failover::Candidate;
 use MasterHA::Class;
 
 use MasterHA::Decision::Election;
 use MasterHA::Error             qw(attempt error_kind error_text fail is_own_fault);
-use MasterHA::Operation::Choice qw(confirm_new_master);
-use MasterHA::Operation::Failover::CatchUp;
+use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
+use MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
@@ -12,7 +12,7 @@ use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
 has recovery => (
     is       => 'rw',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
     required => 1,
     handles  => [qw(log cluster)],
 );
@@ -74,7 +74,7 @@ sub level_winner ($self) {
 }
 
 sub catch_up ( $self, $survivor ) {
-    return MasterHA::Operation::Failover::CatchUp->new(
+    return MasterHA::Operation::Failover::FetchFromReplicas->new(
         recovery   => $self->recovery,
         survivor   => $survivor,
         old_master => $self->old_master->config

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Rejoin::Vigil;
+package MasterHA::Operation::Rejoin::MasterGuard;
 use MasterHA::Class;
 extends 'MasterHA::Cluster::Locks';
 

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Failover::Rescue;
+package MasterHA::Operation::Failover::RescueTail;
 use MasterHA::Class;
 
 use List::Util qw(first);
@@ -16,7 +16,7 @@ use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Recovery'],
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
     required => 1,
     handles  => [qw(log tail cluster journal)],
 );

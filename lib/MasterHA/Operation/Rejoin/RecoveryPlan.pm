@@ -1,12 +1,12 @@
-package MasterHA::Operation::Rejoin::Route;
+package MasterHA::Operation::Rejoin::RecoveryPlan;
 use MasterHA::Class;
 
-use MasterHA::Operation::Rejoin::Link;
+use MasterHA::Operation::Rejoin::Channel;
 use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Object);
 
 # What a proof has found: the way from where the server stands to the master's binlog.
 
-has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Scene'], required => 1 );
+has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'], required => 1 );
 
 # The stretches of former masters' binlogs that it must be fed, in order.
 has legs => ( is => 'ro', isa => ArrayRef [Object], default => sub { [] } );
@@ -26,7 +26,7 @@ has is_attached => ( is => 'ro', isa => Bool, default => 0 );
 has link => ( is => 'lazy', isa => Object );
 
 sub _build_link ($self) {
-    return MasterHA::Operation::Rejoin::Link->new( scene => $self->scene );
+    return MasterHA::Operation::Rejoin::Channel->new( scene => $self->scene );
 }
 
 1;

@@ -1,4 +1,4 @@
-package MasterHA::Operation::Switchover::Events;
+package MasterHA::Operation::Switchover::ScheduledEvents;
 use MasterHA::Class;
 
 use MasterHA::Server::Events;
