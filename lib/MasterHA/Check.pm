@@ -15,7 +15,7 @@ use MasterHA::Node::Probe::Requests ();
 use MasterHA::Server::SemiSync;
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord qw(recall_server_ids);
-use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe Object);
+use Types::Standard               qw(ArrayRef HashRef InstanceOf Maybe Object);
 
 # One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
 

@@ -10,8 +10,8 @@ use MasterHA::Server;
 use MasterHA::Server::Snapshot;
 use MasterHA::Server::Survey qw(take_snapshots);
 use MasterHA::State;
-use Socket                   qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
-use Types::Standard          qw(Bool HashRef InstanceOf Object);
+use Socket          qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
+use Types::Standard qw(Bool HashRef InstanceOf Object);
 
 # The configured servers and hosts, with the sessions that we keep to them from monitoring into a failover.
 

@@ -1,20 +1,19 @@
 package MasterHA::Monitor;
 use MasterHA::Class;
 
-use List::Util            qw(min);
+use List::Util qw(min);
 use MasterHA::Monitor::Evidence;
 use MasterHA::Monitor::Pinger;
 use MasterHA::Monitor::Recheck;
 use MasterHA::Node::Clock qw(now seconds_left);
-use Types::Standard qw(Bool CodeRef InstanceOf Object);
+use Types::Standard       qw(Bool CodeRef InstanceOf Object);
 
 # Watches one master until it is dead. It never changes a server.
 
 use constant { POLL_SECONDS => 0.02, RETRY_SECONDS => 0.1 };
 
 # The check that found the master.
-has checkup =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
+has checkup            => ( is => 'ro', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
 has [qw(board orders)] => ( is => 'ro', isa => Object, required => 1 );
 has may_fence          => ( is => 'ro', isa => Bool,   default  => 0 );
 

@@ -10,7 +10,7 @@ use IO::Socket::UNIX;
 use MasterHA::Control::Client;
 use MasterHA::Control::Listener;
 use MasterHA::Control::Socket qw(connect_in);
-use MasterHA::Error qw(attempt error_kind);
+use MasterHA::Error           qw(attempt error_kind);
 use MasterHA::Report::View;
 use MasterHA::State;
 use Test::More;

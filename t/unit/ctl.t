@@ -9,7 +9,7 @@ use File::Temp                  qw(tempdir);
 use JSON::PP                    qw(decode_json);
 use MasterHA::Config::Directory qw(configs_in);
 use MasterHA::State;
-use MasterHA::State::Pause  qw(load_pause save_pause);
+use MasterHA::State::Pause qw(load_pause save_pause);
 use Test::Cluster::Process;
 use Test::Cluster::Util qw(checkout spew);
 use Test::More;

@@ -3,7 +3,7 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-# Holds the layers apart: Command -> Operation -> Decision, Server, Host; and the node knows nothing of the manager.
+# Holds the layers apart: imports go one way, and the node knows nothing of the manager.
 
 use File::Find qw(find);
 use FindBin;
@@ -13,17 +13,21 @@ use Test::Files qw(checkout read_file);
 use Test::More;
 
 # What each part of the manager may name, besides itself, Class, Error and the node's library.
+my @BASE    = qw(Control Process State Report Decision Server Host Hook Config);
+my @MIDDLE  = ( qw(Recovery Routing Fence Cluster), @BASE );
 my %MAY_USE = (
-    Command   => [qw(Operation Decision Host Config Hook Report Http)],
-    Operation => [qw(Decision Server Host Config Hook Report Http)],
-    Http      => [qw(Report)],
-    Report    => [qw(Decision)],
-    Config    => [qw(Hook)],
-    map { $_ => [] } qw(Decision Server Host Hook Class Error),
+    Command => [ qw(Daemon Monitor Operation Check Http), @MIDDLE ],
+    Daemon  => [ qw(Monitor Operation Check Http),        @MIDDLE ],
+    ( map { $_ => [ 'Check', @MIDDLE ] } qw(Monitor Operation) ),
+    Check => \@MIDDLE,
+    ( map { $_ => [ 'Cluster', @BASE ] } qw(Recovery Routing Fence) ),
+    Cluster => \@BASE,
+    ( map { $_ => [qw(Report State Decision Process)] } qw(Control Http) ),
+    Report => [qw(State Decision)],
+    State  => [qw(Decision)],
+    Config => [qw(Hook)],
+    map { $_ => [] } qw(Decision Server Host Hook Process Class Error),
 );
-
-# Whatever reports on a cluster reads these files in its work dir.
-my $STATE = qr/\AMasterHA::Operation::(?:State|Journal|Pause)\z/;
 
 my %IS_PURE = map { $_ => 1 } qw(Exporter List::Util Scalar::Util Socket Types::Standard MasterHA::Class
     MasterHA::Node::Gtid MasterHA::Node::Position);
@@ -76,7 +80,7 @@ none_in \@manager, 'the arrows point one way', sub ($file) {
     my $own        = part_of($file);
     my $parts      = $MAY_USE{$own} // return 'its part is not in the table of this test';
     my %is_allowed = map { $_ => 1 } q{}, $own, @$parts, qw(Class Error Node);
-    return grep { !$is_allowed{ part_of($_) } && !( /$STATE/ && $own =~ /Http|Report/ ) } dependencies_of($file);
+    return grep { !$is_allowed{ part_of($_) } } dependencies_of($file);
 };
 
 none_in [ files_in('bin') ], 'a script only calls its command', sub ($file) {
@@ -96,10 +100,7 @@ none_in \@decision, 'and touches no file, socket, clock or log', sub ($file) {
 
 none_in \@manager, 'only Server talks to a database', sub ($file) {
     return if part_of($file) eq 'Server';
-
-    # Children loads DBI only to have its END block run after its own.
-    my @drivers = $file =~ m{/Children[.]pm\z} ? () : grep { /\ADB[ID]\b/ } imports_of($file);
-    return @drivers, code_of($file) =~ /(\bDBI->|->rows[(])/g;
+    return ( grep { /\ADB[ID]\b/ } imports_of($file) ), code_of($file) =~ /(\bDBI->|->rows[(])/g;
 };
 
 none_in \@node, 'the node knows nothing of the manager', sub ($file) {
@@ -117,7 +118,7 @@ none_in \@node, 'and DBI only when purge_relay_logs logs in', sub ($file) {
 };
 
 none_in [ files_in('lib/MHA') ], "the modules for users' hooks start no operation", sub ($file) {
-    return grep { part_of($_) =~ /\A(?:Command|Operation)\z/ } dependencies_of($file);
+    return grep { part_of($_) =~ /\A(?:Command|Daemon|Monitor|Operation)\z/ } dependencies_of($file);
 };
 
 done_testing;

@@ -11,7 +11,7 @@ use Types::Standard qw(InstanceOf);
 
 use constant LONGEST_MYSQL_REPLICATION_PASSWORD => 32;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],   required => 1 );
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],              required => 1 );
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'],   required => 1 );
 has hosts    => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'], required => 1 );
 

@@ -2,18 +2,18 @@ package MasterHA::Check::Hosts;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Origin qw(origin_of);
-use MasterHA::Error       qw(attempt error_kind error_text);
-use MasterHA::Node::Clock qw(now);
+use MasterHA::Error           qw(attempt error_kind error_text);
+use MasterHA::Node::Clock     qw(now);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::RelayLogs;
 use MasterHA::State::MasterRecord qw(load_record);
-use Types::Standard             qw(ArrayRef HashRef InstanceOf Num);
+use Types::Standard               qw(ArrayRef HashRef InstanceOf Num);
 
 # Tries on every host, all at once and without blocking, what a failover will need there. It changes nothing.
 
 use constant ANSWER_SECONDS => 15;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
 
 # The answers of the check before: what has once worked and rarely changes is not asked again.

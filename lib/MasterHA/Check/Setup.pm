@@ -1,7 +1,7 @@
 package MasterHA::Check::Setup;
 use MasterHA::Class;
 
-use List::Util                  qw(any uniq);
+use List::Util qw(any uniq);
 use MasterHA::Check::Accounts;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Routing::Vip;
@@ -10,7 +10,7 @@ use Types::Standard  qw(InstanceOf);
 
 # The checks that are made once, at the start: accounts, hooks and the virtual IP.
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],   required => 1 );
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],              required => 1 );
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'],   required => 1 );
 has hosts    => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'], required => 1 );
 

@@ -26,8 +26,7 @@ sub sign_of_life ( $cluster, $master, $topology ) {
         pace     => KNOCK_SECONDS / 4
     );
     my @witnesses =
-        map { MasterHA::Check::Witness->new( host => $cluster->host( $_->config ), replica => $_ ) }
-        @replicas;
+        map { MasterHA::Check::Witness->new( host => $cluster->host( $_->config ), replica => $_ ) } @replicas;
     my $is_heard = grep { $_->channel->is_receiving } @replicas;
     my $started  = now();
     $_->ask(KNOCK_SECONDS) for @witnesses;

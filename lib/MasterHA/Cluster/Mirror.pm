@@ -1,15 +1,15 @@
 package MasterHA::Cluster::Mirror;
 use MasterHA::Class;
 
-use Digest::MD5                     qw(md5_hex);
-use List::Util                      qw(any max reduce);
+use Digest::MD5 qw(md5_hex);
+use List::Util  qw(any max reduce);
 use MasterHA::Cluster::Mirror::Contents;
 use MasterHA::Cluster::Mirror::Hosts;
 use MasterHA::Cluster::Mirror::Pieces;
 use MasterHA::Error                 qw(attempt error_kind error_text fail);
 use MasterHA::Node::Mirror::Version qw(compare_versions MIRROR_FORMAT);
-use Time::HiRes     ();
-use Types::Standard qw(ArrayRef Bool HashRef Object);
+use Time::HiRes                     ();
+use Types::Standard                 qw(ArrayRef Bool HashRef Object);
 
 # With mirror_state=1, a copy of the work dir on the database hosts, so that a manager on another host can go on where
 # this one stops. It elects nobody: the locks on the servers decide who acts, and this only tells which copy is newest.

@@ -2,7 +2,7 @@ package MasterHA::Command::CheckRepl;
 use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
-use List::Util                  qw(none);
+use List::Util qw(none);
 use MasterHA::Check;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt error_kind error_text);

@@ -6,7 +6,7 @@ use List::Util qw(first max);
 use MasterHA::Config;
 use MasterHA::Config::Directory qw(configs_in);
 use MasterHA::Control::Client;
-use MasterHA::Error             qw(attempt error_kind error_text fail);
+use MasterHA::Error            qw(attempt error_kind error_text fail);
 use MasterHA::Report::Move     qw(describe_move);
 use MasterHA::Report::Overview qw(history_text status_text);
 use MasterHA::Report::View;

@@ -2,8 +2,8 @@ package MasterHA::Command::Failover;
 use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
-use MasterHA::Cluster::Takeover qw(succeed_fenced_node);
-use MasterHA::Error             qw(attempt error_text fail);
+use MasterHA::Cluster::Takeover       qw(succeed_fenced_node);
+use MasterHA::Error                   qw(attempt error_text fail);
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Operation::Failover;
 use MasterHA::State::Journal;

@@ -2,10 +2,10 @@ package MasterHA::Command::Manager;
 use MasterHA::Class;
 extends 'MasterHA::Command::Monitoring';
 
-use MasterHA::Cluster::Takeover qw(succeed_earlier_manager);
+use MasterHA::Cluster::Takeover  qw(succeed_earlier_manager);
 use MasterHA::Config::Parameters qw(parameter);
 use MasterHA::Config::Value      qw(parse_value);
-use MasterHA::Daemon::Preload   qw(warm_up);
+use MasterHA::Daemon::Preload    qw(warm_up);
 use MasterHA::Error              qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
 use MasterHA::Operation::ChooseMaster qw(find_server);

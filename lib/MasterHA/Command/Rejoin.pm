@@ -3,7 +3,7 @@ use MasterHA::Class;
 extends 'MasterHA::Command';
 
 use MasterHA::Cluster;
-use MasterHA::Error             qw(fail);
+use MasterHA::Error                   qw(fail);
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Operation::Rejoin;
 use MasterHA::Operation::Rejoin::DryRun;
@@ -22,10 +22,11 @@ sub logs_to_file  ($self) { return $self->flag_given('log_output') && !$self->fl
 sub run ($self) {
     $self->usage_error('--host=HOST is required.') if !defined $self->flag('host');
     my $config = MasterHA::Operation::Rejoin::Prepare->with_removed( $self->config, $self->log );
-    my $rejoin = ( $self->flag('dry_run') ? 'MasterHA::Operation::Rejoin::DryRun' : 'MasterHA::Operation::Rejoin' )->new(
+    my $rejoin =
+        ( $self->flag('dry_run') ? 'MasterHA::Operation::Rejoin::DryRun' : 'MasterHA::Operation::Rejoin' )->new(
         cluster => MasterHA::Cluster->new( config => $config, log => $self->log ),
         config  => find_server( $config, map { $self->flag($_) } qw(host port) ),
-    );
+        );
     $self->on_stop_signal(
         sub ($name) {
             $rejoin->guard->signal($name);

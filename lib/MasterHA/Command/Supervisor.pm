@@ -2,10 +2,10 @@ package MasterHA::Command::Supervisor;
 use MasterHA::Class;
 
 use MasterHA::Config::Directory qw(configs_in);
-use MasterHA::Daemon::Preload qw(warm_up);
+use MasterHA::Daemon::Preload   qw(warm_up);
 use MasterHA::Daemon::Supervisor;
-use MasterHA::Error             qw(fail);
-use Types::Standard             qw(InstanceOf);
+use MasterHA::Error qw(fail);
+use Types::Standard qw(InstanceOf);
 
 # masterha_manager --conf_dir: one manager for each config, forked from here so that all share the loaded code.
 

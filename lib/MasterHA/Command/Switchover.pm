@@ -4,7 +4,7 @@ extends 'MasterHA::Command';
 
 use MasterHA::Cluster;
 use MasterHA::Command::Prompt;
-use MasterHA::Error             qw(fail);
+use MasterHA::Error                   qw(fail);
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Operation::Switchover;
 use MasterHA::Operation::Switchover::Prepare;

@@ -2,8 +2,8 @@ package MasterHA::Control::Client;
 use MasterHA::Class;
 
 use MasterHA::Control::Socket qw(connect_in receive send_message take_message);
-use MasterHA::Error                      qw(attempt fail);
-use MasterHA::Node::Clock                qw(now seconds_left);
+use MasterHA::Error           qw(attempt fail);
+use MasterHA::Node::Clock     qw(now seconds_left);
 use MasterHA::Report::View;
 use Types::Standard qw(InstanceOf Num);
 

@@ -2,7 +2,7 @@ package MasterHA::Control::Listener;
 use MasterHA::Class;
 
 use MasterHA::Control::Socket qw(SOCKET_FILE listen_in receive send_message take_message unblock);
-use Types::Standard                      qw(ArrayRef InstanceOf);
+use Types::Standard           qw(ArrayRef InstanceOf);
 
 # The manager's end of the control socket. It never blocks.
 

@@ -5,7 +5,7 @@ use List::Util      qw(first min);
 use MasterHA::Error qw(attempt);
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord ();
-use Types::Standard             qw(CodeRef InstanceOf Object);
+use Types::Standard               qw(CodeRef InstanceOf Object);
 
 # What the manager does while it may not monitor: it holds no lock and changes nothing, but goes on surveying,
 # so that the view stays true and load balancers keep their master.

@@ -1,18 +1,18 @@
 package MasterHA::Daemon::Loop;
 use MasterHA::Class;
 
-use List::Util            qw(min);
+use List::Util qw(min);
 use MasterHA::Check;
 use MasterHA::Daemon::Idle;
 use MasterHA::Daemon::RetiredList;
 use MasterHA::Daemon::ViewRefresher;
-use MasterHA::Error       qw(attempt error_text fail);
+use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Monitor;
-use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Node::Clock      qw(now seconds_left);
 use MasterHA::Report::Topology qw(log_checkup);
 use MasterHA::State::Journal;
 use MasterHA::State::Pause qw(pause_text);
-use Types::Standard            qw(Bool CodeRef HashRef InstanceOf Maybe Num Object);
+use Types::Standard        qw(Bool CodeRef HashRef InstanceOf Maybe Num Object);
 
 # Monitors whoever is master, and stands by while it may not. After every break it checks the whole cluster again,
 # so that no failover rests on what was true before.
@@ -96,8 +96,8 @@ sub _check ($self) {
     $self->heartbeat->start;
     my $checkup;
     my $error = attempt {
-        $checkup = MasterHA::Check->new( map { $_ => $self->$_ } qw(cluster markers),
-            $self->has_started ? () : 'rules' )->run;
+        $checkup =
+            MasterHA::Check->new( map { $_ => $self->$_ } qw(cluster markers), $self->has_started ? () : 'rules' )->run;
     };
     $self->heartbeat->stop;
     return $checkup // die $error;

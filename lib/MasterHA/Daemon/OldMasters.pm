@@ -1,14 +1,14 @@
 package MasterHA::Daemon::OldMasters;
 use MasterHA::Class;
 
-use List::Util            qw(min);
+use List::Util qw(min);
 use MasterHA::Cluster;
 use MasterHA::Daemon::OldMasters::Watcher;
 use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Process::Background;
 use MasterHA::State::Alarms qw(load_alarms);
-use Types::Standard qw(InstanceOf Maybe Object);
+use Types::Standard         qw(InstanceOf Maybe Object);
 
 # Watches for the return of old masters. That can mean waiting for a slow host, so it is done in another process.
 

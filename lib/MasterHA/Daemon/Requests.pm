@@ -5,7 +5,7 @@ use MasterHA::Control::Listener;
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Process::StopSignal;
 use MasterHA::State::Pause qw(forget_pause is_over load_pause pause_text save_pause);
-use Types::Standard            qw(ArrayRef Bool InstanceOf Int Maybe Object);
+use Types::Standard        qw(ArrayRef Bool InstanceOf Int Maybe Object);
 
 # What others ask of a running manager, by signal or through the control socket. Every idle moment is spent here.
 

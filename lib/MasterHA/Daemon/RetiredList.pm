@@ -1,9 +1,9 @@
 package MasterHA::Daemon::RetiredList;
 use MasterHA::Class;
 
-use MasterHA::Error             qw(attempt error_text);
+use MasterHA::Error               qw(attempt error_text);
 use MasterHA::State::MasterRecord ();
-use Types::Standard             qw(Bool InstanceOf Str);
+use Types::Standard               qw(Bool InstanceOf Str);
 
 # Keeps the cluster's list of old masters that have not rejoined, so that their absence blocks no failover.
 # Moves come from the history, whoever made them; a survey takes a server off the list.

@@ -6,7 +6,7 @@ use MasterHA::Daemon::Supervisor::Socket;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Http::Process;
 use MasterHA::Node::Clock qw(now);
-use Types::Standard qw(ArrayRef CodeRef HashRef Maybe Object Str);
+use Types::Standard       qw(ArrayRef CodeRef HashRef Maybe Object Str);
 
 # Keeps one manager running for each config. It reads no config and talks to no server, so nothing can hold it up.
 

@@ -1,7 +1,7 @@
 package MasterHA::Http::Cluster;
 use MasterHA::Class;
 
-use MasterHA::Error qw(attempt error_text);
+use MasterHA::Error          qw(attempt error_text);
 use MasterHA::Report::Fields qw(as_text flags numbers server_name texts);
 use MasterHA::Report::Move   qw(describe_move);
 use MasterHA::Report::View;

@@ -8,7 +8,7 @@ use MasterHA::Decision::Death;
 use MasterHA::Monitor::PortProbe;
 use MasterHA::Monitor::ProcessProbe;
 use MasterHA::Node::Clock qw(now);
-use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Num Object Str);
+use Types::Standard       qw(ArrayRef Bool CodeRef InstanceOf Num Object Str);
 
 # After a failed ping: gathers evidence from all sides at once, during the window rather than after it, until the
 # master answers us again or Decision::Death finds it dead.
@@ -21,7 +21,7 @@ use constant {
 };
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has checkup => ( is => 'ro', isa => InstanceOf ['MasterHA::Check'], required => 1 );
+has checkup => ( is => 'ro', isa => InstanceOf ['MasterHA::Check'],   required => 1 );
 has pinger  => ( is => 'ro', isa => Object, required => 1, handles => [qw(config interval)] );
 
 # Waits up to that many seconds between two looks. A true result calls the inquiry off.

@@ -1,20 +1,19 @@
 package MasterHA::Monitor::Recheck;
 use MasterHA::Class;
 
-use List::Util            qw(max min);
+use List::Util qw(max min);
 use MasterHA::Check;
-use MasterHA::Error       qw(attempt error_text);
-use MasterHA::Node::Clock qw(now);
+use MasterHA::Error               qw(attempt error_text);
+use MasterHA::Node::Clock         qw(now);
 use MasterHA::State::MasterRecord qw(save_record);
-use Types::Standard             qw(Bool CodeRef HashRef InstanceOf Num Object);
+use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Num Object);
 
 # Repeats the health check between pings, and says when a failover has become impossible, or possible again.
 
 use constant { RECHECK_INTERVALS => 10, LONGEST_SECONDS => 30 };
 
 # The last finished check that saw this master.
-has checkup =>
-    ( is => 'rwp', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
+has checkup => ( is => 'rwp', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
 has [qw(pinger board)] => ( is => 'ro', isa => Object, required => 1 );
 
 # Called after each check.
@@ -44,8 +43,8 @@ sub advance ($self) {
         $self->hurry;
     }
     if ( !$self->_running && now() - $self->_checked_at >= $self->_rest_seconds ) {
-        $self->_running( MasterHA::Check->new( map { $_ => $self->checkup->$_ } qw(cluster markers) )
-                ->start( $self->checkup ) );
+        $self->_running(
+            MasterHA::Check->new( map { $_ => $self->checkup->$_ } qw(cluster markers) )->start( $self->checkup ) );
     }
     my $running = $self->_running or return !!0;
     return !!1 if !$running->is_done;

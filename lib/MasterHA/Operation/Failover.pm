@@ -14,7 +14,7 @@ use MasterHA::Operation::Failover::Publish;
 use MasterHA::Operation::Failover::RescueTail;
 use MasterHA::Report::Timeline;
 use MasterHA::State::MasterRecord qw(load_record);
-use Types::Standard qw(CodeRef HashRef InstanceOf Maybe Object);
+use Types::Standard               qw(CodeRef HashRef InstanceOf Maybe Object);
 
 # Replaces a dead master. Any step can be killed: a rerun finds the journal and does only what is missing.
 

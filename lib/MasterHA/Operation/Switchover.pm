@@ -205,7 +205,8 @@ sub _build_ending ($self) {
 }
 
 sub _build_undo ($self) {
-    return MasterHA::Operation::Switchover::Undo->new( $self->_parts(qw(block demotion followers events traffic ending)) );
+    return MasterHA::Operation::Switchover::Undo->new(
+        $self->_parts(qw(block demotion followers events traffic ending)) );
 }
 
 1;

@@ -1,18 +1,12 @@
 package MasterHA::Process::Parallel;
 use MasterHA::Class;
 
-use DBI             ();               # before our END block, which must run first
 use MasterHA::Error qw(error_text);
 use Parallel::ForkManager;
 use POSIX           ();
 use Types::Standard qw(HashRef InstanceOf Str);
 
 # Runs one job per server, each in a process of its own, so that none waits for another.
-
-my $is_child;
-
-# The drivers' own clean-up at exit would end the parent's sessions, and its locks with them.
-END { POSIX::_exit($?) if $is_child }
 
 # A private directory, through which the results come back.
 has directory => ( is => 'ro', isa => Str, required => 1 );
@@ -37,7 +31,9 @@ sub _build__forks ($self) {
 # $job returns a hash of plain data.
 sub start ( $self, $name, $job ) {
     return if $self->_forks->start($name);
-    $is_child = 1;
+
+    # The drivers' clean-up at exit would end the parent's sessions, and its locks with them. The latest END runs first.
+    eval 'END { POSIX::_exit($?) } 1' or POSIX::_exit(1);    ## no critic (ProhibitStringyEval)
     my $result = eval { $job->() } // { error => error_text($@) };
     return $self->_forks->finish( 0, $result );
 }

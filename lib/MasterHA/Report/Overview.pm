@@ -4,10 +4,10 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use List::Util                 qw(max);
+use List::Util qw(max);
 use MasterHA::Report::Timeline;
 use MasterHA::State::Pause qw(pause_text);
-use POSIX qw(strftime);
+use POSIX                  qw(strftime);
 
 our @EXPORT_OK = qw(status_text history_text);
 

@@ -6,8 +6,8 @@ use MasterHA::Node::PrivateDir qw(write_atomically);
 use MasterHA::State::Journal;
 use MasterHA::State::Markers;
 use MasterHA::State::MasterRecord qw(forget_record);
-use MasterHA::State::Pause  ();
-use Types::Standard             qw(Object);
+use MasterHA::State::Pause        ();
+use Types::Standard               qw(Object);
 
 # The part of the work dir that a standby needs, as one string: the journal, a pause, the latest history, and the
 # markers' times.

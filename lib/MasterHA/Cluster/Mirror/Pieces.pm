@@ -14,8 +14,7 @@ use constant SILENCE_SECONDS => 30;
 
 my $JSON = JSON::PP->new->latin1->canonical;
 
-has hosts =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Mirror::Hosts'], required => 1, handles => ['log'] );
+has hosts => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Mirror::Hosts'], required => 1, handles => ['log'] );
 has spool => ( is => 'ro', isa => Str, required => 1 );
 
 sub upload ( $self, $piece ) {

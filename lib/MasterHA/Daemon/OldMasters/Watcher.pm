@@ -1,7 +1,7 @@
 package MasterHA::Daemon::OldMasters::Watcher;
 use MasterHA::Class;
 
-use List::Util                   qw(max min);
+use List::Util qw(max min);
 use MasterHA::Control::Client;
 use MasterHA::Daemon::OldMasters::Vip;
 use MasterHA::Error              qw(attempt error_kind error_text);
@@ -9,7 +9,7 @@ use MasterHA::Node::Clock        qw(now seconds_left);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Operation::Failover::OldMaster;
 use MasterHA::State::Alarms qw(save_alarm);
-use Types::Standard                      qw(Bool HashRef InstanceOf Num Object);
+use Types::Standard         qw(Bool HashRef InstanceOf Num Object);
 
 # Looks after one old master: once it is back it must take no writes and hold no virtual IP, and it may rejoin.
 

@@ -2,8 +2,8 @@ package MasterHA::Daemon::Supervisor::Socket;
 use MasterHA::Class;
 
 use MasterHA::Control::Socket qw(send_message take_message unblock);
-use MasterHA::Error                      qw(fail);
-use Socket                               qw(AF_UNIX SOCK_SEQPACKET);
+use MasterHA::Error           qw(fail);
+use Socket                    qw(AF_UNIX SOCK_SEQPACKET);
 
 # How managers tell their supervisor where they keep their state, and that they have started or are stopping.
 # One socket pair serves them all, and neither side ever blocks on it.

@@ -2,7 +2,7 @@ package MasterHA::Operation::Failover::Candidate;
 use MasterHA::Class;
 
 use MasterHA::Decision::Election;
-use MasterHA::Error             qw(attempt error_kind error_text fail is_own_fault);
+use MasterHA::Error                   qw(attempt error_kind error_text fail is_own_fault);
 use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Server::SemiSync;

@@ -2,8 +2,8 @@ package MasterHA::Operation::Failover::DryRun;
 use MasterHA::Class;
 
 use MasterHA::Check::SignOfLife qw(sign_of_life);
-use MasterHA::Error          qw(attempt error_text);
-use MasterHA::Node::Position qw(position_text);
+use MasterHA::Error             qw(attempt error_text);
+use MasterHA::Node::Position    qw(position_text);
 use MasterHA::Operation::Failover::Candidate;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Routing::Vip;

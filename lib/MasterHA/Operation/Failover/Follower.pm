@@ -7,8 +7,8 @@ use Types::Standard qw(Bool InstanceOf Maybe Object);
 # Takes one of the other survivors to the new master: level it if need be, then CHANGE MASTER.
 
 has recovery => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Survivors'], required => 1 );
-has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Replica'], required => 1 );
-has attach   => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Repoint'],             required => 1 );
+has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Replica'],              required => 1 );
+has attach   => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Repoint'],               required => 1 );
 
 # The new master's binlog holds all that it lacks.
 has is_supplied => ( is => 'ro', isa => Bool, default => 0 );

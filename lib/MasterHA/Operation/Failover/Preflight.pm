@@ -1,14 +1,14 @@
 package MasterHA::Operation::Failover::Preflight;
 use MasterHA::Class;
 
-use List::Util qw(all);
+use List::Util                qw(all);
 use MasterHA::Cluster::Origin qw(origin_of);
 use MasterHA::State::Journal;
-use Types::Standard             qw(HashRef InstanceOf Object);
+use Types::Standard qw(HashRef InstanceOf Object);
 
 # Every reason to refuse a new failover, found before anything is changed; and the journal to open if there is none.
 
-has cluster            => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
+has cluster            => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
 has topology           => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
 has [qw(dead markers)] => ( is => 'ro', isa => Object,  required => 1 );
 has record             => ( is => 'ro', isa => HashRef, required => 1 );

@@ -2,13 +2,13 @@ package MasterHA::Operation::Failover::Prepare;
 use MasterHA::Class;
 
 use MasterHA::Check::SignOfLife qw(sign_of_life);
-use MasterHA::Error       qw(fail);
-use MasterHA::Node::Clock qw(now);
+use MasterHA::Error             qw(fail);
+use MasterHA::Node::Clock       qw(now);
 use MasterHA::Operation::Failover::Preflight;
 use MasterHA::Operation::Failover::Resume;
 use MasterHA::Operation::Failover::Survivors;
 use MasterHA::State::Journal;
-use Types::Standard                    qw(HashRef InstanceOf Maybe Object);
+use Types::Standard qw(HashRef InstanceOf Maybe Object);
 
 # Gets a failover to the point where it may change something: the locks, a look at the servers, and either
 # every refusal or the check of an open journal.

@@ -2,10 +2,10 @@ package MasterHA::Operation::Failover::Publish;
 use MasterHA::Class;
 
 use MasterHA::Config::Editor;
-use MasterHA::Error             qw(attempt error_text);
+use MasterHA::Error qw(attempt error_text);
 use MasterHA::Report::Failover;
 use MasterHA::State::MasterRecord qw(forget_record);
-use Types::Standard qw(HashRef InstanceOf Object);
+use Types::Standard               qw(HashRef InstanceOf Object);
 
 # Makes the end of a failover known: markers, the report and its hook, the config, the history.
 # It works from the journal alone, so a rerun can repeat it.

@@ -18,8 +18,8 @@ use Types::Standard          qw(ArrayRef Bool HashRef InstanceOf Object);
 
 use constant STOP_SECONDS => 15;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'], required => 1 );
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1, handles => ['log'] );
+has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'],     required => 1 );
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
 has guard    => ( is => 'ro', isa => Object, required => 1 );
 

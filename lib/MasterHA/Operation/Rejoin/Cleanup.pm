@@ -12,8 +12,12 @@ use Types::Standard qw(InstanceOf);
 
 use constant ANSWER_SECONDS => 10;
 
-has route =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::RecoveryPlan'], required => 1, handles => ['scene'] );
+has route => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::RecoveryPlan'],
+    required => 1,
+    handles  => ['scene']
+);
 
 sub run ($self) {
     my $scene = $self->scene;

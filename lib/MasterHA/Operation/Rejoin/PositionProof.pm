@@ -77,11 +77,13 @@ sub _route_through ( $self, $move ) {
 
 sub _route_in_present ( $self, $move = undef ) {
     my $scene = $self->scene;
-    return MasterHA::Operation::Rejoin::RecoveryPlan->new( scene => $scene, is_attached => 1 ) if $scene->points_at_master;
+    return MasterHA::Operation::Rejoin::RecoveryPlan->new( scene => $scene, is_attached => 1 )
+        if $scene->points_at_master;
     $self->_unplaced(
         'it replicates from ' . $self->channel->source_text . ', which is not the master and has not been one' )
         if !$move;
-    my $bridge = MasterHA::Operation::Rejoin::PositionMatch->new( scene => $scene, move => $move, from => $self->_from );
+    my $bridge =
+        MasterHA::Operation::Rejoin::PositionMatch->new( scene => $scene, move => $move, from => $self->_from );
     $bridge->check;
     return MasterHA::Operation::Rejoin::RecoveryPlan->new( scene => $scene, bridge => $bridge );
 }
@@ -94,8 +96,10 @@ sub _route_after ( $self, $move, @first ) {
             . ': a master was changed by hand, or from another manager_workdir' );
     return MasterHA::Operation::Rejoin::RecoveryPlan->new(
         scene => $self->scene,
-        legs  =>
-            [ map { MasterHA::Operation::Rejoin::MissingRange->new( scene => $self->scene, %$_ ) } @first, @{ $way->{legs} } ],
+        legs  => [
+            map { MasterHA::Operation::Rejoin::MissingRange->new( scene => $self->scene, %$_ ) } @first,
+            @{ $way->{legs} }
+        ],
         is_under_way => @first ? 1 : 0,
         start        => $way->{start},
     );

@@ -1,7 +1,7 @@
 package MasterHA::Operation::Rejoin::ServerState;
 use MasterHA::Class;
 
-use List::Util qw(first);
+use List::Util                qw(first);
 use MasterHA::Cluster::Origin qw(origin_of);
 use MasterHA::Config::Server;
 use MasterHA::Decision::Replica;
@@ -14,8 +14,7 @@ use Types::Standard qw(Bool HashRef InstanceOf Maybe Object);
 
 # One look at the server that is to rejoin: what it is, what it follows, and who the master is.
 
-has cluster =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => [qw(log state)] );
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => [qw(log state)] );
 has [qw(topology lineage journal guard master)] => ( is => 'ro', isa => Object, required => 1 );
 has snapshot   => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label config flavor)] );
 has is_dry_run => ( is => 'ro', isa => Bool,   default  => 0 );

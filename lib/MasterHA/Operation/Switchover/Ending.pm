@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Switchover::Setback qw(unfinished_text);
 use MasterHA::Error                         qw(attempt error_kind error_text fail);
-use MasterHA::State::MasterRecord             qw(forget_record);
+use MasterHA::State::MasterRecord           qw(forget_record);
 use Types::Standard                         qw(ArrayRef Object);
 
 # The three ways out of a switchover that has begun: finished, undone, or left for a rerun.

@@ -11,7 +11,7 @@ use Types::Standard qw(Bool InstanceOf Object);
 
 use constant LOCK => 'MasterHA::Server::Lock';
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+has cluster           => ( is => 'ro',   isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has guard             => ( is => 'ro',   isa => Object, required  => 1 );
 has may_pause_manager => ( is => 'ro',   isa => Bool,   default   => 0 );
 has _is_claimed       => ( is => 'rw',   isa => Bool,   default   => 0 );

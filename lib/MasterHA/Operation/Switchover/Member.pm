@@ -2,7 +2,7 @@ package MasterHA::Operation::Switchover::Member;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Applier;
-use MasterHA::Cluster::Origin qw(origin_of);
+use MasterHA::Cluster::Origin    qw(origin_of);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);

@@ -12,9 +12,9 @@ use Types::Standard qw(Bool HashRef InstanceOf Object);
 # For the sessions of a killed run, or our own last one, to end.
 use constant RELOCK_SECONDS => 5;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'], required => 1 );
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has cluster           => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+has journal           => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'],     required => 1 );
+has topology          => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
 has [qw(guard locks)] => ( is => 'ro', isa => Object,  required => 1 );
 has options           => ( is => 'ro', isa => HashRef, required => 1 );
 

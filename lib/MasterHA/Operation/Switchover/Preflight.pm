@@ -1,7 +1,7 @@
 package MasterHA::Operation::Switchover::Preflight;
 use MasterHA::Class;
 
-use List::Util                  qw(uniq);
+use List::Util qw(uniq);
 use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Switchover;

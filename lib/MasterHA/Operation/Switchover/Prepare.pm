@@ -2,14 +2,14 @@ package MasterHA::Operation::Switchover::Prepare;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Locks;
-use MasterHA::Error             qw(fail);
+use MasterHA::Error                   qw(fail);
 use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Switchover::Locks;
 use MasterHA::Operation::Switchover::Members;
 use MasterHA::Operation::Switchover::Preflight;
 use MasterHA::Report::Topology qw(log_topology);
 use MasterHA::State::Journal;
-use Types::Standard            qw(HashRef InstanceOf Maybe Object);
+use Types::Standard qw(HashRef InstanceOf Maybe Object);
 
 # Gets a switchover to the point where it may change something: the questions, the locks, and either every refusal
 # or the check of an open journal.
