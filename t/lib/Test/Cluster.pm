@@ -38,8 +38,21 @@ with map { "Test::Cluster::$_" } qw(Setup Faults Product Inspection);
 
 sub import ( $class, @names ) {
     Test::Cluster::Sandbox::enter();
+    _choose_cases( $ENV{MASTERHA_TEST_CASE} ) if length $ENV{MASTERHA_TEST_CASE};
     local $Exporter::ExportLevel = 1;    ## no critic (ProhibitPackageVars)
     return Exporter::import( $class, ':DEFAULT', @names );
+}
+
+# The pattern is for the outermost subtests: those within often build on each other.
+sub _choose_cases ($pattern) {
+    require Class::Method::Modifiers;
+    require Test::Builder;
+    return Class::Method::Modifiers::install_modifier(
+        'Test::Builder',
+        around => subtest => sub ( $run, $test, $name, @rest ) {
+            return $test->parent || $name =~ $pattern ? $test->$run( $name, @rest ) : $test->skip($name);
+        }
+    );
 }
 
 sub BUILD ( $self, $plan ) {
