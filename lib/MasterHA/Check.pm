@@ -83,13 +83,31 @@ sub errors ($self) {
     return grep { $_->is_error } @{ $self->findings };
 }
 
-# What would refuse a failover now, or leave it incomplete.
+# What would make a failover refuse or fail now.
 sub obstacles ($self) {
+    return grep { _effect_of($_) eq 'fails' } @{ $self->findings };
+}
+
+# What would leave it late or incomplete.
+sub handicaps ($self) {
+    return grep { _effect_of($_) eq 'degrades' } @{ $self->findings };
+}
+
+sub alarms ($self) {
+    return grep { $_->is_alarm } @{ $self->findings };
+}
+
+# Could the manager fail over now?
+sub readiness ($self) {
+    return $self->obstacles ? 'no' : $self->handicaps ? 'degraded' : 'yes';
+}
+
+sub _effect_of ($finding) {
     my @warnings =
         qw(error_marker recent_failover open_journal manager_workdir hook_missing wrong_repl_password looks_promoted);
-    my @harmless    = qw(master_down lag applier_stopped receiver_stopped);
-    my %is_obstacle = ( ( map { $_ => 1 } @warnings ), map { $_ => 0 } @harmless );
-    return grep { $is_obstacle{ $_->code } // $_->is_error } @{ $self->findings };
+    my @harmless = qw(master_down lag applier_stopped receiver_stopped);
+    my %effect   = ( ( map { $_ => 'fails' } @warnings ), map { $_ => 'none' } @harmless );
+    return $effect{ $finding->code } // $finding->effect;
 }
 
 sub _read_semi_sync ( $self, $master ) {

@@ -2,7 +2,7 @@ package MasterHA::Decision::Finding;
 use MasterHA::Class;
 
 use Exporter 'import';
-use Types::Standard qw(Enum Maybe Str);
+use Types::Standard qw(Bool Enum Maybe Str);
 
 our @EXPORT_OK = qw(finding findings_that_apply);
 
@@ -13,9 +13,20 @@ has severity => ( is => 'ro', isa => Enum [qw(error warning note)], required => 
 has [qw(code cause remedy)] => ( is => 'ro', isa => Str, required => 1 );
 has host => ( is => 'ro', isa => Maybe [Str] );
 
-# $subject is anything with a label, or undef for the whole cluster.
-sub finding ( $severity, $code, $subject, $cause, $remedy ) {
+# What it would do to a failover now: make it fail, leave it late or incomplete, or nothing.
+has effect => (
+    is      => 'lazy',
+    isa     => Enum [qw(fails degrades none)],
+    builder => sub ($self) { $self->is_error ? 'fails' : 'none' }
+);
+
+# Writes or commits are at risk already, failover or not.
+has is_alarm => ( is => 'ro', isa => Bool, default => 0 );
+
+# $subject is anything with a label, or undef for the whole cluster. %more may give effect and is_alarm.
+sub finding ( $severity, $code, $subject, $cause, $remedy, %more ) {
     return __PACKAGE__->new(
+        %more,
         severity => $severity,
         code     => $code,
         host     => $subject && $subject->label,
@@ -24,9 +35,9 @@ sub finding ( $severity, $code, $subject, $cause, $remedy ) {
     );
 }
 
-# Each row is [ whether it applies, severity, code, cause, remedy ].
+# Each row is [ whether it applies, severity, code, cause, remedy, more ].
 sub findings_that_apply ( $subject, @rows ) {
-    return map { finding( @$_[ 1, 2 ], $subject, @$_[ 3, 4 ] ) } grep { $_->[0] } @rows;
+    return map { finding( @$_[ 1, 2 ], $subject, @$_[ 3 .. $#$_ ] ) } grep { $_->[0] } @rows;
 }
 
 sub is_error ($self) {

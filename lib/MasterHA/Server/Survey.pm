@@ -26,6 +26,7 @@ my $SHOW_VARIABLES = q{SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl\_semi
         server_id server_uuid read_only super_read_only log_bin log_slave_updates sync_binlog gtid_mode
         datadir pid_file port log_bin_basename relay_log_basename relay_log_purge event_scheduler
         slave_parallel_workers slave_parallel_threads slave_checkpoint_period slave_compressed_protocol
+        offline_mode relay_log_recovery innodb_flush_log_at_trx_commit max_connections gtid_strict_mode gtid_domain_id
         )
 ) . ')';
 
@@ -72,21 +73,21 @@ sub _give_up ( $answer, $error ) {
 
 sub _questions ($dialect) {
     return $SHOW_VARIABLES, $dialect->show_channels, $dialect->select_gtids, $dialect->show_binlog_status,
-        q{SHOW GLOBAL STATUS WHERE Variable_name IN ('Rpl_semi_sync_slave_status', 'Rpl_semi_sync_replica_status')},
+        q{SHOW GLOBAL STATUS WHERE Variable_name IN ('Uptime', 'Rpl_semi_sync_slave_status', 'Rpl_semi_sync_replica_status')},
         $dialect->select_channel_settings // ();
 }
 
 sub _snapshot ( $server, $answer ) {
-    my ( $variables, $channels, $gtids, $binlog, $semi_sync, $settings ) = @{ $answer->{results} // [] };
+    my ( $variables, $channels, $gtids, $binlog, $status, $settings ) = @{ $answer->{results} // [] };
 
     # An account that was made for MHA may not read performance_schema. The health check says so.
-    my $lacks_only_settings = $semi_sync && $answer->{error} && error_kind( $answer->{error} ) eq 'sql';
+    my $lacks_only_settings = $status && $answer->{error} && error_kind( $answer->{error} ) eq 'sql';
     return _failed_snapshot( $server, $answer->{error} ) if $answer->{error} && !$lacks_only_settings;
     my %spelling =
         map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Variable_name} } @$variables;
     my %value     = map { $_->{Variable_name} => $_->{Value} } @$variables;
     my %variables = ( ( map { $_ => $value{ $spelling{$_} } } keys %spelling ), %{ $gtids->[0] } );
-    $variables{rpl_semi_sync_slave_status} = $_->{Value} for @$semi_sync;
+    $variables{ lc MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) } = $_->{Value} for @$status;
     correct_gtid_slave_pos( $channels, $variables{gtid_slave_pos} );
     $server->learn( server_id => $variables{server_id}, spelling => \%spelling );
     return MasterHA::Server::Snapshot->new(
