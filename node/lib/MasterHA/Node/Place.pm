@@ -1,7 +1,8 @@
 package MasterHA::Node::Place;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Digest::MD5;
 use Fcntl                      qw(LOCK_EX LOCK_NB O_RDONLY);

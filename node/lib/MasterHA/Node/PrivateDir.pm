@@ -1,7 +1,8 @@
 package MasterHA::Node::PrivateDir;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use Fcntl qw(O_CREAT O_EXCL O_RDONLY O_WRONLY S_IMODE S_IRWXG S_IRWXO S_IRWXU S_IRUSR S_IWUSR);

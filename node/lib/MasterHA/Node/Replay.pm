@@ -1,7 +1,8 @@
 package MasterHA::Node::Replay;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Fcntl qw(O_CREAT O_EXCL O_RDWR SEEK_CUR SEEK_SET);
 use IO::Handle;

@@ -1,7 +1,8 @@
 package MasterHA::Node::Session;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Frame qw(encode GREETING PROTOCOL RESULT FAILURE);
 use MasterHA::Node::Session::Channel;

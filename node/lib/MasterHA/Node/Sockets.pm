@@ -1,7 +1,8 @@
 package MasterHA::Node::Sockets;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use MasterHA::Node::Process qw(descriptors_of);

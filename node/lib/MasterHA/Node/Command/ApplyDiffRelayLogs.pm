@@ -1,7 +1,8 @@
 package MasterHA::Node::Command::ApplyDiffRelayLogs;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Command qw(run_command usage_error);
 use MasterHA::Node::Command::LogTools

@@ -1,7 +1,8 @@
 package MasterHA::Node::Command::FilterMysqlbinlog;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Command          qw(run_command);
 use MasterHA::Node::Command::LogText qw(filter_text);

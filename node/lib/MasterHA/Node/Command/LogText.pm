@@ -1,7 +1,8 @@
 package MasterHA::Node::Command::LogText;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # A log as mysqlbinlog prints it, and the filter that lets several such texts be replayed as one.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Command::LogTools;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # What save_binary_logs and apply_diff_relay_logs share: options, the place of the relay logs, and output files.
 

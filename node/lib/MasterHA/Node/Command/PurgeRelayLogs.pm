@@ -1,7 +1,8 @@
 package MasterHA::Node::Command::PurgeRelayLogs;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use List::Util                       qw(any);
 use MasterHA::Node::Clock            qw(wait_until);

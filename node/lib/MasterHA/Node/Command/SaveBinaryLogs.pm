@@ -1,7 +1,8 @@
 package MasterHA::Node::Command::SaveBinaryLogs;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use List::Util              qw(first);
 use MasterHA::Node::Command qw(run_command usage_error);

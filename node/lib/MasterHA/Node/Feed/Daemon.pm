@@ -1,7 +1,8 @@
 package MasterHA::Node::Feed::Daemon;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use Fcntl                          qw(F_SETFL F_SETOWN O_ASYNC);

@@ -1,7 +1,8 @@
 package MasterHA::Node::Feed::Fallback;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use Fcntl                          qw(F_SETFD LOCK_EX LOCK_NB LOCK_SH LOCK_UN);

@@ -1,7 +1,8 @@
 package MasterHA::Node::Feed::Feeder;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Feed::Handshake qw(await_dump_request);
 use MasterHA::Node::Feed::Pieces    qw(master_format);

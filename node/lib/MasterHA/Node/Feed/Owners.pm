@@ -1,7 +1,8 @@
 package MasterHA::Node::Feed::Owners;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use MasterHA::Node::Process qw(all_pids process_owner process_status read_proc);

@@ -1,7 +1,8 @@
 package MasterHA::Node::Feed::Pieces;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # The stored pieces that an order, { files, from, to }, names.
 

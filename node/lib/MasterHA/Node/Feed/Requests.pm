@@ -1,7 +1,8 @@
 package MasterHA::Node::Feed::Requests;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Feed::Daemon   qw(feeder_status start_feeder stop_feeder);
 use MasterHA::Node::Feed::Fallback qw(fallback_status is_applying start_fallback);

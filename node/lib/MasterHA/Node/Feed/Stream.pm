@@ -1,7 +1,8 @@
 package MasterHA::Node::Feed::Stream;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use List::Util                   qw(min);
 use MasterHA::Node::Feed::Pieces qw(walk_pieces);

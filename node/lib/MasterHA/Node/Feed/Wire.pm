@@ -1,7 +1,8 @@
 package MasterHA::Node::Feed::Wire;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Clock      qw(now seconds_left);
 use MasterHA::Node::Log::Event qw(HEADER_LENGTH);

@@ -1,10 +1,12 @@
 package MasterHA::Node::Fence::File;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Fcntl qw(O_DIRECTORY O_WRONLY);
 use IO::Handle;
+use POSIX       ();
 use Time::HiRes qw(clock_gettime);
 
 use MasterHA::Node::PrivateDir qw(write_atomically);
@@ -52,8 +54,7 @@ sub is_present ($self) {
 sub obstacle ($self) {
     return "$self->{path} exists and was not written by MasterHA" if $self->_is_foreign;
     my $directory = $self->directory;
-    use filetest 'access';
-    return "uid $> cannot write in $directory: $!" if !-w $directory;
+    return "uid $> cannot write in $directory: $!" if !POSIX::access( $directory, POSIX::W_OK );
     my $trial;
     return undef if sysopen( $trial, $directory, O_TMPFILE | O_WRONLY, 0 ) && syswrite( $trial, $self->{text} );
     return $!{ENOSPC} || $!{EDQUOT} ? "cannot write in $directory: $!" : undef;

@@ -1,7 +1,8 @@
 package MasterHA::Node::Fence::LastBinlog;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # What has become of a dead master's last binlog.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Fence::Requests;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Fence::Check qw(fence_problems why_writable);

@@ -1,7 +1,8 @@
 package MasterHA::Node::Fence::Start;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Fence::OptionFiles qw(read_option_files);
 

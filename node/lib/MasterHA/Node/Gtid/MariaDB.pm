@@ -1,7 +1,8 @@
 package MasterHA::Node::Gtid::MariaDB;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # A MariaDB GTID position: the newest [server id, sequence number] of each domain, standing for all before it.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Gtid::MySQL;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # A MySQL GTID set: sorted, disjoint [first, last] intervals for each origin ("uuid" or "uuid:tag").
 

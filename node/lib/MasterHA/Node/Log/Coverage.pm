@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Coverage;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # The proof of continuity: up to which master position a walk has accounted for every byte, as a transaction, as
 # something that holds none, or as a gap. It also knows the wanted range, and dies if an end of it is not where one can be.

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Difference;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Which of a server's transactions another server lacks, by GTID.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Directory;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Finds the files of a log: STEM.000001 and so on.
 

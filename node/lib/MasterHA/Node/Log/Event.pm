@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Event;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Compress::Raw::Zlib ();
 use Exporter 'import';

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Events;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Steps through the events of a stretch that a walker has verified.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Excerpt;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # A walk whose ends may lie inside transactions, as the positions of MHA's node commands do. It answers like a Walker,
 # but the first and the last stretch may be parts of transactions.

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::File;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # One binlog, relay log or piece, as long as it was when we opened it. Every fault dies, naming file and offset.
 

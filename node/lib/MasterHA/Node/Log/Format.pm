@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Format;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # A format description event: who wrote the events that follow it, and whether they carry checksums.
 

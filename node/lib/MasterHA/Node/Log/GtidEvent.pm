@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::GtidEvent;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # What GTID events, Previous_gtids and Gtid_list say. A GTID is the list of parts that a set's has and add take.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Head;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # The start of a file in relay-log form, up to its first transaction. A replica starts a new relay log whenever the
 # master sends a Rotate, so the head is the only place where the name of the master's file can change.

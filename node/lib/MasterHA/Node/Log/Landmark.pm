@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Landmark;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Finds a transaction boundary near a wanted position without reading what lies before it. A landmark is the start of
 # a GTID event or the end of an Xid. A boundary is { offset, pos }; its shift is the difference between the two.

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Measure;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Roughly how many bytes of log lie between two positions, from file sizes and heads.
 

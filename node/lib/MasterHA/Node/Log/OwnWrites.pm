@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::OwnWrites;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Picks the transactions that began on one server, where there are no GTIDs to tell.
 

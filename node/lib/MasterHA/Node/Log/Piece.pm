@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Piece;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Writes a piece: whole transactions in relay-log form. Wherever they do not lie side by side in the master's file,
 # and at both ends, an artificial Rotate names the position and says whether transactions may have been left out.

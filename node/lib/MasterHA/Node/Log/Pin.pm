@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Pin;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Keeps relay logs safe from purging and CHANGE MASTER by giving each a second name.
 # The links lie beside the logs: a directory inside a datadir would show up as a database.

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::RelayFiles;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # A replica's relay logs, known by their heads: whose events each file holds, and from which of the master's files.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Run;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # The fast path: a run of ordinary transactions (GTID event, body, Xid) that lie side by side in a file's buffer.
 # It stops before any transaction that is unusual or faulty, and leaves that one to the walk event by event.

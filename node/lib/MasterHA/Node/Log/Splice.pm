@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Splice;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Joins files into one log that mysqlbinlog reads, going by offsets rather than master positions. A transaction may
 # run on from one file into the next. Left out are the files' own events, and any torn copy of a transaction.

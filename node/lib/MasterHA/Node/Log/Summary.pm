@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Summary;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # What a transaction touches, for people and for decisions. It never includes values.
 

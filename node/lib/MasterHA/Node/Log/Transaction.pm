@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Transaction;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Collects the events of one transaction and knows which of them is the last.
 # Once whole it is a stretch: { file, start, end, count, gtids, format, ranges => [ [ File, offset, length ]... ] }.

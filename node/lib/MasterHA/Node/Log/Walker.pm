@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Walker;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Walks a source from one master position to another and hands out its transactions, each only once it is known to be
 # whole, intact and next in line. Subclasses know where to start, what lies between transactions, and how files end.

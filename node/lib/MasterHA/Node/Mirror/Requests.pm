@@ -1,7 +1,8 @@
 package MasterHA::Node::Mirror::Requests;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Digest::MD5                     qw(md5_hex);
 use MasterHA::Node::Frame           qw(CHUNK_SIZE);

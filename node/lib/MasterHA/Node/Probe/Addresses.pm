@@ -1,7 +1,8 @@
 package MasterHA::Node::Probe::Addresses;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use Socket qw(AF_INET AF_INET6 MSG_DONTWAIT SOCK_RAW inet_ntop);

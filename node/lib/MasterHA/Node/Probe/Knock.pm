@@ -1,7 +1,8 @@
 package MasterHA::Node::Probe::Knock;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Errno qw(ECONNREFUSED ECONNRESET EHOSTDOWN EHOSTUNREACH EINPROGRESS EPIPE ETIMEDOUT);
 use Exporter 'import';

@@ -1,7 +1,8 @@
 package MasterHA::Node::Probe::Requests;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node;
 use MasterHA::Node::Child            qw(run_program);

@@ -1,7 +1,8 @@
 package MasterHA::Node::Purge::Replica;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use constant {
     FAILOVER_LOCK   => 'MHA_Master_High_Availability_Failover',

@@ -1,7 +1,8 @@
 package MasterHA::Node::Replay::Program;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Clock qw(now seconds_left);
 use POSIX                 ();

@@ -1,7 +1,8 @@
 package MasterHA::Node::Session::Channel;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Frame qw(frame take_frame encode decode CHUNK_SIZE REQUEST DATA UPLOAD_END PROGRESS);
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Vip::Address;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use List::Util qw(uniq);
 use Socket     qw(AF_INET AF_INET6 inet_pton);

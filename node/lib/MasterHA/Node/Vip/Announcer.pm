@@ -1,7 +1,8 @@
 package MasterHA::Node::Vip::Announcer;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Socket      qw(AF_INET6 MSG_DONTWAIT SOCK_DGRAM inet_pton);
 use Time::HiRes ();

@@ -1,7 +1,8 @@
 package MasterHA::Node::Vip::Privilege;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use List::Util qw(first);

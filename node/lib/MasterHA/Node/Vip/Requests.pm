@@ -1,7 +1,8 @@
 package MasterHA::Node::Vip::Requests;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use MasterHA::Node::Probe::Requests ();
 use MasterHA::Node::Sockets         qw(listeners);

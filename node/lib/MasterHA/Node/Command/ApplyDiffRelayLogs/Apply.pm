@@ -1,7 +1,8 @@
 package MasterHA::Node::Command::ApplyDiffRelayLogs::Apply;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Replays files on a replica, as one stream.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Command::ApplyDiffRelayLogs::Send;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Copies a file to the same path on another host, over SSH.
 

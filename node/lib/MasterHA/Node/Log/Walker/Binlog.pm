@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Walker::Binlog;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # A master's own files, or a binlog server's copies: an event's offset is its position.
 

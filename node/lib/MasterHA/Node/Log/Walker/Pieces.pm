@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Walker::Pieces;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Pieces, in order. Each starts with a Rotate that must not lie beyond the end of those before it.
 

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Walker::Relay;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # A replica's relay logs. Two more options: near_end starts at the last boundary that can be found, and lenient
 # walks on past holes, for callers that only ask how the logs end.

@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Walker::Stream;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # Files in relay-log form: the master's stream as it was sent, in which Rotate events say where we are.
 # The stream may go back and repeat itself. Only an event that starts exactly where the last one ended is taken.
