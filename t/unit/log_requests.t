@@ -27,6 +27,8 @@ subtest check_logs => sub {
     my $sample = sample('mysql-8.4.2-gtid');
     my ( $logs, $dir ) = @$sample{qw(binlog dir)};
     my %expected = ( dir => $dir, newest => 'bin.000006', closed => 0, checksums => 1, written_this_boot => 1 );
+    my $mark     = sub () { request( check_logs => logs => $logs )->{newest_mark} };
+    like $expected{newest_mark} = $mark->(), qr/\A\d+-\d+\z/, 'the newest file has a mark';
     is_deeply request( check_logs => logs => $logs ), \%expected, 'a master that is running, or crashed';
     is_deeply request(
         check_logs => logs => { kind => 'binlog', dirs => [ "$dir/none", scratch(), $dir ] },
@@ -37,8 +39,16 @@ subtest check_logs => sub {
 
     unlink map { "$dir/bin.00000$_" } 4 .. 6;
     utime 1, 1, "$dir/bin.000003";
+    isnt $mark->(), $expected{newest_mark}, 'another file has another';
     is_deeply request( check_logs => logs => $logs ),
-        { dir => $dir, newest => 'bin.000003', closed => 1, checksums => 0, written_this_boot => 0 },
+        {
+        %expected,
+        newest            => 'bin.000003',
+        newest_mark       => $mark->(),
+        closed            => 1,
+        checksums         => 0,
+        written_this_boot => 0
+        },
         'an old, closed log';
     like error_of( check_logs => logs => $logs, file => 'bin.000005' ), qr/bin.000005 is missing/, 'a missing file';
     like error_of( check_logs => logs => { %$logs, stem => 'b' } ),     qr/no binlog b[.][*] in/,  'another name';

@@ -53,16 +53,21 @@ sub show_channels ($self) {
     return $self->is_mariadb ? 'SHOW ALL SLAVES STATUS' : $self->_reworded('SHOW SLAVE STATUS');
 }
 
+sub show_replicas ($self) {
+    return $self->says_replica ? 'SHOW REPLICAS' : 'SHOW SLAVE HOSTS';
+}
+
 sub show_binlog_status ($self) {
     return $self->is_mysql_since( 8, 2 ) ? 'SHOW BINARY LOG STATUS' : 'SHOW MASTER STATUS';
 }
 
+# UUID_SHORT holds the second at which the server started, which tells a restart more exactly than Uptime does.
 sub select_gtids ($self) {
     my @names =
           $self->is_mariadb             ? qw(gtid_slave_pos gtid_current_pos gtid_binlog_pos gtid_binlog_state)
         : $self->is_mysql_since( 5, 6 ) ? qw(gtid_executed gtid_purged)
         :                                 'server_id';
-    return 'SELECT ' . join ', ', map { "\@\@GLOBAL.$_ AS $_" } @names;
+    return 'SELECT ' . join ', ', 'UUID_SHORT() >> 24 AS start_mark', map { "\@\@GLOBAL.$_ AS $_" } @names;
 }
 
 # Channel settings that the status leaves out.

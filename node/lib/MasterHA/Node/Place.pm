@@ -47,7 +47,7 @@ sub try_out ($self) {
     unlink $probe if $works;
     rmdir for @new_dirs;
     die $error if !$works;
-    return _free_bytes($nearest);
+    return free_bytes($nearest);
 }
 
 sub path ( $self, $name ) {
@@ -128,7 +128,7 @@ sub remove ($self) {
 }
 
 # Core Perl has no statvfs.
-sub _free_bytes ($dir) {
+sub free_bytes ($dir) {
     local $ENV{LC_ALL} = 'C';
     open my $df, '-|', qw(df -P -k), "$dir/." or return undef;
     my ($kilobytes) = join( q{}, <$df> ) =~ / (\d+) +(?:\d+%|-) /;

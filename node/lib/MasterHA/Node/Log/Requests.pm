@@ -41,6 +41,7 @@ sub check_logs ( $request, $channel = undef ) {
     return {
         dir               => $files[-1]{dir},
         newest            => $files[-1]{name},
+        newest_mark       => _mark_of($newest),
         closed            => $newest->format && !$format->in_use ? 1 : 0,
         checksums         => $format->checksums                  ? 1 : 0,
         written_this_boot => _written_this_boot( $newest->path ),
@@ -126,6 +127,11 @@ sub _list_entry ($transaction) {
         gtid     => $gtid && gtid_text($gtid),
         summary  => summary_text($summary),
     };
+}
+
+# Tells a log from an earlier one of the same name.
+sub _mark_of ($file) {
+    return $file->format && join '-', ( stat $file->path )[1] // 0, $file->format->written;
 }
 
 sub _written_this_boot ($path) {

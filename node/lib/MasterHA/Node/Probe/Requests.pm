@@ -29,6 +29,11 @@ sub addresses ( $, $ ) {
     return { addresses => [ local_addresses() ] };
 }
 
+sub free_space ( $arguments, $ ) {
+    require MasterHA::Node::Place;
+    return { free_bytes => MasterHA::Node::Place::free_bytes( $arguments->{dir} ) };
+}
+
 # Runs ssh from here with { arguments }, for at most { timeout }. Returns { ok, output }.
 sub try_ssh ( $arguments, $ ) {
     my $ssh = run_program( $arguments->{timeout}, [ 'ssh', $arguments->{arguments}->@* ] );

@@ -4,12 +4,12 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use Socket qw(getaddrinfo AI_ADDRCONFIG AI_NUMERICHOST SOCK_STREAM);
+use Socket qw(getaddrinfo getnameinfo AI_ADDRCONFIG AI_NUMERICHOST NI_NAMEREQD NIx_NOSERV SOCK_STREAM);
 
 use MasterHA::Node::Child qw(run_child);
 use MasterHA::Node::Frame qw(encode decode);
 
-our @EXPORT_OK = qw(resolve);
+our @EXPORT_OK = qw(resolve name_of);
 
 # The { family, addr } of each address of a host. Dies if there is none, or if the look-up outlasts $seconds.
 sub resolve ( $host, $port, $seconds ) {
@@ -23,6 +23,15 @@ sub resolve ( $host, $port, $seconds ) {
     my ( $error, @found ) = length $child->{output} ? decode( $child->{output} )->@* : 'the look-up failed';
     die "the name $host does not resolve: $error\n" if !@found;
     return @found;
+}
+
+# The name of a numeric address, or undef.
+sub name_of ( $address, $seconds ) {
+    my ( undef, $found ) = getaddrinfo( $address, q{}, { flags => AI_NUMERICHOST, socktype => SOCK_STREAM } );
+    return undef if !$found;
+    my $child = run_child( $seconds,
+        sub ($output) { syswrite $output, ( getnameinfo( $found->{addr}, NI_NAMEREQD, NIx_NOSERV ) )[1] // q{} } );
+    return length $child->{output} ? $child->{output} : undef;
 }
 
 sub _look_up ( $host, $port ) {
