@@ -37,11 +37,11 @@ groups:
         annotations:
           summary: "A failover or switchover of {{ $labels.app }} is unfinished"
 
-      - alert: MasterHAOldMasterCameBack
+      - alert: MasterHAAlarm
         expr: masterha_alarms > 0
         labels: {severity: critical}
         annotations:
-          summary: "An old master of {{ $labels.app }} came back, and may have taken writes"
+          summary: "Writes or commits of {{ $labels.app }} are at risk: the status page says why"
 
       - alert: MasterHAFailoverHappened
         expr: time() - masterha_last_move_timestamp_seconds{operation="failover"} < 3600

@@ -50,7 +50,7 @@ tests:
           - {labels: '{alertname="MasterHANoWriter",app="broken"}', value: 1}
           - {labels: '{alertname="MasterHACannotFailOver",app="broken"}', value: 1}
           - {labels: '{alertname="MasterHAMoveUnfinished",app="broken"}', value: 1}
-          - {labels: '{alertname="MasterHAOldMasterCameBack",app="broken"}', value: 1}
+          - {labels: '{alertname="MasterHAAlarm",app="broken"}', value: 1}
           - {labels: '{alertname="MasterHAFailoverHappened",app="clean"}', value: 1}
           - {labels: '{alertname="MasterHAFailoverHappened",app="lossy"}', value: 1}
           - {labels: '{alertname="MasterHAMoveIncomplete",app="lossy"}', value: 1}

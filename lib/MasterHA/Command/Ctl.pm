@@ -106,7 +106,12 @@ sub _status ( $self, $state ) {
               $state->app
             . ': no manager is running.'
             . ( $pause ? ' One that starts is paused ' . pause_text($pause) . '.' : q{} );
-        return NOT_RUNNING, "$text\n", status => 'NOT_RUNNING', is_running => 0, can_fail_over => 0, paused => $pause;
+        return NOT_RUNNING, "$text\n",
+            status        => 'NOT_RUNNING',
+            is_running    => 0,
+            can_fail_over => 0,
+            readiness     => 'no',
+            paused        => $pause;
     }
     my $is_well = $view->{status} eq 'PING_OK' && $view->{can_fail_over} && !$view->{is_stale} && !@{ $view->{alarms} };
     return $is_well ? 0 : NOT_READY, status_text($view), %$view;

@@ -70,12 +70,14 @@ sub _of_view ($view) {
         ( map { $_ => $name_of{ $view->{$_} // q{} } } qw(master writer) ),
         numbers( $view, qw(pid ping_interval pinged_at checked_at) ),
         flags( \%flags, keys %flags ),
-        status    => $view->{is_running} ? as_text( $view->{status} ) : 'NOT_RUNNING',
+        status    => $view->{is_running}   ? as_text( $view->{status} ) : 'NOT_RUNNING',
+        readiness => $flags{can_fail_over} ? $view->{readiness}         : 'no',
         paused    => $paused && { texts( $paused, qw(by reason) ), numbers( $paused, qw(since until) ) },
         servers   => [ map { _of_server( $_, $name_of{ $_->{source} // q{} } ) } @servers ],
         obstacles => [ map { +{ texts( $_, qw(code host text) ) } } @{ $view->{obstacles} // [] } ],
+        handicaps => [ map { +{ texts( $_, qw(code host text) ) } } @{ $view->{handicaps} // [] } ],
         warnings  => [ map { +{ texts( $_, qw(code host text) ) } } @{ $view->{warnings} // [] } ],
-        alarms    => [ map { +{ texts( $_, 'text' ), numbers( $_, 'at' ) } } @{ $view->{alarms} // [] } ],
+        alarms    => [ map { +{ texts( $_, qw(kind text) ), numbers( $_, 'at' ) } } @{ $view->{alarms} // [] } ],
     };
 }
 

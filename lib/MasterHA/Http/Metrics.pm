@@ -16,10 +16,12 @@ my @HELP = (
     manager_status               => q{The manager's status, in the label.},
     paused                       => 'Whether failover is paused.',
     can_fail_over                => 'Whether the manager could fail over now.',
+    readiness                    => 'The same in three answers: 1 for the one that holds, of yes, degraded and no.',
     has_writer                   => 'Whether a server is known to take writes.',
     obstacles                    => 'Reasons why the manager could not fail over now.',
+    handicaps                    => 'Reasons why a failover would be late or incomplete.',
     warnings                     => 'Warnings of the latest check.',
-    alarms                       => 'Alarms about an old master that came back.',
+    alarms                       => 'Alarms: writes or commits are at risk already.',
     move_unfinished              => 'Whether a failover or switchover is under way, or was interrupted.',
     last_ping_timestamp_seconds  => 'When the master last answered a ping.',
     last_check_timestamp_seconds => 'When all servers were last looked at.',
@@ -71,7 +73,8 @@ sub _of_manager ($status) {
         [ can_fail_over                => $status->{can_fail_over} ],
         [ last_ping_timestamp_seconds  => $status->{pinged_at} ],
         [ last_check_timestamp_seconds => $status->{checked_at} ],
-        map { [ $_ => scalar @{ $status->{$_} } ] } qw(obstacles warnings alarms),
+        ( map { [ readiness => $status->{readiness} eq $_ ? 1 : 0, answer => $_ ] } qw(yes degraded no) ),
+        map { [ $_ => scalar @{ $status->{$_} } ] } qw(obstacles handicaps warnings alarms),
     );
 }
 

@@ -115,6 +115,9 @@ __DATA__
 % for my $obstacle ( @{ $status->{obstacles} } ) {
     <li class="<%= $paused && $obstacle->{code} eq 'paused' ? 'warn' : 'bad' %>"><b>Obstacle</b> <%= $obstacle->{text} %>
 % }
+% for my $handicap ( @{ $status->{handicaps} } ) {
+    <li class="warn"><b>Degraded</b> <%= $handicap->{text} %>
+% }
 % for my $warning ( @{ $status->{warnings} } ) {
     <li class="warn"><b>Warning</b> <%= $warning->{text} %>
 % }

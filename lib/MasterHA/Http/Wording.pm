@@ -24,12 +24,13 @@ my %TROUBLE = (
 # Returns { tone, text }.
 sub readiness ($status) {
     my ( $name, $paused ) = @$status{qw(status paused)};
-    return _said( bad  => $TROUBLE{$name} )                               if $TROUBLE{$name};
-    return _said( warn => 'Paused: will not fail over' )                  if $paused;
-    return _said( idle => 'Starting' )                                    if $name eq 'INITIALIZING_MONITOR';
-    return _said( bad  => 'The master has not been pinged lately' )       if $status->{is_stale};
-    return _said( bad  => 'Cannot fail over now' )                        if !$status->{can_fail_over};
-    return _said( warn => 'Ready to fail over, but has raised an alarm' ) if @{ $status->{alarms} };
+    return _said( bad  => $TROUBLE{$name} )                                    if $TROUBLE{$name};
+    return _said( warn => 'Paused: will not fail over' )                       if $paused;
+    return _said( idle => 'Starting' )                                         if $name eq 'INITIALIZING_MONITOR';
+    return _said( bad  => 'The master has not been pinged lately' )            if $status->{is_stale};
+    return _said( bad  => 'Cannot fail over now' )                             if !$status->{can_fail_over};
+    return _said( bad  => 'Could fail over, but has raised an alarm' )         if @{ $status->{alarms} };
+    return _said( warn => 'Degraded: a failover would be late or incomplete' ) if $status->{readiness} eq 'degraded';
     return _said( good => 'Ready to fail over' );
 }
 

@@ -1,10 +1,10 @@
 package MasterHA::Report::Board;
 use MasterHA::Class;
 
-use List::Util qw(max);
+use List::Util qw(first max);
 use MasterHA::Report::View;
 use MasterHA::Report::View::Rows qw(finding_row server_row);
-use Types::Standard              qw(ArrayRef InstanceOf Maybe Object);
+use Types::Standard              qw(ArrayRef HashRef InstanceOf Maybe Object);
 
 # Tells the outside what the manager is doing: in MHA's status file, and in the view if there is one.
 
@@ -19,6 +19,9 @@ has master => ( is => 'rwp', isa => Maybe [Object] );
 
 has [qw(_pause _hindrance)] => ( is => 'rw' );
 has [qw(_rows _obstacles)]  => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+
+# Lists of alarms, by who has raised them.
+has _alarms => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # What the status itself says against a failover.
 my %HINDRANCE = (
@@ -45,8 +48,14 @@ sub show_pause ( $self, $pause ) {
     return $self->_update( paused => $pause, obstacles => $self->_all_obstacles );
 }
 
+# Those about the servers outside the cluster, as State::Alarms keeps them.
 sub show_alarms ( $self, @alarms ) {
-    return $self->_update( alarms => \@alarms );
+    return $self->_update( alarms => $self->_replace_alarms( outside => @alarms ) );
+}
+
+# These findings are now all the alarms of $origin.
+sub raise_alarms ( $self, $origin, @findings ) {
+    return $self->_update( alarms => $self->_alarms_with( $origin, @findings ) );
 }
 
 # $topology may be undef: nothing has been surveyed yet.
@@ -70,12 +79,14 @@ sub show_servers ( $self, $master, $topology, %more ) {
 }
 
 sub show_checkup ( $self, $master, $checkup ) {
-    my %is_obstacle = map  { $_ => 1 } $checkup->obstacles;
-    my @warnings    = grep { !$is_obstacle{$_} && $_->severity ne 'note' } @{ $checkup->findings };
+    my %is_shown = map  { $_ => 1 } $checkup->obstacles, $checkup->handicaps, $checkup->alarms;
+    my @warnings = grep { !$is_shown{$_} && $_->severity ne 'note' } @{ $checkup->findings };
     $self->_obstacles( [ map { finding_row($_) } $checkup->obstacles ] );
     return $self->show_servers(
         $master, $checkup->topology,
         obstacles => $self->_all_obstacles,
+        handicaps => [ map { finding_row($_) } $checkup->handicaps ],
+        alarms    => $self->_alarms_with( check => $checkup->alarms ),
         warnings  => [ map { finding_row($_) } @warnings ]
     );
 }
@@ -83,7 +94,12 @@ sub show_checkup ( $self, $master, $checkup ) {
 # They are about a cluster that has changed since.
 sub forget_findings ($self) {
     $self->_obstacles( [] );
-    return $self->_update( obstacles => $self->_all_obstacles, warnings => [] );
+    return $self->_update(
+        obstacles => $self->_all_obstacles,
+        handicaps => [],
+        warnings  => [],
+        alarms    => $self->_alarms_with('check')
+    );
 }
 
 sub show_failover ( $self, $dead ) {
@@ -132,6 +148,26 @@ sub _all_obstacles ($self) {
         : ();
     push @own, [ not_monitoring => $hindrance ] if defined $hindrance;
     return [ ( map { +{ code => $_->[0], host => undef, text => $_->[1] } } @own ), @{ $self->_obstacles } ];
+}
+
+# An alarm that lasts keeps its time, and is logged once.
+sub _alarms_with ( $self, $origin, @findings ) {
+    my ( $cluster, @alarms ) = ( $self->cluster );
+    my %since = map { join( ' ', $_->{kind}, $_->{id} // () ) => $_->{at} } @{ $self->_alarms->{$origin} // [] };
+    for my $finding (@findings) {
+        my $server = first { $_->label eq ( $finding->host // q{} ) } $cluster->config->servers;
+        my $since  = $since{ join ' ', $finding->code, $server ? $server->id : () };
+        $cluster->log->error( 'ALARM: ' . $finding->text ) if !$since;
+        push @alarms,
+            { id => $server && $server->id, kind => $finding->code, at => $since // time, text => $finding->text };
+    }
+    return $self->_replace_alarms( $origin, @alarms );
+}
+
+sub _replace_alarms ( $self, $origin, @alarms ) {
+    my $all = $self->_alarms;
+    $all->{$origin} = \@alarms;
+    return [ map { @{ $all->{$_} } } sort keys %$all ];
 }
 
 sub _update ( $self, %fields ) {

@@ -22,8 +22,8 @@ sub status_text ($view) {
     my @lines = "$view->{app}: $view->{status} (pid $view->{pid}), $ping" . ( $view->{is_stale} ? ', STALE' : q{} );
     push @lines, map { "  $_" } _table( map { _server_cells( $_, \%name ) } @{ $view->{servers} } );
     push @lines, '  Paused ' . pause_text( $view->{paused} ) . '.' if $view->{paused};
-    push @lines, '  Could fail over now: ' . ( $view->{can_fail_over} ? 'yes' : 'no' );
-    push @lines, map { "    $_->{text}" } @{ $view->{obstacles} };
+    push @lines, "  Could fail over now: $view->{readiness}";
+    push @lines, map { "    $_->{text}" } @{ $view->{obstacles} }, @{ $view->{handicaps} };
     push @lines, map { "  Warning: $_->{text}" } @{ $view->{warnings} };
     push @lines, map { '  ALARM at ' . _time( $_->{at} ) . ": $_->{text}" } @{ $view->{alarms} };
     return _printable(@lines);

@@ -32,6 +32,8 @@ sub read ($self) {
     $view->{is_running}    = is_running( delete $view->{process} );
     $view->{is_stale}      = $view->{is_running} && _is_recent($view)        ? 0 : 1;
     $view->{can_fail_over} = $view->{is_running} && !@{ $view->{obstacles} } ? 1 : 0;
+    $view->{handicaps} //= [];
+    $view->{readiness} = !$view->{can_fail_over} ? 'no' : @{ $view->{handicaps} } ? 'degraded' : 'yes';
 
     my ($master)     = grep { $_->{id} eq ( $view->{master} // q{} ) } @{ $view->{servers} };
     my $takes_writes = $master && $master->{state} eq 'alive' && $master->{is_writable};
@@ -77,7 +79,7 @@ sub _build__fields ($self) {
         status      => 'INITIALIZING_MONITOR',
         stale_after => STALE_SECONDS,
         ( map { $_ => undef } qw(master paused checked_at ping_interval) ),
-        ( map { $_ => [] } qw(servers obstacles warnings alarms) ),
+        ( map { $_ => [] } qw(servers obstacles handicaps warnings alarms) ),
     );
     return { map { $_ => $JSON->encode( $fields{$_} ) } keys %fields };
 }
