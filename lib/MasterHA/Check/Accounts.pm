@@ -51,8 +51,8 @@ sub _of_privileges ( $self, $server ) {
     my $missing = join ', ', $self->_accounts($server)->missing_privileges or return;
     return finding(
         warning => 'missing_privileges',
-        $server, 'the account ' . $server->config->user . " lacks $missing",
-        'Grant that, or a failover may stop part way'
+        $server,                                       'the account ' . $server->config->user . " lacks $missing",
+        'Grant that, or a failover may stop part way', effect => 'degrades'
     );
 }
 
@@ -65,7 +65,7 @@ sub _of_replay ( $self, $replica ) {
         'events would be replayed there through mysqlbinlog, and the account '
             . $replica->config->user
             . " lacks $missing",
-        'Grant it all privileges on that server'
+        'Grant it all privileges on that server', effect => 'degrades'
     );
 }
 
@@ -79,7 +79,7 @@ sub _of_replication_account ( $self, $replica ) {
         finding(
             error => 'no_replication_account',
             $replica, "no account '$_' has REPLICATION SLAVE there, so no replica could follow it",
-            'Create that account, or set no_master=1'
+            'Create that account, or set no_master=1', effect => 'degrades'
         )
     } @missing;
 }
@@ -95,7 +95,7 @@ sub _of_replication_password ( $self, $replica, $user ) {
     return finding(
         warning => 'wrong_repl_password',
         $replica, "$cause, so no replica could follow it",
-        'Correct it, or leave repl_password out so that each replica keeps the login that it has'
+        'Correct it, or leave repl_password out so that each replica keeps the login that it has', effect => 'degrades'
     );
 }
 

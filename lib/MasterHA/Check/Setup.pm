@@ -50,7 +50,8 @@ sub _of_hook ( $self, $code, $parameter ) {
     my $missing  = join ' and ', grep { !_may_run($_) } @programs or return;
     return finding(
         warning => $code,
-        undef, "$parameter: $missing is not an executable file", 'Correct the path, or make it executable'
+        undef, "$parameter: $missing is not an executable file", 'Correct the path, or make it executable',
+        effect => $code eq 'hook_missing' ? 'fails' : 'none'
     );
 }
 

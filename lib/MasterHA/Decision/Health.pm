@@ -28,15 +28,19 @@ sub findings ($self) {
 
 sub _absence ( $self, $snapshot ) {
     my $is_excused = $snapshot->config->ignore_fail && $self->excuses_ignore_fail;
-    my $severity   = $is_excused ? 'warning' : 'error';
-    return finding( $severity, 'server_refuses', $snapshot, $snapshot->error,
-        'Check its user, password, privileges and TLS settings in the config' )
-        if !$snapshot->is_dead;
+    my $severity   = $is_excused                    ? 'warning'  : 'error';
+    my $effect     = $snapshot->config->ignore_fail ? 'degrades' : 'fails';
+    return finding(
+        $severity, 'server_refuses', $snapshot, $snapshot->error,
+        'Check its user, password, privileges and TLS settings in the config',
+        effect => $effect
+    ) if !$snapshot->is_dead;
     my $remedy =
           $is_excused                    ? 'A failover would leave it behind'
         : $snapshot->config->ignore_fail ? 'Start it, or give --ignore_fail_on_start'
         :                                  'Start it, or set ignore_fail=1 in its section';
-    return finding( $severity, 'server_down', $snapshot, 'it is down: ' . $snapshot->error, $remedy );
+    return finding( $severity, 'server_down', $snapshot, 'it is down: ' . $snapshot->error, $remedy,
+        effect => $effect );
 }
 
 sub _of_tls ($self) {
@@ -55,13 +59,15 @@ sub _of_master ($self) {
     my $master = $self->topology->master;
     return finding(
         error => 'server_refuses',
-        $master, $master->error, 'Check its user, password, privileges and TLS settings in the config'
+        $master, $master->error, 'Check its user, password, privileges and TLS settings in the config',
+        effect => 'degrades'
     ) if $master->state eq 'refusing';
     return finding(
         defined $self->max_lag ? 'error' : 'warning',
         'master_down', $master,
         'the master is down: ' . $master->error,
-        'Start it, or fail over'
+        'Start it, or fail over',
+        effect => 'none'
     ) if $master->is_dead;
     return finding( error => 'no_binlog', $master, 'log_bin is off on the master', 'Turn it on' )
         if !$master->has_binlog;
@@ -82,7 +88,8 @@ sub _of_threads ( $self, $replica ) {
             $replica->config->ignore_fail ? $severity : 'error',
             'applier_error', $replica,
             "its SQL thread stopped with $error",
-            'Mend that and start it; a failover would leave this replica behind'
+            'Mend that and start it; a failover would leave this replica behind',
+            effect => 'degrades'
             );
     }
     elsif ( !$channel->applier_runs ) {
@@ -90,7 +97,8 @@ sub _of_threads ( $self, $replica ) {
             finding(
             $severity, 'applier_stopped', $replica,
             'its SQL thread is stopped',
-            'Start it; until then it is elected only if no other can be'
+            'Start it; until then it is elected only if no other can be',
+            effect => 'degrades'
             );
     }
     if ( !$channel->is_receiving && $self->topology->master->is_alive ) {
@@ -99,7 +107,8 @@ sub _of_threads ( $self, $replica ) {
             finding(
             $severity, 'receiver_stopped', $replica,
             'its IO thread is not receiving' . ( $why ? " ($why)" : q{} ),
-            'Start it, or mend its connection'
+            'Start it, or mend its connection',
+            effect => 'degrades'
             );
     }
     my $lag = ( $channel->lag // 0 ) - $channel->delay;
@@ -107,7 +116,7 @@ sub _of_threads ( $self, $replica ) {
         finding(
         error => 'lag',
         $replica, sprintf( 'it is %d s behind, more than %d', $lag, max( 1, $self->max_lag ) ),
-        'Let it catch up, or raise --seconds_behind_master'
+        'Let it catch up, or raise --seconds_behind_master', effect => 'degrades'
         ) if defined $self->max_lag && $lag > max( 1, $self->max_lag );
     return @findings;
 }
@@ -130,7 +139,7 @@ sub _of_settings ( $self, $replica ) {
             $replica->looks_promoted,
             warning => 'looks_promoted',
             'it is writable and has stopped replicating, as if someone had promoted it, so a failover would be refused',
-            'Start its threads, or set read_only=1'
+            'Start its threads, or set read_only=1', effect => 'fails'
         ],
         [
             !$snapshot->has_binlog && !$replica->config->no_master,
@@ -152,7 +161,8 @@ sub _of_settings ( $self, $replica ) {
         [
             $lacks_semi_sync && !$replica->config->no_master,
             warning => 'no_semi_sync_plugin',
-            'as master it could not use semi-sync', 'Install the source plugin there'
+            'as master it could not use semi-sync', 'Install the source plugin there',
+            effect => $self->_is_winner($replica) ? 'degrades' : 'none'
         ],
         [
             $replica->channel->delay,
@@ -216,7 +226,10 @@ sub _differences ( $first = undef, @others ) {
 }
 
 sub _filter_finding ( $server, $cause ) {
-    return finding( error => 'filters_differ', $server, $cause, 'Make them the same, or set check_repl_filter=0' );
+    return finding(
+        error => 'filters_differ',
+        $server, $cause, 'Make them the same, or set check_repl_filter=0', effect => 'degrades'
+    );
 }
 
 sub _of_server_ids ($self) {
@@ -228,10 +241,15 @@ sub _of_server_ids ($self) {
             finding(
             error => 'same_server_id',
             $snapshot, 'it has the server_id of ' . $twin->label . ", so each would drop the other's writes",
-            'Give each server its own'
+            'Give each server its own', effect => 'degrades'
             );
     }
     return @findings;
+}
+
+sub _is_winner ( $self, $replica ) {
+    my $winner = $self->election->winner;
+    return $winner && $winner->id eq $replica->id;
 }
 
 sub _of_election ($self) {

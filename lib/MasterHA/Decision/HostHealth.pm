@@ -1,6 +1,7 @@
 package MasterHA::Decision::HostHealth;
 use MasterHA::Class;
 
+use List::Util                  qw(any none);
 use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use Types::Standard             qw(ArrayRef HashRef InstanceOf Str);
 
@@ -75,27 +76,36 @@ sub _of_master ( $self, $master ) {
         finding(
         warning => 'fence_ineffective',
         $master, "the fence would not hold: $why",
-        'Until that is mended, a crash waits out 3 ping intervals and the old master stays unfenced'
+        'Until that is mended, a crash waits out 3 ping intervals and the old master stays unfenced',
+        effect => 'degrades'
         ) if $why;
     if ( my $error = $self->answer( $master, 'hello' )->{error} ) {
         return @findings,
             finding(
             warning => 'no_ssh',
-            $master, $error, 'Without SSH, commits that are only in its binlog are lost in a failover'
+            $master, $error, 'Without SSH, commits that are only in its binlog are lost in a failover',
+            effect => 'degrades'
             );
     }
     my $error = $self->answer( $master, 'check_logs' )->{error} // return @findings;
     return @findings,
-        finding( $self->_severity_of_logs($error),
+        finding(
+        $self->_severity_of_logs($error),
         'binlog_unreadable', $master, $error,
-        'Let ssh_user read the binlogs; commits that are only there are lost in a failover' );
+        'Let ssh_user read the binlogs; commits that are only there are lost in a failover',
+        effect => 'degrades'
+        );
 }
 
 sub _of_replica ( $self, $replica ) {
     my $severity = $replica->config->ignore_fail ? 'warning' : $self->_severity_of_logs(q{});
+    my $feeding  = $self->_effect_of_not_feeding;
     if ( my $error = $self->answer( $replica, 'hello' )->{error} ) {
-        return finding( $severity, 'no_ssh', $replica, $error,
-            'Without SSH its relay logs cannot be read, and it cannot be fed the events that it lacks' );
+        return finding(
+            $severity, 'no_ssh', $replica, $error,
+            'Without SSH its relay logs cannot be read, and it cannot be fed the events that it lacks',
+            effect => $feeding
+        );
     }
     my ( $logs, $place, $clients ) = map { $self->answer( $replica, $_ ) } qw(check_logs check_place check_clients);
     my $is_low = defined $place->{free_bytes} && $place->{free_bytes} < LOW_DISK_BYTES;
@@ -103,10 +113,18 @@ sub _of_replica ( $self, $replica ) {
         findings_that_apply(
         $replica,
         [
-            $logs->{error}, $severity eq 'error' ? $self->_severity_of_logs( $logs->{error} // q{} ) : $severity,
-            'relay_log_unreadable', $logs->{error}, 'Let ssh_user read its relay logs'
+            $logs->{error},
+            $severity eq 'error' ? $self->_severity_of_logs( $logs->{error} // q{} ) : $severity,
+            'relay_log_unreadable',
+            $logs->{error},
+            'Let ssh_user read its relay logs',
+            effect => $self->topology->uses_gtid && $replica->snapshot->logs_replicated_events ? 'none' : 'degrades'
         ],
-        [ $place->{error}, $severity, 'remote_workdir', $place->{error}, 'Check remote_workdir and its disk' ],
+        [
+            $place->{error},                     $severity,
+            'remote_workdir',                    $place->{error},
+            'Check remote_workdir and its disk', effect => $feeding
+        ],
         [
             $is_low,
             warning => 'low_disk',
@@ -121,9 +139,24 @@ sub _of_replica ( $self, $replica ) {
         ],
         [
             $clients->{error}, $severity, 'no_clients', $clients->{error},
-            'Install mysql and mysqlbinlog there, or set client_bindir'
+            'Install mysql and mysqlbinlog there, or set client_bindir',
+            effect => $feeding
         ],
         );
+}
+
+# One that cannot be fed is left behind. But the end of the master's binlog, once read, must reach some new master.
+sub _effect_of_not_feeding ($self) {
+    my $topology = $self->topology;
+    return 'degrades' if !$self->works( $topology->master, 'check_logs' );
+    return ( any { !$_->config->no_master && $self->_can_be_fed($_) } $topology->replicas ) ? 'degrades' : 'fails';
+}
+
+# With MySQL's GTIDs, events can be replayed from the manager's host.
+sub _can_be_fed ( $self, $replica ) {
+    return $replica->flavor eq 'mysql' && $replica->channel->gtid_use && $replica->config->ssl_mode eq 'disabled'
+        if $self->answer( $replica, 'hello' )->{error};
+    return none { $self->answer( $replica, $_ )->{error} } qw(check_place check_clients);
 }
 
 # GTID clusters can do without log files; and nothing that the user does makes encrypted ones readable.

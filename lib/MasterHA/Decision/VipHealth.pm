@@ -40,7 +40,8 @@ sub _of_place ( $topology, $answers ) {
         finding(
         warning => 'vip_unreached',
         $master, "from the manager, $home->{unreached}",
-        'Correct the route, firewall or account: a failover that cannot log in through it ends with exit code 10'
+        'Correct the route, firewall or account: a failover that cannot log in through it ends with exit code 10',
+        effect => 'degrades'
         ) if $home->{unreached};
 
     for my $snapshot ( @{ $topology->snapshots } ) {
@@ -51,7 +52,7 @@ sub _of_place ( $topology, $answers ) {
             finding(
             warning => 'vip_misplaced',
             $snapshot, "it has the virtual IP $vip but is not the master, so clients may reach the wrong server",
-            "Run 'ip address del $vip dev $answer->{interface}' there"
+            "Run 'ip address del $vip dev $answer->{interface}' there", effect => 'degrades'
             );
     }
     return @findings;
@@ -77,11 +78,13 @@ sub _of_followers ( $topology, $address ) {
 sub _of_holder ( $snapshot, $master, $answer ) {
     return finding(
         warning => 'vip_unchecked',
-        $snapshot, 'without SSH, the virtual IP cannot be moved there or from there', 'Repair the SSH login'
+        $snapshot, 'without SSH, the virtual IP cannot be moved there or from there', 'Repair the SSH login',
+        effect => 'degrades'
     ) if !$answer;
     return finding(
         error => 'vip_immovable',
-        $snapshot, "the virtual IP cannot be moved: $answer->{immovable}", 'Correct that, or unset master_vip'
+        $snapshot, "the virtual IP cannot be moved: $answer->{immovable}", 'Correct that, or unset master_vip',
+        effect => 'degrades'
     ) if $answer->{immovable};
 
     my @findings;
@@ -90,18 +93,19 @@ sub _of_holder ( $snapshot, $master, $answer ) {
         warning => 'vip_unannounced',
         $snapshot,
         "a move of the virtual IP could not be announced, so clients may need a minute to follow: $answer->{unannounced}",
-        'Correct that, or log in as root'
+        'Correct that, or log in as root', effect => 'degrades'
         ) if $answer->{unannounced};
     push @findings,
         finding(
         warning => 'vip_not_served',
-        $snapshot, "mysqld listens only on @{ $answer->{bound_to} }, not on the virtual IP", 'Set bind_address=* there'
+        $snapshot,                  "mysqld listens only on @{ $answer->{bound_to} }, not on the virtual IP",
+        'Set bind_address=* there', effect => 'degrades'
         ) if $answer->{bound_to};
     push @findings,
         finding(
         warning => 'vip_other_port',
         $snapshot, "its port is not the master's, so clients of the virtual IP would not find it",
-        'Use one port on all servers, or set no_master=1'
+        'Use one port on all servers, or set no_master=1', effect => 'degrades'
         ) if $snapshot->config->port != $master->config->port;
     return @findings;
 }
