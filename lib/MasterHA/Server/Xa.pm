@@ -1,0 +1,70 @@
+package MasterHA::Server::Xa;
+use MasterHA::Class;
+
+use MasterHA::Error       qw(attempt error_kind fail);
+use MasterHA::Node::Clock qw(wait_until);
+use Types::Standard       qw(InstanceOf);
+
+# The XA transactions that are prepared on one server, and wait for their client to commit or roll back.
+
+# How MySQL 8 says that a privilege is missing.
+use constant XAER_RMERR => 1401;
+
+has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+
+# Their ids, as XA COMMIT takes them. Dies if there may be some that our account is not shown.
+sub prepared ($self) {
+    my ( $server, @rows ) = ( $self->server );
+    my $error = attempt {
+        @rows = $server->rows( $server->dialect->is_mysql_since( 5, 7, 5 ) ? 'XA RECOVER CONVERT XID' : 'XA RECOVER' );
+    };
+    if ($error) {
+        die $error if error_kind($error) ne 'sql' || $error->number != XAER_RMERR;
+        return     if !$self->_may_have_any;
+        fail(
+            sprintf(
+                '%s: it may have prepared XA transactions, which the account %s cannot list. '
+                    . 'Grant it XA_RECOVER_ADMIN ON *.*',
+                $server->label, $server->config->user
+            ),
+            kind   => 'sql',
+            number => XAER_RMERR
+        );
+    }
+    my @ids = sort map { $self->_id_in($_) } @rows;
+    return @ids;
+}
+
+# Has any client begun one since the server started?
+sub is_in_use ($self) {
+    my ($count) = $self->server->rows(q{SHOW GLOBAL STATUS LIKE 'Com_xa_start'});
+    return !!$count->{Value};
+}
+
+# Of those that are prepared now, the ones that still are after that time.
+sub lasting ( $self, $seconds ) {
+    my @lasting    = $self->prepared or return;
+    my $have_ended = sub () {
+        my %is_prepared = map { $_ => 1 } $self->prepared;
+        @lasting = grep { $is_prepared{$_} } @lasting;
+        return !@lasting;
+    };
+    wait_until( $seconds, $have_ended );
+    return @lasting;
+}
+
+# One that has outlived its session, or came by replication, belongs to no thread.
+sub _may_have_any ($self) {
+    return $self->is_in_use
+        || $self->server->value(
+        '(SELECT COUNT(*) FROM information_schema.innodb_trx WHERE trx_mysql_thread_id = 0 AND trx_rows_modified > 0)');
+}
+
+sub _id_in ( $self, $row ) {
+    my $bytes = $self->server->dialect->is_mysql_since( 5, 7, 5 ) ? pack 'H*', $row->{data} =~ s/\A0x//r : $row->{data};
+    my @parts = unpack "a$row->{gtrid_length} a$row->{bqual_length}", $bytes;
+    return join ',', ( map { /\A[\w .:\/-]*\z/a ? "'$_'" : sprintf "X'%s'", unpack 'H*', $_ } @parts ),
+        $row->{formatID};
+}
+
+1;
