@@ -112,10 +112,12 @@ subtest 'the view' => sub {
 
     mkdir $view->path . '.new';
     $show->( state => 'dead' );
-    is $view->read, undef, 'a view that cannot be replaced is removed';
+    ok !-e $view->path, 'a view that cannot be replaced is removed';
+    is $read->('servers')->[0][0]{state}, 'dead',            'and the new one is kept elsewhere';
+    is $read->('alarms')->[0][0]{kind},   'manager_workdir', 'with an alarm';
     rmdir $view->path . '.new';
     $view->touch;
-    is $read->('servers')->[0][0]{state}, 'dead', 'until it can be written';
+    is_deeply [ -e $view->path, @{ $read->('alarms') } ], [ 1, [] ], 'until it can be written';
 
     $view->update( process => { %{ MasterHA::Node::Process::process_identity($$) }, start_time => 1 } );
     is_deeply $read->(qw(is_running is_stale can_fail_over)), [ 0, 1, 0 ],

@@ -1,17 +1,21 @@
 package MasterHA::Report::View;
 use MasterHA::Class;
 
+use Cwd                     ();
+use Digest::MD5             qw(md5_hex);
 use Fcntl                   qw(O_CREAT O_NOFOLLOW O_TRUNC O_WRONLY);
 use JSON::PP                ();
-use MasterHA::Error         qw(attempt fail);
+use MasterHA::Error         qw(attempt error_text fail);
 use MasterHA::Node::Process qw(is_running process_identity);
-use Time::HiRes             ();
-use Types::Standard         qw(HashRef InstanceOf);
+use MasterHA::State;
+use Time::HiRes     ();
+use Types::Standard qw(HashRef InstanceOf);
 
 # APP.state/view.json: what the running manager sees, for other processes. docs/daemon.md lists the fields.
 # The file's modification time is that of the last good ping, so a ping costs one system call and no write.
+# While the work dir cannot be written, the view is kept in memory instead: load balancers depend on it.
 
-use constant { FILE => 'view.json', STALE_SECONDS => 10 };
+use constant { FILE => 'view.json', STALE_SECONDS => 10, MEMORY => '/dev/shm' };
 
 my $JSON = JSON::PP->new->latin1->canonical->allow_nonref;
 
@@ -19,15 +23,17 @@ has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 
 has path => ( is => 'lazy', builder => sub ($self) { $self->state->path(FILE) } );
 
 # Each field as JSON, so that a change of status in mid-failover encodes nothing else.
-has _fields                   => ( is => 'lazy', isa => HashRef );
-has [qw(_is_written _writer)] => ( is => 'rw' );
+has _fields => ( is => 'lazy', isa => HashRef );
+has _spare  => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
+
+# Where we have written it last, and as which process; and the alarm, while that is not the work dir.
+has [qw(_written _writer _alarm)] => ( is => 'rw' );
 
 sub read ($self) {
-    my $before = ( Time::HiRes::lstat( $self->path ) )[9];
-    my $view   = $self->state->load(FILE) or return undef;
 
-    # Taken before the content, so that a newer ping never vouches for an older master.
-    $view->{pinged_at}     = $before || undef;
+    # The writer fills one place before it empties the other.
+    my $view = $self->_load_spare // _load( $self->state ) // $self->_load_spare // return undef;
+    push @{ $view->{alarms} }, delete $view->{workdir_alarm} // ();
     $view->{stale_at}      = $view->{pinged_at} && $view->{pinged_at} + $view->{stale_after};
     $view->{is_running}    = is_running( delete $view->{process} );
     $view->{is_stale}      = $view->{is_running} && _is_recent($view)        ? 0 : 1;
@@ -49,20 +55,43 @@ sub update ( $self, %fields ) {
         $has_changed ||= $json ne ( $known->{$name} // q{} );
         $known->{$name} = $json;
     }
-    return $has_changed || !$self->_is_written ? $self->_write : undef;
+    return $has_changed || !$self->_written ? $self->_write : undef;
 }
 
 # The master has answered just now. A forked child may call this too, but never writes.
 sub touch ($self) {
-    return if $self->_is_written && utime undef, undef, $self->path;
-    return if ( $self->_writer // 0 ) != $$;
-    $self->_write;
-    return utime undef, undef, $self->path;
+    return if $self->_written && !$self->_alarm && utime undef, undef, $self->path;
+    $self->_write if ( $self->_writer // 0 ) == $$;
+    return utime undef, undef, $self->path, $self->_spare->path(FILE);
 }
 
 sub remove ($self) {
-    unlink $self->path if $self->_is_written && $self->_writer == $$;
-    return $self->_is_written(0);
+    return                 if ( $self->_writer // 0 ) != $$;
+    unlink $self->_written if $self->_written;
+    rmdir $self->_spare->path;
+    return $self->_written(undef);
+}
+
+# The time is taken before the content, so that a newer ping never vouches for an older master.
+sub _load ($state) {
+    my $before = ( Time::HiRes::lstat( $state->path(FILE) ) )[9];
+    my $view   = $state->load(FILE) or return undef;
+    return { %$view, pinged_at => $before || undef };
+}
+
+# One that a killed manager has left must not hide its successor's.
+sub _load_spare ($self) {
+    my $view;
+    attempt { $view = _load( $self->_spare ) };
+    return $view && is_running( $view->{process} ) ? $view : undef;
+}
+
+sub _build__spare ($self) {
+    my ( $workdir, $app ) = ( $self->state->workdir, $self->state->app );
+    return MasterHA::State->new(
+        workdir => MEMORY,
+        app     => 'masterha-' . md5_hex( join "\0", Cwd::abs_path($workdir) // $workdir, $app )
+    );
 }
 
 # A clock that was set back must not keep a view fresh.
@@ -84,19 +113,42 @@ sub _build__fields ($self) {
     return { map { $_ => $JSON->encode( $fields{$_} ) } keys %fields };
 }
 
-# No view is better than an old one that the pings keep fresh.
 sub _write ($self) {
-    my ( $path, $is_ours ) = ( $self->path );
-    my $pinged_at = $self->_is_written ? ( Time::HiRes::lstat($path) )[9] // 0 : 0;
-    my $error     = attempt { $is_ours = $self->state->directory; $self->_replace($pinged_at) };
-    unlink $path, "$path.new" if $error && $is_ours;
+    my ( $before, $spare ) = ( $self->_written, $self->_spare );
+    my $pinged_at = $before && ( Time::HiRes::lstat($before) )[9] || 0;
     $self->_writer($$);
-    return $self->_is_written( !$error );
+    my $error = $self->_write_to( $self->state, $pinged_at );
+    $self->_alarm( $error && ( $self->_alarm // _alarm_about($error) ) );
+    $self->_write_to( $spare, $pinged_at, workdir_alarm => $JSON->encode( $self->_alarm ) )
+        if $error && !$self->_is_foreign;
+    return if !$before || $before eq ( $self->_written // q{} );
+
+    # No view is better than an old one that the pings keep fresh.
+    unlink $before;
+    return rmdir $spare->path;
+}
+
+sub _write_to ( $self, $state, $pinged_at, %more ) {
+    my ( $path, $is_ours ) = ( $state->path(FILE) );
+    my $error = attempt { $is_ours = $state->directory; _replace( $path, { %{ $self->_fields }, %more }, $pinged_at ) };
+    unlink "$path.new" if $error && $is_ours;
+    $self->_written( $error ? undef : $path );
+    return $error;
+}
+
+# Nobody should take such a work dir for a manager's.
+sub _is_foreign ($self) {
+    return lstat( $self->state->path ) && attempt { $self->state->directory };
+}
+
+sub _alarm_about ($error) {
+    my $text = error_text($error)
+        . '. The manager keeps its status in memory, but a failover needs manager_workdir: make room there.';
+    return { id => undef, kind => 'manager_workdir', at => time, text => $text };
 }
 
 # Not synced: after a crash of the host the file means nothing anyway.
-sub _replace ( $self, $pinged_at ) {
-    my ( $path, $fields ) = ( $self->path, $self->_fields );
+sub _replace ( $path, $fields, $pinged_at ) {
     my $text = "{\n" . join( ",\n", map { qq{"$_":$fields->{$_}} } sort keys %$fields ) . "\n}\n";
     local $SIG{XFSZ} = 'IGNORE';
     my $file;
