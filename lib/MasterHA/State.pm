@@ -1,23 +1,29 @@
 package MasterHA::State;
 use MasterHA::Class;
 
-use Fcntl                      qw(:flock O_CREAT O_NOFOLLOW O_WRONLY);
+use Fcntl                      qw(:flock O_CREAT O_NOFOLLOW O_RDONLY O_WRONLY);
 use JSON::PP                   ();
 use MasterHA::Error            qw(error_text fail);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(private_dir write_atomically);
-use Types::Standard            qw(Maybe Object Str);
+use MasterHA::Node::Process    qw(is_running process_identity);
+use MasterHA::Process::Tree    qw(stop_tree);
+use MasterHA::State::Json      qw(decode_bytes);
+use Types::Standard            qw(HashRef Maybe Object Str);
 
 # WORKDIR/APP.state: what the manager remembers. The work dir may be /var/tmp, so this directory is private.
 
-use constant FORMAT => 1;
+use constant { FORMAT => 1, LOCK_SECONDS => 5, REJOIN_STOP_SECONDS => 1 };
 
 my $JSON = JSON::PP->new->latin1->canonical->indent->space_after;
 
 has [qw(workdir app)] => ( is => 'ro', isa => Str, required => 1 );
 has _lock             => ( is => 'rw' );
 
-# An Cluster::Mirror, with mirror_state=1.
+# For State::Journal: what it has learnt of each closed journal, since those never change.
+has history_index => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# A Cluster::Mirror, with mirror_state=1.
 has mirror => ( is => 'rw', isa => Maybe [Object] );
 
 sub for_config ( $class, $config ) {
@@ -49,7 +55,7 @@ sub load ( $self, @names ) {
     my $text = do { local $/ = undef; <$file> };
     close $file or fail( "Cannot read $path: $!", kind => 'io' );
 
-    my $data = eval { $JSON->decode($text) };
+    my $data = eval { decode_bytes($text) };
     fail( "$path is damaged. Check the servers by hand, then move that file away", kind => 'io' )
         if ref $data ne 'HASH' || ( $data->{format} // q{} ) !~ /\A\d+\z/a;
     fail( "$path has format $data->{format}, from a newer MasterHA. Use that version", kind => 'io' )
@@ -85,20 +91,47 @@ sub lock ( $self, @dead_ids ) {
     return if $self->_lock;
     my $path = $self->directory . '/lock';
     sysopen my $file, $path, O_WRONLY | O_CREAT | O_NOFOLLOW, oct 600 or fail( "Cannot open $path: $!", kind => 'io' );
-    wait_until( 5, sub { flock $file, LOCK_EX | LOCK_NB } )
+    wait_until( LOCK_SECONDS, sub { flock $file, LOCK_EX | LOCK_NB } )
         or fail( 'Another failover, switchover or rejoin of ' . $self->app . " is running (it has locked $path)",
         kind => 'busy' );
+    truncate $file, 0;
     $self->mirror->catch_up(@dead_ids) if $self->mirror;
     $self->_lock($file);
     return;
 }
 
+# A rejoin writes its name into the lock, so that a failover can stop it.
+sub lock_for_rejoin ( $self, $server_id ) {
+    $self->lock;
+    syswrite $self->_lock, $JSON->encode( { server => $server_id, process => process_identity($$) } );
+    return;
+}
+
+# The one that has the lock: { server, process }, or undef.
+sub running_rejoin ($self) {
+    return undef if !-s $self->path('lock');
+    $self->directory;
+    sysopen my $file, $self->path('lock'), O_RDONLY | O_NOFOLLOW or return undef;
+    sysread $file, my ($text), 4096;
+    my $rejoin = eval { decode_bytes($text) };
+    return $rejoin && is_running( $rejoin->{process} ) ? $rejoin : undef;
+}
+
+# A rejoin can be run again at any point; a cluster without a master cannot wait. Returns the id of its server, or undef.
+sub stop_rejoin ($self) {
+    my $rejoin = $self->running_rejoin or return undef;
+    stop_tree( $rejoin->{process}, REJOIN_STOP_SECONDS );
+    return $rejoin->{server};
+}
+
+# Shared, so that two who ask do not take each other for an operation.
 sub is_locked ($self) {
-    return !!0 if !sysopen my $file, $self->path('lock'), O_WRONLY | O_NOFOLLOW;
-    return !flock $file, LOCK_EX | LOCK_NB;
+    return !!0 if !sysopen my $file, $self->path('lock'), O_RDONLY | O_NOFOLLOW;
+    return !flock $file, LOCK_SH | LOCK_NB;
 }
 
 sub unlock ($self) {
+    truncate $self->_lock, 0 if $self->_lock;
     $self->_lock(undef);
     return;
 }

@@ -24,7 +24,7 @@ my %MAY_USE = (
     Cluster => \@BASE,
     ( map { $_ => [qw(Report State Decision Process)] } qw(Control Http) ),
     Report => [qw(State Decision)],
-    State  => [qw(Decision)],
+    State  => [qw(Decision Process)],
     Config => [qw(Hook)],
     map { $_ => [] } qw(Decision Server Host Hook Process Class Error),
 );

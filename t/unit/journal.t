@@ -61,15 +61,16 @@ subtest 'the history' => sub {
     my $state = new_state();
     is JOURNAL->last_move($state), undef, 'starts empty';
     opened( $state, $_ )->close for qw(failover switchover rejoin);
-    is_deeply [ map { $_->{operation} } JOURNAL->history( $state, 2 ) ], [qw(rejoin switchover)], 'newest first';
+    is_deeply [ map { $_->{operation} } JOURNAL->history($state) ], [qw(rejoin switchover failover)], 'newest first';
     is JOURNAL->last_move($state)->{operation}, 'switchover', 'a rejoin moves no master';
 
     write_file( $state->path( history => sprintf '2000%04d.json', $_ ), '{"format":1}' ) for 1 .. JOURNAL->KEPT_ENTRIES;
     $state->save( {}, spool => $_, 'piece.json' ) for 101 .. 101 + JOURNAL->KEPT_SPOOLS;
     opened($state)->close;
     my @entries = $state->list('history');
-    is_deeply [ scalar @entries, $entries[0] ], [ JOURNAL->KEPT_ENTRIES, '20000005.json' ], 'the oldest entries go';
-    is_deeply [ $state->list('spool') ],        [ 102 .. 101 + JOURNAL->KEPT_SPOOLS ],      'and the oldest spool';
+    is_deeply [ scalar @entries, $entries[0] ], [ JOURNAL->KEPT_ENTRIES + 1, '20000004.json' ],
+        'the oldest entries of a kind go';
+    is_deeply [ $state->list('spool') ], [ 102 .. 101 + JOURNAL->KEPT_SPOOLS ], 'and the oldest spool';
 };
 
 subtest 'a journal that cannot be trusted is refused, and left as it is' => sub {

@@ -131,7 +131,7 @@ sub _resume ( $self, $state ) {
 }
 
 sub _history ( $self, $state ) {
-    my @entries = grep { $_->{operation} ne 'rejoin' } MasterHA::State::Journal->history($state);
+    my @entries = MasterHA::State::Journal->moves( $state, $self->flag('limit') );
     unshift @entries, map { $_->data } MasterHA::State::Journal->find($state) // ();
     splice @entries, $self->flag('limit') if @entries > $self->flag('limit');
     my @moves = map { describe_move($_) } @entries;

@@ -11,7 +11,7 @@ use Types::Standard qw(ArrayRef InstanceOf Str);
 
 # What one cluster's work dir says, as text and numbers for clients. A file that cannot be read troubles no other cluster.
 
-use constant { HISTORY_ENTRIES => 20, NO_VIEW => { is_running => 0, is_stale => 1 } };
+use constant { SHOWN_MOVES => 20, NO_VIEW => { is_running => 0, is_stale => 1 } };
 
 has [qw(app workdir)] => ( is => 'ro', isa => Str, required => 1 );
 has _state => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
@@ -53,8 +53,7 @@ sub status_and_history ($self) {
 sub _read_history ($self) {
     my $listing = join '/', $self->_state->list('history');
     return if $listing eq $self->_listing;
-    my @entries = MasterHA::State::Journal->history( $self->_state, HISTORY_ENTRIES );
-    $self->_moves( [ map { describe_move($_) } grep { $_->{operation} ne 'rejoin' } @entries ] );
+    $self->_moves( [ map { describe_move($_) } MasterHA::State::Journal->moves( $self->_state, SHOWN_MOVES ) ] );
     return $self->_listing($listing);
 }
 

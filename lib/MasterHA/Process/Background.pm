@@ -53,8 +53,9 @@ sub _work ( $self, $guard ) {
         $self->job->( sub ($seconds) { $guard->check; Time::HiRes::sleep($seconds); $guard->check } );
         1;
     };
-    eval { $self->log->error( ucfirst $self->name . ' has failed: ' . error_text($@) ) }
-        if !$is_done && error_kind($@) ne 'signal';
+    my $error = $@;
+    eval { $self->log->error( ucfirst $self->name . ' has failed: ' . error_text($error) ) }
+        if !$is_done && error_kind($error) ne 'signal';
     POSIX::_exit(0);
 }
 

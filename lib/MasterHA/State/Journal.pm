@@ -1,6 +1,8 @@
 package MasterHA::State::Journal;
 use MasterHA::Class;
 
+use List::Util      qw(maxstr);
+use MasterHA::Error qw(attempt);
 use POSIX           qw(strftime);
 use Time::HiRes     ();
 use Types::Standard qw(Bool HashRef InstanceOf Str);
@@ -22,30 +24,52 @@ sub find ( $class, $state, $file = FILE ) {
     return $class->new( state => $state, file => $file, data => $data, is_resumed => 1 );
 }
 
-# In memory only, until the first note.
+# In memory only, until the first note. Ids give the order of events, so one is the time only if that is the highest yet.
 sub draft ( $class, $state, $operation, %data ) {
     my ( $seconds, $microseconds ) = Time::HiRes::gettimeofday();
-    my $id = strftime( '%Y%m%d%H%M%S', gmtime $seconds ) . sprintf '%06d', $microseconds;
+    my $id = maxstr strftime( '%Y%m%d%H%M%S', gmtime $seconds ) . sprintf( '%06d', $microseconds ),
+        map { _id_after($_) } _ids($state);
     return $class->new(
         state => $state,
         data  => { %data, operation => $operation, id => $id, started_at => $seconds }
     );
 }
 
-# Closed journals, newest first.
-sub history ( $class, $state, $limit = KEPT_ENTRIES ) {
-    my @names = reverse grep { /[.]json\z/ } $state->list('history');
-    splice @names, $limit if @names > $limit;
-    return map { $state->load( 'history', $_ ) // () } @names;
+sub rejoin_file ( $class, $server_id ) {
+    return 'rejoin-' . $server_id =~ s/[^\w.]/_/gar . '.json';
 }
 
-# The newest closed failover or switchover.
-sub last_move ( $class, $state ) {
-    for my $name ( reverse grep { /[.]json\z/ } $state->list('history') ) {
-        my $entry = $state->load( 'history', $name );
-        return $entry if $entry && $entry->{operation} ne 'rejoin';
+# Closed journals, newest first.
+sub history ( $class, $state ) {
+    return map { $state->load( 'history', $_ ) // () } reverse _closed($state);
+}
+
+# The newest closed failovers and switchovers, newest first.
+sub moves ( $class, $state, $limit ) {
+    my @moves;
+    for my $name ( reverse _closed($state) ) {
+        last if @moves >= $limit;
+        push @moves, grep { $_->{operation} ne 'rejoin' } $state->load( 'history', $name ) // ();
     }
-    return undef;
+    return @moves;
+}
+
+sub last_move ( $class, $state ) {
+    my ($move) = $class->moves( $state, 1 );
+    return $move;
+}
+
+# The files of the history that matter most, oldest first: those of the last $limit changes of master, and since the
+# first of them as many rejoins and as many attempts that changed nothing. A server's last rejoin is always among them.
+sub latest_files ( $class, $state, $limit ) {
+    my ( %count, %has_rejoined, @names );
+    for my $name ( reverse _closed($state) ) {
+        my ( $kind, $server ) = @{ $state->history_index->{$name} //= _kind_of( $state, $name ) };
+        my $is_last_rejoin = defined $server && !$has_rejoined{$server}++;
+        unshift @names, $name if ++$count{$kind} <= $limit || $is_last_rejoin;
+        last if ( $count{change} // 0 ) == $limit;
+    }
+    return @names;
 }
 
 sub id        ($self) { return $self->data->{id} }
@@ -68,15 +92,44 @@ sub close ( $self, %facts ) {
     $state->save( { %{ $self->data }, %facts, ended_at => time }, 'history', $self->id . '.json' );
     $state->remove( $self->file );
     $state->mirror->write_behind if $state->mirror;
-    $self->_prune( history => KEPT_ENTRIES );
-    $self->_prune( spool   => KEPT_SPOOLS );
+    $self->_prune;
     return;
 }
 
-sub _prune ( $self, $directory, $kept ) {
-    my @names = reverse $self->state->list($directory);
-    $self->state->remove( $directory, $_ ) for @names[ $kept .. $#names ];
+sub _prune ($self) {
+    my $state = $self->state;
+    my ( $entries, $spools ) = map { [ reverse $state->list($_) ] } qw(history spool);
+    $state->remove( spool => $_ ) for @$spools[ KEPT_SPOOLS .. $#$spools ];
+    return if @$entries <= KEPT_ENTRIES;
+    my %is_kept = map { $_ => 1 } $self->latest_files( $state, KEPT_ENTRIES );
+    $state->remove( history => $_ ) for grep { !$is_kept{$_} } @$entries;
     return;
+}
+
+sub _closed ($state) {
+    return grep { /[.]json\z/ } $state->list('history');
+}
+
+sub _kind_of ( $state, $name ) {
+    my $entry;
+    attempt { $entry = $state->load( 'history', $name ) };    # whoever needs a damaged one says so
+    return [ rejoin => $entry->{server}{id} ] if ( $entry->{operation} // q{} ) eq 'rejoin';
+    return [ $entry->{commit} && !$entry->{is_undone} ? 'change' : 'attempt' ];
+}
+
+# Of the newest closed journal, and of the rejoins that are unfinished.
+sub _ids ($state) {
+    my @ids = maxstr( map { /\A(\d{20})[.]/a } _closed($state) ) // ();
+    for my $name ( grep { /\Arejoin-.*[.]json\z/ } $state->list ) {
+        attempt { push @ids, $state->load($name)->{id} };
+    }
+    return @ids;
+}
+
+# In halves: twenty digits fit no integer.
+sub _id_after ($id) {
+    my ( $high, $low ) = unpack 'A10 A10', $id;
+    return sprintf '%010d%010d', $low == 9_999_999_999 ? ( $high + 1, 0 ) : ( $high, $low + 1 );
 }
 
 1;

@@ -1,6 +1,7 @@
 package MasterHA::State::Markers;
 use MasterHA::Class;
 
+use List::Util                  qw(max);
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(fail);
 use MasterHA::Node::PrivateDir  qw(write_atomically);
@@ -37,7 +38,7 @@ sub findings ($self) {
         strftime( 'Last failover was done at %Y/%m/%d %H:%M:%S', localtime $completed_at )
             . sprintf( '. That is less than %g minutes ago', $self->last_failover_minute ),
         "If another failover is wanted, remove $complete or give --ignore_last_failover"
-        ) if defined $completed_at && time - $completed_at < 60 * $self->last_failover_minute;
+        ) if defined $completed_at && max( 0, time - $completed_at ) < 60 * $self->last_failover_minute;
     return @findings;
 }
 

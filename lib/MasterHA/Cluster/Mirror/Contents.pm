@@ -84,8 +84,7 @@ sub take_newest_record ( $self, @records ) {
 }
 
 sub _entries ($self) {
-    my @names = grep { /[.]json\z/ } $self->state->list('history');
-    return @names > ENTRIES ? @names[ -(ENTRIES) .. -1 ] : @names;
+    return MasterHA::State::Journal->latest_files( $self->state, ENTRIES );
 }
 
 sub _markers ($self) {

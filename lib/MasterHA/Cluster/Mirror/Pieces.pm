@@ -1,11 +1,12 @@
 package MasterHA::Cluster::Mirror::Pieces;
 use MasterHA::Class;
 
-use Digest::MD5     ();
-use Fcntl           qw(O_CREAT O_NOFOLLOW O_RDWR O_TRUNC);
-use JSON::PP        ();
-use MasterHA::Error qw(attempt error_kind error_text fail);
-use Types::Standard qw(InstanceOf Str);
+use Digest::MD5           ();
+use Fcntl                 qw(O_CREAT O_NOFOLLOW O_RDWR O_TRUNC);
+use JSON::PP              ();
+use MasterHA::Error       qw(attempt error_kind error_text fail);
+use MasterHA::State::Json qw(decode_bytes);
+use Types::Standard       qw(InstanceOf Str);
 
 # One spool, between the work dir and the hosts. A standby could not cut every piece again: the old master's host may
 # be off by then, and feeding deletes relay logs.
@@ -72,7 +73,7 @@ sub _holders ( $self, $copies ) {
 
 sub _download ( $self, $config, $name, $description ) {
     my $piece =
-        eval { $JSON->decode($description) } // fail( $config->label . ": the description of $name is damaged" );
+        eval { decode_bytes($description) } // fail( $config->label . ": the description of $name is damaged" );
     my $path = $self->_state->directory( spool => $self->spool ) . "/$name";
     sysopen my $file, $path, O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW, oct 600
         or fail( "Cannot write $path: $!", kind => 'disk' );
