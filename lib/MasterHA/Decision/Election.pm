@@ -17,6 +17,9 @@ has requested => ( is => 'ro', isa => Maybe [Str] );
 # By id: why a replica that was tried cannot be brought up to date.
 has excluded => ( is => 'ro', isa => HashRef [Str], default => sub { {} } );
 
+# By id: the lock or the disk for which a replica would keep the promotion waiting.
+has held_up => ( is => 'ro', isa => HashRef [Str], default => sub { {} } );
+
 # By id: how far a replica's applier is behind, where that spans a log rotation and could be measured.
 has bytes_behind => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
@@ -76,17 +79,20 @@ sub behind_across_files ($self) {
 
 # A reason to take a replica only when there is no other.
 sub _doubt ( $self, $replica ) {
+    return 'it has offline_mode=ON'     if $replica->snapshot->is_on('offline_mode');
     return 'its SQL thread was stopped' if !$replica->applier_was_running;
     return 'its SQL thread is in an earlier binlog file, by an unknown amount'
         if !defined $self->_bytes_behind($replica);
     return undef;
 }
 
-# Lower is better: latest candidates, candidates, the latest, the rest.
+# Lower is better: latest candidates, candidates, the latest, the rest; then the same among the doubted and the held up.
 sub _rank ( $self, $replica ) {
     my $counts_as_latest = $self->_is_latest($replica) || $self->_latest_switch_off('latest_priority');
-    return ( $self->_doubt($replica) ? 4 : 0 ) + ( $replica->config->candidate_master ? 0 : 2 ) +
-        ( $counts_as_latest          ? 0 : 1 );
+    return ( $self->held_up->{ $replica->id } ? 8 : 0 ) +
+        ( $self->_doubt($replica)             ? 4 : 0 ) +
+        ( $replica->config->candidate_master  ? 0 : 2 ) +
+        ( $counts_as_latest                   ? 0 : 1 );
 }
 
 sub _why_outranked ( $self, $replica ) {
@@ -94,6 +100,8 @@ sub _why_outranked ( $self, $replica ) {
     my $winner = $self->winner;
     return $winner->label . ' ranks the same and comes first in the config'
         if $self->_rank($replica) == $self->_rank($winner);
+    return 'it waits for ' . $self->held_up->{ $replica->id }
+        if $self->held_up->{ $replica->id } && !$self->held_up->{ $winner->id };
     return $self->_doubt($replica)        if $self->_doubt($replica)           && !$self->_doubt($winner);
     return 'it is not a candidate_master' if $winner->config->candidate_master && !$replica->config->candidate_master;
     return 'it has received less than ' . $winner->label;
