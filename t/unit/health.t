@@ -89,7 +89,7 @@ subtest 'what fails the check, and what stops the manager from starting' => sub 
         replica( 2, status => { Replicate_Do_DB => 'a,b' } ),
         replica( 3, status => { Replicate_Do_DB => 'b,a' } )
         ),
-        q{}, 'filters are sets';
+        'note winner_filters db2', 'filters are sets';
     my %promoted =
         ( variables => { read_only => 'OFF' }, status => { map { ( "Slave_${_}_Running" => 'No' ) } qw(IO SQL) } );
     like health( {}, master(1), replica(2), replica( 3, %promoted ) ), qr/warning looks_promoted db3/,

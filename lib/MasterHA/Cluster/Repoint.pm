@@ -2,9 +2,10 @@ package MasterHA::Cluster::Repoint;
 use MasterHA::Class;
 
 use MasterHA::Decision::Address qw(is_side_network source_address);
-use MasterHA::Error             qw(attempt fail);
+use MasterHA::Error             qw(attempt error_text fail);
 use MasterHA::Node::Clock       qw(wait_until);
-use Types::Standard             qw(ArrayRef InstanceOf Maybe Object Str);
+use MasterHA::Server::SourceList;
+use Types::Standard qw(ArrayRef InstanceOf Maybe Object Str);
 
 # Points replicas at one source, and sees them receive from it.
 
@@ -61,6 +62,7 @@ sub start_receiver ( $self, $replication ) {
 }
 
 sub _start ( $self, $replication, $must_apply ) {
+    $self->_keep_at_source($replication);
     my $channel = $self->_try( $replication, $must_apply );
 
     # caching_sha2_password without TLS needs the source's public key until that has cached the account.
@@ -74,6 +76,33 @@ sub _start ( $self, $replication, $must_apply ) {
         // 'it has not connected within ' . CONNECT_SECONDS . ' s';
     fail( $replication->server->label . ': replication from ' . $self->source->label . " does not run: $why",
         kind => 'applier' );
+}
+
+# With SOURCE_CONNECTION_AUTO_FAILOVER a replica would go back to a former master by itself.
+sub _keep_at_source ( $self, $replication ) {
+    my ( $server, $log ) = ( $replication->server, $self->cluster->log );
+    my $list = MasterHA::Server::SourceList->new( server => $server, channel => $replication->name );
+    my @entries;
+    attempt { @entries = $list->entries };    # the check names the grant
+    return if !@entries;
+    my $channel = $replication->channel;
+    my @others  = grep { !$channel->points_at($_) && $self->_is_other_member($_) } @entries or return;
+    my $names   = join ', ', map { "$_->{host}:$_->{port}" } @others;
+    my $error = attempt { $list->replace( { host => $channel->source_host, port => $channel->source_port }, @others ) };
+    return $log->warning( $server->label
+            . ": take $names off its list for SOURCE_CONNECTION_AUTO_FAILOVER, or it may go there: "
+            . error_text($error) )
+        if $error;
+    return $log->info( $server->label
+            . ': in its list for SOURCE_CONNECTION_AUTO_FAILOVER, '
+            . $channel->source_text
+            . " replaces $names." );
+}
+
+sub _is_other_member ( $self, $entry ) {
+    my %is_its = map { lc() => 1 } $entry->{host}, @{ $self->cluster->addresses->{ $entry->{host} } // [] };
+    return grep { $is_its{ lc() } } map { ( $_->hostname, $_->ip // (), $_->repl_host // () ) }
+        grep { $_->port == $entry->{port} && $_->id ne $self->source->id } $self->cluster->config->servers;
 }
 
 sub _try ( $self, $replication, $must_apply ) {

@@ -4,6 +4,7 @@ use MasterHA::Class;
 use List::Util                  qw(all max uniq);
 use MasterHA::Decision::Address qw(is_side_network);
 use MasterHA::Decision::Finding qw(finding findings_that_apply);
+use MasterHA::Decision::Fitness qw(why_ignored);
 use Types::Standard             qw(Bool InstanceOf Maybe Num);
 
 # What the servers' own answers say about the cluster's health: every finding at once.
@@ -21,9 +22,23 @@ sub findings ($self) {
     my $topology = $self->topology;
     my @findings = ( ( map { $self->_absence($_) } $topology->absent ), $topology->problems, $self->_of_tls );
     return @findings if !$topology->master;
-    return ( @findings, $self->_of_master,
-        ( map { ( $self->_of_threads($_), $self->_of_settings($_), $self->_of_address($_) ) } $topology->replicas ),
-        $self->_of_filters, $self->_of_server_ids, $self->_of_election, );
+    return (
+        @findings,
+        $self->_of_master,
+        (
+            map {
+                (
+                    $self->_of_threads($_), $self->_of_settings($_), $self->_of_version($_), $self->_of_channel($_),
+                    $self->_of_address($_)
+                )
+            } $topology->replicas
+        ),
+        $self->_of_filters,
+        $self->_of_shared_filters,
+        $self->_of_ignored_masters,
+        $self->_of_server_ids,
+        $self->_of_election,
+    );
 }
 
 sub _absence ( $self, $snapshot ) {
@@ -156,7 +171,8 @@ sub _of_settings ( $self, $replica ) {
             !$errant->is_empty,
             warning => 'errant_transactions',
             'it has errant transactions (' . $errant->text . '), so it is never elected',
-            'Rebuild it, or commit those GTIDs as empty transactions on the master'
+            'Rebuild it; or first make the tables that they changed the same as on the master, and only then '
+                . 'commit those GTIDs there as empty transactions, which hides them but undoes nothing'
         ],
         [
             $lacks_semi_sync && !$replica->config->no_master,
@@ -169,6 +185,54 @@ sub _of_settings ( $self, $replica ) {
             note => 'delayed',
             sprintf( 'it is delayed by %d s, so it is never elected', $replica->channel->delay ),
             'A failover keeps the delay, and may leave it for masterha_rejoin'
+        ],
+    );
+}
+
+# Replication is safe only from an older series to a newer one, so the oldest replica is the one that is elected.
+sub _of_version ( $self, $replica ) {
+    my ( $master, $own ) = ( $self->topology->master, $replica->dialect );
+    my ($newer) = grep { $_->flavor eq $own->flavor && $_->dialect->series > $own->series } $self->topology->replicas;
+    my $elected =
+        !$self->_is_winner($replica) ? q{}
+        : $newer                     ? sprintf(
+        '. It would be elected, because it could not follow the %s of %s',
+        $newer->dialect->series_name,
+        $newer->label
+        )
+        : '. It would be elected';
+    my $is_older = $master->is_alive && $master->flavor eq $own->flavor && $master->dialect->series > $own->series;
+    return finding(
+        warning => 'older_than_source',
+        $replica,
+        sprintf(
+            "it runs %s, and replicating from the master's %s may fail at any time%s",
+            $own->series_name, $master->dialect->series_name, $elected
+        ),
+        'Upgrade it next'
+    ) if $is_older;
+    return if !$newer;
+    return finding(
+        note => 'mixed_versions',
+        $replica, 'it runs ' . $own->series_name . ", so no newer replica is elected$elected", 'Upgrade it next'
+    );
+}
+
+sub _of_channel ( $self, $replica ) {
+    my $channel = $replica->channel;
+    return findings_that_apply(
+        $replica,
+        [
+            $channel->settings->{auto_failover},
+            warning => 'auto_failover',
+            'with SOURCE_CONNECTION_AUTO_FAILOVER=1 it chooses a source by itself, and if it has moved to another replica a failover is refused',
+            "Turn that off, or list only the master's addresses"
+        ],
+        [
+            ( $channel->settings->{assign_gtids} // 'OFF' ) ne 'OFF',
+            note => 'assigns_gtids',
+            'it makes up its own GTIDs (ASSIGN_GTIDS_TO_ANONYMOUS_TRANSACTIONS), so a failover goes by position',
+            'The old master can follow it only once it has GTIDs too'
         ],
     );
 }
@@ -195,7 +259,7 @@ sub _of_filters ($self) {
     my @replicas = $topology->replicas;
     my @loggers  = grep { $_->has_binlog } $topology->master, map { $_->snapshot } @replicas;
     my @findings = (
-        _differences( map { [ $_, $_->channel->filters ] } @replicas ),
+        _differences( map { [ $_, $_->filters ] } @replicas ),
         _differences( map { [ $_, $_->binlog_filters ] } @loggers ),
     );
     for my $replica (@replicas) {
@@ -206,6 +270,38 @@ sub _of_filters ($self) {
                 && $logged->{"Binlog_$_"}
                 && $applied->{"Replicate_$_"} ne $logged->{"Binlog_$_"}
             } qw(Do_DB Ignore_DB);
+    }
+    return @findings;
+}
+
+sub _of_shared_filters ($self) {
+    my $winner  = $self->election->winner or return;
+    my $filters = $winner->filters;
+    return if !%$filters;
+    return finding(
+        note => 'winner_filters',
+        $winner,
+        'it would be elected, and lacks what these drop: '
+            . join( ', ', map { "$_=$filters->{$_}" } sort keys %$filters ),
+        'The loss verdict does not count that'
+    );
+}
+
+# Such a replica would look healthy under the new master, and apply nothing.
+sub _of_ignored_masters ($self) {
+    my @replicas = $self->topology->replicas;
+    my @findings;
+    for my $source ( grep { !$_->config->no_master && $_->snapshot->has_binlog } @replicas ) {
+        for my $follower ( grep { $_ != $source } @replicas ) {
+            my $why = why_ignored( $source, $follower ) // next;
+            push @findings,
+                finding(
+                error => 'ignores_candidate',
+                $follower, "its $why of " . $source->label . ', so it would drop all that this writes as master',
+                'Correct that list, or set no_master=1 for that server',
+                effect => $self->_is_winner($source) ? 'degrades' : 'none'
+                );
+        }
     }
     return @findings;
 }

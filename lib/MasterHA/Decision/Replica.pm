@@ -16,6 +16,11 @@ has channel => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Channel'], re
 # As we found it: a failover starts and stops appliers itself.
 has applier_was_running => ( is => 'lazy', isa => Bool, builder => sub ($self) { $self->channel->applier_runs } );
 
+# Each setting by which it drops or redirects the master's events.
+sub filters ($self) {
+    return { map { %{ $_->filters } } $self->snapshot, $self->channel };
+}
+
 sub has_other_channels ($self) {
     return !!grep { $_->is_in_use && $_->name ne $self->channel->name } @{ $self->snapshot->channels };
 }

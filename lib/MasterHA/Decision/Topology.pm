@@ -99,7 +99,11 @@ sub uses_gtid ($self) {
     my @replicas = $self->replicas or return !!0;
     return !!0                                     if uniq( map { $_->flavor } $self->alive ) > 1;
     return all { $_->channel->gtid_use } @replicas if $replicas[0]->flavor eq 'mariadb';
-    return $self->_has_gtid_mode && any { $_->channel->gtid_use || $_->config->use_gtid_auto_pos } @replicas;
+    return !!0                                     if !$self->_has_gtid_mode;
+    return !!1                                     if any { $_->channel->gtid_use } @replicas;
+
+    # GTIDs that each replica makes up for itself say nothing about the master's binlog.
+    return ( any { $_->config->use_gtid_auto_pos } @replicas ) && !any { $_->channel->assigns_gtids } @replicas;
 }
 
 # As the log has it: 1 by GTID, 0 by position, and 2 by position although the servers have GTIDs.

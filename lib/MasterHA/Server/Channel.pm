@@ -1,9 +1,11 @@
 package MasterHA::Server::Channel;
 use MasterHA::Class;
 
-use MasterHA::Node::Gtid     qw(gtid_set);
-use MasterHA::Node::Position qw(log_stem);
-use Types::Standard          qw(Enum HashRef Int);
+use MasterHA::Node::Gtid             qw(gtid_set);
+use MasterHA::Node::Position         qw(log_stem);
+use MasterHA::Server::ChannelOptions qw(options_of);
+use MasterHA::Server::Filters        qw(filters_in);
+use Types::Standard                  qw(Enum HashRef Int);
 
 # One replication channel at one moment: a row of SHOW SLAVE STATUS, with its columns under their old names.
 
@@ -13,7 +15,7 @@ has status    => ( is => 'ro', isa => HashRef, required => 1 );
 has flavor    => ( is => 'ro', isa => Enum [qw(mysql mariadb)], required => 1 );
 has server_id => ( is => 'ro', isa => Int, required => 1 );
 
-# Its row of performance_schema.replication_connection_configuration, on MySQL 8.
+# Its connection's and its applier's configuration in performance_schema, on MySQL.
 has extras => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub name             ($self) { return $self->status->{Channel_Name} // $self->status->{Connection_name} // q{} }
@@ -99,44 +101,36 @@ sub held_gtids ($self) {
     return $self->executed_gtids->union( $self->retrieved_gtids );
 }
 
-# Each filter that is set, as a sorted list.
 sub filters ($self) {
-    my $status = $self->status;
-    my @names  = grep { /\AReplicate_(?:Wild_)?(?:Do|Ignore)_(?:DB|Table)\z/ && length $status->{$_} } keys %$status;
-    return { map { $_ => join ',', sort split /,/, $status->{$_} } @names };
+    return filters_in( $self->status );
 }
 
-# What feeding changes and must put back. It goes into the journal, so it holds no password.
+# Whether it makes up GTIDs for a source that has none. Where our account may not look, it does unless it has one of
+# the source's.
+sub assigns_gtids ($self) {
+    return !!0                                                   if $self->flavor ne 'mysql' || $self->gtid_use;
+    return ( $self->settings->{assign_gtids} // 'OFF' ) ne 'OFF' if %{ $self->extras };
+    my $source = $self->source_uuid // return !!0;
+    return !grep { /\A\Q$source\E/ } $self->executed_gtids->origins;
+}
+
+# All its options, by the keys of ChannelOptions. They go into the journal, so there is no password.
 sub settings ($self) {
-    my ( $status, $extras ) = ( $self->status, $self->extras );
+    my %options = options_of( $self->flavor, %{ $self->extras }, %{ $self->status } );
     return {
+        ( tls => 0, tls_verify => 0, bind => q{}, compression => 'uncompressed' ),
+        %options,
+        connection => {
+            %options{
+                grep { /\Atls_(?:c[ae]|key|version|cipher\z)|connect_retry/ && length $options{$_} } keys %options
+            }
+        },
         name          => $self->name,
-        host          => $self->source_host,
         port          => $self->source_port,
         gtid          => $self->gtid_use,
         delay         => $self->delay,
-        tls           => ( $status->{Master_SSL_Allowed}            // 'No' ) ne 'No' ? 1 : 0,
-        tls_verify    => ( $status->{Master_SSL_Verify_Server_Cert} // 'No' ) ne 'No' ? 1 : 0,
-        bind          => $status->{Master_Bind}           // q{},
-        compression   => $extras->{COMPRESSION_ALGORITHM} // 'uncompressed',
-        requires_gtid => ( grep { $extras->{$_} } qw(GTID_ONLY SOURCE_CONNECTION_AUTO_FAILOVER) ) ? 1 : 0,
-        connection    => $self->connection,
+        requires_gtid => $options{gtid_only} || $options{auto_failover} ? 1 : 0,
     };
-}
-
-# What a server that has no channel yet copies from this one, as Replication's change takes it.
-sub connection ($self) {
-    my %column = (
-        tls_ca        => 'Master_SSL_CA_File',
-        tls_capath    => 'Master_SSL_CA_Path',
-        tls_cert      => 'Master_SSL_Cert',
-        tls_key       => 'Master_SSL_Key',
-        tls_cipher    => 'Master_SSL_Cipher',
-        tls_version   => 'Master_TLS_Version',
-        connect_retry => 'Connect_Retry',
-    );
-    my $status = $self->status;
-    return { map { $_ => $status->{ $column{$_} } } grep { length $status->{ $column{$_} } } keys %column };
 }
 
 sub _position ( $file, $pos ) {

@@ -32,7 +32,12 @@ sub series_name ($self) {
 }
 
 sub is_mysql_since ( $self, $major, $minor, $patch = 0 ) {
-    return !!0 if $self->is_mariadb;
+    return !$self->is_mariadb && $self->is_since("$major.$minor.$patch");
+}
+
+# A version of its own flavor, such as 8.0.22. One that is false never comes.
+sub is_since ( $self, $version ) {
+    my ( $major, $minor, $patch ) = split /[.]/, $version || return !!0;
     return ( $self->series <=> $major * 1000 + $minor || $self->_numbers->[2] <=> $patch ) >= 0;
 }
 
@@ -72,8 +77,9 @@ sub select_gtids ($self) {
 
 # Channel settings that the status leaves out.
 sub select_channel_settings ($self) {
-    return $self->is_mysql_since( 8, 0, 18 )
+    return $self->is_mysql_since( 5, 7 )
         ? 'SELECT * FROM performance_schema.replication_connection_configuration'
+        . ' JOIN performance_schema.replication_applier_configuration USING (CHANNEL_NAME)'
         : undef;
 }
 

@@ -1,11 +1,12 @@
 package MasterHA::Server::Replication;
 use MasterHA::Class;
 
-use MasterHA::Error          qw(error_kind fail);
-use MasterHA::Node::Clock    qw(wait_until);
-use MasterHA::Server::Quote  qw(quote_text);
-use MasterHA::Server::Survey qw(channels_from correct_gtid_slave_pos);
-use Types::Standard          qw(Object Str);
+use MasterHA::Error                  qw(error_kind fail);
+use MasterHA::Node::Clock            qw(wait_until);
+use MasterHA::Server::ChannelOptions qw(option_clauses);
+use MasterHA::Server::Quote          qw(quote_text);
+use MasterHA::Server::Survey         qw(channels_from correct_gtid_slave_pos);
+use Types::Standard                  qw(Object Str);
 
 # The statements that act on one channel of one server, and on no other channel.
 
@@ -50,30 +51,9 @@ sub change ( $self, %changes ) {
     return;
 }
 
-# Takes the keys of a channel's settings and connection, and position, relay_position, user, password and get_public_key.
+# Takes the keys of ChannelOptions, and gtid.
 sub change_statement ( $self, %changes ) {
-    my @order = (
-        [ host           => 'MASTER_HOST',                   'text' ],
-        [ port           => 'MASTER_PORT',                   'number' ],
-        [ user           => 'MASTER_USER',                   'text' ],
-        [ password       => 'MASTER_PASSWORD',               'text' ],
-        [ position       => 'MASTER_LOG',                    'position' ],
-        [ relay_position => 'RELAY_LOG',                     'position' ],
-        [ tls            => 'MASTER_SSL',                    'number' ],
-        [ tls_verify     => 'MASTER_SSL_VERIFY_SERVER_CERT', 'number' ],
-        [ tls_ca         => 'MASTER_SSL_CA',                 'text' ],
-        [ tls_capath     => 'MASTER_SSL_CAPATH',             'text' ],
-        [ tls_cert       => 'MASTER_SSL_CERT',               'text' ],
-        [ tls_key        => 'MASTER_SSL_KEY',                'text' ],
-        [ tls_cipher     => 'MASTER_SSL_CIPHER',             'text' ],
-        [ tls_version    => 'MASTER_TLS_VERSION',            'text' ],
-        [ connect_retry  => 'MASTER_CONNECT_RETRY',          'number' ],
-        [ bind           => 'MASTER_BIND',                   'text' ],
-        [ compression    => 'MASTER_COMPRESSION_ALGORITHMS', 'text' ],
-        [ delay          => 'MASTER_DELAY',                  'number' ],
-        [ get_public_key => 'GET_MASTER_PUBLIC_KEY',         'number' ],
-    );
-    my @options = map { _option( $_->[1], $_->[2], $changes{ $_->[0] } ) } grep { defined $changes{ $_->[0] } } @order;
+    my @options = option_clauses( %changes, heartbeat => $changes{heartbeat} // $self->_heartbeat_at_risk(%changes) );
     push @options, $self->_gtid_option( $changes{gtid} ) if defined $changes{gtid};
     return $self->server->dialect->change_source( \@options, $self->_quoted_name );
 }
@@ -122,10 +102,18 @@ sub _gtid_option ( $self, $use ) {
     return $dialect->is_mysql_since( 5, 6 ) ? ( MASTER_AUTO_POSITION => $use ? 1 : 0 ) : ();
 }
 
-sub _option ( $name, $type, $value ) {
-    return ( "${name}_FILE" => quote_text( $value->{file} ), "${name}_POS" => int $value->{pos} )
-        if $type eq 'position';
-    return ( $name => $type eq 'text' ? quote_text($value) : int $value );
+# The one option that a CHANGE does not keep: MySQL resets it with the address, MariaDB every time.
+sub _heartbeat_at_risk ( $self, %changes ) {
+    my ( $server, $dialect ) = ( $self->server, $self->server->dialect );
+    if ( $dialect->is_mariadb ) {
+        my $channel = $self->find;
+        return $channel && $channel->settings->{heartbeat};
+    }
+    my $sql = ( grep { defined } @changes{qw(host port)} ) && $dialect->select_channel_settings or return undef;
+    my @rows;
+    eval { @rows = $server->rows($sql); 1 } or error_kind($@) eq 'sql' or die $@;    # the check names the grant
+    my ($row) = grep { $_->{CHANNEL_NAME} eq $self->name } @rows;
+    return $row && $row->{HEARTBEAT_INTERVAL};
 }
 
 sub _quoted_name ($self) {

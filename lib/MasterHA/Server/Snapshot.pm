@@ -1,9 +1,10 @@
 package MasterHA::Server::Snapshot;
 use MasterHA::Class;
 
-use MasterHA::Node::Gtid     qw(gtid_set);
-use MasterHA::Node::Position qw(log_stem);
-use Types::Standard          qw(ArrayRef Enum HashRef InstanceOf Maybe Object Str);
+use MasterHA::Node::Gtid      qw(gtid_set);
+use MasterHA::Node::Position  qw(log_stem);
+use MasterHA::Server::Filters qw(filters_in);
+use Types::Standard           qw(ArrayRef Enum HashRef InstanceOf Maybe Object Str);
 
 # What one server said at one moment. Decisions read these and never touch a server.
 
@@ -56,6 +57,11 @@ sub channel_named ( $self, $name ) {
 sub binlog_position ($self) {
     my $status = $self->binlog_status;
     return $status->{File} ? { file => $status->{File}, pos => 0 + $status->{Position} } : undef;
+}
+
+# Those that hold for all its channels and do not show in their status.
+sub filters ($self) {
+    return filters_in( $self->variables );
 }
 
 sub binlog_filters ($self) {

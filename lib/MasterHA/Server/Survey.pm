@@ -9,7 +9,8 @@ use MasterHA::Error       qw(error_kind error_text);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server::Channel;
 use MasterHA::Server::Dialect;
-use MasterHA::Server::Quote qw(quote_text);
+use MasterHA::Server::Filters qw(filter_variables);
+use MasterHA::Server::Quote   qw(quote_text);
 use MasterHA::Server::Snapshot;
 
 our @EXPORT_OK = qw(take_snapshots run_on_all channels_from correct_gtid_slave_pos);
@@ -22,13 +23,14 @@ my $SHOW_VARIABLES = q{SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl\_semi
     ',',
     map     { quote_text($_) }
         map { ( $_, /slave/ ? s/slave/replica/r : () ) }
-        qw(
+        filter_variables(),
+    qw(
         server_id server_uuid read_only super_read_only log_bin log_slave_updates sync_binlog gtid_mode
         datadir pid_file port log_bin_basename relay_log_basename relay_log_purge event_scheduler
         slave_parallel_workers slave_parallel_threads slave_checkpoint_period slave_compressed_protocol
         offline_mode relay_log_recovery innodb_flush_log_at_trx_commit max_connections gtid_strict_mode gtid_domain_id
         binlog_error_action
-        )
+    )
 ) . ')';
 
 sub take_snapshots (@servers) {

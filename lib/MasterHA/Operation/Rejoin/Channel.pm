@@ -8,7 +8,8 @@ use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Recovery::Feed;
 use MasterHA::Recovery::Spool;
-use Types::Standard qw(HashRef InstanceOf Maybe Object);
+use MasterHA::Server::ChannelOptions qw(options_for_sibling);
+use Types::Standard                  qw(HashRef InstanceOf Maybe Object);
 
 # The server's channel: making one where there is none, and attaching it to the master.
 
@@ -79,8 +80,17 @@ sub attach ( $self, $route ) {
     $self->scene->server->set_globals( %{ $self->journal->get('globals') } ) if $self->journal->get('leg');
     $self->journal->note( was_pointed => 1 );
     $self->_clear_feeders;
+    $self->_warn_if_older;
     $self->_attach->start( $self->replication );
     return $self->settings->{delay} ? () : $self->_watch_start;
+}
+
+sub _warn_if_older ($self) {
+    my ( $own, $masters ) = map { $_->dialect } $self->scene->snapshot, $self->master;
+    return if $own->series >= $masters->series;
+    return $self->scene->log->warning(
+        sprintf '%s: it runs %s, and replicating from the %s of %s may fail at any time. Upgrade it next.',
+        $self->scene->label, $own->series_name, $masters->series_name, $self->master->label );
 }
 
 # A server that does not fit stops at one of its first transactions. One that is merely far behind is not waited for.
@@ -141,12 +151,12 @@ sub _set_gtid_position ($self) {
 
 sub _change ( $self, %changes ) {
     my ( $scene, $settings ) = ( $self->scene, $self->settings );
-    my %own = map { $_ => $settings->{$_} } grep { defined $settings->{$_} } qw(tls tls_verify);
-    $own{bind}        = $settings->{bind}        if length $settings->{bind};
-    $own{compression} = $settings->{compression} if ( $settings->{compression} // 'uncompressed' ) ne 'uncompressed';
+    my %kept = (
+        options_for_sibling( $settings, $scene->snapshot->dialect, by_gtid => $changes{gtid}, with_filters => 1 ),
+        length $settings->{bind} ? %$settings{bind} : ()
+    );
     $scene->guard->verify( $scene->server );
-    return $self->replication->change( $self->replication->find ? () : %{ $settings->{connection} // {} },
-        %own, $self->_attach->login, %changes );
+    return $self->replication->change( %kept, $self->_attach->login, %changes );
 }
 
 # Only now that the channel has left their ports.
@@ -174,10 +184,10 @@ sub _build_settings ($self) {
         my $own = $scene->origin->{channel};
         return $own->{gtid} && ( !$scene->deposition || $scene->uses_gtid ) ? $own : { %$own, gtid => 0, %gtid };
     }
-    my $model        = $self->_model ? $self->_model->{channel} : {};
-    my $can_compress = $scene->snapshot->dialect->is_mysql_since( 8, 0, 18 );
+    my $model = $self->_model ? $self->_model->{channel} : {};
+    my %how   = ( by_gtid => 1, with_filters => $scene->cluster->config->first->check_repl_filter );
     return {
-        %$model{ grep { defined $model->{$_} } qw(tls tls_verify connection), $can_compress ? 'compression' : () },
+        options_for_sibling( $model, $scene->snapshot->dialect, %how ),
         name => $scene->config->repl_channel // $model->{name} // q{},
         gtid => 0,
         %gtid
