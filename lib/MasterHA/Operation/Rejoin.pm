@@ -34,7 +34,7 @@ has route => ( is => 'rwp', isa => Object, handles => [qw(scene link)] );
 
 # Returns 0. The error's kind is 'diverged' if only a rebuild helps, and 'too_early' if a delay has yet to pass.
 sub run ($self) {
-    $self->cluster->state->lock;
+    $self->cluster->state->lock_for_rejoin( $self->config->id );
     my $is_done = eval { $self->_step($_) for STEPS; 1 };
     my $error   = $@;
     $self->guard->unlock;

@@ -1,12 +1,12 @@
 package MasterHA::Operation::Rejoin::Demotion;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Demote;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Events;
 use MasterHA::Server::SemiSync;
-use MasterHA::Server::Sessions;
 use Types::Standard qw(InstanceOf);
 
 # Stops all that could still change the server, and takes from a former master what belongs to that role.
@@ -45,17 +45,11 @@ sub enabled_events ($self) {
     return $self->scene->deposition ? $self->_events->enabled : ();
 }
 
-# Sessions go first, or their writes would hold up read_only. Semi-sync goes last: its end tells whoever is still
-# waiting that they have committed.
+# Semi-sync goes last: its end tells whoever is still waiting that they have committed.
 sub _close_to_writes ($self) {
     my ( $scene, $server ) = ( $self->scene, $self->scene->server );
-    my $sessions = MasterHA::Server::Sessions->new( server => $server );
-    $sessions->end( map { $_->{Id} } $sessions->clients );
-    if ( $scene->snapshot->is_writable ) {
-        $server->make_read_only;
-        $sessions->end( map { $_->{Id} } $sessions->clients );
-        $scene->log->info( $scene->label . ' is read-only now.' );
-    }
+    MasterHA::Cluster::Demote->new( server => $server )->run;
+    $scene->log->info( $scene->label . ' is read-only now.' ) if $scene->snapshot->is_writable;
     return $self->is_semi_sync_source ? MasterHA::Server::SemiSync->new( server => $server )->turn_off : ();
 }
 

@@ -111,7 +111,7 @@ sub _build_lineage ($self) {
 # Each run has a new id, so that it enters the history behind any move that came between two runs.
 sub _build_journal ($self) {
     my $config  = $self->config;
-    my $file    = 'rejoin-' . $config->id =~ s/[^\w.]/_/gar . '.json';
+    my $file    = MasterHA::State::Journal->rejoin_file( $config->id );
     my $earlier = MasterHA::State::Journal->find( $self->state, $file );
     undef $earlier if $earlier && $self->lineage->was_member_after( $config->id, $earlier->id );
     $self->log->info( 'Going on with the rejoin that is recorded in ' . $earlier->path . '.' ) if $earlier;
