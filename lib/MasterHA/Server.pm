@@ -1,24 +1,29 @@
 package MasterHA::Server;
 use MasterHA::Class;
 
-use MasterHA::Error      qw(fail);
-use MasterHA::Node::Gtid qw(gtid_set);
+use MasterHA::Error       qw(attempt fail);
+use MasterHA::Node::Clock qw(now);
+use MasterHA::Node::Gtid  qw(gtid_set);
 use MasterHA::Server::Connection;
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Quote qw(quote_text);
 use MasterHA::Server::Replication;
 use MasterHA::Server::Survey qw(take_snapshots);
-use Types::Standard          qw(HashRef InstanceOf Int Maybe Object);
+use Types::Standard          qw(CodeRef HashRef InstanceOf Int Maybe Object);
 
 # One configured server and our session with it.
 
-use constant CONNECT_SECONDS => 3;
+use constant { CONNECT_SECONDS => 3, LATE_SECONDS => 0.3 };
 
 has config    => ( is => 'rw',  isa => Object, required => 1, handles => [qw(id label)] );
 has dialect   => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Dialect'] ] );
 has server_id => ( is => 'rwp', isa => Maybe [Int] );
 has _spelling => ( is => 'rw',  isa => HashRef, default => sub { {} } );
 has _session  => ( is => 'rw',  isa => Maybe [ InstanceOf ['MasterHA::Server::Connection'] ] );
+
+# Called again and again while something here keeps us waiting, with the seconds so far, and with the cause if that is
+# known. It may die to end the wait.
+has on_wait => ( is => 'rw', isa => Maybe [CodeRef] );
 
 sub is_connected ($self) {
     return $self->_session && $self->_session->is_open;
@@ -68,7 +73,24 @@ sub replication ( $self, $channel_name ) {
 
 # For the classes under Server/.
 sub rows ( $self, $sql, @timeout ) {
-    return $self->connection->rows( $sql, @timeout );
+    return $self->connection->rows( $sql, @timeout ) if !$self->on_wait;
+    return $self->rows_while( $sql, $timeout[0] // MasterHA::Server::Connection->STATEMENT_SECONDS, sub () { } );
+}
+
+# As rows, and calls $meanwhile while the answer is late. A wait that is ended takes the session with it.
+sub rows_while ( $self, $sql, $timeout, $meanwhile ) {
+    my ( $connection, $start ) = ( $self->connection, now() );
+    $connection->start($sql);
+    while ( now() - $start < $timeout && !$connection->is_readable(LATE_SECONDS) ) {
+        my $error = attempt { $meanwhile->(); $self->has_waited( now() - $start ) } or next;
+        $connection->close;
+        die $error;
+    }
+    return $connection->finish(0);
+}
+
+sub has_waited ( $self, @wait ) {
+    return $self->on_wait ? $self->on_wait->(@wait) : ();
 }
 
 sub value ( $self, $expression, @timeout ) {
