@@ -100,6 +100,7 @@ sub _options ($self) {
         remove_orig_master_conf orig_master_is_new_slave running_updates_limit running_seconds_limit
         seconds_behind_master flush_tables skip_lock_all_tables pause_manager max_write_block
     );
+    $options{cap_counts_hooks} = $self->flag_given('max_write_block');
     $options{requested} = find_server( $self->config, map { $self->flag($_) } qw(new_master_host new_master_port) )->id
         if defined $self->flag('new_master_host');
     return \%options;

@@ -92,10 +92,11 @@ sub cluster_findings ($self) {
 
 # Needs a live master and a successor. The facts are lists as Server::Activity gives them (old_statements,
 # old_transactions, new_statements), names (old_events that are enabled, new_events), the servers' words if our
-# account may not alter those (old_events_denied, new_events_denied), events_are_hidden and old_filters.
+# account may not alter those (old_events_denied, new_events_denied), events_are_hidden and old_filters;
+# and of the old master the ids in prepared_xa, xa_is_hidden, and phrases for its unlisted_replicas.
 sub findings ( $self, %facts ) {
     return $self->_of_activity(%facts), $self->_of_hidden_events(%facts), $self->_of_events(%facts),
-        $self->_of_denied_events(%facts),
+        $self->_of_denied_events(%facts), $self->_of_xa(%facts), $self->_of_unlisted_replicas(%facts),
         $self->_of_semi_sync, $self->_of_other_sources,
         $self->_of_demotion(%facts);
 }
@@ -129,6 +130,39 @@ sub _too_long ( $server, $work, $flag ) {
         $server, "connection $work->{id} ($work->{user}) $what for $work->{seconds} s",
         "Wait for it, end it, or raise --$flag"
     );
+}
+
+sub _of_xa ( $self, %facts ) {
+    my ( $prepared, $user ) = ( join( '; ', @{ $facts{prepared_xa} // [] } ), $self->master->config->user );
+    return findings_that_apply(
+        $self->master,
+        [
+            length $prepared,
+            error => 'prepared_xa',
+            "these XA transactions are prepared, and have not ended within --max_write_block: $prepared",
+            'Have their clients commit them or roll them back'
+        ],
+        [
+            $facts{xa_is_hidden},
+            error => 'xa_hidden',
+            "clients use XA there, and the account $user cannot list the prepared transactions",
+            'Grant it XA_RECOVER_ADMIN ON *.*'
+        ],
+    );
+}
+
+# No refusal: a program that reads the binlog registers as a replica too, and cannot be put into the config.
+sub _of_unlisted_replicas ( $self, %facts ) {
+    my $is_relayed = $self->old_master_follows && $self->master->logs_replicated_events;
+    my $fate = $is_relayed ? "get the new master's writes only through it" : "get none of the new master's writes";
+    return map {
+        finding(
+            warning => 'unlisted_replica',
+            $self->master,
+            "$_ replicates from it and is not in the config, so it will stay there and $fate",
+            'Add it to the config, or repoint it yourself'
+        )
+    } @{ $facts{unlisted_replicas} // [] };
 }
 
 sub _of_hidden_events ( $self, %facts ) {

@@ -6,6 +6,7 @@ use MasterHA::Operation::Switchover::Demotion;
 use MasterHA::Operation::Switchover::Ending;
 use MasterHA::Operation::Switchover::Followers;
 use MasterHA::Operation::Switchover::Promotion;
+use MasterHA::Operation::Switchover::Recheck;
 use MasterHA::Operation::Switchover::ScheduledEvents;
 use MasterHA::Operation::Switchover::SemiSync;
 use MasterHA::Operation::Switchover::Traffic;
@@ -50,7 +51,8 @@ has roles => (
     required => 1,
     handles  => [qw(log guard journal)],
 );
-has timeline => ( is => 'ro', isa => Object, default => sub { MasterHA::Report::Timeline->new } );
+has timeline => ( is => 'ro',   isa => Object, default => sub { MasterHA::Report::Timeline->new } );
+has recheck  => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Switchover::Recheck'] );
 has [qw(block promotion demotion followers semi_sync events traffic undo ending)] => ( is => 'lazy', isa => Object );
 
 # Returns the exit code, 0 or 10.
@@ -75,46 +77,73 @@ sub open_journal ($self) {
     return $self->followers->prepare;
 }
 
-sub test_login   ($self) { return $self->demotion->test_login }
+sub test_login ($self) {
+    $self->recheck->before_block;
+    return $self->demotion->test_login;
+}
+
 sub flush_tables ($self) { return $self->block->flush_tables }
 sub drain_lag    ($self) { return $self->promotion->drain_lag( $self->followers->early( $self->semi_sync->needed ) ) }
 
 sub quiet_old_master ($self) {
+    $self->recheck->before_block;
     $self->demotion->stop_replicating;
     $self->demotion->start_acknowledging;
     return $self->events->stand_down;
 }
 
-sub withdraw_address ($self) { return $self->traffic->stop }
-sub block_writes     ($self) { return $self->block->begin }
-sub catch_up         ($self) { return $self->promotion->catch_up }
+sub withdraw_address ($self) {
+    return if !$self->traffic->has_hook;
+    $self->recheck->before_block;
+    return $self->traffic->stop;
+}
+
+sub block_writes ($self) {
+    $self->recheck->before_block;
+    return $self->block->begin;
+}
+
+sub catch_up ($self) { return $self->promotion->catch_up }
 
 sub commit ($self) {
     $self->promotion->commit;
     return $self->promotion->announce;
 }
 
-sub carry_semi_sync  ($self) { return $self->semi_sync->carry_over }
-sub activate_address ($self) { return $self->traffic->start }
-sub open_for_writes  ($self) { return $self->promotion->open_for_writes }
+sub carry_semi_sync ($self) { return $self->semi_sync->carry_over }
+
+sub activate_address ($self) {
+    return if !$self->traffic->has_hook && !$self->traffic->has_vip;
+    $self->recheck->before_opening;
+    return $self->traffic->start;
+}
+
+sub open_for_writes ($self) {
+    $self->recheck->before_opening;
+    return $self->promotion->open_for_writes;
+}
 
 sub close_way_back ($self) {
+    $self->recheck->after_opening;
     $self->block->end_clients;
     $self->ending->note_if_possible( is_open => 1, blocked_ms => $self->block->milliseconds );
     return $self->roles->hold_all;
 }
 
 sub start_events ($self) {
+    $self->recheck->after_opening;
     return $self->ending->try_to( 'start the events' => sub () { $self->events->start } );
 }
 
 sub repoint_replicas ($self) {
+    $self->recheck->after_opening;
     $self->followers->start;
     $self->ending->try_to( "reset the new master's channel" => sub () { $self->promotion->detach } );
     return $self->followers->finish;
 }
 
 sub demote_old_master ($self) {
+    $self->recheck->after_opening;
     return $self->ending->try_to( 'demote the old master' => sub () { $self->demotion->run } );
 }
 
@@ -165,7 +194,7 @@ sub _undo_or ( $self, $cause, $go_forward ) {
 sub _open_regardless ( $self, $error ) {
     $self->ending->add_problem( error_text($error) . '. The switch went on, because the new master had taken a write' );
     $self->promotion->require_no_rival;
-    return $self->open_for_writes;
+    return $self->promotion->open_for_writes;
 }
 
 sub _parts ( $self, @names ) {
@@ -174,6 +203,10 @@ sub _parts ( $self, @names ) {
 
 sub _build_block ($self) {
     return MasterHA::Operation::Switchover::WriteBlock->new( $self->_parts );
+}
+
+sub _build_recheck ($self) {
+    return MasterHA::Operation::Switchover::Recheck->new( $self->_parts );
 }
 
 sub _build_events ($self) {
@@ -206,7 +239,7 @@ sub _build_ending ($self) {
 
 sub _build_undo ($self) {
     return MasterHA::Operation::Switchover::Undo->new(
-        $self->_parts(qw(block demotion followers events traffic ending)) );
+        $self->_parts(qw(block demotion followers events traffic ending recheck)) );
 }
 
 1;

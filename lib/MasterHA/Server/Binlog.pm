@@ -39,6 +39,12 @@ sub is_crash_safe ($self) {
     return !!$self->server->value('@@GLOBAL.sync_binlog = 1 AND @@GLOBAL.innodb_flush_log_at_trx_commit IN (1, 3)');
 }
 
+# Afterwards no crash can take from InnoDB what the binlog has now.
+sub sync_tables ($self) {
+    $self->server->rows('FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS');
+    return;
+}
+
 # The time that an event would get now.
 sub clock ($self) {
     return 0 + $self->server->value('UNIX_TIMESTAMP()');

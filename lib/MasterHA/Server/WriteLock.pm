@@ -6,13 +6,19 @@ use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::Activity;
 use MasterHA::Server::Lock;
 use MasterHA::Server::Sessions;
+use MasterHA::Server::Xa;
 use POSIX           qw(ceil);
 use Types::Standard qw(Bool Object);
 
 # Stops all writes on one server: by super_read_only, or where there is none by read_only and the global read lock.
 # It has a session of its own, which another can end while it waits. A named lock shows which session that is.
 
-use constant { NAME => 'MasterHA_Write_Block', READ_LOCK => 'FLUSH TABLES WITH READ LOCK', END_SECONDS => 5 };
+use constant {
+    NAME             => 'MasterHA_Write_Block',
+    READ_LOCK        => 'FLUSH TABLES WITH READ LOCK',
+    END_SECONDS      => 5,
+    XA_QUIET_SECONDS => 0.05
+};
 
 my %IS_DDL = map { $_ => 1 } qw(ALTER ANALYZE CREATE DROP GRANT OPTIMIZE RENAME REPAIR REVOKE TRUNCATE);
 
@@ -61,6 +67,22 @@ sub take_read_lock ( $self, $seconds ) {
     return;
 }
 
+sub has_session ($self) {
+    return $self->_session->is_connected && !$self->_session->connection->is_readable;
+}
+
+# MySQL lets a transaction that is open pass super_read_only by XA PREPARE and XA COMMIT, and no cheap query shows
+# whose session has one. So those under way may finish, and then all sessions end. Returns how many.
+sub end_xa ( $self, $seconds ) {
+    my $xa       = MasterHA::Server::Xa->new( server => $self->server );
+    my $is_busy  = sub () { scalar( () = $xa->prepared ) };
+    my $is_quiet = sub () { !wait_until( XA_QUIET_SECONDS, $is_busy ) };
+    my $count    = wait_until( $seconds, $is_quiet ) ? $self->end_clients : undef;
+    return $count if defined $count && wait_until( $seconds, sub () { !$is_busy->() } );
+    fail( $self->server->label . ': XA transactions are still prepared: ' . join( '; ', $xa->prepared ),
+        kind => 'timeout' );
+}
+
 # Dies if the read lock has gone with its session.
 sub is_held ($self) {
     return $self->_session->is_on( $self->_variable );
@@ -75,7 +97,8 @@ sub end_clients ( $self, %which ) {
     my %is_ended = map { $_ => 1 } grep  { $_ != $own } @ids;
     $sessions->end( keys %is_ended );
     my $none_waits = sub () {
-        !grep { $is_ended{ $_->{Id} } && ( $_->{State} // q{} ) =~ /lock/i } $sessions->all;
+        !grep { ( $_->{State} // q{} ) =~ /lock/i || ( $_->{Info} // q{} ) =~ /\bXA\s/i }
+            grep { $is_ended{ $_->{Id} } } $sessions->all;
     };
     wait_until( END_SECONDS, $none_waits ) if %is_ended;
     return scalar keys %is_ended;

@@ -6,7 +6,7 @@ use experimental 'signatures';
 use Exporter 'import';
 use MasterHA::Node::Position qw(position_text);
 
-our @EXPORT_OK = qw(contradiction late_write undone_text unfinished_text lost_new_master_text);
+our @EXPORT_OK = qw(contradiction late_write overtaken_text undone_text unfinished_text lost_new_master_text);
 
 # For a switchover that was killed or has failed: may a rerun trust its journal, and what must the operator be told?
 
@@ -15,9 +15,11 @@ our @EXPORT_OK = qw(contradiction late_write undone_text unfinished_text lost_ne
 #   channel_name, was_read_only
 #   source, new_source            the { host, port } that it followed, and that it is to follow; each if there is one
 #   is_committed, is_given_up     the commit point stands; it was passed, and an undo has begun
+#   is_unopened                   nothing that could make the new master writable has been done yet
 sub contradiction ( $snapshot, %facts ) {
     my ( $label, $channel ) = ( $snapshot->label, $snapshot->channel_named( $facts{channel_name} ) );
-    my $may_be_master = $facts{role} eq 'old_master' || $facts{role} eq 'new_master' && $facts{is_committed};
+    my $may_be_master =
+        $facts{role} eq 'old_master' || $facts{role} eq 'new_master' && $facts{is_committed} && !$facts{is_unopened};
     return "$label is writable" if $snapshot->is_writable && $facts{was_read_only} && !$may_be_master;
     return $may_be_master ? undef : "$label is no longer a replica" if !$channel || !length $channel->source_host;
     return undef if $facts{source} && $channel->points_at( $facts{source} );
@@ -25,6 +27,14 @@ sub contradiction ( $snapshot, %facts ) {
     my $was_moving = $facts{is_committed} || $facts{is_given_up} || !$channel->applier_runs;
     return undef if $was_moving && $facts{new_source} && $channel->points_at( $facts{new_source} );
     return "$label now replicates from " . $channel->source_text;
+}
+
+# For a run that finds such changes while it is still going.
+sub overtaken_text ( $journal_path, @changes ) {
+    return
+        sprintf 'Someone else has changed the cluster meanwhile: %s. The switchover stops here, and opens no server. '
+        . 'Check the servers. Then run the same command again, or move %s away if they are as you want them',
+        join( '; ', @changes ), $journal_path;
 }
 
 # What to say of a new master whose promotion was undone, or undef. $has_written is undef if its binlog did not tell.

@@ -73,10 +73,12 @@ sub start_acknowledging ($self) {
 sub run ($self) {
     my $old = $self->old_master;
     $self->roles->hold($old);
+    $old->server->make_read_only if $old->is_writable;    # it may have restarted since the block
     my $has_strayed = !$self->journal->get('old_is_released') && $self->_has_strayed;
     $self->block->end_clients;
     $self->journal->note( old_is_released => 1 ) if !$has_strayed;
     $self->block->release;
+    $old->binlog->sync_tables if !$old->snapshot->is_on('innodb_flush_log_at_trx_commit');
 
     # With the source side on, its applier would wait for acknowledgements that nobody sends.
     MasterHA::Server::SemiSync->new( server => $old->server )->turn_off if $old->was_on('rpl_semi_sync_master_enabled');

@@ -44,6 +44,9 @@ sub _before_block ($self) {
             sprintf( 'Switch from %s to %s.', $old->label, $new->label ),
             map { $_->[0]->label . " is not elected: $_->[1]." } $self->_review->decision->election->losers
         ],
+        $new->was_on('offline_mode')
+        ? [ 'Let clients log in.', _on( $new, $new->server->set_statement( offline_mode => 'OFF' ) ) ]
+        : (),
         $self->options->{pause_manager}            ? ['Have a running manager stand aside.']                 : (),
         $old->origin->{follows} && !$old->settings ? ["Test the old master's replication login."]            : (),
         $self->options->{flush_tables} ? [ 'Flush tables.', _on( $old, MasterHA::Server::Activity->FLUSH ) ] : (),

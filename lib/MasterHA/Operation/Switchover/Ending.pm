@@ -41,6 +41,9 @@ sub finish ($self) {
             map { $_ => $config->$_ } qw(id label hostname port)
         }
     } $self->roles->followers;
+    my @unlisted = map { "$_ is not in the config, and still replicates from the old master." }
+        @{ $self->journal->get('unlisted_replicas') // [] };
+    $self->log->warning($_) for @unlisted;
     $self->log->info( $self->timeline->text );
     $self->note_if_possible(
         outcome => {
@@ -48,7 +51,7 @@ sub finish ($self) {
             exit_code   => %$errors || @{ $self->_problems } ? 10 : 0,
             is_promoted => 1,
             replicas    => \@replicas,
-            notes       => [ map { "ERROR: $_" } @{ $self->_problems } ],
+            notes       => [ ( map { "ERROR: $_" } @{ $self->_problems } ), map { "WARN: $_" } @unlisted ],
         }
     );
     return $self->publish;

@@ -7,7 +7,8 @@ use MasterHA::Error              qw(fail);
 use MasterHA::Node::Clock        qw(wait_until);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Server::Binlog;
-use Types::Standard qw(Object);
+use MasterHA::Server::Glance qw(glance_at);
+use Types::Standard          qw(Object);
 
 # Takes one of the other replicas from the end of the old master's binlog to the new master, or back.
 
@@ -20,6 +21,7 @@ sub move ($self) {
     my $replication = $self->replication;
     if ( !$replication->channel->points_at( $self->_address ) ) {
         $self->_finish_with_old_master if !$self->_can_fetch_its_backlog;
+        $self->_require_untouched;
         $replication->stop;
         $self->_require_exact_position if !$self->_gtid;
         $self->roles->guard->verify( $self->member->server );
@@ -61,6 +63,11 @@ sub move_back ($self) {
     my $old = $self->old_master->config;
     return MasterHA::Cluster::Repoint->new( cluster => $self->roles->cluster, source => $old, old_source => $old )
         ->start($replication);
+}
+
+sub _require_untouched ($self) {
+    my ($change) = $self->roles->contradictions( glance_at( $self->member->server ) ) or return;
+    fail("someone else has changed it meanwhile: $change");
 }
 
 sub _require_nothing_after ( $self, $start ) {

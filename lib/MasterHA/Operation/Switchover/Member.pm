@@ -12,7 +12,8 @@ use Types::Standard qw(HashRef InstanceOf Object);
 # One server that takes part in a switchover, and how we found it.
 
 my @GLOBALS = (
-    qw(read_only super_read_only relay_log_purge slave_checkpoint_period event_scheduler rpl_semi_sync_slave_enabled),
+    qw(read_only super_read_only offline_mode relay_log_purge slave_checkpoint_period event_scheduler),
+    'rpl_semi_sync_slave_enabled',
     map { "rpl_semi_sync_master_$_" } qw(enabled timeout wait_point wait_no_slave wait_for_slave_count)
 );
 

@@ -25,6 +25,9 @@ has _members => ( is => 'lazy', isa => HashRef );
 has may_be_open =>
     ( is => 'rw', isa => Bool, lazy => 1, default => sub ($self) { $self->journal->is_resumed ? 1 : 0 } );
 
+# True once this run has seen to it that the new master is read-only.
+has has_closed_new_master => ( is => 'rw', isa => Bool, default => 0 );
+
 sub old_master ($self) { return $self->_members->{ $self->journal->get('old_master')->{id} } }
 sub new_master ($self) { return $self->_members->{ $self->journal->get('chosen') } }
 
@@ -75,7 +78,7 @@ sub reclaim ($self) {
     $self->hold_all;
     $self->locks->hold_monitor_lock( 1, $_->server )
         for grep { $_->server->is_connected } $self->old_master, $self->new_master;
-    my @contradictions = map { $self->_contradiction($_) } grep { $_->snapshot->is_alive } $self->everyone;
+    my @contradictions = $self->contradictions( grep { $_->is_alive } map { $_->snapshot } $self->everyone );
     return $self if !@contradictions;
     fail(
         sprintf(
@@ -97,15 +100,21 @@ sub give_back ( $self, @names ) {
     return;
 }
 
-sub _contradiction ( $self, $member ) {
+# How these snapshots of members differ from all that this switchover could have done.
+sub contradictions ( $self, @snapshots ) {
+    return map { $self->_contradiction( $self->_members->{ $_->id }, $_ ) } @snapshots;
+}
+
+sub _contradiction ( $self, $member, $snapshot ) {
     return contradiction(
-        $member->snapshot,
+        $snapshot,
         role => $member == $self->old_master ? 'old_master' : $member == $self->new_master ? 'new_master' : 'follower',
         channel_name  => $member->replication->name,
-        was_read_only => $member->was_on('read_only'),
+        was_read_only => $member->was_on('read_only') || $member == $self->new_master && $self->has_closed_new_master,
         source        => $member->settings,
         new_source    => $self->address_for($member),
         is_committed  => $self->commit,
+        is_unopened   => !$self->may_be_open,
         is_given_up   => $self->journal->get('given_up'),
     ) // ();
 }

@@ -5,13 +5,15 @@ use List::Util qw(uniq);
 use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Switchover;
-use MasterHA::Error qw(fail);
+use MasterHA::Error qw(attempt error_kind fail);
 use MasterHA::Operation::Switchover::Member;
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Activity;
+use MasterHA::Server::ConnectedReplicas;
 use MasterHA::Server::Events;
 use MasterHA::Server::Filters qw(global_filters);
 use MasterHA::Server::SemiSync;
+use MasterHA::Server::Xa;
 use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
@@ -20,10 +22,11 @@ use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has topology =>
     ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1, handles => ['master'] );
-has options  => ( is => 'ro',   isa => HashRef, required => 1 );
-has locks    => ( is => 'ro',   isa => Object,  required => 1 );
-has decision => ( is => 'lazy', isa => Object,  handles  => [qw(is_moot moot_text successor)] );
-has findings => ( is => 'lazy', isa => ArrayRef );
+has options   => ( is => 'ro',   isa => HashRef, required => 1 );
+has locks     => ( is => 'ro',   isa => Object,  required => 1 );
+has decision  => ( is => 'lazy', isa => Object,  handles  => [qw(is_moot moot_text successor)] );
+has _unlisted => ( is => 'lazy', isa => ArrayRef );
+has findings  => ( is => 'lazy', isa => ArrayRef );
 
 sub refusals ($self) {
     return map { $_->text } grep { $_->is_error } @{ $self->findings };
@@ -65,6 +68,7 @@ sub draft_journal ($self) {
         uses_gtid                => $topology->uses_gtid ? 1 : 0,
         orig_master_is_new_slave => $self->options->{orig_master_is_new_slave},
         semi_sync                => $semi_sync,
+        unlisted_replicas        => $self->_unlisted,
         replicas                 => { map { $_->id => $member->origin_of_replica($_) } $topology->replicas },
         addresses                => { map { $_     => $attach->address( $used{$_} ) } keys %used },
     );
@@ -87,12 +91,28 @@ sub _facts ($self) {
     my ( $old, $new ) = map { MasterHA::Server::Activity->new( server => $self->_server($_) ) } $self->master,
         $self->successor;
     return (
-        old_statements   => [ $old->statements ],
-        old_transactions => [ $old->write_transactions ],
-        new_statements   => [ $new->statements ],
-        old_filters      => $self->decision->old_master_follows ? global_filters( $old->server ) : undef,
+        $self->_facts_of_xa,
+        unlisted_replicas => $self->_unlisted,
+        old_statements    => [ $old->statements ],
+        old_transactions  => [ $old->write_transactions ],
+        new_statements    => [ $new->statements ],
+        old_filters       => $self->decision->old_master_follows ? global_filters( $old->server ) : undef,
         $self->_facts_of_events,
     );
+}
+
+# This may wait, so it comes before the other facts. Nobody is blocked meanwhile.
+sub _facts_of_xa ($self) {
+    my ( $xa, @lasting ) = MasterHA::Server::Xa->new( server => $self->_server( $self->master ) );
+    my $error = attempt { @lasting = $xa->lasting( $self->options->{max_write_block} ) };
+    die $error if $error && ( error_kind($error) ne 'sql' || $error->number != $xa->XAER_RMERR );
+    return prepared_xa => \@lasting, xa_is_hidden => !!$error;
+}
+
+sub _build__unlisted ($self) {
+    my ( $cluster, $master ) = ( $self->cluster, $self->_server( $self->master ) );
+    my $replicas = MasterHA::Server::ConnectedReplicas->new( server => $master );
+    return [ $replicas->unlisted( [ $cluster->config->servers ], $cluster->server_ids ) ];
 }
 
 sub _facts_of_events ($self) {

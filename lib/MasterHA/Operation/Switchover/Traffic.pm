@@ -7,7 +7,7 @@ use Types::Standard       qw(Object);
 
 # Sends the clients from the old master to the new one, or back: by master_ip_online_change_script and master_vip.
 
-use constant { HOOK => 'master_ip_online_change_script', LOOK_SECONDS => 0.005 };
+use constant { HOOK => 'master_ip_online_change_script', LOOK_SECONDS => 0.005, VISIT_SECONDS => 0.05 };
 
 has roles => ( is => 'ro',   isa => Object, required => 1, handles => [qw(log cluster journal old_master new_master)] );
 has block => ( is => 'ro',   isa => Object, required => 1 );
@@ -22,20 +22,30 @@ sub has_vip ($self) {
     return defined $self->old_master->config->master_vip;
 }
 
-# Most hooks make the old master read-only themselves, and some end its sessions. The clock starts at either.
+sub has_hook ($self) {
+    return grep { defined $_->config->master_ip_online_change_script } $self->old_master, $self->new_master;
+}
+
+# Most hooks make the old master read-only themselves, which starts the clock. Many wait for its sessions to leave,
+# so we keep none there, and only look in now and then. The other servers' locks keep other managers away.
 sub stop ($self) {
     my ( $old, $block ) = ( $self->old_master, $self->block );
     return if !defined $old->config->master_ip_online_change_script;
     $self->journal->note( hook_has_run => 1 );
     $block->waits_for( HOOK . ' (stop)' );
+    $old->server->disconnect;
+    my $writable_at = now();
     my $has_blocked = sub () {
         my $is_writable;
-        attempt { $is_writable = $old->is_writable };
+        attempt { $is_writable = $old->server->twin->connect(1)->is_writable(1) };
+        $writable_at = now() if $is_writable;
         return !$is_writable;
     };
-    my $watch = $old->was_on('read_only') ? undef : _once( $has_blocked, sub () { $block->start_clock } );
-    $self->_call( stop => $old, $self->new_master, meanwhile => $watch );
+    my $start_clock = sub () { $block->start_clock($writable_at) };
+    my $watch       = $old->was_on('read_only') ? undef : _once( VISIT_SECONDS, $has_blocked, $start_clock );
+    $block->while_hook_runs( sub () { $self->_call( stop => $old, $self->new_master, meanwhile => $watch ) } );
     $self->roles->hold( $old, $self->new_master );
+    $start_clock->() if $watch && !$old->is_writable;
     return $self->roles->hold_masters;
 }
 
@@ -51,7 +61,8 @@ sub start ($self) {
         attempt { $is_writable = $new->server->connect(1) && $new->is_writable };
         return $is_writable;
     };
-    $self->_call( start => $old, $new, meanwhile => _once( $has_opened, sub () { $block->end } ) );
+    my $watch = _once( LOOK_SECONDS, $has_opened, sub () { $block->end } );
+    $block->while_hook_runs( sub () { $self->_call( start => $old, $new, meanwhile => $watch ) } );
     return $self->_require_old_master_closed;
 }
 
@@ -115,12 +126,13 @@ sub _call ( $self, $command, $from, $to, %how ) {
 }
 
 # A function for a hook's `meanwhile`: it looks now and then until the condition holds, and then acts.
-sub _once ( $condition, $action ) {
+sub _once ( $interval, $condition, $action ) {
     my ( $next_look, $is_done ) = (0);
     return sub () {
         return if $is_done || now() < $next_look;
-        $next_look = now() + LOOK_SECONDS;
-        return ( $is_done = $condition->() ) ? $action->() : ();
+        $is_done   = $condition->();
+        $next_look = now() + $interval;
+        return $is_done ? $action->() : ();
     };
 }
 

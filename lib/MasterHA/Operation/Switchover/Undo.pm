@@ -9,7 +9,7 @@ use Types::Standard                         qw(ArrayRef Bool Object);
 # Puts everything back as the journal says that it was. It looks at the servers, so it can be repeated.
 
 has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal old_master new_master)] );
-has [qw(block demotion followers events traffic ending)] => ( is => 'ro', isa => Object, required => 1 );
+has [qw(block demotion followers events traffic ending recheck)] => ( is => 'ro', isa => Object, required => 1 );
 
 has _leftovers   => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 has _old_is_dead => ( is => 'rw', isa => Bool,     default => 0 );
@@ -17,8 +17,9 @@ has _old_is_dead => ( is => 'rw', isa => Bool,     default => 0 );
 # The way back is open until the new master takes a write. To be sure of that, it is closed again first.
 sub is_possible ($self) {
     my ( $roles, $new ) = ( $self->roles, $self->new_master );
-    return !!0 if $self->journal->get('is_open');
-    return !!1 if !$roles->commit || !$roles->may_be_open;
+    return !!0                  if $self->journal->get('is_open');
+    $self->recheck->before_undo if -e $self->journal->path;
+    return !!1                  if !$roles->commit || !$roles->may_be_open;
     my $error = attempt { $self->_reconnect($new) };
     fail( lost_new_master_text( error_text($error), $self->journal->path ) ) if $error;
 
@@ -45,6 +46,7 @@ sub run ( $self, $cause ) {
     }
     if ( !$self->_old_is_dead ) {
         $self->_try( sub () { $self->traffic->reverse_hooks } );
+        $self->recheck->before_undo;
         $self->_reconnect( $self->old_master );
         $self->demotion->put_back;
         $self->events->put_back;

@@ -1,25 +1,30 @@
 package MasterHA::Operation::Switchover::WriteBlock;
 use MasterHA::Class;
 
+use List::Util            qw(max);
 use MasterHA::Error       qw(attempt error_text fail);
-use MasterHA::Node::Clock qw(now wait_until);
+use MasterHA::Node::Clock qw(now seconds_left wait_until);
 use MasterHA::Server::Activity;
 use MasterHA::Server::WriteLock;
+use MasterHA::Server::Xa;
 use Time::HiRes     ();
 use Types::Standard qw(Bool Maybe Num Object Str);
 
 # The time in which nobody can write: the block on the old master, and the clock that caps it.
 
-use constant { STILL_SECONDS => 0.2, STATEMENT_SECONDS => 0.2, IDLE_SECONDS => 60 };
+use constant { STILL_SECONDS => 0.2, STATEMENT_SECONDS => 0.2, IDLE_SECONDS => 60, SHORTEST_ALARM => 0.001 };
+
+# The first series of MariaDB that writes XA PREPARE to its binlog.
+use constant XA_IS_LOGGED => 10_005;
 
 has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal options old_master)] );
 
 # For the message at the cap.
 has waits_for => ( is => 'rw', isa => Str, default => 'the old master to stop writing' );
 
-has _lock               => ( is => 'lazy', isa => Object, handles => ['needs_read_lock'] );
-has [qw(_began _ended)] => ( is => 'rw',   isa => Maybe [Num] );
-has _is_capped          => ( is => 'rw',   isa => Bool, default => 0 );
+has _lock                         => ( is => 'lazy', isa => Object, handles => ['needs_read_lock'] );
+has [qw(_began _ended _deadline)] => ( is => 'rw',   isa => Maybe [Num] );
+has [qw(_is_capped _is_paused)]   => ( is => 'rw',   isa => Bool, default => 0 );
 
 sub _build__lock ($self) {
     return MasterHA::Server::WriteLock->new( server => $self->old_master->server );
@@ -61,7 +66,25 @@ sub begin ($self) {
     $self->waits_for( $old->label . ' to finish the statements that are running' );
     $self->_lock->set_read_only( $self->cap + 1 );
     $self->_lock->take_read_lock( $self->cap + 1 ) if $self->takes_read_lock;
-    return;
+    return $self->_settle_xa;
+}
+
+# MariaDB's read_only refuses XA COMMIT, and since 10.5 the new master has what is prepared.
+sub _settle_xa ($self) {
+    my $old = $self->old_master;
+    my $xa  = MasterHA::Server::Xa->new( server => $old->server );
+    return if !$xa->is_in_use;
+    if ( $old->server->dialect->is_mariadb ) {
+        my $prepared = join '; ', $xa->prepared or return;
+        fail( $old->label . " has prepared XA transactions, which this version does not replicate: $prepared" )
+            if $old->server->dialect->series < XA_IS_LOGGED;
+        return $self->log->warning(
+            "These XA transactions stay prepared. Their clients must end them on the new master: $prepared");
+    }
+    $self->waits_for( 'the XA transactions on ' . $old->label . ' to end' );
+    return $self->log->info(
+        sprintf '%s: ended %d client session(s), since read_only does not stop an open XA transaction.',
+        $old->label, $self->_lock->end_xa( $self->cap + 1 ) );
 }
 
 # The read lock went with the killed run's session. This is no part of the time that is reported.
@@ -81,18 +104,35 @@ sub verify ($self) {
 }
 
 # The alarm reaches into any wait: a statement, a hook or the disk.
-sub start_clock ($self) {
+sub start_clock ( $self, $since = now() ) {
     return if defined $self->_began;
-    $self->_began( now() );
+    $self->_began($since);
     $self->_is_capped(1);
     $SIG{ALRM} = sub (@) { $self->_run_out if $self->_is_capped };    ## no critic (RequireLocalizedPunctuationVars)
-    Time::HiRes::alarm( $self->cap );
+    return $self->_is_paused ? () : $self->_set_alarm( $since + $self->cap );
+}
+
+# A hook has hook_timeout. Its time counts only towards a cap that the operator has chosen.
+sub while_hook_runs ( $self, $call ) {
+    return $call->() if $self->options->{cap_counts_hooks};
+    my $remaining = $self->_is_capped ? seconds_left( $self->_deadline ) : $self->cap;
+    Time::HiRes::alarm(0);
+    $self->_is_paused(1);
+    $call->();
+    $self->_set_alarm( now() + $remaining ) if $self->_is_capped;
+    $self->_is_paused(0);
+    return;
+}
+
+sub _set_alarm ( $self, $deadline ) {
+    $self->_deadline($deadline);
+    Time::HiRes::alarm( max SHORTEST_ALARM, seconds_left($deadline) );
     return;
 }
 
 # In case some eval has swallowed the alarm's exception.
 sub check ($self) {
-    return $self->_is_capped && now() - $self->_began > $self->cap ? $self->_run_out : ();
+    return $self->_is_capped && !$self->_is_paused && now() > $self->_deadline ? $self->_run_out : ();
 }
 
 sub lift_cap ($self) {
@@ -143,7 +183,9 @@ sub release ($self) {
     return $self->abandon;
 }
 
+# If someone has ended our lock, the old master may be the master again, and its clients are not ours to end.
 sub release_in_haste ($self) {
+    return if !$self->_lock->has_session;
     return eval { $self->roles->guard->signal(undef); $self->release; 1 };
 }
 

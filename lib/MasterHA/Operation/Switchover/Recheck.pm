@@ -1,0 +1,67 @@
+package MasterHA::Operation::Switchover::Recheck;
+use MasterHA::Class;
+
+use MasterHA::Decision::Switchover::Setback qw(overtaken_text);
+use MasterHA::Error                         qw(fail);
+use MasterHA::Server::Glance                qw(glance_at);
+use Types::Standard                         qw(HashRef InstanceOf);
+
+# This process can be frozen anywhere, for any time, and a change by hand takes no lock. So before each step that
+# sends clients anywhere or drops a channel, the servers must still stand as the journal says.
+
+has roles => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Switchover::Members'],
+    required => 1,
+    handles  => [qw(journal old_master new_master)]
+);
+
+# By id: replicas that did not answer. They fail later, alone, and must not lengthen the block again and again.
+has _is_silent => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub before_block ($self) {
+    $self->_require_unchanged;
+    return $self->roles->hold( $self->old_master, $self->new_master );
+}
+
+# An old master that someone has reopened stays the master. For a rerun, Promotion has settled that.
+sub before_opening ($self) {
+    my ( $old, $seen ) = ( $self->old_master, $self->_require_unchanged );
+    $self->roles->hold( $self->new_master );
+    return if $self->journal->is_resumed || !$seen->{ $old->id };
+    $self->roles->hold($old);
+    fail( $old->label . ': someone has made it writable again' ) if $seen->{ $old->id }->is_writable;
+    return if !( $old->binlog->has_own_writes_since( $self->roles->commit->{tail_end} ) // 1 );
+    fail( $old->label . ' has logged a transaction although it is read-only' );
+}
+
+sub before_undo ($self) {
+    %{ $self->_is_silent } = ();
+    $self->_require_unchanged;
+    return;
+}
+
+# From here on, a replica that someone has changed is left alone, and stops nothing else.
+sub after_opening ($self) {
+    my $new = $self->new_master;
+    my ($seen) = glance_at( $new->server ) or return;
+    $self->_give_way( $new->label . ' is no longer writable' ) if !$seen->is_writable;
+    return $self->roles->hold($new);
+}
+
+# Returns what it has seen, by id.
+sub _require_unchanged ($self) {
+    my $roles = $self->roles;
+    my %seen =
+        map { $_->id => $_ } glance_at( map { $_->server } grep { !$self->_is_silent->{ $_->id } } $roles->everyone );
+    $self->_is_silent->{ $_->id } = 1 for grep { !$seen{ $_->id } } $roles->followers;
+    $roles->guard->check;
+    my @changes = $roles->contradictions( @seen{ sort keys %seen } );
+    return @changes ? $self->_give_way(@changes) : \%seen;
+}
+
+sub _give_way ( $self, @changes ) {
+    fail( overtaken_text( $self->journal->path, @changes ), kind => 'stale' );
+}
+
+1;
