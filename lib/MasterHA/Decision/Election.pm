@@ -1,9 +1,10 @@
 package MasterHA::Decision::Election;
 use MasterHA::Class;
 
-use List::Util               qw(any first min);
-use MasterHA::Node::Position qw(compare_positions);
-use Types::Standard          qw(Bool HashRef InstanceOf Maybe Str);
+use List::Util                  qw(any first min);
+use MasterHA::Decision::Fitness qw(why_unfit);
+use MasterHA::Node::Position    qw(compare_positions);
+use Types::Standard             qw(Bool HashRef InstanceOf Maybe Str);
 
 # Chooses the new master, and says why each other replica lost. Config order breaks ties.
 
@@ -66,6 +67,9 @@ sub objection ( $self, $replica ) {
     return sprintf 'its version %s is newer than the %s of %s', $replica->dialect->series_name,
         $older->dialect->series_name, $older->label
         if $older;
+
+    my $unfit = why_unfit( $replica, grep { $_->id ne $replica->id } $self->_replicas );
+    return $unfit if defined $unfit;
 
     my $behind = $self->_bytes_behind($replica) // 0;
     return "its SQL thread is $behind bytes behind, more than check_repl_delay allows" if $behind > MAX_BYTES_BEHIND;
