@@ -45,11 +45,13 @@ sub _why_narrower ( $replica, $other ) {
 }
 
 sub _drops_more ( $name, $ours, $theirs ) {
-    my ( $own, $other ) = ( $ours->{$name}, $theirs->{$name} // return !!1 );
 
     # The two lists of wanted tables add up.
-    return any { !_is_within( $theirs->{$_}, $ours->{$_} ) } qw(Replicate_Do_Table Replicate_Wild_Do_Table)
-        if $name =~ /_Do_Table/;
+    if ( $name =~ /_Do_Table/ ) {
+        my @lists = grep { defined $theirs->{$_} } qw(Replicate_Do_Table Replicate_Wild_Do_Table);
+        return !@lists || any { !_is_within( $theirs->{$_}, $ours->{$_} ) } @lists;
+    }
+    my ( $own, $other ) = ( $ours->{$name}, $theirs->{$name} // return !!1 );
     return !_is_within( $other, $own )   if $name =~ /_Do_/;
     return !_is_within( $own,   $other ) if $name =~ /_Ignore_|skip_errors/;
     return $own ne $other;

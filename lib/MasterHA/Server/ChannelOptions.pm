@@ -67,7 +67,7 @@ my %WRITE = (
     word     => sub ($value) { $value =~ tr/A-Z_//cdr },
     list     => sub ($value) { '(' . join( ',', $value =~ /\d+/ag ) . ')' },
     account  => sub ($value) {
-        join '@', map { quote_text(s/\\(.)/$1/gsr) } $value =~ /\A'(.*)'@'(.*)'\z/s;
+        join '@', map { quote_text(s/\\(.)/$1/gsr) } $value =~ /\A'(.*)'\@'(.*)'\z/s;
     },
 );
 
