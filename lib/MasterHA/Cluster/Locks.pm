@@ -5,8 +5,9 @@ use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Process::StopSignal;
 use MasterHA::Server::Lock;
-use POSIX           qw(ceil);
-use Types::Standard qw(HashRef InstanceOf);
+use MasterHA::Server::Survey qw(run_on_all);
+use POSIX                    qw(ceil);
+use Types::Standard          qw(HashRef InstanceOf);
 
 # Our right to go on: the failover lock on each server, no stop signal, and in a forked child a living parent.
 
@@ -72,11 +73,14 @@ sub verify ( $self, $server ) {
 # Another manager needs every lock, so none can have begun while we still hold one and nobody has taken these.
 sub verify_all ($self) {
     $self->check;
+    my @locks   = values %{ $self->_locks };
+    my $answers = run_on_all( MasterHA::Server::Lock->ANSWER_SECONDS,
+        map { [ $_->server, $_->holder_question ] } grep { $self->holds( $_->server ) } @locks );
     my @gone;
-    for my $lock ( values %{ $self->_locks } ) {
-        my ( $server, $is_ours, $holder ) = ( $lock->server );
-        attempt { $is_ours = $self->holds($server) && $lock->is_ours };
-        next if $is_ours;
+    for my $lock (@locks) {
+        my ( $server, $holder ) = ( $lock->server );
+        my ($rows) = @{ $answers->{ $server->id }{results} // [] };
+        next if $rows && ( $rows->[0]{holder} // -1 ) == $lock->session_id;
         attempt { $holder = $lock->holder( $server->twin->connect(1) ) };
         fail( $server->label . ': someone else has taken the failover lock', kind => 'lock' )
             if defined $holder && $holder != $lock->session_id;

@@ -11,7 +11,9 @@ use MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Operation::Failover::Prepare;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Operation::Failover::Publish;
+use MasterHA::Operation::Failover::Recheck;
 use MasterHA::Operation::Failover::RescueTail;
+use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Report::Timeline;
 use MasterHA::State::MasterRecord qw(load_record);
 use Types::Standard               qw(CodeRef HashRef InstanceOf Maybe Object);
@@ -60,6 +62,9 @@ has promotion                                        => ( is => 'rwp',  isa => O
 
 # Returns the exit code, 0 or 10.
 sub run ($self) {
+    if ( my $id = $self->cluster->state->stop_rejoin ) {
+        $self->log->warning("Stopped the rejoin of $id, to make way for the failover. Run it again afterwards.");
+    }
     $self->cluster->state->lock( $self->dead->id );
     my $code  = eval { $self->_run };
     my $error = $@;
@@ -72,6 +77,7 @@ sub _run ($self) {
     my $journal = $self->opening->find_journal;
     return $self->_publisher($journal)->publish_success if $journal && $journal->get('outcome');
     $journal ? $self->_resume($journal) : $self->_begin;
+    $self->old_master->recheck( MasterHA::Operation::Failover::Recheck->new( recovery => $self->recovery ) );
     $self->timeline->mark('prepare');
 
     my @steps = ( $self->journal->get('commit') ? 'return_to_commit' : STEPS_TO_COMMIT, STEPS_AFTER_COMMIT );
@@ -127,11 +133,11 @@ sub open_journal ($self) {
 }
 
 sub stop_receiving ($self) {
-    return $self->recovery->stop_receiving;
+    $self->recovery->stop_receiving;
+    return MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->make_read_only;
 }
 
 sub withdraw_address ($self) {
-    $self->recovery->verify_locks;
     return $self->ending->note(
         address_was_withdrawn => $self->old_master->withdraw_address( $self->ending->hook_facts ) );
 }
@@ -163,8 +169,8 @@ sub commit ($self) {
     my $old_master = $self->old_master;
 
     # A host that is up refuses at once, so there we can afford to wait for a slow greeting.
-    $self->_require_no_writer( $old_master->is_reachable ? 1 : 0.05 ) if !$old_master->stays_down;
-    $self->recovery->verify_locks;
+    $self->_require_no_writer( $old_master->is_reachable && !$old_master->stays_down ? 1 : 0.05 );
+    $old_master->recheck->verify_before('the commit point');
     $self->promotion->commit(
         loss                  => $self->rescue->loss( $self->promotion->survivor ),
         latest                => $self->rescue->latest,
@@ -182,15 +188,7 @@ sub return_to_commit ($self) {
     $self->rescue->name_sources;
     $self->ending->note( has_reached_fencing => 1, %$commit{address_was_withdrawn} );
     $self->promotion->announce;
-    return if !$self->old_master->may_take_writes(1);
-
-    my ( $old, $new ) = ( $self->dead->label, $self->promotion->label );
-    fail(
-        "$old is back and writable, and may have taken writes that $new lacks. Stop it or make it read-only, and run this again"
-    ) if !$self->promotion->survivor->snapshot->is_writable;
-    $self->old_master->make_read_only;
-    return $self->ending->remark(
-        "$old: WARN: It came back writable and was made read-only. It may hold writes that $new lacks.");
+    return $self->promotion->rule_out_old_master(1);
 }
 
 sub detach ($self) {
@@ -209,6 +207,7 @@ sub activate_address ($self) {
 sub open_for_writes ($self) {
     $self->promotion->open_for_writes;
     $self->on_writable->( $self->promotion->config ) if $self->on_writable;
+    $self->ending->remark( $self->promotion->old_master_note // () );
     return $self->ending->note( is_promoted => 1 );
 }
 
@@ -282,7 +281,7 @@ sub _build_ending ($self) {
     return MasterHA::Operation::Failover::Ending->new(
         publisher => $self->_publisher( $self->journal ),
         facts     => { notes => [], is_interactive => $self->prompt ? 1 : 0 },
-        $self->_parts(qw(recovery old_master options timeline)),
+        $self->_parts(qw(recovery old_master options timeline rescue)),
     );
 }
 

@@ -13,7 +13,7 @@ our @EXPORT_OK = qw(accept_ip_hook);
 sub accept_ip_hook ( $log, $command, $result ) {
     return 1 if $result->is_ok;
     my $text = "master_ip_failover_script ($command) " . $result->text;
-    fail($text) if !$result->is_ok(10);
+    fail( $text, kind => 'hook' ) if !$result->is_ok(10);
     $log->error("$text. Going on.");
     return 0;
 }

@@ -49,7 +49,12 @@ sub release ($self) {
 
 # A forked child asks through its own session, given as $server.
 sub holder ( $self, $server = $self->server ) {
-    return $server->value( sprintf( 'IS_USED_LOCK(%s)', $self->_name ), ANSWER_SECONDS );
+    my ($row) = $server->rows( $self->holder_question, ANSWER_SECONDS );
+    return $row->{holder};
+}
+
+sub holder_question ($self) {
+    return sprintf 'SELECT IS_USED_LOCK(%s) AS holder', $self->_name;
 }
 
 sub holder_known_as ( $self, $alias ) {

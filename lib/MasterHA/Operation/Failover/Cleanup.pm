@@ -1,7 +1,9 @@
 package MasterHA::Operation::Failover::Cleanup;
 use MasterHA::Class;
 
+use List::Util      qw(all);
 use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Operation::Failover::WritableReplicas;
 use Types::Standard qw(InstanceOf);
 
 # Gives back what a failover borrowed: after it has finished, or when it is given up before the commit point.
@@ -30,9 +32,10 @@ sub after_success ( $self, $new_master ) {
     my $kept = $must_keep && $new_master->relay_logs->is_pinned ? $new_master : undef;
     for my $survivor ( $recovery->everyone ) {
         my @globals = $survivor == $new_master ? () : 'rpl_semi_sync_master_enabled';
-        $self->_each( $survivor, sub () { $self->_release( $survivor, @globals ) } );
+        $self->_each( $survivor, sub () { $self->_release( $survivor, 'relay_log_purge', @globals ) } );
         $survivor->relay_logs->unpin if !$unsafe && !( $kept && $survivor == $kept );
     }
+    $self->_reopen( grep { $_ != $new_master } $recovery->everyone );
     return $kept && { id => $kept->id, logs => $kept->relay_logs->logs };
 }
 
@@ -42,23 +45,40 @@ sub undo ( $self, $master_is_alive ) {
     my $recovery = $self->recovery;
     my %is_stuck = map { $_->id => !$self->_bring_home($_) && $recovery->may_have_fed($_) } $recovery->everyone;
 
-    # Feeding has deleted relay logs, so the pins may be the only copy.
-    my $has_fed = grep { $recovery->may_have_fed($_) } $recovery->everyone;
-    my $unsafe =
-           $has_fed
-        && !$master_is_alive
-        && ( !$recovery->tail->end || attempt { $recovery->spool_for( $recovery->everyone ) } );
-    my @stuck = grep { $is_stuck{ $_->id } } $recovery->everyone;
+    my $unsafe  = $master_is_alive ? undef : $self->_why_logs_are_needed;
+    my @stuck   = grep { $is_stuck{ $_->id } } $recovery->everyone;
+    my @globals = ( 'rpl_semi_sync_master_enabled', $unsafe ? () : 'relay_log_purge' );
     for my $survivor ( grep { !$is_stuck{ $_->id } } $recovery->everyone ) {
         $self->_each( $survivor,
-            sub () { $self->_restart($survivor); $self->_release( $survivor, 'rpl_semi_sync_master_enabled' ) } );
+            sub () { $self->_restart( $survivor, $master_is_alive ); $self->_release( $survivor, @globals ) } );
         $survivor->relay_logs->unpin if !$unsafe && !@stuck;
     }
-    $self->log->warning(
-        'Relay logs that may be the only copy stay on the replicas, as *.masterha-' . $self->journal->id . '.' )
+    $self->_reopen( $recovery->everyone );
+    $self->log->warning( 'Relay logs that may be the only copy stay on the replicas, as *.masterha-'
+            . $self->journal->id
+            . ", and relay_log_purge stays off there: $unsafe." )
         if $unsafe;
     fail( join( ', ', map { $_->label } @stuck ) . ' must not be started as it is' ) if @stuck;
     return { map { $_->id => $_->channel->read } $recovery->everyone };
+}
+
+# With the master gone, what one replica lacks may exist only in another's relay logs, whether we have fed any or not.
+# Returns undef once the spool holds all of that. The next failover inherits it.
+sub _why_logs_are_needed ($self) {
+    my $recovery = $self->recovery;
+    my @everyone = grep { $_->channel } $recovery->everyone;
+    my $has_fed  = grep { $recovery->may_have_fed($_) } @everyone;
+    return undef if !$self->journal->get('are_stopped');
+    return undef if !$has_fed && $recovery->uses_gtid && all { $_->snapshot->logs_replicated_events } @everyone;
+    return 'no replica knows its position' if !$recovery->tail->end;
+    my $error = attempt {
+        $recovery->tail->route_from($_) for map { $_->received // $_->channel->executed // () } @everyone;
+    };
+    return $error && error_text($error);
+}
+
+sub _reopen ( $self, @survivors ) {
+    return MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->reopen(@survivors);
 }
 
 sub _bring_home ( $self, $survivor ) {
@@ -67,7 +87,7 @@ sub _bring_home ( $self, $survivor ) {
 }
 
 sub _release ( $self, $survivor, @globals ) {
-    $survivor->restore_globals( qw(relay_log_purge slave_compressed_protocol), @globals );
+    $survivor->restore_globals( 'slave_compressed_protocol', @globals );
     return if !$self->recovery->may_have_fed($survivor) && !$self->recovery->dropped->{ $survivor->id };
 
     # The feeder holds its port for as long as a channel points there.
@@ -76,12 +96,22 @@ sub _release ( $self, $survivor, @globals ) {
     return $self->recovery->leveller($survivor)->feed->clear;
 }
 
-sub _restart ( $self, $survivor ) {
+sub _restart ( $self, $survivor, $master_is_alive ) {
     my ( $channel, $origin ) = ( $survivor->refresh, $survivor->origin );
-    return                                 if !$survivor->is_at_home || $channel->applier_error;
+    return if !$survivor->is_at_home || $channel->applier_error;
+    return $self->log->warning( $survivor->label
+            . ': it stays stopped, because MariaDB deletes an unapplied relay log at START SLAVE. Start it once the master is back.'
+        )
+        if !$master_is_alive && ( $origin->{applier_ran} || $origin->{receiver_ran} ) && _would_drop_backlog($survivor);
     $survivor->replication->start_applier  if $origin->{applier_ran}  && !$channel->applier_runs;
     $survivor->replication->start_receiver if $origin->{receiver_ran} && !$channel->receiver_runs;
     return;
+}
+
+sub _would_drop_backlog ($survivor) {
+    my $channel = $survivor->channel;
+    return !!0 if $survivor->flavor ne 'mariadb' || !$channel->gtid_use;
+    return !$channel->applier_runs && !$channel->receiver_runs && $survivor->has_backlog;
 }
 
 sub _each ( $self, $survivor, $step ) {

@@ -13,8 +13,8 @@ has recovery => (
     required => 1,
     handles  => [qw(log journal guard)],
 );
-has [qw(old_master publisher timeline)] => ( is => 'ro', isa => Object,  required => 1 );
-has options                             => ( is => 'ro', isa => HashRef, required => 1 );
+has [qw(old_master publisher timeline rescue)] => ( is => 'ro', isa => Object,  required => 1 );
+has options                                    => ( is => 'ro', isa => HashRef, required => 1 );
 
 # What the steps have achieved so far. It grows into the outcome that the report and the history show.
 has facts => ( is => 'ro', isa => HashRef, required => 1 );
@@ -47,39 +47,70 @@ sub finish ($self) {
     return $self->publisher->publish_success;
 }
 
-# Before the commit point everything is put back. After it, or without the locks, the journal stays open. Always dies.
+# Before the commit point everything is put back. After it, or once someone else may be at work, the journal stays
+# open. Always dies, with the kind of the cause; but a live master that we have touched makes it 'aborted'.
 sub give_up ( $self, $error ) {
-    my $can_undo = !$self->journal->get('commit') && error_kind($error) ne 'lock';
+    my ( $kind, $text ) = ( error_kind($error), error_text($error) );
     $self->guard->signal(undef);
-    $self->log->error( 'Giving up: ' . error_text($error) );
-    my $is_undone = $can_undo && eval { $self->_undo($error); 1 };
-    $self->log->error( 'Could not put everything back: ' . error_text($@) ) if $can_undo && !$is_undone;
+    $self->log->error("Giving up: $text");
+    my $setback =
+          $kind =~ /\A(?:lock|stale)\z/ ? $kind
+        : $self->journal->get('commit') ? 'commit'
+        :                                 $self->_try_undo( $kind, $text );
 
     # A hook or a kill cannot be taken back, and an open journal may mean stopped replicas. It takes the error marker
     # and a report to bring someone to look.
     my $has_left_no_trace = !$self->old_master->was_touched && !-e $self->journal->path;
-    die $error
-        if $has_left_no_trace && ( !$self->facts->{has_reached_fencing} || error_kind($error) eq 'master_alive' );
-    my $advice =
-        $is_undone
-        ? 'No server was promoted, and the replicas are back on the old master. If that restarted behind the fence, it is still read-only.'
-        : 'The failover is unfinished. Mend the cause, then run the same command again: it goes on from here.';
-
+    die $error if $has_left_no_trace && ( !$self->facts->{has_reached_fencing} || $kind eq 'master_alive' );
     $self->publisher->publish_failure(
-        { %{ $self->_outcome }, exit_code => 1, error => error_text($error), advice => $advice } );
-    fail( error_text($error), kind => error_kind($error) eq 'signal' ? 'signal' : 'aborted' );
+        { %{ $self->_outcome }, exit_code => 1, error => $text, advice => $self->_advice($setback) },
+        is_overtaken => scalar( $setback =~ /\A(?:lock|stale)\z/ ),
+        is_refusal   => !$setback && $kind eq 'known_loss'
+    );
+    fail( $text, kind => $setback eq 'stale' ? 'stale' : $kind eq 'master_alive' ? 'aborted' : $kind );
 }
 
-sub _undo ( $self, $error ) {
-    my $journal = $self->journal;
-    return if !-e $journal->path;
-    my $left_at = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery )
-        ->undo( error_kind($error) eq 'master_alive' );
-    $self->old_master->unfence           if $self->old_master->has_fence_file || $journal->is_resumed;
-    $self->old_master->give_address_back if error_kind($error) eq 'master_alive';
+sub _advice ( $self, $setback ) {
+    return 'Nothing was put back. Check the servers by hand, then move ' . $self->journal->path . ' away.'
+        if $setback eq 'stale';
+    return 'The failover is unfinished. Mend the cause, then run the same command again: it goes on from here.'
+        if $setback;
+    my $has_run_hook =
+        $self->facts->{address_was_withdrawn} && defined $self->old_master->config->master_ip_failover_script;
+    return
+        'No server was promoted, and the replicas are back on the old master. If that restarted behind the fence, it is still read-only.'
+        . (
+        $has_run_hook
+        ? ' If it stays the master, give it back the address that master_ip_failover_script took.'
+        : q{}
+        );
+}
+
+# Returns the kind of the error that has kept the journal open, or an empty string.
+sub _try_undo ( $self, $kind, $text ) {
+    return q{} if !-e $self->journal->path || eval { $self->_undo( $kind, $text ); 1 };
+    my $error = $@;
+    $self->log->error( 'Could not put everything back: ' . error_text($error) );
+    return error_kind($error);
+}
+
+# Lifting the fence after someone else's promotion would make two writers, so this step is rechecked too.
+sub _undo ( $self, $kind, $text ) {
+    my ( $journal, $old_master ) = ( $self->journal, $self->old_master );
+    my $change = attempt { $old_master->recheck->verify_before('undoing the failover') };
+    die $change if $change && error_kind($change) ne 'master_alive';
+
+    my $is_alive = $kind eq 'master_alive';
+    attempt { $self->rescue->name_sources; $self->recovery->find_top }
+    if !$is_alive && $journal->get('are_stopped') && !$self->recovery->tail->end;
+    my $left_at = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery )->undo($is_alive);
+    $old_master->unfence if $old_master->has_fence_file || $journal->is_resumed;
+
+    # After a refusal for known loss, the cure is to start the master again.
+    $old_master->give_address_back if $is_alive || $kind eq 'known_loss';
     return $journal->close(
         left_at => $left_at,
-        outcome => { exit_code => 1, error => error_text($error), timeline => $self->timeline->steps }
+        outcome => { exit_code => 1, error => $text, timeline => $self->timeline->steps }
     );
 }
 

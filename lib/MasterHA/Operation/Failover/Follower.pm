@@ -2,6 +2,7 @@ package MasterHA::Operation::Failover::Follower;
 use MasterHA::Class;
 
 use MasterHA::Error qw(attempt fail);
+use MasterHA::Operation::Failover::Recheck;
 use Types::Standard qw(Bool InstanceOf Maybe Object);
 
 # Takes one of the other survivors to the new master: level it if need be, then CHANGE MASTER.
@@ -22,6 +23,7 @@ sub run ($self) {
     my $survivor = $self->survivor;
     my $leveller = $self->recovery->leveller($survivor);
     if ( !$survivor->refresh->points_at( $self->_address ) ) {
+        $self->_require_untouched;
         $self->_prepare($leveller);
         return $leveller->leave if !$self->should_repoint;
         if ( my $error = attempt { $self->_repoint } ) {
@@ -39,6 +41,14 @@ sub run ($self) {
                 if !$channel->receiver_runs && $channel->receiver_errno;
         },
     );
+}
+
+sub _require_untouched ($self) {
+    my ( $survivor, $recovery ) = ( $self->survivor, $self->recovery );
+    $recovery->guard->verify( $survivor->server );
+    my $why = MasterHA::Operation::Failover::Recheck->new( recovery => $recovery )
+        ->judge( $survivor->config, $survivor->channel, $survivor->server->is_writable )->contradiction // return;
+    fail("someone else has changed it: $why");
 }
 
 sub _prepare ( $self, $leveller ) {

@@ -1,13 +1,13 @@
 package MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Class;
 
+use MasterHA::Cluster::Demote;
 use MasterHA::Error              qw(attempt error_text fail);
 use MasterHA::Host::Failure      qw(is_lost_session);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
-use MasterHA::Server::Sessions;
 use Types::Standard qw(Bool Enum HashRef InstanceOf Maybe Object Str);
 
 # The dead master: keeping it from taking writes again, and reading what only it holds.
@@ -20,6 +20,9 @@ has record  => ( is => 'ro', isa => HashRef, required => 1 );
 
 # As --ssh_reachable: 0 no, 1 yes, 2 find out.
 has ssh_reachable => ( is => 'ro', isa => Enum [ 0, 1, 2 ], default => 2 );
+
+# Asked just before each thing that we do to it. A dry run has none.
+has recheck => ( is => 'rw', isa => InstanceOf ['MasterHA::Operation::Failover::Recheck'] );
 
 has binlogs      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::Binlogs'] );
 has is_reachable => ( is => 'lazy', isa => Bool );
@@ -61,28 +64,24 @@ sub answers ( $self, $timeout ) {
     return knock( host => $self->config->ip, port => $self->config->port, timeout => $timeout )->{answer} eq 'alive';
 }
 
-# A server that greets us, but will not or cannot say more, may be writable.
+# A server that greets us, but will not or cannot say more, may be writable, unless it has started behind our fence.
 sub may_take_writes ( $self, $timeout ) {
     return !!0 if !$self->answers($timeout);
     my $snapshot;
     my $error = attempt { $snapshot = $self->cluster->server( $self->config )->snapshot };
-    return !!$error || $snapshot->is_writable;
+    return $error ? !$self->stays_down : $snapshot->is_writable;
 }
 
-# For one that comes back after another has been promoted. Sessions go first, or their writes hold up read_only.
+# For one that comes back after another has been promoted.
 sub make_read_only ($self) {
-    my $server   = $self->cluster->server( $self->config );
-    my $sessions = MasterHA::Server::Sessions->new( server => $server );
-    $server->snapshot;
-    $sessions->end( map { $_->{Id} } $sessions->clients );
-    $server->make_read_only;
-    return $sessions->end( map { $_->{Id} } $sessions->clients );
+    return MasterHA::Cluster::Demote->new( server => $self->cluster->server( $self->config ) )->run;
 }
 
 # True if something was done about the address by which clients know it.
 sub withdraw_address ( $self, $facts ) {
     my $was_removed = $self->_remove_vip;
     return $was_removed if !defined $self->config->master_ip_failover_script;
+    $self->_before('the stop hook of');
     $self->_set_was_touched(1);
     my $result = $self->cluster->hooks->ip_stop(
         master        => $self->config,
@@ -113,14 +112,10 @@ sub fence ($self) {
     return $self->_not_fenced('its host cannot be reached over SSH') if !$self->is_reachable;
     return $self->_not_fenced('fence_option_file is not set')        if !defined $file && !$identity;
 
-    my $answer;
-    my $error = attempt {
-        $identity //=
-            $self->_call( identify => { port => $self->config->port, pid_file => $self->config->master_pid_file } )
-            ->{identity};
-        $self->_set_has_fence_file( defined $file );
-        $answer = $self->_call( fence => { identity => $identity, option_file => $file, timeout => FENCE_SECONDS } );
-    };
+    my %process = ( port => $self->config->port, pid_file => $self->config->master_pid_file );
+    my ( $answer, $error );
+    $error = attempt { $identity //= $self->_call( identify => \%process )->{identity} };
+    ( $answer, $error ) = $self->_send_fence( $identity, $file ) if !$error;
     return $self->_not_fenced( error_text($error) ) if $error;
     if ( my @killed = @{ $answer->{killed} } ) {
         $self->_set_was_touched(1);
@@ -164,13 +159,14 @@ sub rescue_binlog ( $self, $tail ) {
 
 sub run_shutdown_script ( $self, $tail, $facts, $may_read_binlog ) {
     return if !defined $self->config->shutdown_script;
+    $self->_before('shutdown_script on');
     $self->_set_was_touched(1);
     my $result = $self->cluster->hooks->shutdown(
         master        => $self->config,
         ssh_reachable => $self->is_reachable,
         facts         => $facts
     );
-    fail( 'shutdown_script ' . $result->text ) if !$result->is_ok( 0, HOST_STAYS_UP );
+    fail( 'shutdown_script ' . $result->text, kind => 'hook' ) if !$result->is_ok( 0, HOST_STAYS_UP );
 
     my $is_off = $result->is_ok;
     $self->_set_stays_down(1) if $is_off;
@@ -182,9 +178,29 @@ sub run_shutdown_script ( $self, $tail, $facts, $may_read_binlog ) {
     return;
 }
 
+# After the login, which can take seconds.
+sub _before ( $self, $step ) {
+    $self->is_reachable;
+    return $self->recheck->verify_before( "$step " . $self->label );
+}
+
+# Returns the answer and the error. A session that has died gets a second request, after a second look.
+sub _send_fence ( $self, $identity, $file ) {
+    my %request = ( identity => $identity, option_file => $file, timeout => FENCE_SECONDS );
+    my ( $answer, $error );
+    for ( 1 .. 2 ) {
+        $self->_before('fencing');
+        $self->_set_has_fence_file( defined $file );
+        $error = attempt { $answer = $self->host->call( fence => \%request, timeout => 10 ) };
+        last if !$error || !is_lost_session($error);
+    }
+    return $answer, $error;
+}
+
 # A host that we cannot reach keeps it; the report says so.
 sub _remove_vip ($self) {
-    return 0 if !$self->_vip->is_configured( $self->config );
+    return 0                                     if !$self->_vip->is_configured( $self->config );
+    $self->_before('taking the virtual IP from') if $self->is_reachable;
     my $error =
         $self->is_reachable ? attempt { $self->_vip->remove_from( $self->config ) } : 'Its host keeps the virtual IP.';
     $self->log->warning( error_text($error) ) if $error;

@@ -2,9 +2,10 @@ package MasterHA::Operation::Failover::Promotion;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Repoint;
-use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Error qw(attempt error_kind error_text fail);
 use MasterHA::Operation::Failover::Followers;
 use MasterHA::Operation::Failover::SemiSync;
+use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
@@ -27,6 +28,9 @@ has old_master => ( is => 'ro', isa => Object,  required => 1 );
 has options    => ( is => 'ro', isa => HashRef, required => 1 );
 
 has [qw(attach followers semi_sync)] => ( is => 'lazy', isa => Object );
+
+# For the report: what had to be done about an old master that came back.
+has old_master_note => ( is => 'rwp', isa => Maybe [Str] );
 
 has _vip_error => ( is => 'rw', isa => Maybe [Str] );
 
@@ -103,9 +107,10 @@ sub detach ($self) {
 
 # True if the address by which clients know the master has been moved here.
 sub activate_address ( $self, $facts ) {
-    $self->recovery->guard->verify( $self->survivor->server );
+    $self->_before_opening('giving the virtual IP to') if $self->_vip->is_configured( $self->config );
     my $error = attempt { $self->_vip->add_to( $self->config ) };
     $self->log->error( $self->_vip_error( error_text($error) ) ) if $error;
+    $self->_before_opening('the start hook of')                  if defined $self->config->master_ip_failover_script;
     my $result = $self->cluster->hooks->ip_start(
         master        => $self->old_master->config,
         new_master    => $self->config,
@@ -122,18 +127,35 @@ sub address_problem ($self) {
 }
 
 sub open_for_writes ($self) {
-    my $server = $self->survivor->server;
-    return $self->log->info( $self->label . ': leaving read_only as it is.' )
-        if $self->options->{skip_disable_read_only};
-    $self->recovery->guard->verify($server);
-    $server->make_writable;
+    $self->_before_opening('opening');
+    if ( $self->options->{skip_disable_read_only} ) {
+        MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->reopen( $self->survivor );
+        return $self->log->info( $self->label . ': leaving read_only as it is.' );
+    }
+    $self->survivor->server->make_writable;
     return $self->log->info( $self->label . ' is writable.' );
+}
+
+# An old master that is back and writable stays the only writer, unless the new one has been opened already.
+sub rule_out_old_master ( $self, $timeout ) {
+    my $old_master = $self->old_master;
+    return if !$old_master->may_take_writes($timeout);
+    my ( $old, $new ) = ( $old_master->label, $self->label );
+    fail(
+        "$old is back and writable, and may have taken writes that $new lacks. Stop it or make it read-only, and run this again"
+    ) if !$self->survivor->server->is_writable;
+    $old_master->make_read_only;
+    return $self->_set_old_master_note(
+        "$old: WARN: It came back writable and was made read-only. It may hold writes that $new lacks.");
 }
 
 # A file left from an earlier failover would make it read-only at its next restart.
 sub lift_old_fence ($self) {
     my $file  = $self->config->fence_option_file // return;
-    my $error = attempt { $self->survivor->relay_logs->call( unfence => { option_file => $file } ) };
+    my $error = attempt {
+        $self->recovery->guard->verify( $self->survivor->server );    # or it may be a later failover's fence
+        $self->survivor->relay_logs->call( unfence => { option_file => $file } );
+    };
     $self->log->warning( $self->label . ": make sure that $file does not exist: " . error_text($error) ) if $error;
     return;
 }
@@ -154,6 +176,32 @@ sub reset_channel ($self) {
 
 sub keeps_channel ($self) {
     return $self->options->{skip_change_master} || $self->config->skip_reset_slave;
+}
+
+# A host that is up refuses at once, so there we can afford to wait for a slow greeting.
+sub _before_opening ( $self, $step ) {
+    my $label = $self->label;
+    if ( my $error = attempt { $self->old_master->recheck->verify_before("$step $label") } ) {
+        $self->_yield_to_rivals if error_kind($error) eq 'stale';
+        die $error;
+    }
+    fail( "Stopped before $step $label, because our session with it has ended, and its lock with it", kind => 'lock' )
+        if !$self->recovery->guard->holds( $self->survivor->server );
+    return $self->rule_out_old_master( $self->journal->get('commit')->{ssh_reachable} ? 0.25 : 0.05 );
+}
+
+# The virtual IP and the start hook may have let clients in already.
+sub _yield_to_rivals ($self) {
+    my ( $server, $rivals ) = ( $self->survivor->server, join ' and ', @{ $self->old_master->recheck->rivals } );
+    return if !length $rivals || !$self->recovery->guard->holds($server);
+    attempt { $self->_vip->remove_from( $self->config ) };
+    my $error = attempt {
+        return if !$server->is_writable;
+        $server->make_read_only;
+        $self->log->error( $self->label . " had been opened, and is read-only again because $rivals takes writes." );
+    };
+    return $error
+        && $self->log->error( $self->label . " may be taking writes beside $rivals: " . error_text($error) );
 }
 
 # By replica. A rerun tells by the address whether one has been repointed.

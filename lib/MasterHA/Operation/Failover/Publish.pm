@@ -19,16 +19,21 @@ sub publish_success ($self) {
     my ( $journal, $outcome ) = ( $self->journal, $self->journal->get('outcome') );
     $self->_best_effort( sub () { $self->markers->clear('error'); $self->markers->set('complete') } );
     $self->_best_effort( sub () { forget_record( $self->cluster->state ) } );
-    $self->_report($outcome);
+
+    # Before the report: its hook may read the config, and wrappers read the log's last line.
     $self->_best_effort( sub () { $self->_remove_conf } )
         if $self->options->{remove_dead_master_conf} && !$outcome->{exit_code};
+    $self->_report($outcome);
     $self->_best_effort( sub () { $journal->close } );
     return $outcome->{exit_code};
 }
 
-sub publish_failure ( $self, $outcome ) {
-    $self->_best_effort( sub () { $self->markers->set('error') } );
-    $self->cluster->state->mirror->write_behind if $self->cluster->state->mirror;
+# A refusal that has been undone stands in the way of no later failover. A manager that has been overtaken leaves
+# the mirror to its successor.
+sub publish_failure ( $self, $outcome, %how ) {
+    my $mirror = $self->cluster->state->mirror;
+    $self->_best_effort( sub () { $self->markers->set('error') } ) if !$how{is_refusal};
+    $mirror->write_behind                                          if $mirror && !$how{is_overtaken};
     return $self->_report($outcome);
 }
 
@@ -43,7 +48,7 @@ sub _report ( $self, $outcome ) {
     $self->log->info( $report->last_line ) if $outcome->{exit_code} != 1;
     $self->log->raw( $report->text );
 
-    my $master = $cluster->server_config( $journal->get('old_master')->{id} ) or return;
+    my $master = $self->_old_master or return;
     my $result = $cluster->hooks->report(
         master     => $master,
         new_master => $outcome->{is_promoted}
@@ -58,6 +63,19 @@ sub _report ( $self, $outcome ) {
     );
     $self->log->error( 'report_script ' . $result->text ) if $result && !$result->is_ok;
     return;
+}
+
+# A rerun may find its section set aside already.
+sub _old_master ($self) {
+    my ( $config, $id ) = ( $self->cluster->config, $self->journal->get('old_master')->{id} );
+    my $master = $self->cluster->server_config($id);
+    return $master if $master;
+    attempt {
+        my $whole = ref($config)
+            ->load( conf => $config->path, with_removed => 1, map { $_ => $config->$_ } qw(global_conf overrides) );
+        ($master) = grep { $_->id eq $id } $whole->resolve->servers;
+    };
+    return $master;
 }
 
 sub _remove_conf ($self) {

@@ -5,7 +5,8 @@ use MasterHA::Decision::Coverage qw(furthest is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Node::Position     qw(position_text);
-use Types::Standard              qw(InstanceOf);
+use MasterHA::Operation::Failover::Recheck;
+use Types::Standard qw(InstanceOf);
 
 # Do the servers still stand where an open journal can have left them? If not, it is stale and is never replayed.
 
@@ -18,7 +19,7 @@ has recovery => (
 
 sub verify ($self) {
     $self->_require_holders;
-    my @contradictions = ( $self->_of_new_master, map { $self->_of_replica($_) } $self->recovery->everyone );
+    my @contradictions = ( $self->_of_new_master, map { $self->_of_server($_) } $self->recovery->everyone );
     return if !@contradictions;
     fail(
         sprintf(
@@ -65,10 +66,7 @@ sub _of_new_master ($self) {
         kind => 'stale'
     ) if !$survivor;
 
-    my ( $snapshot, $channel ) = ( $survivor->snapshot, $survivor->channel );
-    return "$label now replicates from " . $channel->source_text
-        if $channel && $channel->is_in_use && !$survivor->is_at_home;
-    return "$label is replicating from the old master again" if $channel && $channel->is_receiving;
+    my $snapshot = $survivor->snapshot;
     my $position = $snapshot->binlog_position;
     return "$label has lost part of its binlog" if !$position || is_before( $position, $commit->{start_position} );
     return                                      if !$self->recovery->uses_gtid;
@@ -76,17 +74,11 @@ sub _of_new_master ($self) {
     return $lost->is_empty ? () : "$label no longer has " . $lost->text;
 }
 
-sub _of_replica ( $self, $survivor ) {
-    my ( $channel, $label, $commit ) = ( $survivor->channel, $survivor->label, $self->journal->get('commit') );
-    return                                 if $commit && $survivor->id eq $commit->{new_master}{id};
-    return "$label is no longer a replica" if !$channel || !length $channel->source_host;
-    return "$label has been made writable"
-        if !$survivor->origin->{was_writable} && $survivor->is_at_home && $survivor->as_replica->looks_promoted;
-    return $self->_has_moved_on($survivor) if $survivor->is_at_home;
-    return                                 if $self->topology->may_be_feeder($channel);
-    return if ( ( $self->journal->get('catching_up') // {} )->{id} // q{} ) eq $survivor->id;
-    return if $commit && $channel->points_at( $commit->{addresses}{ $survivor->id } // $survivor->settings );
-    return "$label now replicates from " . $channel->source_text;
+sub _of_server ( $self, $survivor ) {
+    my $seen = MasterHA::Operation::Failover::Recheck->new( recovery => $self->recovery )
+        ->judge( $survivor->config, $survivor->channel, $survivor->snapshot->is_writable );
+    return $seen->contradiction
+        // ( $seen->is_at_home && !$seen->is_new_master ? $self->_has_moved_on($survivor) : () );
 }
 
 sub _has_moved_on ( $self, $survivor ) {

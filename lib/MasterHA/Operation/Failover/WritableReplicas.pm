@@ -1,0 +1,52 @@
+package MasterHA::Operation::Failover::WritableReplicas;
+use MasterHA::Class;
+
+use MasterHA::Error          qw(attempt error_text);
+use MasterHA::Server::Survey qw(run_on_all);
+use Types::Standard          qw(InstanceOf);
+
+# A replica that is writable all along could be promoted by someone else without a trace. So it is read-only while
+# a failover runs, and any promotion shows.
+
+use constant LOCK_SECONDS => 1;
+
+has recovery => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    required => 1,
+    handles  => [qw(log journal)],
+);
+
+sub members ($self) {
+    return grep { $_->origin->{was_writable} && !$_->config->no_master } $self->recovery->everyone;
+}
+
+# A write that is under way there must not hold up the failover, hence the short wait, in sessions of its own.
+sub make_read_only ($self) {
+    my @sessions = map { $_->server->twin } grep { $self->recovery->survivor( $_->id ) } $self->members or return;
+    for my $session (@sessions) {
+        attempt { $session->connect(1) };
+    }
+    my $answers = run_on_all(
+        LOCK_SECONDS + 1,
+        map      { [ $_, 'SET SESSION lock_wait_timeout = ' . LOCK_SECONDS, $_->set_statement( read_only => 'ON' ) ] }
+            grep { $_->is_connected } @sessions
+    );
+    my @done = grep { $answers->{ $_->id } && !$answers->{ $_->id }{error} } @sessions or return;
+    $self->log->info( $_->label . ': read-only until the failover has ended.' ) for @done;
+    return $self->journal->note( made_read_only => { map { $_->id => 1 } @done } );
+}
+
+# The journal first, or a rerun would take this for a promotion.
+sub reopen ( $self, @survivors ) {
+    my %is_member = map  { $_->id => 1 } $self->members;
+    my @members   = grep { $is_member{ $_->id } } @survivors or return;
+    attempt { $self->journal->note( made_read_only => {} ) } if %{ $self->journal->get('made_read_only') // {} };
+    for my $server ( map { $_->server } @members ) {
+        my $error = attempt { $server->connect(1)->make_writable } or next;
+        $self->log->warning( $server->label . ': set read_only=0 there, as it was: ' . error_text($error) );
+    }
+    return;
+}
+
+1;
