@@ -3,11 +3,11 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(now wait_until);
-use Types::Standard       qw(Num Object Str);
+use Types::Standard       qw(CodeRef Maybe Num Object Str);
 
 # A wait that may go on for as long as it makes progress, and that shows its progress.
 
-use constant REPORT_SECONDS => 2;
+use constant { REPORT_SECONDS => 2, ASK_SECONDS => 0.25 };
 
 has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
 
@@ -15,28 +15,41 @@ has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
 has what          => ( is => 'ro', isa => Str, required => 1 );
 has stall_seconds => ( is => 'ro', isa => Num, required => 1 );
 
+# Asked while the mark stands still, with the seconds for which it has. Returns undef, or { kind, text } as
+# Server::Blockers does. The kind 'working' counts as progress.
+has why_still => ( is => 'ro', isa => Maybe [CodeRef] );
+
+# Dies with the kind 'blocked' if the cause of a stall is known, else with 'stall'.
 # $look returns { done => 1 }, or { mark, left }: text that changes with progress, and the bytes to go if known.
 sub wait ( $self, $look ) {
-    my ( $moved_at, $reported_at ) = ( now() ) x 2;
-    my ( $mark,     $first )       = (q{});
+    my ( $moved_at, $worked_at, $asked_at, $reported_at ) = ( now() ) x 4;
+    my ( $mark, $first, $cause ) = (q{});
     my $finished = sub () {
         $self->guard->check;
         my $seen = $look->();
         return 1 if $seen->{done};
-        ( $mark, $moved_at ) = ( $seen->{mark}, now() ) if $seen->{mark} ne $mark;
+        ( $mark, $cause, $moved_at, $worked_at, $asked_at ) = ( $seen->{mark}, undef, ( now() ) x 3 )
+            if $seen->{mark} ne $mark;
+        my $is_overdue = now() - $worked_at > $self->stall_seconds;
+        if ( $self->why_still && ( $is_overdue || now() - $asked_at >= ASK_SECONDS ) ) {
+            $cause    = $self->why_still->( now() - $moved_at );
+            $asked_at = now();
+            ( $worked_at, $is_overdue ) = ( now(), 0 ) if $cause && $cause->{kind} eq 'working';
+        }
+        my $where = $mark . ( $cause ? ", waiting for $cause->{text}" : q{} );
         fail(
             sprintf(
                 '%s has made no progress for %g s (apply_stall_timeout); it is at %s',
-                $self->what, $self->stall_seconds, $mark
+                $self->what, $self->stall_seconds, $where
             ),
-            kind => 'stall'
-        ) if now() - $moved_at > $self->stall_seconds;
+            kind => $cause ? 'blocked' : 'stall'
+        ) if $is_overdue;
 
         $first = { at => now(), left => $seen->{left} }
             if defined $seen->{left} && ( !$first || $seen->{left} > $first->{left} );
         return 0 if now() - $reported_at < REPORT_SECONDS;
         $reported_at = now();
-        $self->log->info( $self->what . ": at $mark" . _estimate( $first, $seen->{left} ) );
+        $self->log->info( $self->what . ": at $where" . ( $cause ? q{} : _estimate( $first, $seen->{left} ) ) );
         return 0;
     };
     wait_until( 9**9**9, $finished );    # it ends by stalling

@@ -39,8 +39,8 @@ sub level ($self) {
         last   if !$self->_is_worth_another_round($error);
         $self->log->warning( error_text($error) . '. Trying again.' );
     }
-    attempt { $self->leave };
-    die $error if $error;
+    attempt { $self->leave } if !$error || error_kind($error) ne 'blocked';    # a blocked applier does not stop
+    die $error               if $error;
     fail( $self->survivor->label . ': it still lacks events after all of them were fed', kind => 'applier' );
 }
 

@@ -5,6 +5,7 @@ use MasterHA::Decision::Coverage qw(is_before route);
 use MasterHA::Error              qw(attempt fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Process::Progress;
+use MasterHA::Server::Blockers;
 use Types::Standard qw(InstanceOf);
 
 # The fallback where a feeder cannot serve: mysqlbinlog | mysql on the survivor's host. The server's position does
@@ -37,6 +38,11 @@ sub finish ($self) {
         guard         => $survivor->guard,
         what          => $self->label . ': replaying through mysqlbinlog',
         stall_seconds => $self->config->apply_stall_timeout,
+        why_still     => sub ($seconds) {
+            my $cause = MasterHA::Server::Blockers->new( server => $survivor->server )->of_replay;
+            $survivor->server->has_waited( $seconds, $cause );
+            return $cause;
+        },
     );
     $progress->wait(
         sub () {

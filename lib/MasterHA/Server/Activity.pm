@@ -15,7 +15,14 @@ has server => ( is => 'ro', isa => Object, required => 1 );
 
 # Each is { id, user, seconds, verb }. The rest of a statement may be confidential.
 sub statements ($self) {
-    return map { +{ id => $_->{Id}, user => $_->{User}, seconds => $_->{Time} // 0, verb => _verb( $_->{Info} ) } }
+    return map {
+        +{
+            id      => $_->{Id},
+            user    => $_->{User},
+            seconds => $_->{Time} // 0,
+            verb    => MasterHA::Server::Sessions->verb_of( $_->{Info} )
+        }
+        }
         grep { defined $_->{Info} && $_->{Command} ne 'Sleep' } $self->_sessions->clients;
 }
 
@@ -50,10 +57,6 @@ sub flush_tables ( $self, $seconds ) {
     my $error = attempt { $session->rows( FLUSH, $seconds ) } or return;
     $self->_sessions->end($id);
     die $error;
-}
-
-sub _verb ($sql) {
-    return $sql =~ m{\A(?:[\s(]|/[*](?!M?!).*?[*]/|/[*]M?!\d*|(?:--\s|[#]).*?\n)*+([A-Za-z]+)}s ? uc $1 : 'a statement';
 }
 
 sub _sessions ($self) {

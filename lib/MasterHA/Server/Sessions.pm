@@ -1,12 +1,15 @@
 package MasterHA::Server::Sessions;
 use MasterHA::Class;
 
-use MasterHA::Error qw(error_kind);
+use MasterHA::Error qw(attempt error_kind);
 use Types::Standard qw(Object);
 
 # Other people's sessions on one server.
 
 use constant UNKNOWN_THREAD => 1094;
+
+my $IDLE_APPLIER = qr/has read all relay log|Waiting for (?:an event from Coordinator|work from SQL thread)/;
+my $APPLIER_ONLY = qr/$IDLE_APPLIER|dependent transaction|workers? (?:to process|queue)|batch of row changes/i;
 
 has server => ( is => 'ro', isa => Object, required => 1 );
 
@@ -16,12 +19,46 @@ sub all ($self) {
 
 # Not ours, not replication and not the server's own threads.
 sub clients ($self) {
-    my $own = $self->server->connection->id;
-    return grep {
-               $_->{Id} != $own
-            && $_->{User}    !~ /\A(?:system user|event_scheduler)\z/
-            && $_->{Command} !~ /\A(?:Binlog Dump|Daemon)/
-    } $self->all;
+    my @all     = $self->all;
+    my %is_ours = map { $_ => 1 } $self->server->connection->id, map { $_->{Id} } $self->_replication_among(@all);
+    return
+        grep { !$is_ours{ $_->{Id} } && $_->{User} ne 'event_scheduler' && $_->{Command} !~ /\A(?:Binlog Dump|Daemon)/ }
+        @all;
+}
+
+# The receivers and appliers of all its channels.
+sub replication_threads ($self) {
+    return $self->_replication_among( $self->all );
+}
+
+# Of those, the appliers that have a transaction in hand.
+sub busy_among ( $self, @threads ) {
+    state $receiver = qr/(?:master|source)(?! event)|connect|event to the relay log/i;
+    $_->{State} //= q{} for @threads;
+    return grep { $_->{Command} ne 'Slave_IO' && $_->{State} !~ /$IDLE_APPLIER|$receiver/ } @threads;
+}
+
+# The first word of a statement. The rest may be confidential.
+sub verb_of ( $class, $sql ) {
+    return $sql =~ m{\A(?:[\s(]|/[*](?!M?!).*?[*]/|/[*]M?!\d*|(?:--\s|[#]).*?\n)*+([A-Za-z]+)}s ? uc $1 : 'a statement';
+}
+
+# Under PRIVILEGE_CHECKS_USER an applier shows that account, and looks like a client of the Unix socket.
+sub _replication_among ( $self, @sessions ) {
+    @sessions = grep { $_->{Command} !~ /\A(?:Daemon|Sleep)\z/ || $_->{User} eq 'system user' } @sessions;
+    my @local = grep { $_->{User} ne 'system user' && ( $_->{Host} // q{} ) !~ /:\d+\z/ } @sessions;
+    my %is_applier;
+    if ( @local && $self->server->dialect->is_mysql_since( 8, 0, 18 ) ) {
+        my @listed;
+        my $error = attempt { @listed = $self->server->rows( <<~'SQL' ) };
+            SELECT processlist_id AS Id FROM performance_schema.threads
+            WHERE name LIKE 'thread/sql/slave\_%' OR name LIKE 'thread/sql/replica\_%'
+            SQL
+        die $error if $error && error_kind($error) ne 'sql';
+        my %is_account = map { $_->{User} => 1 } grep { ( $_->{State} // q{} ) =~ $APPLIER_ONLY } @local;
+        %is_applier = map { $_->{Id} // 0 => 1 } @listed ? @listed : grep { $is_account{ $_->{User} } } @local;
+    }
+    return grep { $is_applier{ $_->{Id} } || $_->{User} eq 'system user' && $_->{Command} ne 'Daemon' } @sessions;
 }
 
 sub end ( $self, @ids ) {
