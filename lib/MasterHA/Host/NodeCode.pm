@@ -14,6 +14,7 @@ our @EXPORT_OK = qw(node_code loader_command);
 my $LIBRARY = File::Spec->rel2abs( $INC{'MasterHA/Node.pm'} =~ s{MasterHA/Node[.]pm\z}{}r );
 
 # Runs on the host, where $c holds the modules by name. They take the place of any that are installed there.
+# The last resort in @INC names the three core modules that RHEL leaves out of a minimal Perl.
 my $STARTER = <<'PERL';
 my %source = unpack '(N/a*)*', $c;
 undef $c;
@@ -21,6 +22,11 @@ unshift @INC, sub {
     my $file = $_[1];
     my $text = $source{$file} // return;
     return \"#line 1 $file\n$text";
+};
+push @INC, sub {
+    my $module = $_[1] =~ s/[.]pm\z//r =~ s{/}{::}gr;
+    return if $module !~ /\A(?:Time::HiRes|Digest::MD5|Compress::Raw::Zlib)\z/;
+    die "its Perl lacks $module. On RHEL: dnf install perl-Time-HiRes perl-Digest-MD5 perl-Compress-Raw-Zlib\n";
 };
 $0 = 'masterha_node';
 require MasterHA::Node::Session;

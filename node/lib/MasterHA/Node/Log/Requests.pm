@@ -1,7 +1,8 @@
 package MasterHA::Node::Log::Requests;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 # What the manager can ask about a host's binlogs and relay logs.
 

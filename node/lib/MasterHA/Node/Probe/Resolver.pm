@@ -1,7 +1,8 @@
 package MasterHA::Node::Probe::Resolver;
 use v5.26;
 use warnings;
-use experimental 'signatures';
+use feature 'signatures';
+no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use Socket qw(getaddrinfo getnameinfo AI_ADDRCONFIG AI_NUMERICHOST NI_NAMEREQD NIx_NOSERV SOCK_STREAM);
