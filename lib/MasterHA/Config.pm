@@ -42,14 +42,15 @@ sub load ( $class, %arguments ) {
     $self->_stamp( $self->_present_stamp );
     my $global   = $self->_global_defaults;
     my $sections = $self->_reader->read_file( $self->path );
-    my %defaults = ( %$global, _default_values($sections) );
+    my @defaults = ( $global // (), $sections->{'server default'} // () );
+    my %defaults = map  { $_->{values}->%* } @defaults;
     my @sections = grep { $self->_reader->is_server_section( $_->{name} ) } values %$sections;
     push @sections, $self->_removed_sections( $sections, $defaults{port} // 3306 ) if $self->with_removed;
     $self->_check_sections(@sections);
 
-    %defaults = ( %defaults, $self->_script_values( \%defaults ) );
-    $self->_servers( [ $self->_build_servers( \%defaults, grep { $_->{name} =~ /\Aserver/ } @sections ) ] );
-    $self->_binlog_servers( [ $self->_build_servers( \%defaults, grep { $_->{name} =~ /\Abinlog/ } @sections ) ] );
+    push @defaults, $self->_script_section( \%defaults );
+    $self->_servers( [ $self->_build_servers( \@defaults, grep { $_->{name} =~ /\Aserver/ } @sections ) ] );
+    $self->_binlog_servers( [ $self->_build_servers( \@defaults, grep { $_->{name} =~ /\Abinlog/ } @sections ) ] );
     return $self;
 }
 
@@ -111,9 +112,9 @@ sub _present_stamp ($self) {
 
 sub _global_defaults ($self) {
     my $path = $self->global_conf // GLOBAL_CONF;
-    return { _default_values( $self->_reader->read_file( $path, defaults_only => 1 ) ) } if -e $path;
-    $self->_reader->warning( $path, "The global config file is skipped: $!." )           if $path ne GLOBAL_CONF;
-    return {};
+    return $self->_reader->read_file( $path, defaults_only => 1 )->{'server default'} if -e $path;
+    $self->_reader->warning( $path, "The global config file is skipped: $!." )        if $path ne GLOBAL_CONF;
+    return undef;
 }
 
 # Without those that somebody has put back since, under any name.
@@ -127,19 +128,14 @@ sub _removed_sections ( $self, $sections, $default_port ) {
         values $self->_reader->read_file($path)->%*;
 }
 
-sub _default_values ($sections) {
-    my $section = $sections->{'server default'} or return;
-    return $section->{values}->%*;
-}
-
-sub _script_values ( $self, $defaults ) {
+sub _script_section ( $self, $defaults ) {
     my $command = $defaults->{init_conf_load_script} // return;
     require MasterHA::Config::InitScript;
-    my $values =
-        MasterHA::Config::InitScript::settings( $self->_reader, $command,
+    my $section =
+        MasterHA::Config::InitScript::section( $self->_reader, $command,
         $defaults->{hook_timeout} // INIT_SCRIPT_SECONDS );
     $self->_reader->fail_on_errors;
-    return %$values;
+    return $section;
 }
 
 sub _check_sections ( $self, @sections ) {
@@ -163,12 +159,15 @@ sub _check_sections ( $self, @sections ) {
 sub _build_servers ( $self, $defaults, @sections ) {
     my %overrides = $self->overrides->%*;
     delete @overrides{ grep { !length $overrides{$_} } keys %overrides };
+    my %inherited = map { $_->{values}->%* } @$defaults;
+    my %origins   = map { $_->{origins}->%* } @$defaults;
     return map {
         MasterHA::Config::Server->new(
             section   => $_->{name},
             where     => $_->{where},
             own       => { $_->{values}->%*, %overrides },
-            inherited => $defaults
+            inherited => \%inherited,
+            origins   => { %origins, $_->{origins}->%* },
         )
     } _in_order(@sections);
 }

@@ -8,7 +8,7 @@ use Config::Tiny    ();
 use MasterHA::Error qw(fail);
 use Types::Standard qw(ArrayRef HashRef Maybe Str);
 
-use constant { MAX_BYTES => 1024 * 1024, MAX_LINE_BYTES => 16 * 1024 };
+use constant { MAX_BYTES => 1024 * 1024, MAX_LINE_BYTES => 16 * 1024, MAX_LINES_HELD => 50_000 };
 
 my $UTF8_BOM = "\xEF\xBB\xBF";
 my $LINE_END = qr/\r{1,2}\n|\r|\n/;
@@ -16,10 +16,10 @@ my $LINE_END = qr/\r{1,2}\n|\r|\n/;
 # No-break and zero-width spaces and stray byte order marks, as they come with text pasted from a web page.
 my $BLANK = qr/\s|\xC2\xA0|\xE2\x80[\x8B\xAF]|\xE3\x80\x80|$UTF8_BOM/;
 
-has path => ( is => 'ro', isa => Str, required => 1 );
+has [qw(path text)] => ( is => 'ro', isa => Str, required => 1 );
 
 # Each has number, text, end and section, and one of: is_header, key and value, problem, or nothing (a comment).
-has lines => ( is => 'ro', isa => ArrayRef [HashRef], required => 1 );
+has lines => ( is => 'lazy', isa => ArrayRef [HashRef] );
 
 has bom => ( is => 'ro', isa => Str, default => '' );
 has wide_encoding => ( is => 'ro', isa => Maybe [Str] );
@@ -37,18 +37,32 @@ sub from_handle ( $class, $handle, $path ) {
     $bytes = _recode( $bytes, $encoding, 'UTF-8', $path ) if $encoding;
     fail("$path holds binary data, not text. Check the file name, or save it as UTF-8.") if $bytes =~ /\0/;
     my $bom = $bytes =~ s/\A$UTF8_BOM// ? $UTF8_BOM : '';
-    return $class->new( path => $path, lines => [ $class->parse($bytes) ], bom => $bom, wide_encoding => $encoding );
+    return $class->new( path => $path, text => $bytes, bom => $bom, wide_encoding => $encoding );
 }
 
 sub parse ( $class, $text ) {
-    my ( @lines, $section );
-    my @pieces = split /($LINE_END)/, $text;
-    while ( my ( $content, $end ) = splice @pieces, 0, 2 ) {
+    return $class->new( path => 'The text', text => $text )->lines->@*;
+}
+
+# A function that returns the next line, or undef. A line takes far more memory than its text, so none is kept.
+sub line_reader ($self) {
+    my ( $text, $number, $section ) = ( $self->text, 0 );
+    return sub () {
+        $text =~ /\G(?!\z)([^\r\n]*)($LINE_END|\z)/gc or return undef;
+        my ( $content, $end ) = ( $1, $2 );
         my %line = _parse_line($content);
         $section = $line{section} if $line{is_header};
-        push @lines, { %line, number => @lines + 1, text => $content, end => $end // '', section => $section };
+        return { %line, number => ++$number, text => $content, end => $end, section => $section };
+    };
+}
+
+sub _build_lines ($self) {
+    my ( $next_line, @lines ) = $self->line_reader;
+    while ( my $line = $next_line->() ) {
+        fail( $self->path . ' has over 50,000 lines, too many to edit. Check that it is a config file.' )
+            if push( @lines, $line ) > MAX_LINES_HELD;
     }
-    return @lines;
+    return \@lines;
 }
 
 sub line_end ($self) {

@@ -9,9 +9,9 @@ use MasterHA::Hook::Process;
 
 use constant MAX_BYTES => 1024 * 1024;
 
-# Runs init_conf_load_script and returns the settings that it prints. Its output is secret, so no message quotes it.
-sub settings ( $reader, $command, $timeout ) {
-    my $section = { name => 'server default', values => {} };
+# Runs init_conf_load_script and returns what it prints, as a section. That is secret, so no message quotes it.
+sub section ( $reader, $command, $timeout ) {
+    my $section = { name => 'server default', values => {}, origins => {} };
     my $number  = 0;
     for my $line ( split /\r?\n/, _output( $command, $timeout ) ) {
         my $where = 'Output of init_conf_load_script, line ' . ++$number;
@@ -19,7 +19,7 @@ sub settings ( $reader, $command, $timeout ) {
         if ( $line =~ /\A\s*([^=\s]+)\s*=(.*)/s ) { $reader->set( $section, lc "$1", "$2", $where ) }
         else { $reader->error( $where, 'Expected name=value. Print other text to stderr.' ) }
     }
-    return $section->{values};
+    return $section;
 }
 
 sub _output ( $command, $timeout ) {

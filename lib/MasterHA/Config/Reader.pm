@@ -11,14 +11,15 @@ use MasterHA::Config::Value      qw(parse_value);
 use MasterHA::Error              qw(fail error_text);
 use Types::Standard              qw(ArrayRef Str);
 
-use constant { DEFAULT_SECTION => 'server default', MAX_SHOWN => 50 };
+use constant { DEFAULT_SECTION => 'server default', MAX_SHOWN => 50, MAX_COMPLAINTS => 1000 };
 
 has [qw(errors warnings)] => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
 
-# Returns { section name => { name, where, values => { key => value } } }.
+# Returns { section name => { name, where, values => { key => value }, origins => { key => where } } }.
 sub read_file ( $self, $path, %options ) {
     my %sections;
-    for my $line ( MasterHA::Config::Document->read($path)->lines->@* ) {
+    my $next_line = MasterHA::Config::Document->read($path)->line_reader;
+    while ( my $line = $next_line->() ) {
         my ( $name, $where ) = ( $line->{section}, "$path line $line->{number}" );
         next if $options{defaults_only} && ( $name // DEFAULT_SECTION ) ne DEFAULT_SECTION;
         if    ( $line->{problem} )      { $self->error( $where, $line->{problem} ) }
@@ -47,23 +48,27 @@ sub set ( $self, $section, $key, $text, $where ) {
         if $is_default && $parameter->{scope} eq 'own';
     return $self->warning( $where, "$key has no effect in [$section->{name}]. Move it to [server default]." )
         if !$is_default && $parameter->{scope} eq 'default';
-    $section->{values}{$key} = $value;
+    $section->{values}{$key}  = $value;
+    $section->{origins}{$key} = $where;
     return;
 }
 
 sub error ( $self, $where, $text ) {
     push $self->errors->@*, "$where: $text";
+    $self->fail_on_errors if $self->errors->@* >= MAX_COMPLAINTS;
     return;
 }
 
 sub warning ( $self, $where, $text ) {
-    push $self->warnings->@*, "$where: $text";
+    push $self->warnings->@*, "$where: $text" if $self->warnings->@* < MAX_COMPLAINTS;
     return;
 }
 
 sub fail_on_errors ($self) {
     my @errors = $self->errors->@* or return;
-    splice @errors, MAX_SHOWN, @errors, 'And ' . ( @errors - MAX_SHOWN ) . ' more errors.' if @errors > MAX_SHOWN;
+    my $rest   = 'And ' . ( @errors - MAX_SHOWN ) . ' more errors.';
+    $rest .= ' The rest was not read. Check that this is a config file.' if @errors >= MAX_COMPLAINTS;
+    splice @errors, MAX_SHOWN, @errors, $rest if @errors > MAX_SHOWN;
     fail( join( "\n", @errors ), kind => 'config' );
 }
 
@@ -74,7 +79,7 @@ sub is_server_section ( $class, $name ) {
 sub _open_section ( $self, $sections, $name, $where ) {
     return $self->warning( $where, "[$name] is already at $sections->{$name}{where}; the two are merged. Keep one." )
         if $sections->{$name};
-    $sections->{$name} = { name => $name, where => $where, values => {} };
+    $sections->{$name} = { name => $name, where => $where, values => {}, origins => {} };
     return if $name eq DEFAULT_SECTION || $self->is_server_section($name);
     return $self->error( $where,
         "[$name] is not a valid section. Use [server default], or a name like [server1] or [binlog1], with no blank." );

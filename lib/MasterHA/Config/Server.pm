@@ -12,6 +12,9 @@ has where => ( is => 'ro', isa => Str, lazy => 1, default => sub ($self) { '[' .
 # What the user gave, in this section and above it. An empty value is undef, and brings the built-in default back.
 has [qw(own inherited)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
+# By key: the file and line that the value is from.
+has origins => ( is => 'ro', isa => HashRef [Str], default => sub { {} } );
+
 has _values => ( is => 'lazy', isa => HashRef );
 
 for my $name ( parameter_names() ) {
@@ -41,6 +44,14 @@ sub id ($self) {
 
 sub label ($self) {
     return $self->hostname . '(' . $self->id . ')';
+}
+
+# Continues the message of a refused login. It never quotes the password.
+sub login_hint ( $self, $user_key, $password_key ) {
+    my $origins = $self->origins;
+    my ($odd)   = grep { $origins->{$_} && ( $self->$_ // '' ) =~ /\s[#;]/ } $user_key, $password_key;
+    return ". $origins->{$odd}: what looks like a comment there is part of $odd; give a comment its own line" if $odd;
+    return $origins->{$password_key} ? ". Check $password_key in $origins->{$password_key}" : '';
 }
 
 sub binlog_dirs ($self) {

@@ -5,18 +5,19 @@ use experimental 'signatures';
 use re '/a';    # values are bytes, and \xA0 is half a letter rather than a blank
 
 use Exporter 'import';
-use Socket qw(AF_INET AF_INET6 inet_ntop inet_pton);
+use MasterHA::Config::CommandLine qw(without_comment);
+use Socket                        qw(AF_INET AF_INET6 inet_ntop inet_pton);
 
 our @EXPORT_OK = qw(parse_value);
 
 # Each takes non-empty text and the parameter, and returns the value and any warnings, or dies with the cause.
 my %PARSER = (
     text          => \&_text,
-    path          => \&_text,
+    path          => sub ( $text, $ ) { $text },
     absolute_path => \&_absolute_path,
-    path_list     => sub ( $text, $ ) { my ( $list, @warnings ) = _text($text); ( $list =~ s/\s+//gr, @warnings ) },
+    path_list     => sub ( $text, $ ) { $text =~ s/\s+//gr },
     secret        => sub ( $text, $ ) { $text },
-    command       => sub ( $text, $ ) { $text },
+    command       => \&_command,
     options       => sub ( $text, $ ) { $text =~ tr/'"//dr },
     host          => \&_host,
     login         => \&_login,
@@ -38,13 +39,37 @@ my %IS_ONE_WORD =
 # Returns the value (undef for an empty one) and warnings. Messages continue a sentence that starts with the key.
 sub parse_value ( $parameter, $text ) {
     my $type = $parameter->{type};
-    $text =~ s/\s+[#;].*//s if $IS_ONE_WORD{$type};
+    ( $text, my @of_comment ) = _uncomment( $text, $type );
     die "has a control character. Retype it.\n" if $text =~ ( $type eq 'secret' ? qr/\0/ : qr/[\0-\x08\x0a-\x1f\x7f]/ );
 
     ( $text, my @warnings ) = _unquote( $text, $type );
     $text =~ s/\A\s+|\s+\z//g             if $IS_ONE_WORD{$type};
     return $type eq 'boolean' ? 0 : undef if $text eq '';
-    return ( $PARSER{$type}->( $text, $parameter ), @warnings );
+    return ( $PARSER{$type}->( $text, $parameter ), @of_comment, @warnings );
+}
+
+# Names, labels and passwords can hold anything, so they lose nothing.
+sub _uncomment ( $text, $type ) {
+    return $text                           if $type eq 'secret' || $type eq 'text';
+    return without_comment($text)          if $type eq 'command';
+    return $text =~ s/(?:\A|\s+)[#;].*//sr if $IS_ONE_WORD{$type};
+
+    my ($value) = $text =~ /\A("[^"]*"|'[^']*')\s+[#;]/;
+    return $value if defined $value;
+    return $text  if $text =~ /\A["'].*["']\z/s || $text !~ /(?:\A|\s)[#;]/;
+    return ( $text,
+        'looks as if it ends in a comment, but that whole path exists and is used. Quote it, or rename it.' )
+        if $type eq 'path' && $text !~ /[\0\n]/ && -e $text;
+    return $text =~ s/(?:\A|\s+)[#;].*//sr;
+}
+
+# Our arguments are appended to it, so nothing may end the command before them.
+sub _command ( $text, $ ) {
+    $text = without_comment($text) =~ s/(?<!\\)\s*;\s*\z//r;
+    return undef if $text !~ /\S/;
+    return ( $text, "ends in '$1', so the command does not get its arguments. Remove that." )
+        if $text =~ /(?<!\\)([&|\\]|(?<=\s)#)\s*\z/;
+    return $text;
 }
 
 sub _unquote ( $text, $type ) {
@@ -63,7 +88,7 @@ sub _unquote ( $text, $type ) {
     return ( $text, @warnings );
 }
 
-sub _text ( $text, $ = undef ) {
+sub _text ( $text, $ ) {
     return $text if $text !~ /\s#/;
     return ( $text, 'contains " #", which is part of the value. Start a comment with " ; ", or give it its own line.' );
 }
@@ -71,7 +96,7 @@ sub _text ( $text, $ = undef ) {
 sub _absolute_path ( $text, $ ) {
     die "must be an absolute path, not '$text'. Start it with /.\n" if $text !~ m{\A/};
     die "must name a file, not the directory '$text'.\n"            if $text =~ m{/\z};
-    return _text($text);
+    return $text;
 }
 
 sub _host ( $text, $ ) {
