@@ -3,7 +3,9 @@ use MasterHA::Class;
 
 use List::Util qw(any uniq);
 use MasterHA::Check::Accounts;
-use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Config::CommandLine qw(last_command);
+use MasterHA::Config::Witnesses   qw(witnesses_in witnesses_on);
+use MasterHA::Decision::Finding   qw(finding);
 use MasterHA::Routing::Vip;
 use Text::ParseWords qw(shellwords);
 use Types::Standard  qw(InstanceOf);
@@ -18,7 +20,7 @@ sub findings ($self) {
     my $topology = $self->topology;
     my $master   = $topology->master or return;
     return MasterHA::Check::Accounts->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings,
-        $self->_of_status_hooks( $master->config ), $self->_of_missing_hooks,
+        $self->_of_status_hooks( $master->config ), $self->_of_missing_hooks, $self->_of_own_witness($master),
         MasterHA::Routing::Vip->new( cluster => $self->cluster )->findings($topology);
 }
 
@@ -46,7 +48,8 @@ sub _of_missing_hooks ($self) {
 }
 
 sub _of_hook ( $self, $code, $parameter ) {
-    my @programs = uniq map { ( shellwords( $_->$parameter // q{} ) )[0] // () } $self->cluster->config->servers;
+    my @commands = map { ( $_, last_command($_) ) } map { $_->$parameter // () } $self->cluster->config->servers;
+    my @programs = uniq map { ( shellwords($_) )[0] // () } @commands;
     my $missing  = join ' and ', grep { !_may_run($_) } @programs or return;
     return finding(
         warning => $code,
@@ -55,9 +58,27 @@ sub _of_hook ( $self, $code, $parameter ) {
     );
 }
 
+sub _of_own_witness ( $self, $master ) {
+    my $config = $master->config;
+    my @all    = witnesses_in( $config->secondary_check_script );
+    my @own    = witnesses_on( [ map { $config->$_ } qw(hostname ip ssh_host ssh_ip) ], @all ) or return;
+    my $cause  = "secondary_check_script names the master's own host, $own[0], as a witness";
+    return finding(
+        warning => 'own_witness',
+        $master, $cause, 'It counts for nothing when that host is lost; name another'
+    ) if @own < @all;
+    return finding(
+        warning => 'own_witness',
+        $master,                              "$cause and no other, so losing that host would veto the failover",
+        'Name a host that is not the master', effect => 'degrades'
+    );
+}
+
 # Anything that only a shell can judge passes.
 sub _may_run ($program) {
-    return !!1 if $program =~ m{[^\w./+-]} || $program =~ /\A(?:cd|exec|exit|export|if|for|set|source|[.])\z/;
+    return !!1
+        if $program =~ m{[^\w./+-]}
+        || $program =~ /\A(?:cd|command|eval|exec|exit|export|if|fi|for|done|esac|set|source|wait|[.])\z/;
     return any { -f && -x } $program =~ m{/} ? $program : map { "$_/$program" } split /:/, $ENV{PATH} // q{};
 }
 

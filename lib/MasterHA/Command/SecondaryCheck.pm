@@ -2,7 +2,8 @@ package MasterHA::Command::SecondaryCheck;
 use MasterHA::Class;
 extends 'MasterHA::Command';
 
-use MasterHA::Error qw(error_text);
+use MasterHA::Config::Witnesses qw(witnesses_on);
+use MasterHA::Error             qw(error_text);
 use MasterHA::Host;
 use MasterHA::Host::Address;
 use MasterHA::Host::SshOptions qw(option_words);
@@ -36,10 +37,24 @@ sub run ($self) {
 
     my @witnesses = map { $self->_send_witness($_) } ( $self->flag('secondary_host') // [] )->@*;
     for my $witness (@witnesses) {
-        my $exit_code = eval { $self->_hear( $witness->@* ) } // _no_witness( $witness->[0], error_text($@) );
+        my $host      = $witness->[0];
+        my $exit_code = eval { $self->_hear( $witness->@* ) };
+        my $why       = error_text($@);
+        if ( !defined $exit_code && $self->_may_do_without( $host->label ) ) {
+            say {*STDERR} "$why\nThat is the master's own host, so the other witnesses decide.";
+            next;
+        }
+        $exit_code //= _no_witness( $host, $why );
         return $exit_code if $exit_code != MASTER_IS_DEAD;
     }
     return MASTER_IS_DEAD;
+}
+
+# A witness that has been promoted since would otherwise veto the failover of its own lost host for ever.
+sub _may_do_without ( $self, $name ) {
+    my @all = $self->flag('secondary_host')->@*;
+    my @own = witnesses_on( [ map { $self->flag($_) } qw(master_host master_ip) ], @all );
+    return @own < @all && grep { $_ eq $name } @own;
 }
 
 sub _check_flags ($self) {
