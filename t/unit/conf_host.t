@@ -129,4 +129,31 @@ subtest 'removing a dead master, and restoring it' => sub {
     is $editor->restore('server9'), undef, 'once';
 };
 
+subtest 'delete by host name' => sub {
+    my %section = (
+        server1 => "hostname=db1.example.com\n",
+        server2 => "hostname=db2\n",
+        server3 => "hostname=db3\nip=192.0.2.3\n",
+        server4 => "hostname=db2\nport=3307\n",
+        binlog1 => "hostname=db3\n",
+    );
+    for (
+        [ '--hostname=db3',       0, qr/Deleted server3 entry/, 'server3' ],
+        [ '--hostname=DB3',       0, qr/Deleted server3 entry/, 'server3' ],
+        [ '--hostname=192.0.2.3', 0, qr/Deleted server3 entry/, 'server3' ],
+        [ '--block=binlog1',      0, qr/Deleted binlog1 entry/, 'binlog1' ],
+        [ '--hostname=db2',       1, qr/--block=server2 or --block=server4/ ],
+        [ '--hostname=db1',       1, qr/Nothing was deleted.*--block=server1/ ],
+        [ '--block=db1',          1, qr/Nothing was deleted.*--block=server1/ ],
+        [ '--hostname=192.0.2.9', 0, qr/not found/ ],
+        )
+    {
+        my ( $flag, $exit, $words, @gone ) = @$_;
+        my $path = write_file( 'by_host.cnf', join '', map { "[$_]\n$section{$_}" } sort keys %section );
+        my $run  = run_command( 'masterha_conf_host', "--conf=$path", '--command=delete', $flag );
+        like "$run->{exit} $run->{out}$run->{err}", qr/\A$exit .*$words/, $flag;
+        is_deeply [ grep { read_file($path) !~ /\[$_\]/ } sort keys %section ], \@gone, 'and what is gone';
+    }
+};
+
 done_testing;

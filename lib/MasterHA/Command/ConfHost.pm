@@ -2,9 +2,12 @@ package MasterHA::Command::ConfHost;
 use MasterHA::Class;
 use re '/a';
 
+use List::Util qw(any);
+use MasterHA::Config::Document;
 use MasterHA::Config::Editor;
 use MasterHA::Config::Parameters qw(parameters);
 use MasterHA::Config::Reader;
+use MasterHA::Error         qw(fail);
 use MasterHA::Hook::Scripts qw(mask_passwords);
 
 extends 'MasterHA::Command';
@@ -42,9 +45,44 @@ sub _add ( $self, $path ) {
 sub _delete ( $self, $path ) {
     my $name = $self->_section_name;
     $self->usage_error("[$name] is not a server's section.") if $name =~ /\Aserver\s/;
-    my $removed = MasterHA::Config::Editor->new( path => $path )->delete_section($name);
+    my $editor  = MasterHA::Config::Editor->new( path => $path );
+    my $removed = $editor->delete_section($name);
+    if ( !defined $removed && defined( my $meant = $self->_section_meant($path) ) ) {
+        ( $name, $removed ) = ( $meant, $editor->delete_section($meant) );
+    }
     say defined $removed ? "Deleted $name entry from $path ." : "Entry $name not found from $path .";
     return;
+}
+
+# When no section has the name that MHA would look for. A server that is still in the file is never "not found".
+sub _section_meant ( $self, $path ) {
+    my ( $block, $host ) = map { $self->flag($_) } qw(block hostname);
+    my $reader   = MasterHA::Config::Reader->new;
+    my $sections = $reader->read_file($path);
+    my @names    = sort grep { $reader->is_server_section($_) } keys %$sections;
+    my $hosts_of = sub ($name) {
+        map { lc } grep { defined } $sections->{$name}{values}->@{qw(hostname ip)};
+    };
+
+    my @exact =
+        defined $block
+        ? grep { $_ eq MasterHA::Config::Document->section_name($block) } @names
+        : grep {
+        /\Aserver/ && any { $_ eq lc $host }
+            $hosts_of->($_)
+        } @names;
+    return $exact[0] if @exact == 1;
+
+    my $wanted = _short_name( $host // $block );
+    my @near   = @exact ? @exact : grep {
+        any { _short_name($_) eq $wanted } $hosts_of->($_), s/\Aserver_//r
+    } @names;
+    return undef if !@near;
+    fail( "Nothing was deleted from $path. Say which section you mean: " . join ' or ', map { "--block=$_" } @near );
+}
+
+sub _short_name ($host) {
+    return $host =~ /\A[\d.]+\z/ ? $host : lc $host =~ s/[.].*//sr;
 }
 
 sub _show ( $self, $ ) {
