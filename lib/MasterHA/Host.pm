@@ -6,6 +6,7 @@ use Types::Standard qw(Bool HasMethods);
 use MasterHA::Error          qw(fail error_text);
 use MasterHA::Host::Failure  qw(NO_LOGIN);
 use MasterHA::Host::NodeCode qw(node_code loader_command);
+use MasterHA::Host::Penalty;
 use MasterHA::Host::Session;
 use MasterHA::Host::Ssh;
 
@@ -26,18 +27,26 @@ has _session => ( is => 'rw', clearer => 1 );
 # Returns at once, so that many logins overlap.
 sub open ($self) {
     return $self if $self->is_open;
-    my $config    = $self->config;
+    my $config  = $self->config;
+    my $login   = sprintf '%s@%s port %d', $config->ssh_user, $config->ssh_ip // $config->ssh_host, $config->ssh_port;
+    my $penalty = MasterHA::Host::Penalty->of( $login, $config->ssh_options, $self->is_local );
+    my %session = (
+        label         => $self->label,
+        login         => $login,
+        login_timeout => $config->ssh_connection_timeout,
+        penalty       => $penalty
+    );
+    if ( defined( my $reason = $penalty->why_wait ) ) {
+        $self->_session( MasterHA::Host::Session->new(%session)->refuse($reason) );
+        return $self;
+    }
+
     my $installed = $self->is_local   ? undef      : $config->node_command;
     my $command   = length $installed ? $installed : loader_command();
     my $ssh       = eval { MasterHA::Host::Ssh->start( $config, $command, $self->is_local ) }
         // fail( NO_LOGIN . ' ' . $self->label . ': ' . error_text($@), kind => 'unreachable' );
-    my $session = MasterHA::Host::Session->new(
-        ssh   => $ssh,
-        label => $self->label,
-        login => sprintf( '%s@%s port %d', $config->ssh_user, $config->ssh_ip // $config->ssh_host, $config->ssh_port ),
-        login_timeout => $config->ssh_connection_timeout,
-    );
-    $self->_session( $session->start( length $installed ? '' : node_code() ) );
+    $self->_session(
+        MasterHA::Host::Session->new( %session, ssh => $ssh )->start( length $installed ? '' : node_code() ) );
     return $self;
 }
 

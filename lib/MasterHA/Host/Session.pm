@@ -25,6 +25,8 @@ has login         => ( is => 'ro', isa => Str, required => 1 );    # for message
 has login_timeout => ( is => 'ro', isa => Num, required => 1 );
 has ssh           => ( is => 'ro', isa => InstanceOf ['MasterHA::Host::Ssh'], clearer => '_drop_ssh' );
 
+has penalty => ( is => 'ro', isa => InstanceOf ['MasterHA::Host::Penalty'], required => 1 );
+
 has is_logged_in  => ( is => 'rwp', default => 0 );
 has last_progress => ( is => 'rwp', default => 0 );
 
@@ -32,11 +34,11 @@ has _turn     => ( is => 'ro', default => sub { MasterHA::Host::Turn->new } );
 has _outbox   => ( is => 'ro', default => sub { MasterHA::Host::Outbox->new } );
 has _inbox    => ( is => 'ro', default => sub { \( my $bytes = '' ) } );
 has _messages => ( is => 'ro', default => sub { \( my $text  = '' ) } );
-has _ended    => ( is => 'ro', default => sub { {} } );            # the pipes that ssh has closed
-has _waiting  => ( is => 'ro', default => sub { {} } );            # id => request, or undef once that is abandoned
+has _ended    => ( is => 'ro', default => sub { {} } );    # the pipes that ssh has closed
+has _waiting  => ( is => 'ro', default => sub { {} } );    # id => request, or undef once that is abandoned
 has _last_id  => ( is => 'rw', default => 0 );
-has _deadline => ( is => 'rw' );                                   # of the login, or of ssh's last words
-has _refusal  => ( is => 'rw' );                                   # [ kind, message ] once closed
+has _deadline => ( is => 'rw' );                           # of the login, or of ssh's last words
+has _refusal  => ( is => 'rw' );                           # [ kind, message ] once closed
 
 has _started                             => ( is => 'ro', default => sub { now() } );
 has [qw(_key_has_changed _was_extended)] => ( is => 'rw' );
@@ -45,6 +47,12 @@ sub start ( $self, $code ) {
     $self->_deadline( now() + $self->login_timeout );
     $self->_outbox->add_code($code) if length $code;
     $self->_write;
+    return $self;
+}
+
+# Instead of start, with no ssh: every request fails as the last login did.
+sub refuse ( $self, $reason ) {
+    $self->_refusal( [ unreachable => $self->_failure( NO_LOGIN, $reason ) ] );
     return $self;
 }
 
@@ -263,8 +271,12 @@ sub _unreachable ( $self, $reason ) {
     my $words = substr join( ' ', @lines[ max( 0, @lines - 4 ) .. $#lines ] ), -600;
     $reason = $self->_ended->{output} ? $words : "$reason ($words)" if length $words;
 
-    my $what = $self->is_logged_in ? LOST_SESSION : NO_LOGIN;
-    return $self->close( unreachable => sprintf '%s %s as %s: %s', $what, $self->label, $self->login, $reason );
+    return $self->close( unreachable => $self->_failure( LOST_SESSION, $reason ) ) if $self->is_logged_in;
+    return $self->close( unreachable => $self->_failure( NO_LOGIN,     $self->penalty->charge($reason) ) );
+}
+
+sub _failure ( $self, $what, $reason ) {
+    return sprintf '%s %s as %s: %s', $what, $self->label, $self->login, $reason;
 }
 
 1;
