@@ -34,6 +34,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
 
     my $sample = slurp("$FindBin::Bin/../../samples/haproxy/haproxy.cfg");
     $sample =~ s/192\.0\.2\.(\d+)/$cluster->network->address( $1 == 250 ? 'manager' : "db$1" )/ge;
+    $sample =~ s{log /dev/log}{log stdout format short} or die 'the sample has no log';
     my $proxy = $cluster->ledger->clients->spawn_on_network( @haproxy, '-db', '-f',
         spew( $cluster->dir . '/haproxy.cfg', $sample ) );
 
