@@ -6,6 +6,8 @@ use MasterHA::Error              qw(fail);
 use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Process::Progress;
+use MasterHA::Server::Blockers;
+use MasterHA::Server::PendingAlter;
 use Types::Standard qw(InstanceOf Object);
 
 # Waits for one replica's SQL thread to get somewhere.
@@ -20,15 +22,16 @@ has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
 #   watch     called with the channel at each look, to die if waiting has become pointless
 #   left      gives the bytes to go from a position
 sub reach ( $self, $what, %goal ) {
-    my ( $reached, $idle_since );
+    my ( $reached, $idle_since, $channel );
     my $progress = MasterHA::Process::Progress->new(
         log           => $self->log,
         guard         => $self->guard,
         what          => $self->snapshot->label . ": $what",
         stall_seconds => $self->snapshot->config->apply_stall_timeout,
+        why_still     => sub ($seconds) { $self->_why_still( $channel, $seconds ) },
     );
     my $look = sub () {
-        my $channel = $self->replication->channel;
+        $channel = $self->replication->channel;
         return { done => $reached = 1 } if _has_reached( $channel, \%goal );
         $self->_require_running($channel);
         $goal{watch}->($channel) if $goal{watch};
@@ -42,7 +45,32 @@ sub reach ( $self, $what, %goal ) {
         return _whereabouts( $channel, \%goal );
     };
     $progress->wait($look);
+    $self->_end_pending_alter($channel);
     return $reached;
+}
+
+# With nothing left to apply here, whatever works is another channel.
+sub _why_still ( $self, $channel, $seconds ) {
+    my $server = $self->replication->server;
+    my $cause  = MasterHA::Server::Blockers->new( server => $server )->of_applier;
+    my $kind   = $cause ? $cause->{kind} : q{};
+    return undef if $kind eq 'table'   && $self->_end_pending_alter($channel);
+    undef $cause if $kind eq 'working' && !_has_backlog($channel);
+    $server->has_waited( $seconds, $cause );
+    return $cause;
+}
+
+# A replica that follows a new master can get the START ALTER of a dead one. Where the receiver is stopped, our STOP is near.
+sub _end_pending_alter ( $self, $channel ) {
+    return !!0 if !$self->snapshot->is_on('slave_parallel_threads') || !$channel->receiver_runs;
+    return !!0 if !MasterHA::Server::PendingAlter->new( replication => $self->replication )->roll_back;
+    $self->log->info( $self->snapshot->label . ': rolled back a two-phase ALTER that had not been committed.' );
+    return !!1;
+}
+
+sub _has_backlog ($channel) {
+    return !!1 if $channel->gtid_use && !$channel->executed_gtids->contains( $channel->retrieved_gtids );
+    return $channel->read && ( !$channel->executed || is_before( $channel->executed, $channel->read ) );
 }
 
 sub _has_reached ( $channel, $goal ) {

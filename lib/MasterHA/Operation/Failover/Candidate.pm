@@ -5,6 +5,7 @@ use MasterHA::Decision::Election;
 use MasterHA::Error                   qw(attempt error_kind error_text fail is_own_fault);
 use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Failover::FetchFromReplicas;
+use MasterHA::Operation::Failover::Holdups;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
@@ -23,11 +24,15 @@ has prompt => ( is => 'ro', isa => Maybe [Object] );
 has [qw(requested _agreed)] => ( is => 'rw', isa => Maybe [Str] );
 has _excluded => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
-sub election ($self) {
+# By id: what held up whom when a candidate last gave way. Such a replica wins again if the others fail.
+has _held_up => ( is => 'rw', isa => HashRef, default => sub { {} } );
+
+sub election ( $self, $held_up = $self->_held_up ) {
     my $recovery = $self->recovery;
     my %rules    = (
         holdings  => $recovery->holdings,
         requested => $self->requested,
+        held_up   => $held_up,
         excluded  => { %{ $recovery->dropped }, %{ $self->_excluded } },
     );
     my $election = MasterHA::Decision::Election->new(%rules);
@@ -56,21 +61,40 @@ sub elect_and_confirm ($self) {
 # Returns the survivor that now has everything, with its channel stopped and back on the dead master.
 sub level_winner ($self) {
     my $candidate;
-    until ( $candidate && !$self->_excluded->{ $candidate->id } ) {
+    until ($candidate) {
         my $election = $self->elect_and_confirm;
         $self->log->info( $_->[0]->label . " is not elected: $_->[1]." ) for $election->losers;
         $candidate = $self->recovery->survivor( $election->winner->id );
         $self->log->info( 'Bringing ' . $candidate->label . ' up to date.' );
 
-        my $error = attempt { $self->_level($candidate) } or next;
-        die $error if is_own_fault($error);
+        undef $candidate if !$self->_try($candidate);
+    }
+    return $candidate;
+}
+
+sub _try ( $self, $candidate ) {
+    my $holdups = MasterHA::Operation::Failover::Holdups->new(
+        recovery  => $self->recovery,
+        candidate => $candidate,
+        elect     => sub ($held_up) { $self->election($held_up) },
+    );
+    my $error = attempt {
+        $holdups->watch( sub () { $self->_level($candidate) } )
+    } or return !!1;
+    die $error if is_own_fault($error);
+    if ( $holdups->held_up ) {
+        $self->log->warning( error_text($error) . '.' );
+        $self->_held_up( $holdups->held_up );
+    }
+    else {
         $self->log->error( error_text($error) );
         my $label = $candidate->label;
         $self->_excluded->{ $candidate->id } =
             'it cannot be brought up to date: ' . error_text($error) =~ s/\A\Q$label\E: //r;
-        $self->recovery->verify_locks;
     }
-    return $candidate;
+    $self->recovery->drop( $candidate, $error ) if $holdups->held_up && !$candidate->server->is_connected;
+    $self->recovery->verify_locks;
+    return !!0;
 }
 
 sub catch_up ( $self, $survivor ) {
@@ -92,7 +116,7 @@ sub _level ( $self, $candidate ) {
         my $catch_up = $self->catch_up($candidate);
         die $error
             if !$self->recovery->uses_gtid
-            || error_kind($error) eq 'applier'
+            || error_kind($error) =~ /\A(?:applier|blocked)\z/
             || !$candidate->server->is_connected
             || !$catch_up->is_needed;
         $self->log->warning( error_text($error) );

@@ -2,7 +2,7 @@ package MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Repoint;
-use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Error qw(attempt error_kind error_text fail);
 use Types::Standard qw(InstanceOf Object);
 
 # In GTID mode, where logs cannot be cut: the candidate replicates for a moment from the replicas that are ahead.
@@ -25,6 +25,7 @@ sub run ($self) {
         my $share = $self->_missing->minus( $self->_missing->minus( $donor->channel->held_gtids ) );
         next if $share->is_empty;
         my $error = attempt { $self->_take( $donor, $share ) };
+        die $error if $error && $self->recovery->dropped->{ $self->survivor->id };
         push @problems, error_text($error) if $error;
     }
     return if !$self->is_needed;
@@ -95,7 +96,9 @@ sub _take ( $self, $donor, $share ) {
                 sub ($channel) { fail( $donor->label . ': ' . $channel->receiver_error ) if $channel->receiver_errno },
         );
     };
-    $self->go_home;
+
+    # The way home begins with a STOP, which would wait too; and no follower can start from a donor's positions.
+    $error && error_kind($error) eq 'blocked' ? $self->recovery->drop( $survivor, $error ) : $self->go_home;
     die $error if $error;
     return;
 }

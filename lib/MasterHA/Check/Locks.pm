@@ -1,0 +1,50 @@
+package MasterHA::Check::Locks;
+use MasterHA::Class;
+
+use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Error             qw(attempt);
+use MasterHA::Server::Blockers;
+use Types::Standard qw(InstanceOf);
+
+# What would hold up a replica in a failover now: other sessions' locks, and offline_mode.
+
+my %EFFECT_OF = (
+    global => 'it can apply nothing, and would take no write',
+    backup => 'its SQL thread cannot be stopped',
+    table  => 'writes there have to wait',
+    row    => 'its SQL thread has to wait',
+);
+
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
+has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+
+sub findings ($self) {
+    return map { ( $self->_of_locks($_), _of_offline_mode($_) ) } $self->topology->replicas;
+}
+
+# One lock is enough to name: it hides those behind it.
+sub _of_locks ( $self, $replica ) {
+    my $blockers = MasterHA::Server::Blockers->new( server => $self->cluster->server( $replica->config ) );
+    my $lock;
+    attempt { ($lock) = grep { $_ && $EFFECT_OF{ $_->{kind} } } $blockers->of_applier, $blockers->locks };
+    return if !$lock;
+    return finding(
+        warning => 'replica_locked',
+        $replica,
+        "$EFFECT_OF{ $lock->{kind} }, because of $lock->{text}",
+        'A failover would prefer another replica, or wait for the lock. If it lasts, end that session',
+        effect => 'degrades'
+    );
+}
+
+sub _of_offline_mode ($replica) {
+    return if !$replica->snapshot->is_on('offline_mode');
+    return finding(
+        warning => 'offline_mode',
+        $replica,
+        'it has offline_mode=ON, so no client can log in',
+        'A failover elects it only if there is no other, and then turns the mode off. If it is meant to serve, SET GLOBAL offline_mode=OFF'
+    );
+}
+
+1;
