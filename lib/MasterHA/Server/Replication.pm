@@ -5,8 +5,10 @@ use MasterHA::Error                  qw(error_kind fail);
 use MasterHA::Node::Clock            qw(wait_until);
 use MasterHA::Server::ChannelOptions qw(option_clauses);
 use MasterHA::Server::Quote          qw(quote_text);
-use MasterHA::Server::Survey         qw(channels_from correct_gtid_slave_pos);
-use Types::Standard                  qw(Object Str);
+use MasterHA::Server::Sessions;
+use MasterHA::Server::Stop   qw(stop_with_applier);
+use MasterHA::Server::Survey qw(channels_from correct_gtid_slave_pos);
+use Types::Standard          qw(Object Str);
 
 # The statements that act on one channel of one server, and on no other channel.
 
@@ -36,9 +38,9 @@ sub statement ( $self, $verb, $detail = undef ) {
 }
 
 sub start          ($self) { return $self->_run('START') }
-sub stop           ($self) { return $self->_run('STOP') }
+sub stop           ($self) { return $self->_stop }
 sub start_applier  ($self) { return $self->_run( START => 'SQL_THREAD' ) }
-sub stop_applier   ($self) { return $self->_run( STOP  => 'SQL_THREAD' ) }
+sub stop_applier   ($self) { return $self->_stop('SQL_THREAD') }
 sub start_receiver ($self) { return $self->_run( START => 'IO_THREAD' ) }
 sub stop_receiver  ($self) { return $self->_run( STOP  => 'IO_THREAD' ) }
 
@@ -69,11 +71,8 @@ sub stop_torn_applier ($self) {
 
 # "Has read all relay log" is also shown while a worker is still busy. Another channel's work counts as ours here.
 sub workers_are_idle ($self) {
-    state $idle     = qr/has read all relay log|Waiting for (?:an event from Coordinator|work from SQL thread)/;
-    state $receiver = qr/(?:master|source)(?! event)|connect/i;
-    return !
-        grep { $_->{User} eq 'system user' && $_->{Command} ne 'Daemon' && ( $_->{State} // q{} ) !~ /$idle|$receiver/ }
-        $self->server->rows('SHOW PROCESSLIST');
+    my $sessions = MasterHA::Server::Sessions->new( server => $self->server );
+    return !$sessions->busy_among( $sessions->replication_threads );
 }
 
 # Transactions that were replayed as SQL did not move it.
@@ -83,8 +82,8 @@ sub set_gtid_slave_pos ( $self, $gtids ) {
 
 sub _coordinator_id ($self) {
     my $server = $self->server;
-    my @idle   = grep { $_->{User} eq 'system user' && ( $_->{State} // q{} ) =~ /has read all relay log/ }
-        $server->rows('SHOW PROCESSLIST');
+    my @idle   = grep { ( $_->{State} // q{} ) =~ /has read all relay log/ }
+        MasterHA::Server::Sessions->new( server => $server )->replication_threads;
     my @channels = $server->rows( $server->dialect->show_channels );
     return $idle[0]{Id} if @channels == 1 && @idle == 1;
 
@@ -118,6 +117,10 @@ sub _heartbeat_at_risk ( $self, %changes ) {
 
 sub _quoted_name ($self) {
     return length $self->name ? quote_text( $self->name ) : undef;
+}
+
+sub _stop ( $self, @thread ) {
+    return stop_with_applier( $self, $self->statement( STOP => @thread ), STOP_SECONDS );
 }
 
 sub _run ( $self, @words ) {
