@@ -98,6 +98,7 @@ sub announce ($self) {
 # Before it takes a write it stops looking like a replica, so that a manager without our journal refuses to begin.
 sub detach ($self) {
     my $survivor = $self->survivor;
+    $self->_end_offline_mode;
     return                       if !$survivor->channel || !$survivor->channel->is_in_use || $self->keeps_channel;
     $survivor->replication->stop if $survivor->channel->receiver_runs || $survivor->channel->applier_runs;
     return                       if !$self->_may_delete_relay_logs;
@@ -214,6 +215,13 @@ sub _addresses ($self) {
             if $new->{host} eq $old->{host} && $new->{port} == $old->{port};
     }
     return \%addresses;
+}
+
+# It shuts out replicas as well as clients.
+sub _end_offline_mode ($self) {
+    return if !$self->survivor->snapshot->is_on('offline_mode');
+    $self->survivor->server->set_globals( offline_mode => 'OFF' );
+    return $self->log->warning( $self->label . ': offline_mode was ON, and is now OFF. Check its option file too.' );
 }
 
 sub _vip ($self) {
