@@ -126,7 +126,16 @@ sub make_writable ($self) {
 }
 
 sub make_read_only ($self) {
-    return $self->set_globals( ( $self->_spelling->{super_read_only} ? 'super_read_only' : 'read_only' ) => 'ON' );
+    $self->rows( $self->read_only_statement );
+    return;
+}
+
+# It never weakens a setting that is stricter already.
+sub read_only_statement ($self) {
+    my $dialect = $self->dialect;
+    return q{SET GLOBAL read_only = IF(@@GLOBAL.read_only = 'OFF', 'ON', @@GLOBAL.read_only)}
+        if $dialect->has_read_only_levels;
+    return $self->set_statement( ( $dialect->has_super_read_only ? 'super_read_only' : 'read_only' ) => 'ON' );
 }
 
 sub binlog_position ($self) {

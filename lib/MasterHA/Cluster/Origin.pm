@@ -4,6 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
+use MasterHA::Server::AdminLock qw(admin_lock_in);
 use MasterHA::Server::SemiSync;
 
 our @EXPORT_OK = qw(origin_of);
@@ -24,7 +25,7 @@ sub origin_of ($replica) {
         semi_sync        => MasterHA::Server::SemiSync->settings_in($snapshot),
         receiver_ran     => $channel->receiver_runs ? 1 : 0,
         applier_ran      => $channel->applier_runs  ? 1 : 0,
-        globals          => { map { $_ => $snapshot->variable($_) } @globals },
+        globals          => { admin_lock_in( $snapshot->variables ), map { $_ => $snapshot->variable($_) } @globals },
     };
 }
 

@@ -6,7 +6,8 @@ use MasterHA::Error              qw(attempt fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Process::Progress;
 use MasterHA::Server::Blockers;
-use Types::Standard qw(InstanceOf);
+use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
+use Types::Standard             qw(InstanceOf);
 
 # The fallback where a feeder cannot serve: mysqlbinlog | mysql on the survivor's host. The server's position does
 # not follow it, so the node keeps the record, and we move the position once the replay is whole.
@@ -24,7 +25,7 @@ sub run ( $self, $job ) {
         kind => 'applier' )
         if %{ $survivor->channel->filters };
     $survivor->guard->verify( $survivor->server );
-    $survivor->server->set_globals( super_read_only => 'OFF' ) if $survivor->snapshot->is_on('super_read_only');
+    $survivor->server->set_globals( lifted( admin_lock_in( $survivor->snapshot->variables ) ) );
     my %client = map { $_ => $config->$_ } qw(port user password disable_log_bin client_bindir client_libdir);
     $self->call( apply => { %$job, %client, host => $config->ip } );
     return $self->finish;
@@ -50,8 +51,8 @@ sub finish ($self) {
             return { done => $status->{state} ne 'running', mark => ( $status->{bytes} // 0 ) . ' bytes' };
         }
     );
-    $survivor->restore_globals('super_read_only') if ( $survivor->origin->{globals}{super_read_only} // q{} ) eq 'ON';
-    return                                        if $status->{state} eq 'none';
+    $survivor->server->set_globals( admin_lock_in( $survivor->origin->{globals} ) );
+    return if $status->{state} eq 'none';
     fail( $self->label . ": the replay stopped part way, so it may need a rebuild: $status->{error}",
         kind => 'applier' )
         if $status->{state} eq 'failed';

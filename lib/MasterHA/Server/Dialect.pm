@@ -49,6 +49,11 @@ sub has_super_read_only ($self) {
     return $self->is_mysql_since( 5, 7, 8 );
 }
 
+# NO_LOCK and NO_LOCK_NO_ADMIN, beyond ON.
+sub has_read_only_levels ($self) {
+    return $self->is_mariadb && $self->series >= 12_000;
+}
+
 # Before that, a session's second GET_LOCK releases its first.
 sub holds_many_locks ($self) {
     return $self->is_mariadb || $self->is_mysql_since( 5, 7, 5 );

@@ -42,12 +42,12 @@ sub needs_read_lock ($self) {
 
 # For the dry run.
 sub statements ( $self, $with_read_lock ) {
-    return $self->server->set_statement( $self->_variable => 'ON' ), $with_read_lock ? READ_LOCK : ();
+    return $self->server->read_only_statement, $with_read_lock ? READ_LOCK : ();
 }
 
 sub set_read_only ( $self, $seconds ) {
     my $session = $self->_session;
-    $session->rows( $session->set_statement( $self->_variable => 'ON' ), $seconds );
+    $session->rows( $session->read_only_statement, $seconds );
     return if $self->needs_read_lock || $session->dialect->is_mysql_since( 8, 0, 14 );
 
     # Older servers let DDL through that was queued behind our statement.

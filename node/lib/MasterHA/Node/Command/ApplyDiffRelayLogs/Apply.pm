@@ -74,16 +74,21 @@ sub _copy ( $path, $sink ) {
     return;
 }
 
-# Returns the error, if any. super_read_only is lifted meanwhile; read_only stays on.
+# Returns the error, if any. A setting that stops administrators too is lifted meanwhile; read_only stays on.
 sub _replay ( $replay, %job ) {
-    my $is_locked = $replay->query(q{SHOW GLOBAL VARIABLES LIKE 'super_read_only'}) =~ /\tON$/;
-    my $error     = eval {
-        $replay->query('SET GLOBAL super_read_only = 0') if $is_locked;
+    my $settings = $replay->query(q{SHOW GLOBAL VARIABLES LIKE '%read\_only'});
+    my ( $lift, $lock ) =
+          $settings =~ /^super_read_only\tON$/m ? ( 'super_read_only = 0', 'super_read_only = 1' )
+        : $settings =~ /^read_only\tNO_LOCK_NO_ADMIN$/m
+        ? ( q{read_only = 'NO_LOCK'}, q{read_only = 'NO_LOCK_NO_ADMIN'} )
+        : ();
+    my $error = eval {
+        $replay->query("SET GLOBAL $lift") if $lift;
         $replay->run(%job);
         q{};
     } // $@;
-    return $error if !$is_locked || eval { $replay->query('SET GLOBAL super_read_only = 1'); 1 };
-    print {*STDERR} "super_read_only may still be off: $@";
+    return $error if !$lock || eval { $replay->query("SET GLOBAL $lock"); 1 };
+    print {*STDERR} "The server may still have $lift: $@";
     return $error;
 }
 
