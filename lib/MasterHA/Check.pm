@@ -2,20 +2,23 @@ package MasterHA::Check;
 use MasterHA::Class;
 
 use MasterHA::Check::Hosts;
+use MasterHA::Check::Master;
+use MasterHA::Check::OwnWrites qw(unwritten_replicas);
 use MasterHA::Check::Setup;
 use MasterHA::Decision::Election;
+use MasterHA::Decision::Failover;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Health;
 use MasterHA::Decision::Holdings;
 use MasterHA::Decision::HostHealth;
+use MasterHA::Decision::KnownLoss;
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Clock           qw(wait_until);
 use MasterHA::Node::PrivateDir      qw(write_atomically);
 use MasterHA::Node::Probe::Requests ();
-use MasterHA::Server::SemiSync;
 use MasterHA::State::Journal;
-use MasterHA::State::MasterRecord qw(recall_server_ids);
-use Types::Standard               qw(ArrayRef HashRef InstanceOf Maybe Object);
+use MasterHA::State::MasterRecord qw(load_record recall_server_ids);
+use Types::Standard               qw(ArrayRef HashRef InstanceOf Object);
 
 # One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
 
@@ -32,8 +35,13 @@ has findings             => ( is => 'lazy', isa => ArrayRef );
 # As State::MasterRecord describes it.
 has record => ( is => 'lazy', isa => HashRef );
 
-has [qw(_host_checks _semi_sync _seen_at)] => ( is => 'rw' );
-has _setup_findings                        => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+# The record as a failover would find it: the stored one, unless a monitor gives its own before findings are asked for.
+has memory => ( is => 'rw', isa => HashRef, lazy => 1, builder => 1 );
+
+has master_check => ( is => 'rwp', isa => InstanceOf ['MasterHA::Check::Master'] );
+
+has [qw(_host_checks _seen_at)] => ( is => 'rw' );
+has _setup_findings             => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
 # The whole check, waiting for every answer.
 sub run ($self) {
@@ -52,7 +60,7 @@ sub start ( $self, $earlier = undef ) {
     my $topology = $self->_set_topology( $cluster->survey );
     my $master   = $topology->master;
     $self->_seen_at(time);
-    $self->_read_semi_sync($master) if $master && $master->is_alive;
+    $self->_set_master_check( MasterHA::Check::Master->new( cluster => $cluster, topology => $topology )->ask );
 
     my $is_same = $earlier && $master && $earlier->topology->master->id eq $master->id;
     $self->_setup_findings( $earlier->_setup_findings ) if $is_same;
@@ -85,12 +93,12 @@ sub errors ($self) {
 
 # What would make a failover refuse or fail now.
 sub obstacles ($self) {
-    return grep { _effect_of($_) eq 'fails' } @{ $self->findings };
+    return grep { $_->effect eq 'fails' } @{ $self->findings };
 }
 
 # What would leave it late or incomplete.
 sub handicaps ($self) {
-    return grep { _effect_of($_) eq 'degrades' } @{ $self->findings };
+    return grep { $_->effect eq 'degrades' } @{ $self->findings };
 }
 
 sub alarms ($self) {
@@ -102,19 +110,10 @@ sub readiness ($self) {
     return $self->obstacles ? 'no' : $self->handicaps ? 'degraded' : 'yes';
 }
 
-sub _effect_of ($finding) {
-    my @warnings =
-        qw(error_marker recent_failover open_journal manager_workdir hook_missing wrong_repl_password looks_promoted);
-    my @harmless = qw(master_down lag applier_stopped receiver_stopped);
-    my %effect   = ( ( map { $_ => 'fails' } @warnings ), map { $_ => 'none' } @harmless );
-    return $effect{ $finding->code } // $finding->effect;
-}
-
-sub _read_semi_sync ( $self, $master ) {
-    my $settings = MasterHA::Server::SemiSync->settings_in($master) or return;
-    my $source   = MasterHA::Server::SemiSync->new( server => $self->cluster->server( $master->config ) );
-    return
-        attempt { $self->_semi_sync( { %{ $source->status }{qw(is_active acknowledgers)}, settings => $settings } ) };
+sub _build_memory ($self) {
+    my ( $master, $record ) = ( $self->topology->master, {} );
+    attempt { $record = load_record( $self->cluster->state, $master->id ) } if $master;    # it may be another user's
+    return { %$record, watched_until => undef };
 }
 
 sub _build_hosts ($self) {
@@ -138,11 +137,45 @@ sub _build_election ($self) {
 }
 
 sub _build_findings ($self) {
-    my $health = MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election) );
+    my $health   = MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election) );
+    my @refusals = ( $self->_refusals, $self->markers->findings, $self->_of_workdir );
+    my @others =
+        ( $health->findings, $self->master_check->findings, $self->hosts->findings, @{ $self->_setup_findings } );
+
+    # What is both a finding and a reason to refuse is said once.
+    my %refuses = map { $_->key => 1 } @refusals;
+    my %is_said = map { $_->key => 1 } @others;
     return [
-        $health->findings,        $self->hosts->findings, @{ $self->_setup_findings },
-        $self->markers->findings, $self->_of_workdir
+        ( map { $refuses{ $_->key } ? $_->with_effect('fails') : $_ } @others ),
+        grep { !$is_said{ $_->key } } @refusals
     ];
+}
+
+# From the decisions that a failover itself would ask.
+sub _refusals ($self) {
+    my ( $topology, $memory ) = ( $self->topology, $self->memory );
+    my $master   = $topology->master or return;
+    my @refusals = MasterHA::Decision::Failover->new(
+        topology        => $topology,
+        record          => { %$memory, %{ $self->record }{ $self->has_live_master ? 'sources' : () } },
+        is_monitored    => !!$memory->{watched_until},
+        may_read_binlog => !!$self->hosts->works( $master, 'check_logs' ),
+        is_unwritten    => unwritten_replicas( $self->cluster, $topology, $memory ),
+    )->refusals;
+    my $loss = MasterHA::Decision::KnownLoss->new(
+        record      => $memory,
+        max_seconds => $master->config->max_failover_loss,
+        replicas    => [ $topology->replicas ],
+        uses_gtid   => $topology->uses_gtid,
+    )->refusal;
+    return @refusals if !defined $loss || !$memory->{watched_until};
+    return @refusals,
+        finding(
+        warning => 'replicas_behind',
+        $master, "if its host were lost now, nobody would be promoted: $loss", 'Get a replica receiving again',
+        effect   => 'fails',
+        is_alarm => 1
+        );
 }
 
 # The state directory is private, so a check that another user runs beside the manager leaves it alone.
@@ -159,12 +192,14 @@ sub _of_workdir ($self) {
     };
     return finding(
         warning => 'manager_workdir',
-        undef, error_text($error), 'A failover cannot begin without its journal: check manager_workdir and its disk'
+        undef, error_text($error), 'A failover cannot begin without its journal: check manager_workdir and its disk',
+        effect => 'fails'
     ) if $error;
     return if !$journal;
     return finding(
         warning => 'open_journal',
-        undef, sprintf( 'a %s is unfinished (%s)', $journal->operation, $journal->path ), 'Run its command again'
+        undef, sprintf( 'a %s is unfinished (%s)', $journal->operation, $journal->path ), 'Run its command again',
+        effect => 'fails'
     );
 }
 
@@ -173,19 +208,18 @@ sub _build_record ($self) {
     my ( $topology, $hosts ) = ( $self->topology, $self->hosts );
     my $master = $topology->master;
     return {
-        id            => $master->id,
-        seen_at       => $self->_seen_at,
-        server_ids    => { %{ $self->cluster->server_ids } },
-        sources       => { map { $_->id => $_->channel->source_text } $topology->replicas },
-        binlog_dir    => $master->binlog_dir,
-        binlog_stem   => $master->binlog_stem,
-        sync_binlog   => $master->variable('sync_binlog'),
-        position      => $master->binlog_position,
-        gtids         => $topology->uses_gtid ? $master->gtids->text : undef,
-        semi_sync     => $self->_semi_sync,
-        acknowledgers => {
-            map { $_->id => 1 } grep { $_->channel->is_receiving && $_->snapshot->acknowledges } $topology->replicas
-        },
+        id               => $master->id,
+        seen_at          => $self->_seen_at,
+        server_ids       => { %{ $self->cluster->server_ids } },
+        sources          => { map { $_->id => $_->channel->source_text } $topology->replicas },
+        binlog_dir       => $master->binlog_dir,
+        binlog_stem      => $master->binlog_stem,
+        sync_binlog      => $master->variable('sync_binlog'),
+        position         => $master->binlog_position,
+        gtids            => $topology->uses_gtid ? $master->gtids->text : undef,
+        semi_sync        => $self->master_check->semi_sync,
+        flush_log        => $master->variable('innodb_flush_log_at_trx_commit'),
+        dies_with_binlog => ( $master->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER' ? 1 : 0,
         identity         => $hosts->answer( $master, 'identify' )->{identity},
         has_fence        => defined $hosts->why_no_fence                                 ? 0 : 1,
         starts_read_only => $hosts->answer( $master, 'check_fence' )->{starts_read_only} ? 1 : 0,

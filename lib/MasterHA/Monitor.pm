@@ -5,6 +5,7 @@ use List::Util qw(min);
 use MasterHA::Monitor::Evidence;
 use MasterHA::Monitor::Pinger;
 use MasterHA::Monitor::Recheck;
+use MasterHA::Monitor::Watch;
 use MasterHA::Node::Clock qw(now seconds_left);
 use Types::Standard       qw(Bool CodeRef InstanceOf Object);
 
@@ -20,9 +21,11 @@ has may_fence          => ( is => 'ro', isa => Bool,   default  => 0 );
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 
-has [qw(pinger readiness)] => ( is => 'lazy', isa => Object );
-has has_pinged             => ( is => 'rwp',  isa => Bool, default => 0 );
-has _is_well               => ( is => 'rw',   isa => Bool, default => 0 );
+has pinger     => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Pinger'] );
+has watch      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Watch'] );
+has readiness  => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Recheck'] );
+has has_pinged => ( is => 'rwp',  isa => Bool, default => 0 );
+has _is_well   => ( is => 'rw',   isa => Bool, default => 0 );
 
 sub log ($self) {
     return $self->cluster->log;
@@ -36,6 +39,7 @@ sub master ($self) {
 sub run ($self) {
     $self->readiness;
     $self->log->info( sprintf 'Pinging %s every %g s.', $self->master->label, $self->master->ping_interval );
+    local $SIG{CONT} = sub (@) { $self->watch->lose_sight };
     my $evidence;
     until ( $evidence || $self->_must_end ) {
         my $sent_at = now();
@@ -47,7 +51,7 @@ sub run ($self) {
         }
         $evidence = $self->_inquire( $sent_at, $trouble );
     }
-    $self->pinger->stop;
+    $_->stop for $self->pinger, $self->watch, $self->readiness;
     return $evidence;
 }
 
@@ -56,8 +60,12 @@ sub _build_pinger ($self) {
     return MasterHA::Monitor::Pinger->new( server => $server->twin, log => $self->log );
 }
 
+sub _build_watch ($self) {
+    return MasterHA::Monitor::Watch->new( cluster => $self->cluster, server => $self->pinger->server->twin );
+}
+
 sub _build_readiness ($self) {
-    return MasterHA::Monitor::Recheck->new( map { $_ => $self->$_ } qw(checkup pinger board on_check) );
+    return MasterHA::Monitor::Recheck->new( map { $_ => $self->$_ } qw(checkup pinger watch board on_check) );
 }
 
 sub _must_end ($self) {
@@ -66,6 +74,7 @@ sub _must_end ($self) {
 
 sub _note_good_ping ($self) {
     $self->board->touch;
+    $self->watch->look( $self->_is_well ? 0 : min( 1, $self->pinger->interval ) );
     return if $self->_is_well;
     $self->_is_well(1);
     $self->_set_has_pinged(1);
@@ -84,9 +93,14 @@ sub _rest ( $self, $deadline ) {
             $readiness->hurry;
             $self->on_check->();
         }
+        $self->watch->advance;
         my $is_checking = $readiness->advance;
         return !!1 if $readiness->has_new_master;
-        $orders->wait( min( seconds_left($deadline), $is_checking ? POLL_SECONDS : () ), $pinger->fd // () );
+        $orders->wait(
+            min( seconds_left($deadline), $is_checking ? POLL_SECONDS : () ),
+            map { $_->fd // () } $pinger,
+            $self->watch
+        );
         return !!1 if $orders->end_monitoring;
         return !!0 if $pinger->has_dropped;
     } while ( seconds_left($deadline) );
@@ -94,11 +108,12 @@ sub _rest ( $self, $deadline ) {
 }
 
 sub _inquire ( $self, $since, $trouble ) {
-    my ( $orders, $was_well ) = ( $self->orders, $self->_is_well );
+    my ( $orders, $watch, $was_well ) = ( $self->orders, $self->watch, $self->_is_well );
     my $inquiry = MasterHA::Monitor::Evidence->new(
         cluster   => $self->cluster,
         checkup   => $self->readiness->interrupt,
         pinger    => $self->pinger,
+        connected => $watch->history->connected,
         since     => $since,
         may_fence => $self->may_fence,
         idle      => sub ($seconds) { $orders->wait($seconds); $orders->end_monitoring },
@@ -110,12 +125,24 @@ sub _inquire ( $self, $since, $trouble ) {
     if ( my $evidence = $inquiry->run ) {
         $self->board->set('PING_FAILED');
         $self->log->warning("Master is down! @{[ $self->master->label ]}: $evidence->{reason}.");
-        return $evidence;
+        return { %$evidence, record => $self->_last_record($inquiry) };
     }
+    $watch->stop;
+    $watch->lose_sight;
 
     # A server that greets us and then drops the session must not be asked in a tight loop.
     $orders->wait( $was_well ? 0 : min( RETRY_SECONDS, seconds_left( $since + $self->pinger->interval ) ) );
     return undef;
+}
+
+sub _last_record ( $self, $inquiry ) {
+    my $record = $self->watch->record(
+        alive_at    => $inquiry->alive_at,
+        was_watched => $self->watch->had_sight_at( $inquiry->since ) && !$inquiry->has_gap
+    ) // return undef;
+    $record->{port_refuses} = $inquiry->is_refused ? 1 : 0;
+    $self->readiness->save($record) if !$self->may_fence;    # another process will fail over
+    return $record;
 }
 
 1;

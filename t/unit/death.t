@@ -123,13 +123,15 @@ sub random_facts () {
     );
 }
 
-for_all 'dead needs evidence, and speed needs a fence', 3000, sub () {
+my %kinds;
+for_all 'dead needs evidence, and speed needs a fence', 10_000, sub () {
     my %fact    = random_facts();
     my $verdict = verdict(%fact);
     return 'there is no reason' if !$verdict->{reason};
     return undef                if $verdict->{state} ne 'dead';
 
     my ( $kind, @witnesses ) = ( $verdict->{kind}, @{ $fact{witnesses} } );
+    $kinds{$kind}++;
     my @independent = grep { $_->{is_independent} } @witnesses;
     my $answers     = ( $fact{port} // q{} ) eq 'answers' || any { $_->{answer} eq 'alive' } @witnesses;
     return 'dead without a knock'             if !defined $fact{port};
@@ -139,11 +141,14 @@ for_all 'dead needs evidence, and speed needs a fence', 3000, sub () {
     return 'a stall that nothing can stop'    if $kind eq 'stall' && !$fact{has_fence} && !$fact{has_shutdown_script};
     return $fact{has_fence} && $fact{process} eq 'crashed' ? undef : 'an unproved crash' if $kind eq 'crash';
     return 'dead before the window has passed' if $fact{quiet_for} < $fact{window};
-    return 'dead while we may be cut off'      if $fact{replicas_reached} <= $fact{replicas} / 2;
+    my $is_gone = $fact{port} eq 'refused' && $fact{process} =~ /crashed|shut_down/;
+    return 'dead while we may be cut off' if $fact{replicas_reached} <= $fact{replicas} / 2 && !$is_gone;
     return 'unknown was taken for dead'
         if $kind eq 'silence' && @independent && !any { $_->{answer} eq 'dead' } @independent;
     return undef;
 };
+
+is join( ' ', sort keys %kinds ), 'crash silence stall', 'and those draws met every kind of death';
 
 for_all 'the order of witnesses changes nothing, and knowing less never makes it dead', 1500, sub () {
     my %fact  = random_facts();

@@ -90,10 +90,6 @@ subtest 'what fails the check, and what stops the manager from starting' => sub 
         replica( 3, status => { Replicate_Do_DB => 'b,a' } )
         ),
         'note winner_filters db2', 'filters are sets';
-    my %promoted =
-        ( variables => { read_only => 'OFF' }, status => { map { ( "Slave_${_}_Running" => 'No' ) } qw(IO SQL) } );
-    like health( {}, master(1), replica(2), replica( 3, %promoted ) ), qr/warning looks_promoted db3/,
-        'a replica that someone may have promoted';
     is health( {}, master(1), replica( 2, config => { no_master => 1 } ) ), 'error no_candidate', 'nobody to promote';
     is health( { max_lag => 0 }, master(1), replica( 2, status => { Seconds_Behind_Master => 1 } ) ), q{},
         'a limit of 0 acts as 1';

@@ -5,31 +5,42 @@ use experimental 'signatures';
 
 use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
+use List::Util qw(max min);
 use MasterHA::Decision::Loss;
 use Test::More;
 use Test::Property  qw(chance for_all pick);
-use Test::Snapshots qw(at uuid);
+use Test::Snapshots qw(at);
 
-# Lossless, with a time-out of an hour and two acknowledgers.
+# Lossless, with a time-out of an hour.
 sub semi_sync (%changes) {
-    my %status   = map { $_ => delete $changes{$_} } grep { exists $changes{$_} } qw(is_active is_stale acknowledgers);
+    my %status   = map { $_ => delete $changes{$_} } grep { exists $changes{$_} } qw(is_active waited);
     my %settings = ( timeout => 3_600_000, wait_point => 'AFTER_SYNC', wait_no_slave => 'ON', %changes );
     return semi_sync => {
-        is_active     => 1,
-        acknowledgers => 2,
-        settings      => { map { ( "rpl_semi_sync_master_$_" => $settings{$_} ) } keys %settings },
+        is_active => 1,
+        waited    => 0,
+        settings  => { map { ( "rpl_semi_sync_master_$_" => $settings{$_} ) } keys %settings },
         %status
     };
 }
 
 sub seen_at ( $file, $pos ) {
-    return seen_position => at( $file, $pos ),
-        map { $_ => at( 7, 500 ) } qw(received_position rescued_position);
+    return seen_position => at( $file, $pos ), rescued_position => at( 7, 500 );
 }
 
-my %BINLOG    = ( binlog_is_final => 1,        binlog_is_durable => 1 );
-my %SEMI_SYNC = ( binlog_problem  => 'no SSH', record_age        => 5, acknowledgers_reached => 2, semi_sync() );
-my %MYSQL_GAP = ( flavor          => 'mysql',  missing_gtids     => uuid(1) . ':8-9' );
+my %BINLOG    = ( binlog_is_final => 1, binlog_is_durable => 1 );
+my %SEMI_SYNC = ( binlog_problem  => 'no SSH', record_age => 5, was_watched => 1, semi_sync() );
+my $TWO       = { amount => 'at least 2 transactions', detail => 'these' };
+my @BREAKS    = (
+    [ 'logging had stopped', { binlog_break => 'it has stopped writing' }, 'unknown', qr/it has stopped writing/ ],
+    [
+        'it ends at a file never written',
+        { rescued_position => at( 8, 4 ) },
+        'unknown',
+        qr/failed to create bin.000008/
+    ],
+    [ '... of which the master died',     { rescued_position => at( 8, 4 ), dies_with_binlog => 1 }, 'none lost' ],
+    [ 'acknowledged commits are missing', { shortfall => $TWO }, 'lost', qr/\Aat least 2 transactions: these/ ],
+);
 
 sub verdict (%facts) {
     return MasterHA::Decision::Loss->new(%facts)->verdict;
@@ -58,57 +69,45 @@ subtest 'proof by the binlog' => sub {
         [ 'a fence is no proof',   { is_fenced => 1, binlog_problem => 'no SSH' }, 'unknown' ],
         [ 'it ends where the master was seen', { seen_at( 7, 500 ) }, 'none lost' ],
         [ '... or later',                      { seen_at( 6, 900 ) }, 'none lost' ],
-        [ '... or sooner',             { seen_at( 7, 501 ) }, 'lost',    qr/000007:500 to at least bin.000007:501/ ],
-        [ '... or in an earlier file', { seen_at( 8, 120 ) }, 'unknown', qr/ends before bin.000008:120/ ],
-        [ 'GTIDs are missing',         {%MYSQL_GAP}, 'lost', qr/had committed \S+:8-9/ ],
-    );
-};
-
-subtest 'a loss that we can name' => sub {
-    check(
-        { binlog_problem => 'no SSH' },
-        [ 'the master was seen further on',     { seen_at( 7, 900 ) },                       'lost' ],
-        [ 'a later file may hold only headers', { seen_at( 8, 900 ) },                       'unknown' ],
-        [ 'all that was seen is here',          { seen_at( 7, 500 ) },                       'unknown' ],
-        [ 'GTIDs outrank positions',            { seen_at( 7, 900 ), missing_gtids => q{} }, 'unknown' ],
+        [ '... or sooner',                     { seen_at( 7, 501 ) }, 'unknown', qr/ends before bin.000007:501/ ],
+        [ '... or in an earlier file',         { seen_at( 8, 120 ) }, 'unknown', qr/ends before bin.000008:120/ ],
+        [ 'commits lie past a hole',           { binlog_problem => 'purged', unread => $TWO }, 'lost' ],
+        @BREAKS,
     );
 };
 
 subtest 'proof by semi-sync' => sub {
     check(
         \%SEMI_SYNC,
-        [ 'lossless, and all reached', {}, 'none lost', qr/lossless semi-sync/ ],
-        [ 'it had fallen back',        { semi_sync( is_active  => 0 ) },              'unknown', qr/fallen back/ ],
-        [ 'an old record',             { semi_sync( is_stale   => 1 ) },              'unknown', qr/too old/ ],
+        [ 'lossless, and all reached', {},                              'none lost', qr/lossless semi-sync/ ],
+        [ 'it had fallen back',        { semi_sync( is_active => 0 ) }, 'unknown',   qr/fallen back/ ],
+        [ 'a gap in the watch',        { was_watched => 0 },            'unknown',   qr/not watched to its end/ ],
         [ 'AFTER_COMMIT',              { semi_sync( wait_point => 'AFTER_COMMIT' ) }, 'unknown', qr/AFTER_SYNC/ ],
-        [ 'wait_no_slave is off', { semi_sync( wait_no_slave => 'OFF' ) },  'unknown', qr/no replica is attached/ ],
-        [ 'a short time-out',     { semi_sync( timeout       => 10_000 ) }, 'unknown', qr/stops waiting after 10 s/ ],
-        [ 'the hour has run out', { record_age => 3000 }, 'unknown' ],
-        [ 'one not reached',      { acknowledgers_reached => 1 }, 'unknown', qr/1 of the semi-sync replicas/ ],
+        [ 'wait_no_slave is off', { semi_sync( wait_no_slave => 'OFF' ) }, 'unknown', qr/no replica is attached/ ],
+        [ 'a short time-out',     { semi_sync( timeout => 10_000 ) },      'unknown', qr/stops waiting after 10 s/ ],
+        [ 'the hour has run out', { record_age => 3000 },                  'unknown' ],
+        [ '... in one wait',      { semi_sync( waited => 3000 ) },         'unknown' ],
+        [ 'one cannot vouch',     { sole_holders => ['db2'] }, 'unknown', qr/db2 may have been alone/ ],
+        [ '... and commits are missing', { sole_holders => ['db2'], shortfall => $TWO }, 'lost', qr/ask db2/ ],
         [
             '... but two had to acknowledge',
-            { acknowledgers_reached => 1, semi_sync( wait_for_slave_count => 2 ) },
+            { sole_holders => ['db2'], semi_sync( wait_for_slave_count => 2 ) },
             'none lost'
         ],
-        [
-            '... and neither is reached',
-            { acknowledgers_reached => 0, semi_sync( wait_for_slave_count => 2 ) }, 'unknown'
-        ],
-        [ 'the binlog shows commits that were still waiting', { seen_at( 7, 900 ) },  'none lost' ],
-        [ "so do MariaDB's GTIDs", { flavor => 'mariadb', missing_gtids => '0-1-9' }, 'none lost' ],
-        [ "but not MySQL's",       {%MYSQL_GAP},                                      'lost' ],
+        [ '... and neither can', { sole_holders => [qw(db2 db3)], semi_sync( wait_for_slave_count => 2 ) }, 'unknown' ],
+        [ 'the binlog shows commits that were still waiting', { seen_at( 7, 900 ), unread => $TWO }, 'none lost' ],
+        @BREAKS,
     );
 };
 
 subtest 'a fenced master with a short time-out' => sub {
     check(
         { %SEMI_SYNC, is_fenced => 1, semi_sync( timeout => 10_000 ), seen_at( 7, 500 ) },
-        [ 'stopped before it could time out',                   {},                                    'none lost' ],
-        [ 'stopped too late',                                   { record_age => 11 },                  'unknown' ],
-        [ 'a commit was waiting already, since who knows when', { seen_at( 8, 900 ) },                 'unknown' ],
-        [ '... though the binlog gave it to us',                { received_position => at( 7, 400 ) }, 'unknown' ],
-        [ '... or may have been',                               { seen_position => undef },            'unknown' ],
-        [ '... which GTIDs need not show', { seen_at( 7, 900 ), missing_gtids => q{} },                'unknown' ],
+        [ 'stopped before it could time out',       {},                                                  'none lost' ],
+        [ 'stopped too late',                       { record_age => 11 },                                'unknown' ],
+        [ 'a commit had been waiting for a moment', { semi_sync( timeout => 10_000, waited => 1 ) },     'none lost' ],
+        [ '... or for long',                        { semi_sync( timeout => 10_000, waited => 6 ) },     'unknown' ],
+        [ '... or since who knows when',            { semi_sync( timeout => 10_000, waited => undef ) }, 'unknown' ],
     );
 };
 
@@ -129,17 +128,23 @@ sub random_history () {
     my $survives    = $is_read && $in_binlog > $on_replicas ? $in_binlog : $on_replicas;
 
     my $falls_back_at = $received + 1 + ( $timeout // 0 );
+    my $told          = $seen_at >= $falls_back_at ? $seen_at : min( $seen_at, $received );
     my %facts         = (
-        binlog_problem        => $is_read ? undef : 'no SSH',
-        binlog_is_final       => $is_stopped,
-        binlog_is_durable     => $is_durable,
-        is_fenced             => $is_stopped,
-        record_age            => $end_at - $seen_at + 1,
-        acknowledgers_reached => 1 + $is_reached,
-        seen_position         => at( 1, $seen_at ),
-        received_position     => at( 1, $on_replicas ),
-        rescued_position      => at( 1, $survives ),
-        $timeout ? semi_sync( timeout => 1000 * $timeout, is_active => $seen_at < $falls_back_at ) : (),
+        binlog_problem    => $is_read ? undef : 'no SSH',
+        binlog_is_final   => $is_stopped,
+        binlog_is_durable => $is_durable,
+        is_fenced         => $is_stopped,
+        record_age        => $end_at - $seen_at + 1,
+        sole_holders      => $is_reached ? [] : ['db2'],
+        was_watched       => 1,
+        seen_position     => at( 1, $seen_at ),
+        shortfall         => $told > $survives ? $TWO : undef,
+        rescued_position  => at( 1, $survives ),
+        $timeout ? semi_sync(
+            timeout   => 1000 * $timeout,
+            is_active => $seen_at < $falls_back_at,
+            waited    => max( 0, $seen_at - $received )
+        ) : (),
     );
     return \%facts, $last >= $falls_back_at ? $last : $received;
 }

@@ -6,7 +6,7 @@ use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Probe::Knock;
 use MasterHA::Server::Reception;
-use Types::Standard qw(ArrayRef Bool HashRef Num Object);
+use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Num Object);
 
 # Watches the direct replicas without ever waiting for one: do they answer us, and do they still receive?
 # Thread states prove nothing: after a kernel panic they say Yes for a long time.
@@ -15,6 +15,9 @@ use constant PATIENCE_SECONDS => 5;
 
 has cluster => ( is => 'ro', isa => Object, required => 1 );
 has replicas => ( is => 'ro', isa => ArrayRef [Object], required => 1 );
+
+# The configs of further servers to ask, which did not answer the last check.
+has others => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Config::Server'] ], default => sub { [] } );
 
 # Seconds between two looks at one replica.
 has pace => ( is => 'ro', isa => Num, required => 1 );
@@ -28,10 +31,12 @@ has _watches => ( is => 'ro', isa => HashRef, default => sub { {} } );
 # Returns the name of a replica that has received something since the look before, or undef.
 sub poll ($self) {
     my $receiver;
-    for my $replica ( @{ $self->replicas } ) {
-        my $watch  = $self->_watches->{ $replica->id } //= { started_at => -9**9 };
-        my $server = $self->cluster->server( $replica->config );
-        my $error  = attempt { $receiver = $replica->label if $self->_advance( $watch, $server, $replica ) };
+    my %channel = map { $_->id => $_->channel->name } @{ $self->replicas };
+    for my $config ( ( map { $_->config } @{ $self->replicas } ), @{ $self->others } ) {
+        my $watch = $self->_watches->{ $config->id } //=
+            { started_at => -9**9, channel => $channel{ $config->id } // $config->repl_channel // q{} };
+        my $server = $self->cluster->server($config);
+        my $error  = attempt { $receiver = $config->label if $self->_advance( $watch, $server ) };
         next if !$error && !( $watch->{look} && now() - $watch->{started_at} > PATIENCE_SECONDS );
         $self->cluster->suspect($server);
         delete $watch->{look};
@@ -39,9 +44,9 @@ sub poll ($self) {
     return $receiver;
 }
 
-sub reached ($self) {
-    my $recently = now() - max( 3 * $self->pace, 1 );
-    return scalar grep { ( $_->{answered_at} // -9**9 ) > $recently } values %{ $self->_watches };
+sub has_reached ( $self, $id ) {
+    my $answered_at = ( $self->_watches->{$id} // {} )->{answered_at} // return !!0;
+    return now() - $answered_at < max( 3 * $self->pace, 1 );
 }
 
 # Leaves every session idle, or closed.
@@ -55,7 +60,7 @@ sub stop ($self) {
     return;
 }
 
-sub _advance ( $self, $watch, $server, $replica ) {
+sub _advance ( $self, $watch, $server ) {
     if ( $watch->{look} ) {
         my $seen   = $watch->{look}->poll or return !!0;
         my $before = $watch->{seen};
@@ -76,12 +81,12 @@ sub _advance ( $self, $watch, $server, $replica ) {
 
     $watch->{started_at} = now();
     if ( $server->is_connected ) {
-        $watch->{look} = MasterHA::Server::Reception->new( server => $server, channel_name => $replica->channel->name );
+        $watch->{look} = MasterHA::Server::Reception->new( server => $server, channel_name => $watch->{channel} );
     }
     else {
         $watch->{knock} = MasterHA::Node::Probe::Knock->start(
-            host    => $replica->config->ip,
-            port    => $replica->config->port,
+            host    => $server->config->ip,
+            port    => $server->config->port,
             timeout => 1
         );
     }

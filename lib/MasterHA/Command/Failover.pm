@@ -15,7 +15,7 @@ sub flags ($self) {
 }
 
 sub new_flags ($self) {
-    return { dry_run => 0, 'own_node=s' => undef, 'fenced_node=s' => undef };
+    return { dry_run => 0, accept_loss => 0, 'own_node=s' => undef, 'fenced_node=s' => undef };
 }
 
 sub logs_to_file ($self) {

@@ -27,7 +27,14 @@ sub flags ($self) {
 }
 
 sub new_flags ($self) {
-    return { keep_running => 0, finish_on_term => 0, 'conf_dir=s' => undef, 'http_listen=s' => undef, take_over => 0 };
+    return {
+        keep_running    => 0,
+        finish_on_term  => 0,
+        'conf_dir=s'    => undef,
+        'http_listen=s' => undef,
+        take_over       => 0,
+        accept_loss     => 0
+    };
 }
 
 sub logs_to_file ($self) {

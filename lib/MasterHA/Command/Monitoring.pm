@@ -127,7 +127,7 @@ sub new_watch ( $self, %arguments ) {
 sub new_failover ( $self, $dead, %arguments ) {
     require MasterHA::Operation::ChooseMaster;
     my @switches =
-        qw(ssh_reachable remove_dead_master_conf skip_save_master_binlog skip_change_master skip_disable_read_only wait_until_gtid_in_sync ignore_binlog_server_error);
+        qw(ssh_reachable remove_dead_master_conf skip_save_master_binlog skip_change_master skip_disable_read_only wait_until_gtid_in_sync ignore_binlog_server_error accept_loss);
     my %options = map { $_ => $self->flag($_) } @switches;
     $options{requested} = MasterHA::Operation::ChooseMaster::find_server( $self->cluster->config,
         map { $self->flag($_) } qw(new_master_host new_master_port) )->id

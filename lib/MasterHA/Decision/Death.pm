@@ -1,8 +1,9 @@
 package MasterHA::Decision::Death;
 use MasterHA::Class;
 
-use List::Util      qw(first);
-use Types::Standard qw(ArrayRef Bool Dict Enum Int Maybe Num Str);
+use List::Util                 qw(first);
+use MasterHA::Decision::Quorum qw(is_majority);
+use Types::Standard            qw(ArrayRef Bool Dict Enum Int Maybe Num Str);
 
 # Is the master dead? Slow is not dead, unknown is not dead, and a manager that is cut off does nothing.
 
@@ -21,6 +22,8 @@ has witnesses => (
 
 # A direct replica that has just received something from the master.
 has receiving_replica => ( is => 'ro', isa => Maybe [Str] );
+
+# How many voters there are, as Decision::Quorum counts them, and how many of those answer us.
 has [qw(replicas replicas_reached)] => ( is => 'ro', isa => Int, required => 1 );
 
 # What the master's host says of the process that we identified while it was healthy.
@@ -33,9 +36,12 @@ has secondary_check => ( is => 'ro', isa => Enum [qw(none running consents vetoe
 has write => ( is => 'ro', isa => Enum [qw(none pending blocked stalled)], default => 'none' );
 
 # { state => 'alive' | 'unsure' | 'dead', reason }, and for a dead master its kind: crash, silence or stall.
+# is_heard says that someone has just heard from it.
 sub verdict ($self) {
     my $life = $self->_sign_of_life;
-    return { state => 'alive', reason => $life } if $life;
+    return { state => 'alive', reason => $life, is_heard => 1 } if $life;
+    return { state => 'alive', reason => 'secondary_check_script does not confirm that it is dead' }
+        if $self->secondary_check eq 'vetoes';
 
     my $kind = $self->_is_stalling ? 'stall' : $self->_is_proved_crash ? 'crash' : 'silence';
     my $doubt;
@@ -53,11 +59,10 @@ sub verdict ($self) {
 }
 
 sub _sign_of_life ($self) {
-    return 'secondary_check_script does not confirm that it is dead' if $self->secondary_check eq 'vetoes';
-    return $self->receiving_replica . ' still receives from it'      if defined $self->receiving_replica;
-    return 'the ping waits for a lock or for semi-sync'              if $self->write eq 'blocked';
-    return undef                                                     if $self->_is_stalling;
-    return 'it answers on its port'                                  if ( $self->port // q{} ) eq 'answers';
+    return $self->receiving_replica . ' still receives from it' if defined $self->receiving_replica;
+    return 'the ping waits for a lock or for semi-sync'         if $self->write eq 'blocked';
+    return undef                                                if $self->_is_stalling;
+    return 'it answers on its port'                             if ( $self->port // q{} ) eq 'answers';
     my $witness = first { $_->{answer} eq 'alive' } @{ $self->witnesses };
     return $witness && "it answers $witness->{name}";
 }
@@ -86,8 +91,10 @@ sub _doubt_of_silence ($self) {
             && !grep( { $_->{answer} eq 'dead' } @independent ) ? 'no witness confirms that it is dead' : undef );
 }
 
+# No network cut can explain it when the master's own host says that the process is gone.
 sub _doubt_of_own_network ($self) {
-    return undef if 2 * $self->replicas_reached > $self->replicas;
+    return undef if is_majority( $self->replicas_reached, $self->replicas );
+    return undef if ( $self->port // q{} ) eq 'refused' && $self->process =~ /\A(?:crashed|shut_down)\z/;
     return sprintf 'the manager reaches only %d of %d replicas, so it may be the one that is cut off',
         $self->replicas_reached, $self->replicas;
 }

@@ -44,6 +44,15 @@ sub is_error ($self) {
     return $self->severity eq 'error';
 }
 
+# The same for one trouble from check to check, whatever its text says.
+sub key ($self) {
+    return join ' ', $self->code, $self->host // ();
+}
+
+sub with_effect ( $self, $effect ) {
+    return ref($self)->new( %{ $self->as_hash }, is_alarm => $self->is_alarm, effect => $effect );
+}
+
 sub text ($self) {
     return join( ': ', $self->host // (), $self->cause ) . '. ' . $self->remedy . '.';
 }

@@ -43,19 +43,22 @@ sub findings ($self) {
 
 sub _absence ( $self, $snapshot ) {
     my $is_excused = $snapshot->config->ignore_fail && $self->excuses_ignore_fail;
-    my $severity   = $is_excused                    ? 'warning'  : 'error';
-    my $effect     = $snapshot->config->ignore_fail ? 'degrades' : 'fails';
-    return finding(
-        $severity, 'server_refuses', $snapshot, $snapshot->error,
-        'Check its user, password, privileges and TLS settings in the config',
-        effect => $effect
-    ) if !$snapshot->is_dead;
+    my $severity   = $is_excused ? 'warning' : 'error';
+    return _refusing( $severity, $snapshot ) if !$snapshot->is_dead;
     my $remedy =
           $is_excused                    ? 'A failover would leave it behind'
         : $snapshot->config->ignore_fail ? 'Start it, or give --ignore_fail_on_start'
         :                                  'Start it, or set ignore_fail=1 in its section';
     return finding( $severity, 'server_down', $snapshot, 'it is down: ' . $snapshot->error, $remedy,
-        effect => $effect );
+        effect => 'degrades' );
+}
+
+sub _refusing ( $severity, $snapshot, %more ) {
+    my $remedy =
+        $snapshot->has_no_connections_left
+        ? 'It has no connections left: end idle sessions, or raise max_connections'
+        : 'Check its user, password, privileges and TLS settings in the config';
+    return finding( $severity, 'server_refuses', $snapshot, $snapshot->error, $remedy, effect => 'degrades', %more );
 }
 
 sub _of_tls ($self) {
@@ -72,16 +75,14 @@ sub _of_tls ($self) {
 
 sub _of_master ($self) {
     my $master = $self->topology->master;
-    return finding(
-        error => 'server_refuses',
-        $master, $master->error, 'Check its user, password, privileges and TLS settings in the config',
-        effect => 'degrades'
-    ) if $master->state eq 'refusing';
+    return _refusing( error => $master, is_alarm => 1 ) if $master->state eq 'refusing';
     return finding(
         defined $self->max_lag ? 'error' : 'warning',
-        'master_down', $master,
-        'the master is down: ' . $master->error,
-        'Start it, or fail over',
+        'master_down',
+        $master,
+        $master->has_stalled
+        ? ( 'the master lets us in, and then hangs: ' . $master->error, 'Find what holds it up' )
+        : ( 'the master is down: ' . $master->error, 'Start it, or fail over' ),
         effect => 'none'
     ) if $master->is_dead;
     return finding( error => 'no_binlog', $master, 'log_bin is off on the master', 'Turn it on' )
@@ -149,12 +150,6 @@ sub _of_settings ( $self, $replica ) {
             $snapshot->is_writable,
             warning => 'replica_writable',
             'read_only=1 is not set', 'Set it, so that no client writes there'
-        ],
-        [
-            $replica->looks_promoted,
-            warning => 'looks_promoted',
-            'it is writable and has stopped replicating, as if someone had promoted it, so a failover would be refused',
-            'Start its threads, or set read_only=1', effect => 'fails'
         ],
         [
             !$snapshot->has_binlog && !$replica->config->no_master,

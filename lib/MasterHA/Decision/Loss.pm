@@ -2,49 +2,52 @@ package MasterHA::Decision::Loss;
 use MasterHA::Class;
 
 use MasterHA::Node::Position qw(compare_positions position_text);
-use Types::Standard          qw(Bool Enum HashRef Int Maybe Num Str);
+use Types::Standard          qw(ArrayRef Bool Dict HashRef Maybe Num Str);
 
 # Did the failover lose an acknowledged commit? "none lost" needs proof.
 
-# An unfenced master goes back to asynchronous commits when its time-out has passed; an hour is time to act.
-use constant LONG_SEMI_SYNC_TIMEOUT => 3600;
+use constant {
+    # An unfenced master goes back to asynchronous commits when its time-out has passed; an hour is time to act.
+    LONG_SEMI_SYNC_TIMEOUT => 3600,
+    START_OF_FILE          => 4,
+};
 
-# Why the dead master's binlog was not read to its end; undef if it was.
-has binlog_problem => ( is => 'ro', isa => Maybe [Str] );
+# From Decision::KnownLoss: acknowledged commits that are missing, and commits in a binlog that could not be reached.
+has [qw(shortfall unread)] => ( is => 'ro', isa => Maybe [ Dict [ amount => Str, detail => Str ] ] );
 
-# No process can add to that binlog; and it has lost nothing in a reboot.
-has [qw(binlog_is_final binlog_is_durable is_fenced)] => ( is => 'ro', isa => Bool, default => 0 );
+# Why the dead master's binlog was not read to its end; and what the monitor saw go wrong with it.
+has [qw(binlog_problem binlog_break)] => ( is => 'ro', isa => Maybe [Str] );
 
-# From healthy days: { settings, is_active, acknowledgers }, that many seconds ago.
-has semi_sync             => ( is => 'ro', isa => Maybe [HashRef] );
-has record_age            => ( is => 'ro', isa => Maybe [Num] );
-has acknowledgers_reached => ( is => 'ro', isa => Int, default => 0 );
+# No process can add to that binlog; it has lost nothing in a reboot; the master would not have gone on without it.
+has [qw(binlog_is_final binlog_is_durable dies_with_binlog is_fenced)] => ( is => 'ro', isa => Bool, default => 0 );
 
-# Where the master was last seen, how far any replica had received, and how far the new master got.
-has [qw(seen_position received_position rescued_position)] => ( is => 'ro', isa => Maybe [HashRef] );
+# From healthy days: { settings, is_active, waited }, that many seconds ago; and nothing since can have escaped us.
+has semi_sync   => ( is => 'ro', isa => Maybe [HashRef] );
+has record_age  => ( is => 'ro', isa => Maybe [Num] );
+has was_watched => ( is => 'ro', isa => Bool, default => 0 );
 
-# In GTID mode: those that the master was seen to have and the new master has not.
-has missing_gtids => ( is => 'ro', isa => Maybe [Str] );
-has flavor        => ( is => 'ro', isa => Maybe [ Enum [qw(mysql mariadb)] ] );
+# The semi-sync replicas that may have acknowledged more than the new master has, and cannot vouch for it now.
+has sole_holders => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
 
-# { verdict => 'none lost' | 'lost' | 'unknown', reason }
+# Where the master was last seen, and how far the new master got.
+has [qw(seen_position rescued_position)] => ( is => 'ro', isa => Maybe [HashRef] );
+
+# { verdict => 'none lost' | 'lost' | 'unknown', reason }, and the amount of what is lost.
 sub verdict ($self) {
-    my $lost = $self->_known_loss;
-    return { verdict => 'lost', reason => $lost } if $lost;
-
-    my $binlog_doubt = $self->_doubt_of_binlog
+    return $self->_lost( $self->shortfall ) if $self->shortfall;
+    my $binlog_doubt = $self->doubt_of_binlog
         // return { verdict => 'none lost', reason => "the old master's final binlog was read to its end" };
-    my $semi_sync_doubt = $self->_doubt_of_semi_sync // return {
+    my $semi_sync_doubt = $self->_doubt_of_logging // $self->_doubt_of_semi_sync // return {
         verdict => 'none lost',
         reason  => 'lossless semi-sync had put every acknowledged commit on a replica that was reached'
     };
-    return { verdict => 'unknown', reason => "$binlog_doubt, and $semi_sync_doubt" };
+    return $self->_lost( $self->unread ) if $self->unread;
+    return { verdict => 'unknown', reason => $self->_doubt_of_logging // "$binlog_doubt, and $semi_sync_doubt" };
 }
 
 # Why these semi-sync facts would not prove that nothing is lost when the master is cut off; undef if they would.
 sub weakness_of ( $class, $semi_sync, $needed_seconds = LONG_SEMI_SYNC_TIMEOUT ) {
     return 'replication was not known to be semi-synchronous' if !$semi_sync;
-    return 'the record of the semi-sync settings is too old'  if $semi_sync->{is_stale};
     my %setting = map { s/\Arpl_semi_sync_master_//r => $semi_sync->{settings}{$_} } keys %{ $semi_sync->{settings} };
     return 'semi-sync had fallen back to asynchronous replication' if !$semi_sync->{is_active};
     return 'semi-sync does not wait at AFTER_SYNC'               if ( $setting{wait_point}    // q{} ) ne 'AFTER_SYNC';
@@ -54,53 +57,52 @@ sub weakness_of ( $class, $semi_sync, $needed_seconds = LONG_SEMI_SYNC_TIMEOUT )
     return undef;
 }
 
-sub _known_loss ($self) {
-    return undef if $self->_may_be_unacknowledged;
-    my $gtids = $self->missing_gtids;
-    return length $gtids ? "the old master had committed $gtids" : undef if defined $gtids;
-
-    # In a later file there may be nothing but headers.
+# Why that binlog does not show all that the old master committed; undef if it does.
+sub doubt_of_binlog ($self) {
     my ( $seen, $rescued ) = ( $self->seen_position, $self->rescued_position );
-    return undef if !$self->_was_seen_further || $seen->{file} ne $rescued->{file};
-    return sprintf "the old master's binlog from %s to at least %s", position_text($rescued), position_text($seen);
-}
-
-# Lossless semi-sync writes a commit to the binlog before it is acknowledged to anyone.
-# MySQL adds it to gtid_executed only afterwards.
-sub _may_be_unacknowledged ($self) {
-    return !!0 if length $self->missing_gtids && ( $self->flavor // q{} ) eq 'mysql';
-    return !defined $self->_doubt_of_semi_sync;
-}
-
-sub _was_seen_further ($self) {
-    my ( $seen, $rescued ) = ( $self->seen_position, $self->rescued_position );
-    return $seen && $rescued && compare_positions( $seen, $rescued ) > 0;
-}
-
-sub _doubt_of_binlog ($self) {
+    return $self->_doubt_of_logging if defined $self->_doubt_of_logging;
     return "the old master's binlog was not read to its end (" . $self->binlog_problem . ')'
         if defined $self->binlog_problem;
     return 'the old master may have written more after its binlog was read' if !$self->binlog_is_final;
     return "the old master's host may have rebooted, without sync_binlog=1" if !$self->binlog_is_durable;
-    return "the old master's binlog ends before " . position_text( $self->seen_position ) . ', where it was seen'
-        if $self->_was_seen_further;
+    return "the old master's binlog ends before " . position_text($seen) . ', where it was seen'
+        if $seen && $rescued && compare_positions( $seen, $rescued ) > 0;
     return undef;
+}
+
+sub _lost ( $self, $what ) {
+    my @holders = @{ $self->sole_holders };
+    return {
+        verdict => 'lost',
+        amount  => $what->{amount},
+        reason  => "$what->{amount}: $what->{detail}"
+            . ( @holders ? '; ask ' . join( ' and ', @holders ) . ' for them' : q{} )
+    };
+}
+
+# A commit that is not logged, or is logged in another history, passes by the binlog and by semi-sync alike.
+sub _doubt_of_logging ($self) {
+    return 'the old master was seen in trouble: ' . $self->binlog_break if defined $self->binlog_break;
+    my $end = $self->rescued_position;
+    return undef if $self->dies_with_binlog || !$end || $end->{pos} > START_OF_FILE;
+    return "the old master may have failed to create $end->{file}, and gone on without a binlog";
 }
 
 sub _doubt_of_semi_sync ($self) {
     my $semi_sync = $self->semi_sync;
-    my $needed    = ( $self->record_age // 0 ) + ( $self->_has_bounded_wait ? 0 : LONG_SEMI_SYNC_TIMEOUT - 60 );
-    my $weakness  = $self->weakness_of( $semi_sync, $needed );
+    return 'the master was not watched to its end, so semi-sync may have been off' if $semi_sync && !$self->was_watched;
+    my $weakness = $self->weakness_of( $semi_sync, $self->_longest_wait );
     return $weakness if $weakness;
-    my $unreached = $semi_sync->{acknowledgers} - $self->acknowledgers_reached;
-    return undef if $unreached < ( $semi_sync->{settings}{rpl_semi_sync_master_wait_for_slave_count} // 1 );
-    return "$unreached of the semi-sync replicas could not be reached";
+    my @holders = @{ $self->sole_holders };
+    return undef if @holders < ( $semi_sync->{settings}{rpl_semi_sync_master_wait_for_slave_count} // 1 );
+    return join( ' and ', @holders ) . ' may have been alone in holding an acknowledged commit';
 }
 
-# Has no commit waited for longer than the record is old? One that was waiting at the record had begun before it.
-sub _has_bounded_wait ($self) {
-    my ( $seen, $received ) = ( $self->seen_position, $self->received_position );
-    return $self->is_fenced && $seen && $received && compare_positions( $seen, $received ) <= 0;
+# How long a commit can have waited for its acknowledgement. Only a fence puts an end to that.
+sub _longest_wait ($self) {
+    my $waited = $self->semi_sync && $self->semi_sync->{waited};
+    my $so_far = ( $self->record_age // 0 ) + ( $waited // 0 );
+    return $so_far + ( $self->is_fenced && defined $waited ? 0 : LONG_SEMI_SYNC_TIMEOUT - 60 );
 }
 
 1;

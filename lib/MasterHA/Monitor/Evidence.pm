@@ -5,10 +5,11 @@ use List::Util qw(max min);
 use MasterHA::Check::ReplicaProbe;
 use MasterHA::Check::Witness;
 use MasterHA::Decision::Death;
+use MasterHA::Decision::Quorum qw(is_majority voters);
 use MasterHA::Monitor::PortProbe;
 use MasterHA::Monitor::ProcessProbe;
 use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(ArrayRef Bool CodeRef InstanceOf Num Object Str);
+use Types::Standard       qw(ArrayRef Bool CodeRef InstanceOf Maybe Num Object Str);
 
 # After a failed ping: gathers evidence from all sides at once, during the window rather than after it, until the
 # master answers us again or Decision::Death finds it dead.
@@ -18,11 +19,17 @@ use constant {
 
     # Silence that we slept through (a paused machine, a stopped process) is no evidence.
     BLACKOUT_SECONDS => 5,
+
+    # Beyond one ping interval.
+    GAP_SECONDS => 1.5,
 };
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has checkup => ( is => 'ro', isa => InstanceOf ['MasterHA::Check'],   required => 1 );
 has pinger  => ( is => 'ro', isa => Object, required => 1, handles => [qw(config interval)] );
+
+# The server ids that the master last listed as its replicas.
+has connected => ( is => 'ro', isa => Maybe [ArrayRef] );
 
 # Waits up to that many seconds between two looks. A true result calls the inquiry off.
 has idle => ( is => 'ro', isa => CodeRef, required => 1 );
@@ -34,14 +41,27 @@ has may_fence => ( is => 'ro', isa => Bool, required => 1 );
 has since => ( is => 'ro', isa => Num, required => 1 );
 has quiet_since => ( is => 'rw', isa => Num, lazy => 1, default => sub ($self) { $self->since } );
 
+# When anyone last heard from it. Unlike quiet_since, a veto or our own absence does not move this.
+has alive_at => ( is => 'rw', isa => Num, lazy => 1, default => sub ($self) { $self->since } );
+has _begun_at => ( is => 'ro', isa => Num, default => sub { now() } );
+
 has [qw(_port _replicas _master_host)] => ( is => 'lazy', isa => Object );
-has _witnesses                         => ( is => 'lazy', isa => ArrayRef );
+has [qw(_witnesses _voters)]           => ( is => 'lazy', isa => ArrayRef );
 has [qw(_secondary _was_cut_off)]      => ( is => 'rw' );
 has _said                              => ( is => 'rw', isa => Str, default => q{} );
 has _failures                          => ( is => 'rw', isa => Num, default => 0 );
 
 sub window ($self) {
     return WINDOW_INTERVALS * $self->interval;
+}
+
+# Did the master live on, or we look away, for long enough that it may have changed since the ping that failed?
+sub has_gap ($self) {
+    return max( $self->quiet_since, $self->_begun_at ) - $self->since > $self->interval + GAP_SECONDS;
+}
+
+sub is_refused ($self) {
+    return ( $self->_port->state // q{} ) eq 'refused';
 }
 
 # Returns the evidence for a failover, or undef if the master is back.
@@ -65,7 +85,6 @@ sub run ($self) {
         since         => $self->since,
         window_ends   => $self->quiet_since + $self->window,
         ssh_reachable => $self->_master_host->reachability( $self->window ),
-        record        => $self->checkup->has_live_master ? $self->checkup->record : undef,
     };
 }
 
@@ -85,8 +104,8 @@ sub _look ( $self, $elapsed ) {
         port                => $self->_port->state,
         witnesses           => [ map { $self->_testimony($_) } @{ $self->_witnesses } ],
         receiving_replica   => $receiver,
-        replicas            => scalar @{ $self->_replicas->replicas },
-        replicas_reached    => $self->_replicas->reached,
+        replicas            => scalar @{ $self->_voters },
+        replicas_reached    => $self->_voters_reached,
         process             => $self->_master_host->process,
         has_fence           => $self->_has_fence,
         has_shutdown_script => defined $self->config->shutdown_script,
@@ -94,14 +113,19 @@ sub _look ( $self, $elapsed ) {
         write               => $self->pinger->write_state( ( $self->_port->state // q{} ) eq 'answers' ),
     )->verdict;
     $self->quiet_since( now() ) if $verdict->{state} eq 'alive';
+    $self->alive_at( now() )    if $verdict->{is_heard};
     return $verdict;
 }
 
 # Silence while we were cut off ourselves is no evidence: the window begins again.
 sub _note_contact ( $self, $elapsed ) {
-    my $is_cut_off = 2 * $self->_replicas->reached <= @{ $self->_replicas->replicas };
+    my $is_cut_off = !is_majority( $self->_voters_reached, scalar @{ $self->_voters } );
     $self->quiet_since( now() ) if $self->_was_cut_off && !$is_cut_off;
     return $self->_was_cut_off( $is_cut_off && $elapsed > $self->interval / 2 );
+}
+
+sub _voters_reached ($self) {
+    return scalar grep { $self->_replicas->has_reached( $_->id ) } @{ $self->_voters };
 }
 
 # A stalled process needs the option file; a crashed one may do with options of its own that start it read-only.
@@ -172,10 +196,16 @@ sub _build__port ($self) {
     );
 }
 
+sub _build__voters ($self) {
+    return [ voters( $self->checkup->topology, $self->connected ) ];
+}
+
 sub _build__replicas ($self) {
+    my %is_replica = map { $_->id => 1 } $self->checkup->topology->replicas;
     return MasterHA::Check::ReplicaProbe->new(
         cluster  => $self->cluster,
         replicas => [ $self->checkup->topology->replicas ],
+        others   => [ map { $_->config } grep { !$is_replica{ $_->id } } @{ $self->_voters } ],
         pace     => $self->interval / 2
     );
 }

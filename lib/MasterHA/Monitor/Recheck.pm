@@ -6,15 +6,17 @@ use MasterHA::Check;
 use MasterHA::Error               qw(attempt error_text);
 use MasterHA::Node::Clock         qw(now);
 use MasterHA::State::MasterRecord qw(save_record);
-use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Num Object);
+use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Num Str);
 
 # Repeats the health check between pings, and says when a failover has become impossible, or possible again.
 
 use constant { RECHECK_INTERVALS => 10, LONGEST_SECONDS => 30 };
 
 # The last finished check that saw this master.
-has checkup => ( is => 'rwp', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
-has [qw(pinger board)] => ( is => 'ro', isa => Object, required => 1 );
+has checkup => ( is => 'rwp', isa => InstanceOf ['MasterHA::Check'],           required => 1, handles => ['cluster'] );
+has pinger  => ( is => 'ro',  isa => InstanceOf ['MasterHA::Monitor::Pinger'], required => 1 );
+has watch   => ( is => 'ro',  isa => InstanceOf ['MasterHA::Monitor::Watch'],  required => 1 );
+has board   => ( is => 'ro',  isa => InstanceOf ['MasterHA::Report::Board'],   required => 1 );
 
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
@@ -29,7 +31,11 @@ has _rest_seconds => ( is => 'rw', isa => Num, lazy => 1, builder => '_usual_sec
 # The findings that are in the log, by code and host; and the obstacles among them.
 has [qw(_known _obstacles)] => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
+# The texts of the watch's alarms that are on the board.
+has _raised => ( is => 'rw', isa => Str, default => q{} );
+
 sub BUILD ( $self, $ ) {
+    $self->watch->note_check( $self->checkup );
     $self->_known( _by_key( @{ $self->checkup->findings } ) );
     $self->_report_obstacles( $self->checkup );
     return;
@@ -37,12 +43,16 @@ sub BUILD ( $self, $ ) {
 
 # Does a little of the work. True while a check is under way.
 sub advance ($self) {
-    my $pinger = $self->pinger;
+    my ( $pinger, $watch ) = ( $self->pinger, $self->watch );
     if ( $pinger->has_reconnected ) {
         $pinger->has_reconnected(0);
+        $watch->note_new_session;
         $self->hurry;
     }
-    if ( !$self->_running && now() - $self->_checked_at >= $self->_rest_seconds ) {
+    $self->_raise( $watch->findings );
+    my $is_due = $watch->wants_check || now() - $self->_checked_at >= $self->_rest_seconds;
+    if ( !$self->_running && $is_due && !$watch->is_looking ) {
+        $watch->wants_check(0);
         $self->_running(
             MasterHA::Check->new( map { $_ => $self->checkup->$_ } qw(cluster markers) )->start( $self->checkup ) );
     }
@@ -73,9 +83,25 @@ sub remember ($self) {
     my $checkup = $self->checkup;
     return if !$checkup->has_live_master;
     $self->pinger->may_write( $checkup->topology->master->is_writable );
+    return $self->save( $self->watch->record );
+}
+
+sub save ( $self, $record ) {
     my $state = $self->cluster->state;
-    my $error = attempt { save_record( $state, $checkup->record ); $state->mirror->refresh if $state->mirror };
+    my $error = attempt { save_record( $state, $record ); $state->mirror->refresh if $state->mirror };
     return $error && $self->cluster->log->debug( error_text($error) );    # the check reports a full disk
+}
+
+sub stop ($self) {
+    return $self->_raise;
+}
+
+sub _raise ( $self, @alarms ) {
+    my %is_shown = map { $_->key => 1 } @alarms ? $self->checkup->alarms : ();
+    @alarms = grep { !$is_shown{ $_->key } } @alarms;
+    my $texts = join "\n", map { $_->text } @alarms;
+    $self->board->raise_alarms( watch => @alarms ) if $texts ne $self->_raised;
+    return $self->_raised($texts);
 }
 
 sub _usual_seconds ($self) {
@@ -84,15 +110,17 @@ sub _usual_seconds ($self) {
 
 sub _adopt ( $self, $checkup ) {
     my $master = $checkup->topology->master;
-    return if $master && !$master->is_alive;                              # the pings will have their say
+    return if $master && $master->is_dead && !$checkup->master_check->findings;    # the pings will have their say
     if ( $master && $master->id ne $self->pinger->config->id ) {
         $self->cluster->log->warning( 'The replicas now follow ' . $master->label . '.' );
         return $self->_set_has_new_master(1);
     }
+    $self->watch->note_check($checkup);
+    if ( my $record = $self->watch->record( was_watched => 1 ) ) { $checkup->memory($record) }
     $self->board->show_checkup( $self->pinger->config, $checkup );
     $self->_report_findings($checkup);
     $self->_report_obstacles($checkup);
-    return if !$master;
+    return if !$checkup->has_live_master;
     $self->_set_checkup($checkup);
     return $self->remember;
 }
@@ -114,7 +142,7 @@ sub _report_obstacles ( $self, $checkup ) {
 }
 
 sub _by_key (@findings) {
-    return { map { join( ' ', $_->code, $_->host // () ) => $_ } @findings };
+    return { map { $_->key => $_ } @findings };
 }
 
 1;

@@ -13,8 +13,12 @@ has log_file              => ( is => 'ro', isa => Maybe [Str] );
 
 sub subject ($self) {
     my $outcome = $self->outcome;
+    my $loss    = $outcome->{is_promoted} ? $self->journal->{commit}{loss} : {};
     return join ' ', $self->config->app . ': MySQL Master failover', $self->_old,
-        $outcome->{is_promoted} ? ( 'to', $self->_new ) : (), $outcome->{exit_code} ? () : 'succeeded';
+        $outcome->{is_promoted}               ? ( 'to',   $self->_new ) : (),
+        ( $loss->{verdict} // q{} ) eq 'lost' ? ( 'lost', $loss->{amount} // 'commits' )
+        : $outcome->{exit_code}               ? ()
+        :                                       'succeeded';
 }
 
 sub body ($self) {

@@ -6,6 +6,8 @@ use Types::Standard qw(Object);
 
 # The source side of semi-synchronous replication on one server.
 
+use constant SHOW_STATUS => q{SHOW GLOBAL STATUS LIKE 'Rpl\_semi\_sync%'};
+
 my @SETTINGS = map { "rpl_semi_sync_master_$_" } qw(timeout wait_point wait_no_slave wait_for_slave_count);
 
 has server => ( is => 'ro', isa => Object, required => 1 );
@@ -16,13 +18,17 @@ sub settings_in ( $class, $snapshot ) {
     return { map { $_ => $snapshot->variable($_) } grep { defined $snapshot->variable($_) } @SETTINGS };
 }
 
-sub status ($self) {
-    my %status = map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Value} }
-        $self->server->rows(q{SHOW GLOBAL STATUS LIKE 'Rpl\_semi\_sync%'});
+sub status ( $self, @timeout ) {
+    return $self->status_in( [ $self->server->rows( SHOW_STATUS, @timeout ) ] );
+}
+
+sub status_in ( $class, $rows ) {
+    my %status = map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Value} } @$rows;
     return {
         is_active     => ( $status{Rpl_semi_sync_master_status} // 'OFF' ) eq 'ON' ? 1 : 0,
         acknowledgers => 0 + ( $status{Rpl_semi_sync_master_clients}       // 0 ),
         waiting       => 0 + ( $status{Rpl_semi_sync_master_wait_sessions} // 0 ),
+        acknowledged  => 0 + ( $status{Rpl_semi_sync_master_yes_tx}        // 0 ),
     };
 }
 

@@ -4,15 +4,21 @@ use MasterHA::Class;
 use MasterHA::Node::Gtid      qw(gtid_set);
 use MasterHA::Node::Position  qw(log_stem);
 use MasterHA::Server::Filters qw(filters_in);
-use Types::Standard           qw(ArrayRef Enum HashRef InstanceOf Maybe Object Str);
+use Types::Standard           qw(ArrayRef Bool Enum HashRef InstanceOf Int Maybe Object Str);
 
 # What one server said at one moment. Decisions read these and never touch a server.
+
+use constant TOO_MANY_CONNECTIONS => 1040;
 
 has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
 
 # refusing: it answered, but with an error (a wrong password, too many connections), so it is not dead.
-has state => ( is => 'ro', isa => Enum [qw(alive refusing dead)], default => 'alive' );
-has error => ( is => 'ro', isa => Maybe [Str] );
+has state        => ( is => 'ro', isa => Enum [qw(alive refusing dead)], default => 'alive' );
+has error        => ( is => 'ro', isa => Maybe [Str] );
+has error_number => ( is => 'ro', isa => Maybe [Int] );
+
+# It counts as dead, but had answered our first questions.
+has has_stalled => ( is => 'ro', isa => Bool, default => 0 );
 
 has dialect => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Dialect'], handles => [qw(flavor version)] );
 has channels => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Server::Channel'] ], default => sub { [] } );
@@ -22,6 +28,10 @@ has [qw(variables binlog_status)] => ( is => 'ro', isa => HashRef, default => su
 
 sub is_alive ($self) { return $self->state eq 'alive' }
 sub is_dead  ($self) { return $self->state eq 'dead' }
+
+sub has_no_connections_left ($self) {
+    return ( $self->error_number // 0 ) == TOO_MANY_CONNECTIONS;
+}
 
 sub variable ( $self, $name ) {
     return $self->variables->{$name};

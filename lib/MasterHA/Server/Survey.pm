@@ -76,7 +76,7 @@ sub _give_up ( $answer, $error ) {
 
 sub _questions ($dialect) {
     return $SHOW_VARIABLES, $dialect->show_channels, $dialect->select_gtids, $dialect->show_binlog_status,
-        q{SHOW GLOBAL STATUS WHERE Variable_name IN ('Uptime', 'Rpl_semi_sync_slave_status', 'Rpl_semi_sync_replica_status')},
+        q{SHOW GLOBAL STATUS WHERE Variable_name IN ('Uptime', 'Threads_connected', 'Rpl_semi_sync_slave_status', 'Rpl_semi_sync_replica_status')},
         $dialect->select_channel_settings // ();
 }
 
@@ -85,7 +85,7 @@ sub _snapshot ( $server, $answer ) {
 
     # An account that was made for MHA may not read performance_schema. The health check says so.
     my $lacks_only_settings = $status && $answer->{error} && error_kind( $answer->{error} ) eq 'sql';
-    return _failed_snapshot( $server, $answer->{error} ) if $answer->{error} && !$lacks_only_settings;
+    return _failed_snapshot( $server, $answer ) if $answer->{error} && !$lacks_only_settings;
     my %spelling =
         map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Variable_name} } @$variables;
     my %value     = map { $_->{Variable_name} => $_->{Value} } @$variables;
@@ -102,13 +102,16 @@ sub _snapshot ( $server, $answer ) {
     );
 }
 
-sub _failed_snapshot ( $server, $error ) {
+sub _failed_snapshot ( $server, $answer ) {
+    my $error     = $answer->{error};
     my $is_silent = any { error_kind($error) eq $_ } qw(unreachable timeout);
     my $label     = $server->label;
     return MasterHA::Server::Snapshot->new(
-        config => $server->config,
-        state  => $is_silent ? 'dead' : 'refusing',
-        error  => error_text($error) =~ s/\A\Q$label\E: //r
+        config       => $server->config,
+        state        => $is_silent ? 'dead' : 'refusing',
+        error        => error_text($error) =~ s/\A\Q$label\E: //r,
+        error_number => error_kind($error) eq 'sql' ? $error->number : undef,
+        has_stalled  => error_kind($error) eq 'timeout' && !!@{ $answer->{results} // [] },
     );
 }
 

@@ -26,8 +26,8 @@ sub findings ($self) {
     push @findings,
         finding(
         warning => 'error_marker',
-        undef, "Failover error flag file $error exists",
-        'Find out why the last failover failed, then remove that file'
+        undef,                                                          "Failover error flag file $error exists",
+        'Find out why the last failover failed, then remove that file', effect => 'fails'
         ) if lstat $error;
 
     my $completed_at = ( lstat $complete )[9];
@@ -37,7 +37,7 @@ sub findings ($self) {
         undef,
         strftime( 'Last failover was done at %Y/%m/%d %H:%M:%S', localtime $completed_at )
             . sprintf( '. That is less than %g minutes ago', $self->last_failover_minute ),
-        "If another failover is wanted, remove $complete or give --ignore_last_failover"
+        "If another failover is wanted, remove $complete or give --ignore_last_failover", effect => 'fails'
         ) if defined $completed_at && max( 0, time - $completed_at ) < 60 * $self->last_failover_minute;
     return @findings;
 }

@@ -5,14 +5,17 @@ use experimental 'signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids);
+our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids is_watched);
 
 # What the monitor learnt of the master while it was healthy, kept for a failover that another process runs:
 #   id, server_ids, sources   which server it is, everyone's server_id, and the address that each replica used
 #   binlog_dir, binlog_stem, sync_binlog, identity (of its process), has_fence
+#   flush_log, dies_with_binlog   its innodb_flush_log_at_trx_commit; it stops rather than go on without a binlog
 #   seen_at, position, gtids, semi_sync
+#   progress, history             the facts of Decision::MasterProgress and Decision::ReplicaHistory
+#   watched_until, port_refuses   from its death: when that was, if it was watched to the end; and how it showed
 
-use constant { FILE => 'master.json', FRESH_SECONDS => 120 };
+use constant { FILE => 'master.json', FRESH_SECONDS => 120, HANDOVER_SECONDS => 5 };
 
 sub save_record ( $state, $record ) {
     return $state->save( $record, FILE );
@@ -29,14 +32,19 @@ sub recall_server_ids ( $state, $known ) {
     return;
 }
 
-# An old record still says where things are, but proves nothing about what was committed.
+# For a record that has passed from one process to another: is the gap too short for the master to have had another life?
+sub is_watched ($record) {
+    return $record->{watched_until} && abs( time - $record->{watched_until} ) <= HANDOVER_SECONDS;
+}
+
+# An old record still says where things are and what was committed, but not that this was all.
 sub load_record ( $state, $master_id ) {
     my $record = $state->load(FILE);
-    return {}      if !$record || $record->{id} ne $master_id;
-    return $record if time - $record->{seen_at} <= FRESH_SECONDS;
+    return {}                                       if !$record || $record->{id} ne $master_id;
+    delete @$record{qw(watched_until port_refuses)} if !is_watched($record);
+    return $record                                  if abs( time - $record->{seen_at} ) <= FRESH_SECONDS;
     delete @$record{qw(position gtids sync_binlog)};
-    $record->{semi_sync}{is_stale} = 1 if $record->{semi_sync};
-    return $record;
+    return { %$record, is_old => 1 };
 }
 
 1;

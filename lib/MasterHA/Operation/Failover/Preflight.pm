@@ -1,17 +1,28 @@
 package MasterHA::Operation::Failover::Preflight;
 use MasterHA::Class;
 
-use List::Util                qw(all);
-use MasterHA::Cluster::Origin qw(origin_of);
+use List::Util                 qw(all);
+use MasterHA::Check::OwnWrites qw(unwritten_replicas);
+use MasterHA::Cluster::Origin  qw(origin_of);
+use MasterHA::Decision::Failover;
 use MasterHA::State::Journal;
-use Types::Standard qw(HashRef InstanceOf Object);
+use Types::Standard qw(Bool HashRef InstanceOf);
 
 # Every reason to refuse a new failover, found before anything is changed; and the journal to open if there is none.
 
-has cluster            => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
-has topology           => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
-has [qw(dead markers)] => ( is => 'ro', isa => Object,  required => 1 );
-has record             => ( is => 'ro', isa => HashRef, required => 1 );
+has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
+has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has markers  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Markers'],     required => 1 );
+has old_master => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::OldMaster'],
+    required => 1,
+    handles  => { dead => 'config', record => 'record' }
+);
+has options      => ( is => 'ro', isa => HashRef, required => 1 );
+has is_monitored => ( is => 'ro', isa => Bool,    required => 1 );
+
+has _decision => ( is => 'lazy', isa => InstanceOf ['MasterHA::Decision::Failover'] );
 
 sub refusals ($self) {
     my $topology = $self->topology;
@@ -21,7 +32,7 @@ sub refusals ($self) {
     return $self->_already_done // sprintf '%s is not the master: the replicas follow %s.', $self->dead->label,
         $master->label
         if $master->id ne $self->dead->id;
-    return ( map { $_->text } $self->markers->findings ), $self->_absences, $self->_feeders, $self->_promoted;
+    return map { $_->text } $self->markers->findings, $self->_decision->refusals;
 }
 
 sub draft_journal ($self) {
@@ -38,6 +49,7 @@ sub draft_journal ($self) {
         record     => $self->record,
         replicas   => \%origins,
         absent     => { map { $_->id => $_->error } $topology->absent },
+        unproved   => [ map { $_->label } $self->_decision->unproved_absences ],
     );
     $journal->data->{spool} = $journal->id;
     return $journal;
@@ -54,29 +66,15 @@ sub inheritable_spool ($self) {
     return ( all { $is_unmoved->($_) } $self->topology->replicas ) ? $previous->{spool} : undef;
 }
 
-sub _absences ($self) {
-    return map {
-        sprintf '%s is not available (%s). It may hold commits that no other replica has. '
-            . 'Bring it back, or set ignore_fail=1 in its section to go on without it.', $_->label, $_->error
-    } grep { !$_->config->ignore_fail } $self->topology->absent;
-}
-
-sub _feeders ($self) {
-    my $topology = $self->topology;
-    return map {
-        sprintf '%s replicates from %s, which looks like the feeder of a failover that another manager has begun. '
-            . 'Finish that one, from its own work dir.', $_->label, $_->channel->source_text
-    } grep {
-        $topology->may_be_feeder( $_->channel )
-            && ( $self->record->{sources}{ $_->id } // q{} ) ne $_->channel->source_text
-    } $topology->replicas;
-}
-
-sub _promoted ($self) {
-    return map {
-        $_->label
-            . ' is writable and has stopped replicating, so someone may have promoted it. If not, set read_only=1 there.'
-    } grep { $_->looks_promoted } $self->topology->replicas;
+sub _build__decision ($self) {
+    my ( $topology, $options ) = ( $self->topology, $self->options );
+    my $may_read = $self->is_monitored && !$options->{skip_save_master_binlog} && $self->old_master->ssh_reachable;
+    return MasterHA::Decision::Failover->new(
+        may_read_binlog => !!$may_read,
+        accepts_loss    => !!$options->{accept_loss},
+        is_unwritten    => unwritten_replicas( $self->cluster, $topology, $self->record ),
+        map { $_ => $self->$_ } qw(topology record is_monitored)
+    );
 }
 
 sub _already_done ($self) {

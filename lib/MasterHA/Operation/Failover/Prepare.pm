@@ -7,6 +7,7 @@ use MasterHA::Node::Clock       qw(now);
 use MasterHA::Operation::Failover::Preflight;
 use MasterHA::Operation::Failover::Resume;
 use MasterHA::Operation::Failover::Survivors;
+use MasterHA::Operation::Failover::Verdict;
 use MasterHA::State::Journal;
 use Types::Standard qw(HashRef InstanceOf Maybe Object);
 
@@ -50,10 +51,9 @@ sub resume ( $self, $journal ) {
 
 sub preflight ( $self, $topology ) {
     return MasterHA::Operation::Failover::Preflight->new(
-        topology => $topology,
-        dead     => $self->old_master->config,
-        record   => $self->old_master->record,
-        map { $_ => $self->$_ } qw(cluster markers),
+        topology     => $topology,
+        is_monitored => !!$self->evidence,
+        map { $_ => $self->$_ } qw(cluster markers old_master options),
     );
 }
 
@@ -61,7 +61,12 @@ sub draft ( $self, $preflight ) {
     my $journal = $preflight->draft_journal;
     my $spool   = $self->options->{skip_save_master_binlog} ? undef : $preflight->inheritable_spool;
     $journal->data->{spool} = $spool if defined $spool;
-    return $self->_recovery( $journal, $preflight->topology );
+    my $recovery = $self->_recovery( $journal, $preflight->topology );
+    MasterHA::Operation::Failover::Verdict->new(
+        recovery => $recovery,
+        map { $_ => $self->$_ } qw(old_master options)
+    )->refuse_early;
+    return $recovery;
 }
 
 sub _recovery ( $self, $journal, $topology ) {

@@ -1,18 +1,15 @@
 package MasterHA::Operation::Failover::RescueTail;
 use MasterHA::Class;
 
-use List::Util qw(first);
-use MasterHA::Decision::Loss;
+use List::Util               qw(first);
 use MasterHA::Error          qw(attempt error_text fail);
-use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions);
+use MasterHA::Operation::Failover::Verdict;
 use MasterHA::Recovery::Binlogs;
-use MasterHA::Server::Sessions;
 use POSIX           qw(strftime);
 use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
 
 # Finds the end of the tail: the last whole transaction in any relay log, binlog server or the dead master's binlog.
-# Then says what that proves.
 
 has recovery => (
     is       => 'ro',
@@ -23,6 +20,11 @@ has recovery => (
 has old_master => ( is => 'ro',   isa => Object,  required => 1 );
 has options    => ( is => 'ro',   isa => HashRef, required => 1 );
 has _copies    => ( is => 'lazy', isa => ArrayRef );
+has _verdict => (
+    is      => 'lazy',
+    isa     => InstanceOf ['MasterHA::Operation::Failover::Verdict'],
+    handles => { loss => 'for_new_master' }
+);
 
 sub run ( $self, $hook_facts ) {
     my ( $old_master, $tail ) = ( $self->old_master, $self->tail );
@@ -31,9 +33,18 @@ sub run ( $self, $hook_facts ) {
     $self->recovery->find_top;
     if   ($may_read) { $old_master->rescue_binlog($tail) }
     else             { $old_master->binlog_facts->{binlog_problem} = '--skip_save_master_binlog was given' }
+
+    # A master that is the only one to have some commits must not be switched off.
+    $self->_try_other_sources if defined $old_master->config->shutdown_script && $self->_verdict->would_refuse;
     $old_master->run_shutdown_script( $tail, $hook_facts, $may_read );
-    $self->_read_copies if defined $old_master->binlog_facts->{binlog_problem};
-    return $self->recovery->account_for_unread_relay_logs;
+    $self->_try_other_sources;
+    return $self->_verdict->require_proof_for_absent;
+}
+
+sub _try_other_sources ($self) {
+    $self->_read_copies if defined $self->old_master->binlog_facts->{binlog_problem};
+    $self->recovery->account_for_unread_relay_logs;
+    return $self->_verdict->refuse_known_loss;
 }
 
 # Without the dead master's server id, a repointed replica's new relay logs could pass for the old stream.
@@ -51,34 +62,6 @@ sub latest ($self) {
     my $holdings = $self->recovery->holdings;
     my $latest   = first { $holdings->is_latest($_) } @{ $holdings->replicas };
     return $latest && $latest->label;
-}
-
-sub loss ( $self, $new_master ) {
-    my ( $recovery, $record ) = ( $self->recovery, $self->old_master->record );
-    my $by_gtid = $recovery->uses_gtid;
-    my $seen    = gtid_set( $recovery->flavor, $by_gtid ? $record->{gtids} : q{} );
-    return MasterHA::Decision::Loss->new(
-        %{ $self->old_master->binlog_facts },
-        is_fenced             => $self->old_master->is_fenced,
-        semi_sync             => $record->{semi_sync},
-        record_age            => $record->{seen_at} && time - $record->{seen_at} + 1,
-        acknowledgers_reached => scalar grep( { $self->_kept_what_it_acknowledged($_) } $recovery->survivors ),
-        seen_position         => $record->{position},
-        received_position     => $self->tail->top,
-        rescued_position      => $self->tail->end,
-        flavor                => $recovery->flavor,
-        missing_gtids         => $by_gtid
-        ? $seen->minus( $new_master->channel->executed_gtids )->minus( $new_master->snapshot->gtids )->text
-        : undef,
-    )->verdict;
-}
-
-# A restart may discard what was received but not applied.
-sub _kept_what_it_acknowledged ( $self, $survivor ) {
-    my ( $record, $uptime ) = ( $self->old_master->record );
-    return !!0 if !$record->{semi_sync} || !$record->{acknowledgers}{ $survivor->id };
-    attempt { $uptime = MasterHA::Server::Sessions->new( server => $survivor->server )->uptime };
-    return defined $uptime && $uptime >= time - $record->{seen_at};
 }
 
 # Under the name by which people know it. A link never follows or replaces what someone has planted there.
@@ -110,6 +93,10 @@ sub _read_copies ($self) {
     fail(     'No binlog server could be read ('
             . join( '; ', @failures )
             . '). To go on without them, give --ignore_binlog_server_error' );
+}
+
+sub _build__verdict ($self) {
+    return MasterHA::Operation::Failover::Verdict->new( map { $_ => $self->$_ } qw(recovery old_master options) );
 }
 
 sub _build__copies ($self) {
