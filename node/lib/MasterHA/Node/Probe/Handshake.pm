@@ -17,6 +17,7 @@ use constant {
     OK       => 0x00,
     ERROR    => 0xff,
     COM_QUIT => 0x01,
+    SWITCH   => 0xfe,
 
     # LONG_PASSWORD, PROTOCOL_41, SECURE_CONNECTION, PLUGIN_AUTH
     CAPABILITIES => 0x1 | 0x200 | 0x8000 | 0x8_0000,
@@ -24,6 +25,10 @@ use constant {
     MAX_PACKET   => 2048,
     MAX_SEQUENCE => 8,
 };
+
+# For a user that does not exist, MariaDB plays the plugin of one that does. These two count an empty answer as a broken
+# handshake, but not one of a signature's length.
+my %ANSWER_TO = map { $_ => "\x01" x 64 } qw(client_ed25519 parsec);
 
 # Removes a whole packet from the buffer and returns { sequence, type, body }. Dies if this is no MySQL server.
 sub take_packet ($buffer) {
@@ -43,8 +48,9 @@ sub take_packet ($buffer) {
 sub reply_to ($packet) {
     my ( $type, $next ) = ( $packet->{type}, $packet->{sequence} + 1 );
     return undef if $type == ERROR;
-    return _packet( 0,     chr COM_QUIT ) if $type == OK;         # an anonymous account let us in
-    return _packet( $next, '' )           if $type != GREETING;
+    return _packet( 0,     chr COM_QUIT ) if $type == OK;    # an anonymous account let us in
+    return _packet( $next, $ANSWER_TO{ unpack 'Z*', $packet->{body} } // '' ) if $type == SWITCH;
+    return _packet( $next, '' )                                               if $type != GREETING;
 
     my ($plugin) = $packet->{body} =~ /\0([a-z0-9_]+)\0?\z/;
     return _packet( $next, pack 'V V C x23 Z* C Z*', CAPABILITIES, MAX_PACKET, LATIN1, USER, 0, $plugin // '' );

@@ -19,6 +19,11 @@ our @EXPORT_OK = qw(knock knock_all);
 # These say something about the server's host. Any other error, such as having no route at all, is about ours.
 my %MEANS_DEAD = map { $_ => 1 } ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EPIPE, ETIMEDOUT;
 
+# A frozen server will greet the connections in its queue when it thaws, and count each that has hung up. So those get
+# the last login's packets in advance, and stay open until it has hung up.
+use constant MAX_QUEUED => 256;
+my ( %last_login, %queued );    # by address
+
 # Asks whether a MySQL server answers at { host, port } within { timeout }.
 # Returns { answer => 'alive' | 'dead' | 'unknown', detail } and the flags refused, connected and timed_out.
 sub knock (%target) {
@@ -66,6 +71,7 @@ sub is_ready ($self) {
     return $self->_open_attempts ? 0 : 1 if !$is_late && !$is_settled;
     for my $attempt ( $self->_open_attempts ) {
         $attempt->{timed_out} = 1;
+        _leave_in_queue($attempt) if $attempt->{connected};
         my $silence = $attempt->{connected} ? 'connected, but no greeting' : 'no connection';
         _finished( $attempt, dead => sprintf '%s within %g s', $silence, $self->{timeout} );
     }
@@ -101,7 +107,7 @@ sub _wait_for (@knocks) {
 }
 
 sub _connect ($address) {
-    my $attempt = { buffer => '' };
+    my $attempt = { buffer => '', sent => '', address => $address->{addr} };
     socket $attempt->{socket}, $address->{family}, SOCK_STREAM, 0 or return _failed( $attempt, $! );
     binmode $attempt->{socket};
     fcntl $attempt->{socket}, F_SETFL, fcntl( $attempt->{socket}, F_GETFL, 0 ) | O_NONBLOCK;
@@ -122,8 +128,38 @@ sub _advance ($attempt) {
     return                                                                                    if !$packet;
 
     $attempt->{greeted} //= describe_greeting($packet);
-    my $reply = reply_to($packet) // return _finished( $attempt, alive => $attempt->{greeted} );
+    my $reply = reply_to($packet) // return _logged_in($attempt);
+    $attempt->{sent} .= $reply;
     return send $socket, $reply, MSG_NOSIGNAL;
+}
+
+sub _logged_in ($attempt) {
+    my $address = $attempt->{address};
+    $last_login{$address} = $attempt->{sent} if length $attempt->{sent};
+    _close_answered($address);
+    return _finished( $attempt, alive => $attempt->{greeted} );
+}
+
+sub _leave_in_queue ($attempt) {
+    my ( $address, $socket, $sent ) = $attempt->@{qw(address socket sent)};
+    my $login = $last_login{$address} // return;
+    return if index( $login, $sent ) != 0;
+    _close_answered($address);
+    send $socket, substr( $login, length $sent ), MSG_NOSIGNAL;
+    push $queued{$address}->@*, $socket if MAX_QUEUED > map { @$_ } values %queued;
+    return;
+}
+
+sub _close_answered ($address) {
+    my $sockets = $queued{$address} or return;
+    @$sockets = grep { !_has_hung_up($_) } @$sockets;
+    return;
+}
+
+sub _has_hung_up ($socket) {
+    my $read = sysread $socket, my ($ignored), 4096;
+    $read = sysread $socket, $ignored, 4096 if $read;
+    return defined $read ? !$read : !$!{EAGAIN};
 }
 
 sub _failed ( $attempt, $error ) {
