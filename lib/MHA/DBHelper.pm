@@ -12,7 +12,7 @@ use MasterHA::Hook::Call qw(escape_like_mha);
 use MHA::ManagerConst;
 use MHA::NodeUtil;
 
-use constant { CONNECT_SECONDS => 4, NO_SUCH_THREAD => 1094 };
+use constant { CONNECT_SECONDS => 4, NO_SUCH_THREAD => 1094, NEEDS_SECURE_LOGIN => 2061 };
 
 sub new ( $class, @fields ) {
     return bless { dbh => undef, connection_id => undef, @fields }, $class;
@@ -29,7 +29,7 @@ sub connect ( $self, $host, $port = undef, $user = undef, $password = undef, $ra
     $source .= ';mysql_get_server_pubkey=1' if $driver eq 'mysql';
     local $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION} = 1;
     my $dbh;
-    $dbh ||= DBI->connect( $source, @login, { PrintError => 0, RaiseError => 0 } ) for 1 .. $tries || 2;
+    $dbh ||= _log_in( $source, $driver, @login ) for 1 .. $tries || 2;
     croak "Cannot connect to $host:" . ( $port || 3306 ) . ': ' . DBI->errstr if !$dbh && $raise_error;
     return undef                                                              if !$dbh;
 
@@ -37,8 +37,17 @@ sub connect ( $self, $host, $port = undef, $user = undef, $password = undef, $ra
     $dbh->{ lc($driver) . '_auto_reconnect' } = 0;
     $dbh->{RaiseError}                        = $raise_error ? 1 : 0;
     $self->{dbh}                              = $dbh;
-    @$self{qw(connection_id _version)}        = $dbh->selectrow_array('SELECT CONNECTION_ID(), VERSION()');
+    $dbh->do('SET SESSION sql_select_limit = 18446744073709551615, sql_big_selects = 1');
+    @$self{qw(connection_id _version)} = $dbh->selectrow_array('SELECT CONNECTION_ID(), VERSION()');
     return $dbh;
+}
+
+# DBD::mysql 4.050 to 4.055 ignore get_server_pubkey, and then only TLS will do.
+sub _log_in ( $source, $driver, @login ) {
+    my $quietly = { PrintError => 0, RaiseError => 0 };
+    my $dbh     = DBI->connect( $source, @login, $quietly );
+    return $dbh if $dbh || ( DBI->err // 0 ) != NEEDS_SECURE_LOGIN;
+    return DBI->connect( "$source;\L$driver\E_ssl=1", @login, $quietly );
 }
 
 sub disconnect ( $self, @ ) {

@@ -1,19 +1,23 @@
 package MasterHA::Server::Connection;
 use MasterHA::Class;
 
-use Fcntl                 qw(F_SETFD FD_CLOEXEC);
-use MasterHA::Error       qw(attempt fail);
-use MasterHA::Node::Clock qw(now seconds_left);
+use Fcntl                        qw(F_SETFD FD_CLOEXEC);
+use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Node::Clock        qw(now seconds_left);
+use MasterHA::Node::Probe::Knock qw(knock);
+use MasterHA::Server::Dialect;
 use MasterHA::Server::Driver;
-use Types::Standard qw(InstanceOf Int Object);
+use MasterHA::Server::SessionSettings qw(session_settings);
+use Types::Standard                   qw(InstanceOf Int Object);
 
 # One SQL session. Statements are asynchronous, because the drivers' own time-outs count whole seconds of
 # silence. It never reconnects: a new session would not hold this one's locks.
 
-use constant STATEMENT_SECONDS => 15;
+use constant { STATEMENT_SECONDS => 15, ACCESS_DENIED => 1045 };
 
-# No connection, connection lost, server shutting down, session killed, idle too long. Any other error is an answer.
-my %IS_LOST = map { $_ => 1 } 2002, 2003, 2005, 2006, 2013, 2055, 1053, 1927, 4031;
+# No connection, connection lost, server shutting down, session killed, idle too long, TLS broken off.
+# On an open session, any other error is an answer.
+my %IS_LOST = map { $_ => 1 } 2002, 2003, 2005, 2006, 2013, 2026, 2055, 1053, 1927, 4031;
 
 has config                                      => ( is => 'ro',   isa => Object, required => 1 );
 has driver                                      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Server::Driver'] );
@@ -28,19 +32,34 @@ sub _build_driver ($self) {
 sub open ( $self, $timeout ) {
     local $SIG{PIPE} = 'IGNORE';
     my $driver = $self->driver;
-    my $dbh    = $driver->connect($timeout) or $self->_fail( 'cannot connect', DBI->err, DBI->errstr );
+    my $dbh    = $self->_log_in($timeout);
     $dbh->{ $driver->spell('auto_reconnect') } = 0;
     $self->_dbh($dbh);
     $self->_set_fd( $dbh->{ $driver->spell('sockfd') } );
     $self->_keep_from_children;
 
-    # A short wait_timeout would end the sessions that hold our locks while we work on another server.
-    $self->rows( q{SET NAMES utf8mb4, SESSION sql_mode = '', autocommit = 1, wait_timeout = 28800}, $timeout );
-    my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version', $timeout );
+    # With a LIMIT of its own, because sql_select_limit is still the server's.
+    my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version LIMIT 1', $timeout );
+    $self->rows( session_settings( MasterHA::Server::Dialect->new( version => $session->{version} ) ), $timeout );
     $self->_set_id( $session->{id} );
     $self->version( $session->{version} );
     $self->_require_cipher($timeout) if $driver->wants_tls;
     return $self;
+}
+
+# The client library can fail by itself, above all over TLS. That is neither an answer nor silence, so we knock.
+sub _log_in ( $self, $timeout ) {
+    my $dbh;
+    my $error = attempt {
+        $dbh = $self->driver->connect($timeout) or $self->_fail( 'cannot connect', DBI->err, DBI->errstr );
+    };
+    return $dbh if $dbh;
+    my $is_clients_own = error_kind($error) eq 'sql' && $error->number =~ /\A(?:0|2[0-9]{3})\z/;
+    die $error if !$is_clients_own;
+
+    my $knock = knock( host => $self->config->ip, port => $self->config->port, timeout => $timeout );
+    die $error if $knock->{answer} ne 'dead';
+    fail( error_text($error) . "; nor does its port answer: $knock->{detail}", kind => 'unreachable' );
 }
 
 sub is_open ($self) {
@@ -139,12 +158,13 @@ sub _fail ( $self, $what, $number, $text ) {
     $number ||= 0;
 
     # MariaDB's client reports a failed TLS handshake under the number of a lost connection.
-    my $is_lost = $IS_LOST{$number} && ( $self->is_open || $text !~ /SSL|TLS/ );
+    my $is_lost = $IS_LOST{$number} && ( $self->is_open || $number != 2026 && $text !~ /SSL|TLS/ );
     $self->close if $is_lost;
     $text = $self->driver->from_driver( $text // 'no reason given' );
     $text =~ s/ near '.*//s;    # a syntax error quotes the statement
+    my $hint = $number == ACCESS_DENIED && !$self->is_open ? $self->config->login_hint(qw(user password)) : '';
     fail(
-        $self->config->label . ": $what: $text (error $number)",
+        $self->config->label . ": $what: $text (error $number)$hint",
         kind   => $is_lost ? 'unreachable' : 'sql',
         number => $number
     );

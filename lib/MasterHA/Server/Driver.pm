@@ -10,7 +10,7 @@ use Types::Standard                 qw(Enum Object);
 
 # Which DBD reaches one configured server, and how it spells things.
 
-use constant { RESOLVE_SECONDS => 1, SILENCE_SECONDS => 15 };
+use constant { RESOLVE_SECONDS => 1, SILENCE_SECONDS => 15, NEEDS_SECURE_LOGIN => 2061 };
 
 has config => ( is => 'ro', isa => Object, required => 1 );
 has name => ( is => 'lazy', isa => Enum [qw(mysql MariaDB)] );
@@ -73,10 +73,19 @@ sub connect ( $self, $timeout ) {
 }
 
 # As MariaDB builds it, Connector/C 3.4 refuses a server that has no TLS. MySQL's own library asks for the key that
-# caching_sha2_password needs after each restart of the server only if it is told to.
+# caching_sha2_password needs after each restart of the server only if it is told to, and DBD::mysql 4.050 to 4.055
+# cannot tell it. There that login goes over TLS, which also fills the server's cache.
 sub _log_in_plainly ( $self, $timeout ) {
     local $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION} = 1;
-    return $self->_log_in( $self->config->ip, $timeout, get_server_pubkey => $self->name eq 'mysql' );
+    my $ip  = $self->config->ip;
+    my $dbh = $self->_log_in( $ip, $timeout, get_server_pubkey => $self->name eq 'mysql' );
+    return $dbh if $dbh || ( DBI->err // 0 ) != NEEDS_SECURE_LOGIN;
+
+    $dbh = $self->_log_in( $ip, $timeout, ssl => 1 );
+    return $dbh if $dbh || DBI->errstr !~ /SSL|TLS/;
+    return $self->_refuse( 'cannot connect: caching_sha2_password needs TLS with this driver, and that fails: '
+            . DBI->errstr
+            . '. Give the server a certificate, or install DBD::mysql 5' );
 }
 
 sub _log_in ( $self, $host, $timeout, %options ) {
@@ -119,7 +128,7 @@ sub _name_to_verify ($self) {
     return $name ne 'localhost' && grep( { $_ eq $ip } @addresses ) ? $name : $ip;
 }
 
-# As a server's own refusal, so that nobody takes the server for dead.
+# Says nothing of whether the server is alive: Connection finds that out.
 sub _refuse ( $self, $why ) {
     fail( $self->config->label . ": $why", kind => 'sql', number => 0 );
 }

@@ -18,6 +18,11 @@ use constant {
     TEXT_PER_BYTE => 1.4,
 };
 
+# What the server sets for its applications must not cut or refuse a replay. Each flavor skips the other's comment.
+use constant NO_LIMITS =>
+    'SET SESSION sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0'
+    . ' /*!50708 , max_execution_time = 0 */ /*M!100101 , max_statement_time = 0 */';
+
 # The pipeline `mysqlbinlog | mysql`. Takes { host, port, user, password } and, optionally, flavor, disable_log_bin,
 # client_bindir, client_libdir, and scratch_dir (a private directory with room for a copy of the log).
 # Finds the clients and logs in, so what can be known to fail does so here, with nothing changed.
@@ -67,6 +72,7 @@ sub _login ($self) {
     my $clients = $self->{clients};
     my @lenient = $clients->flavor('mysql') eq 'mariadb' ? '--skip-ssl-verify-server-cert' : ();
     return ( map { "--$_=$self->{$_}" } qw(host port user) ), qw(--protocol=tcp --batch --connect-timeout=10),
+        '--init-command=' . NO_LIMITS,
         $clients->supported( mysql => '--get-server-public-key', @lenient );
 }
 

@@ -10,7 +10,7 @@ use MasterHA::Node::Child qw(run_program);
 
 # A backup's or a switchover's lock ends in an error after a second, and so does not pass for a stall.
 my $STATEMENTS =
-      q{SET SESSION lock_wait_timeout = 1; SELECT CONCAT('logged', '-in');}
+      q{SET SESSION lock_wait_timeout = 1; SELECT CONCAT('logged', '-in') LIMIT 1;}
     . q{ INSERT INTO infra.chk_masterha VALUES (1, UNIX_TIMESTAMP())}
     . q{ ON DUPLICATE KEY UPDATE val = UNIX_TIMESTAMP()};
 

@@ -5,10 +5,11 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use constant {
-    FAILOVER_LOCK   => 'MHA_Master_High_Availability_Failover',
-    CONNECT_SECONDS => 10,
-    ANSWER_SECONDS  => 300,
-    ER_PARSE_ERROR  => 1064,
+    FAILOVER_LOCK      => 'MHA_Master_High_Availability_Failover',
+    CONNECT_SECONDS    => 10,
+    ANSWER_SECONDS     => 300,
+    ER_PARSE_ERROR     => 1064,
+    NEEDS_SECURE_LOGIN => 2061,
 };
 
 # The SQL that purge_relay_logs needs, in every server's spelling.
@@ -34,14 +35,17 @@ sub connect ( $class, $login ) {
     die "'$_' cannot be given to the driver, as it has a semicolon\n" for grep { /;/ } values %settings;
 
     local $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION} = 1;    # or Connector/C 3.4 refuses a server that has no TLS
-    my $where = $login->{socket} // join ':', grep { defined } @$login{qw(host port)};
-    my $dbh   = DBI->connect(
-        "DBI:$driver:" . join( ';', map { "$_=$settings{$_}" } sort keys %settings ),
-        ( map { $_ // q{} } @$login{qw(user password)} ),
-        { PrintError => 0, AutoInactiveDestroy => 1 }
-    ) or die "cannot log in to $where: " . DBI->errstr . "\n";
+    my $where  = $login->{socket} // join ':', grep { defined } @$login{qw(host port)};
+    my $source = "DBI:$driver:" . join ';', map { "$_=$settings{$_}" } sort keys %settings;
+    my @login  = ( ( map { $_ // q{} } @$login{qw(user password)} ), { PrintError => 0, AutoInactiveDestroy => 1 } );
+    my $dbh    = DBI->connect( $source, @login );
+
+    # DBD::mysql 4.050 to 4.055 ignore get_server_pubkey, and then only TLS will do.
+    $dbh = DBI->connect( "$source;${prefix}_ssl=1", @login ) if !$dbh && ( DBI->err // 0 ) == NEEDS_SECURE_LOGIN;
+    die "cannot log in to $where: " . DBI->errstr . "\n"     if !$dbh;
     $dbh->{"${prefix}_auto_reconnect"} = 0;                   # a new connection would not hold the lock
 
+    $dbh->do('SET SESSION sql_select_limit = 18446744073709551615, sql_big_selects = 1');
     my $self = bless { dbh => $dbh, where => $where }, $class;
     $self->{is_mariadb} = $self->_value('SELECT VERSION()') =~ /MariaDB/;
     return $self;
