@@ -137,7 +137,8 @@ sub _build_election ($self) {
 }
 
 sub _build_findings ($self) {
-    my $health   = MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election) );
+    my $health =
+        MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election hosts) );
     my @refusals = ( $self->_refusals, $self->markers->findings, $self->_of_workdir );
     my @others =
         ( $health->findings, $self->master_check->findings, $self->hosts->findings, @{ $self->_setup_findings } );

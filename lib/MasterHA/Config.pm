@@ -161,6 +161,10 @@ sub _build_servers ( $self, $defaults, @sections ) {
     delete @overrides{ grep { !length $overrides{$_} } keys %overrides };
     my %inherited = map { $_->{values}->%* } @$defaults;
     my %origins   = map { $_->{origins}->%* } @$defaults;
+    @sections = _in_order(@sections) or return;
+
+    # An election asks the replicas' sections for this, and the first server may be the master.
+    $overrides{check_repl_filter} = +{ %inherited, $sections[0]{values}->%* }->{check_repl_filter};
     return map {
         MasterHA::Config::Server->new(
             section   => $_->{name},
@@ -169,7 +173,7 @@ sub _build_servers ( $self, $defaults, @sections ) {
             inherited => \%inherited,
             origins   => { %origins, $_->{origins}->%* },
         )
-    } _in_order(@sections);
+    } @sections;
 }
 
 # MHA's order, which breaks ties in an election: by number if every name has one, else by name. Never file order.

@@ -39,11 +39,11 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         $cluster->write_config( default => \%login, db3 => { disable_log_bin => 1 } );
         my $check = has_findings(
             $cluster,
-            [ @purging, 'warning missing_privileges db2', 'warning cannot_replay db3' ],
+            [ @purging, 'error missing_privileges db2', 'warning cannot_replay db3' ],
             'too few privileges'
         );
         like cause_of( $check, 'missing_privileges' ),
-            $db2->build->is_modern ? qr/lacks RELOAD, SELECT ON performance_schema/ : qr/lacks RELOAD\z/, 'are named';
+            $db2->is_mariadb ? qr/lacks RELOAD\z/ : qr/lacks RELOAD, SELECT ON performance_schema/, 'are named';
         ok scalar( grep { $_ eq 'note accounts_hidden db2' } findings_of( $cluster, $check ) ),
             'and so is the check that was left out';
         $db2->sql_unlogged( grep { /\AGRANT/ } @statements );

@@ -1,9 +1,12 @@
 package MasterHA::Check::Accounts;
 use MasterHA::Class;
 
-use List::Util                  qw(uniq);
+use List::Util                   qw(uniq);
+use MasterHA::Check::StoredLogin qw(login_findings);
+use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding);
-use MasterHA::Error             qw(attempt error_text);
+use MasterHA::Decision::Holdings;
+use MasterHA::Error qw(attempt error_text);
 use MasterHA::Server::Accounts;
 use Types::Standard qw(InstanceOf);
 
@@ -16,15 +19,21 @@ has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology']
 has hosts    => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'], required => 1 );
 
 sub findings ($self) {
-    my ( $master, @replicas ) = ( $self->topology->master, $self->topology->replicas );
+    my $topology = $self->topology;
+    my $master   = $topology->master;
+
+    # One that lets us in and then refuses our questions lacks a grant too.
+    my @refusing = grep { $_->state eq 'refusing' && $self->cluster->server( $_->config )->is_connected }
+        @{ $topology->snapshots };
+    return ( map { $self->_checked( $_, \&_of_privileges ) } @refusing ),
+        $master && $master->is_alive ? $self->_checked( $master, \&_of_master ) : (),
+        map { $self->_checked( $_, \&_of_replica ) } $topology->replicas;
+}
+
+sub _checked ( $self, $server, $check ) {
     my @findings;
-    for my $server ( $master->is_alive ? $master : (), @replicas ) {
-        my $error =
-            attempt { push @findings, $server == $master ? $self->_of_master($master) : $self->_of_replica($server) };
-        push @findings, finding( warning => 'accounts_unchecked', $server, error_text($error), 'Run the check again' )
-            if $error;
-    }
-    return @findings;
+    my $error = attempt { @findings = $self->$check($server) } or return @findings;
+    return finding( warning => 'accounts_unchecked', $server, error_text($error), 'Run the check again' );
 }
 
 sub _of_master ( $self, $master ) {
@@ -32,7 +41,11 @@ sub _of_master ( $self, $master ) {
 }
 
 sub _of_replica ( $self, $replica ) {
-    my @findings = ( $self->_of_privileges($replica), $self->_of_replay($replica) );
+    my @findings = (
+        $self->_of_privileges( $replica->snapshot ),
+        $self->_of_replay($replica),
+        $self->_of_stored_login($replica)
+    );
     return @findings if $replica->config->no_master || !$replica->snapshot->has_binlog;
     return @findings, $self->_of_replication_account($replica) if $self->_accounts($replica)->can_see_accounts;
     return @findings,
@@ -46,14 +59,44 @@ sub _accounts ( $self, $server ) {
     return MasterHA::Server::Accounts->new( server => $self->cluster->server( $server->config ) );
 }
 
-# Only a warning: roles and proxies can grant what SHOW GRANTS does not show.
-sub _of_privileges ( $self, $server ) {
-    my $missing = join ', ', $self->_accounts($server)->missing_privileges or return;
-    return finding(
-        warning => 'missing_privileges',
-        $server,                                       'the account ' . $server->config->user . " lacks $missing",
-        'Grant that, or a failover may stop part way', effect => 'degrades'
+# The grant is to be made on the master: on a replica it would be an errant transaction.
+sub _of_privileges ( $self, $snapshot ) {
+    my ( $accounts, $master ) = ( $self->_accounts($snapshot), $self->topology->master );
+    my @essentials = $accounts->missing_essentials(
+        has_answered   => $snapshot->is_alive,
+        uses_semi_sync => $master && $master->is_on('rpl_semi_sync_master_enabled')
     );
+    my $global = join ', ', uniq @essentials, $accounts->missing_extras;
+    my @grants = (
+        $global                             ? "$global ON *.*" : (),
+        $accounts->can_see_channel_settings ? ()               : 'SELECT ON performance_schema.*'
+    ) or return;
+    my $account = $accounts->own_name;
+    return finding(
+        @essentials ? 'error' : 'warning',
+        'missing_privileges',
+        $snapshot,
+        'the account ' . $snapshot->config->user . ' lacks ' . join( ', ', map { s/ ON [*][.][*]\z//r } @grants ),
+        ( $accounts->has_idle_role ? 'Make its role the default one (SET DEFAULT ROLE), or run' : 'Run' )
+            . ' on the master: '
+            . join( q{ }, map { "GRANT $_ TO $account;" } @grants )
+            . ' Then check again',
+        effect => $self->_effect_of_lacking( $snapshot, @essentials )
+    );
+}
+
+sub _effect_of_lacking ( $self, $snapshot, @essentials ) {
+    my $topology = $self->topology;
+    return 'none' if !grep { $_->id eq $snapshot->id } $topology->replicas;
+    my $holdings =
+        MasterHA::Decision::Holdings->new( replicas => [ $topology->replicas ], uses_gtid => $topology->uses_gtid );
+    my $winner = MasterHA::Decision::Election->new( holdings => $holdings, master_is_alive => 1 )->winner;
+    return @essentials && $winner && $winner->id eq $snapshot->id ? 'fails' : 'degrades';
+}
+
+sub _of_stored_login ( $self, $replica ) {
+    my @sources = grep { $_->id ne $replica->id && !$_->config->no_master } $self->topology->replicas;
+    return login_findings( $self->cluster, $replica, @sources );
 }
 
 sub _of_replay ( $self, $replica ) {
@@ -73,7 +116,7 @@ sub _of_replication_account ( $self, $replica ) {
     my ( $config, $accounts ) = ( $replica->config, $self->_accounts($replica) );
     my $user    = $config->repl_user // $replica->channel->user;
     my @users   = uniq $user, defined $config->repl_password ? () : map { $_->channel->user } $self->topology->replicas;
-    my @missing = grep { !$accounts->can_replicate($_) } @users;
+    my @missing = grep { length && !$accounts->can_replicate($_) } @users;
     return $self->_of_replication_password( $replica, $user ) if !@missing;
     return map {
         finding(

@@ -2,8 +2,9 @@ package MasterHA::Check::Hosts;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Origin qw(origin_of);
-use MasterHA::Error           qw(attempt error_kind error_text);
-use MasterHA::Node::Clock     qw(now);
+use MasterHA::Decision::Holdings;
+use MasterHA::Error       qw(attempt error_kind error_text);
+use MasterHA::Node::Clock qw(now);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::RelayLogs;
 use MasterHA::State::MasterRecord qw(load_record);
@@ -12,6 +13,9 @@ use Types::Standard               qw(ArrayRef HashRef InstanceOf Num);
 # Tries on every host, all at once and without blocking, what a failover will need there. It changes nothing.
 
 use constant ANSWER_SECONDS => 15;
+
+# A failover may need the session next.
+use constant SEARCH_SECONDS => 1;
 
 has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
@@ -32,6 +36,7 @@ sub start ($self) {
     $self->_check_fence($master) if $master->is_alive;
     $self->_check_binlogs( $master->config, $self->_whereabouts($master) );
     $self->_check_replica($_) for $topology->replicas;
+    $self->_describe_errant_transactions if $master->is_alive && $topology->uses_gtid;
     return $self;
 }
 
@@ -99,6 +104,43 @@ sub _check_replica ( $self, $replica ) {
     return $self->answers->{ $config->section }{knock} = $knock if $knock && ( $knock->{answer} // q{} ) eq 'alive';
     return $self->_ask( $config,
         knock => { host => $channel->source_host, port => $channel->source_port, timeout => 1 } );
+}
+
+# Binlogs are searched once for each set of errant GTIDs.
+sub _describe_errant_transactions ($self) {
+    my ( $master, @replicas ) = ( $self->topology->master, $self->topology->replicas );
+    my $holdings = MasterHA::Decision::Holdings->new(
+        replicas     => \@replicas,
+        uses_gtid    => 1,
+        master_gtids => $master->gtids->text
+    );
+    for my $replica (@replicas) {
+        my ( $errant, $config, $snapshot ) =
+            ( $holdings->errant_gtids($replica), $replica->config, $replica->snapshot );
+        next if $errant->is_empty || !$snapshot->has_binlog;
+        my $known = $self->earlier->{ $config->section }{summarize_extra};
+        if ( $known && ( $known->{gtids} // q{} ) eq $errant->text ) {
+            $self->answers->{ $config->section }{summarize_extra} = $known;
+            next;
+        }
+        my $binlogs = MasterHA::Recovery::Binlogs->new(
+            host   => $self->cluster->host($config),
+            config => $config,
+            dir    => $snapshot->binlog_dir,
+            stem   => $snapshot->binlog_stem
+        );
+        $self->_ask(
+            $config,
+            summarize_extra => {
+                logs    => $binlogs->logs,
+                flavor  => $replica->flavor,
+                gtids   => $errant->text,
+                known   => $master->variable('gtid_binlog_state'),
+                seconds => SEARCH_SECONDS
+            }
+        );
+    }
+    return;
 }
 
 sub _ask ( $self, $config, $name, $arguments, $then = undef ) {

@@ -17,9 +17,10 @@ has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology']
 has hosts    => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'], required => 1 );
 
 sub findings ($self) {
-    my $topology = $self->topology;
-    my $master   = $topology->master or return;
-    return MasterHA::Check::Accounts->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings,
+    my $topology    = $self->topology;
+    my @of_accounts = MasterHA::Check::Accounts->new( map { $_ => $self->$_ } qw(cluster topology hosts) )->findings;
+    my $master      = $topology->master or return @of_accounts;
+    return @of_accounts,
         $self->_of_status_hooks( $master->config ), $self->_of_missing_hooks, $self->_of_own_witness($master),
         MasterHA::Routing::Vip->new( cluster => $self->cluster )->findings($topology);
 }

@@ -12,6 +12,9 @@ use Types::Standard             qw(Bool InstanceOf Maybe Num);
 has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
 has election => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Election'], required => 1 );
 
+# The hosts' answers, where they were asked.
+has hosts => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'] );
+
 # Whether ignore_fail=1 excuses a server that is down.
 has excuses_ignore_fail => ( is => 'ro', isa => Bool, default => 1 );
 
@@ -166,8 +169,7 @@ sub _of_settings ( $self, $replica ) {
             !$errant->is_empty,
             warning => 'errant_transactions',
             'it has errant transactions (' . $errant->text . '), so it is never elected',
-            'Rebuild it; or first make the tables that they changed the same as on the master, and only then '
-                . 'commit those GTIDs there as empty transactions, which hides them but undoes nothing'
+            $self->_errant_remedy($replica)
         ],
         [
             $lacks_semi_sync && !$replica->config->no_master,
@@ -182,6 +184,18 @@ sub _of_settings ( $self, $replica ) {
             'A failover keeps the delay, and may leave it for masterha_rejoin'
         ],
     );
+}
+
+# Empty transactions make the GTIDs agree, and leave the rows as they are.
+sub _errant_remedy ( $self, $replica ) {
+    my $found   = $self->hosts ? $self->hosts->answer( $replica, 'summarize_extra' ) : {};
+    my $changes = join ', ', map { tr/\x00-\x1f\x7f/ /r } @{ $found->{changes} // [] };
+    my $what =
+          !length $changes      ? 'Read with mysqlbinlog -vv what they changed'
+        : $found->{is_complete} ? "They changed $changes"
+        :                         "They changed $changes, and mysqlbinlog -vv may show more";
+    return "$what. Rebuild it; or first make that the same as on the master, with sql_log_bin=0, and only then "
+        . 'commit those GTIDs as empty transactions on the master, which hides them but undoes nothing';
 }
 
 # Replication is safe only from an older series to a newer one, so the oldest replica is the one that is elected.

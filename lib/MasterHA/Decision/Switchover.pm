@@ -109,7 +109,7 @@ sub filter_findings ( $class, $old, $own, $wanted ) {
             $old, sprintf( "as a replica its %s would be '%s', not '%s'", $_, $own->{$_} // q{}, $wanted->{$_} // q{} ),
             'Make them the same, or set check_repl_filter=0'
         )
-    } grep { /Table/ && ( $own->{$_} // q{} ) ne ( $wanted->{$_} // q{} ) }
+    } grep { ( /Table/ || $own->{$_} ) && ( $own->{$_} // q{} ) ne ( $wanted->{$_} // q{} ) }
         sort( uniq( keys %$own, keys %$wanted ) );
 }
 

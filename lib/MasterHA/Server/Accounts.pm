@@ -43,11 +43,44 @@ sub read_only_exempt ($self) {
     return $rows && [ map { $_->{account} } @$rows ];
 }
 
-# The privileges that a failover needs and our account lacks.
-sub missing_privileges ($self) {
-    my $settings = $self->server->dialect->select_channel_settings;
-    return $self->_lacking( _needs( $self->server->dialect ) ),
-        $settings && !$self->_rows_if_allowed($settings) ? 'SELECT ON performance_schema.*' : ();
+# The privileges without which a failover fails, and that our account lacks. What it takes to ask a server anything
+# differs too much by version to be judged from grants, so that is left out for one that has answered.
+sub missing_essentials ( $self, %facts ) {
+    my $dialect = $self->server->dialect;
+    return $self->_lacking( $facts{has_answered} ? () : _needs_to_ask($dialect),
+        _needs( $dialect, $facts{uses_semi_sync} ) );
+}
+
+# Those without which it is slower or sees less.
+sub missing_extras ($self) {
+    return $self->_lacking( _wants( $self->server->dialect ) );
+}
+
+sub can_see_channel_settings ($self) {
+    my $sql = $self->server->dialect->select_channel_settings // return !!1;
+    return !!$self->_rows_if_allowed($sql);
+}
+
+# Our account as GRANT takes it.
+sub own_name ($self) {
+    return join '@', map { quote_text($_) } $self->server->value('CURRENT_USER()') =~ /\A(.*)\@(.*)\z/s;
+}
+
+# A role counts only if our sessions start with it.
+sub has_idle_role ($self) {
+    return !!0 if none { /\AGRANT [`']/ && !/ ON \S+[.]/ } $self->_grants;
+    return ( $self->server->value('CURRENT_ROLE()') // 'NONE' ) eq 'NONE';
+}
+
+# { has_user, has_password } of a MySQL channel whose settings are in a table. The password itself is not read.
+sub stored_login ( $self, $channel ) {
+    my $rows = $self->_rows_if_allowed(
+        q{SELECT user_name <> '' AS has_user, user_password <> '' AS has_password FROM mysql.slave_master_info}
+            . (
+            $self->server->dialect->is_mysql_since( 5, 7, 6 ) ? ' WHERE channel_name = ' . quote_text($channel) : q{}
+            )
+    );
+    return $rows && $rows->[0];
 }
 
 # A replay through mysqlbinlog runs other people's statements under our account.
@@ -56,8 +89,13 @@ sub missing_for_replay ($self) {
         [ 'SUPER', 'BINLOG REPLAY', 'BINLOG_ADMIN' ] );
 }
 
+# These include what the session's roles give.
+sub _grants ($self) {
+    return map { values %$_ } $self->server->rows('SHOW GRANTS');
+}
+
 sub _lacking ( $self, @needs ) {
-    my @grants = map { values %$_ } $self->server->rows('SHOW GRANTS');
+    my @grants = $self->_grants;
     my %has    = map { $_ => 1 } map { /\AGRANT (.+?) ON [*][.][*] TO /s ? split( /,\s*/, $1 ) : () } @grants;
     return if $has{'ALL PRIVILEGES'};
     return map { $_->[0] } grep {
@@ -66,17 +104,37 @@ sub _lacking ( $self, @needs ) {
     } @needs;
 }
 
-# Each need is a privilege and those that can stand in for it. Any privilege on tables shows their engines.
-sub _needs ($dialect) {
-    my @common = ( ['PROCESS'], ['RELOAD'], [qw(REFERENCES SELECT INSERT UPDATE DELETE)] );
-    if ( $dialect->is_mariadb && $dialect->series >= 10_005 ) {
-        my $or_super = $dialect->series < 11_000 ? 'SUPER' : q{};
-        return @common, [ 'READ_ONLY ADMIN', $dialect->series < 10_011 ? 'SUPER' : () ],
-            map { [ $_, $or_super ] } 'REPLICATION SLAVE ADMIN', 'REPLICATION MASTER ADMIN', 'CONNECTION ADMIN';
-    }
+# Each need is a privilege and those that can stand in for it.
+sub _needs_to_ask ($dialect) {
+    return [ 'REPLICATION CLIENT', 'SUPER' ] if !_has_split_super($dialect);
+    return ['BINLOG MONITOR'], $dialect->is_since('10.5.9') ? [ 'SLAVE MONITOR', 'REPLICA MONITOR' ] : ();
+}
+
+sub _needs ( $dialect, $uses_semi_sync ) {
+    my @common = ( ['PROCESS'], ['RELOAD'] );
+    return @common, [ 'READ_ONLY ADMIN', $dialect->series < 10_011 ? 'SUPER' : () ],
+        _or_super( $dialect, 'REPLICATION SLAVE ADMIN', $uses_semi_sync ? 'REPLICATION MASTER ADMIN' : () )
+        if _has_split_super($dialect);
     return @common, ['SUPER'] if !$dialect->is_mysql_since( 8, 0 );
-    return @common, $dialect->is_mysql_since( 8, 0, 16 ) ? ['SYSTEM_USER'] : (),
-        map { [ $_, 'SUPER' ] } qw(REPLICATION_SLAVE_ADMIN SYSTEM_VARIABLES_ADMIN CONNECTION_ADMIN);
+    return @common, _or_super( $dialect, qw(REPLICATION_SLAVE_ADMIN SYSTEM_VARIABLES_ADMIN) );
+}
+
+# Any privilege on tables shows their engines.
+sub _wants ($dialect) {
+    my $engines = [qw(REFERENCES SELECT INSERT UPDATE DELETE)];
+    return $engines, _or_super( $dialect, 'REPLICATION MASTER ADMIN', 'CONNECTION ADMIN' )
+        if _has_split_super($dialect);
+    return $engines, ['REPLICATION SLAVE'],
+        $dialect->is_mysql_since( 8, 0 ) ? _or_super( $dialect, 'CONNECTION_ADMIN' ) : (),
+        $dialect->is_mysql_since( 8, 0, 16 ) ? ['SYSTEM_USER'] : ();
+}
+
+sub _has_split_super ($dialect) {
+    return $dialect->is_mariadb && $dialect->is_since('10.5.2');
+}
+
+sub _or_super ( $dialect, @privileges ) {
+    return map { [ $_, $dialect->is_mariadb && $dialect->series >= 11_000 ? () : 'SUPER' ] } @privileges;
 }
 
 sub _rows_if_allowed ( $self, $sql ) {

@@ -2,9 +2,10 @@ package MasterHA::Operation::Switchover::Demotion;
 use MasterHA::Class;
 
 use MasterHA::Decision::Switchover;
-use MasterHA::Error          qw(attempt error_text fail);
-use MasterHA::Node::Gtid     qw(gtid_set);
-use MasterHA::Node::Position qw(position_text);
+use MasterHA::Error                  qw(attempt error_text fail);
+use MasterHA::Node::Gtid             qw(gtid_set);
+use MasterHA::Node::Position         qw(position_text);
+use MasterHA::Server::ChannelOptions qw(gtid_options options_for_sibling);
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(Object);
 
@@ -43,8 +44,9 @@ sub stop_replicating ($self) {
 sub changes ( $self, $position ) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
     my $is_by_gtid = $self->_gtid && $old->snapshot->flavor eq 'mysql';
+    my %waiting    = $is_by_gtid ? () : gtid_options( $old->settings // {} );
     return (
-        $old->settings ? () : $self->_settings_of_new_master,
+        $old->settings ? map( { $_ => q{} } keys %waiting ) : $self->_options_of_new_master($is_by_gtid),
         $self->attach->login,
         %{ $self->roles->address_for($old) },
         $is_by_gtid ? ( gtid => 1 ) : ( position => $position, gtid => 0 ),
@@ -97,7 +99,8 @@ sub put_back ($self) {
     if ( $self->journal->get('old_receives_from') ) {
         my $position = $self->_origin->{executed};
         $replication->stop;
-        $replication->change( %$settings{qw(host port gtid)}, $settings->{gtid} ? () : ( position => $position ) );
+        $replication->change( %$settings{qw(host port gtid)},
+            $settings->{gtid} ? gtid_options($settings) : ( position => $position ) );
     }
     return $self->_restart;
 }
@@ -111,7 +114,8 @@ sub _follow ($self) {
     if ( $self->_gtid && !$self->_origin->{is_co_master} && !$replication->channel->gtid_use ) {
         $replication->stop if $replication->channel->receiver_runs;
         $replication->set_gtid_slave_pos( $self->_held_gtids );
-        $replication->change( gtid => $self->_gtid );
+        $replication->change( gtid_options( $old->settings // { $self->_options_of_new_master(1) } ),
+            gtid => $self->_gtid );
     }
     $replication->start_applier if $replication->channel->is_receiving;
     $self->attach->start($replication);
@@ -153,13 +157,11 @@ sub _fail_as_strayed ($self) {
     );
 }
 
-sub _settings_of_new_master ($self) {
-    my ( $origin, $dialect ) = ( $self->new_master->origin, $self->old_master->server->dialect );
-    my $settings = $origin->{channel};
-    return (
-        %{ $settings->{connection} },
-        %$settings{ qw(tls tls_verify), $dialect->is_mysql_since( 8, 0, 18 ) ? 'compression' : () },
-        $origin->{get_public_key} && $dialect->is_mysql_since( 8, 0 ) ? ( get_public_key => 1 ) : (),
+sub _options_of_new_master ( $self, $is_by_gtid ) {
+    return options_for_sibling(
+        $self->new_master->settings, $self->old_master->server->dialect,
+        by_gtid      => $is_by_gtid,
+        with_filters => $self->roles->cluster->config->first->check_repl_filter
     );
 }
 

@@ -25,12 +25,7 @@ has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
 has origin => ( is => 'ro', isa => HashRef, required => 1 );
 
 sub origin_of_replica ( $class, $replica ) {
-    my $status = $replica->channel->status;
-    return {
-        %{ origin_of($replica) },
-        globals        => _globals( $replica->snapshot ),
-        get_public_key => ( grep { /\AGet_master_public_key\z/i && $status->{$_} } keys %$status ) ? 1 : 0,
-    };
+    return { %{ origin_of($replica) }, globals => _globals( $replica->snapshot ) };
 }
 
 # follows: it is to replicate from the new master. is_co_master: it does so already.

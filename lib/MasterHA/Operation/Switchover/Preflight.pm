@@ -3,7 +3,8 @@ use MasterHA::Class;
 
 use List::Util qw(uniq);
 use MasterHA::Cluster::Repoint;
-use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Check::StoredLogin qw(login_findings);
+use MasterHA::Decision::Finding  qw(finding);
 use MasterHA::Decision::Switchover;
 use MasterHA::Error qw(attempt error_kind fail);
 use MasterHA::Operation::Switchover::Member;
@@ -84,7 +85,10 @@ sub _build_findings ($self) {
     return \@findings if !$self->master || !$self->master->is_alive;
     push @findings, $self->locks->findings( $self->topology );
     return \@findings if !$self->successor;
-    return [ @findings, $decision->findings( $self->_facts ), $self->_of_accounts, $self->_of_vip ];
+    return [
+        @findings, $decision->findings( $self->_facts ), $self->_of_accounts,
+        $self->_of_stored_logins, $self->_of_vip
+    ];
 }
 
 sub _facts ($self) {
@@ -152,7 +156,10 @@ sub _of_accounts ($self) {
     } @problems;
 }
 
-# SSH is needed for nothing else.
+sub _of_stored_logins ($self) {
+    return map { login_findings( $self->cluster, $_, $self->successor ) } $self->decision->followers;
+}
+
 sub _of_vip ($self) {
     my @configs = map { $_->config } $self->master, $self->successor;
     return if !defined $configs[0]->master_vip;

@@ -34,6 +34,14 @@ sub free_space ( $arguments, $ ) {
     return { free_bytes => MasterHA::Node::Place::free_bytes( $arguments->{dir} ) };
 }
 
+# { has_user, has_password } of the master.info at { path }. The password itself stays here.
+sub stored_login ( $arguments, $ ) {
+    open my $file, '<', $arguments->{path} or die "$arguments->{path}: $!\n";
+    my @is_set = map { ( readline($file) // q{} ) =~ /./ ? 1 : 0 } 1 .. 6;
+    close $file or die "$arguments->{path}: $!\n";
+    return { has_user => $is_set[4], has_password => $is_set[5] };
+}
+
 # Runs ssh from here with { arguments }, for at most { timeout }. Returns { ok, output }.
 sub try_ssh ( $arguments, $ ) {
     my $ssh = run_program( $arguments->{timeout}, [ 'ssh', $arguments->{arguments}->@* ] );
