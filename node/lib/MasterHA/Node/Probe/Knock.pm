@@ -62,6 +62,11 @@ sub deadline ($self) {
     return $self->{deadline};
 }
 
+# As of the last is_ready.
+sub is_connected ($self) {
+    return any { $_->{connected} } $self->{attempts}->@*;
+}
+
 # Never blocks. The clock is read first, so an answer that came while we were held up still counts.
 sub is_ready ($self) {
     my $is_late = !seconds_left( $self->{deadline} );
