@@ -1,21 +1,27 @@
 package MasterHA::Cluster;
 use MasterHA::Class;
 
-use List::Util qw(first uniq);
+use List::Util                qw(first);
+use MasterHA::Cluster::Probes qw(probe_all);
+use MasterHA::Cluster::Sources;
+use MasterHA::Decision::Retired qw(counts_again);
 use MasterHA::Decision::Topology;
-use MasterHA::Error                 qw(attempt error_text);
-use MasterHA::Node::Probe::Knock    qw(knock_all);
-use MasterHA::Node::Probe::Resolver qw(resolve);
+use MasterHA::Error       qw(attempt error_text);
+use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server;
 use MasterHA::Server::Snapshot;
 use MasterHA::Server::Survey qw(take_snapshots);
 use MasterHA::State;
-use Socket          qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
-use Types::Standard qw(Bool HashRef InstanceOf Object);
+use MasterHA::State::Journal;
+use Types::Standard qw(Bool HashRef InstanceOf Num Object);
 
 # The configured servers and hosts, with the sessions that we keep to them from monitoring into a failover.
 
-use constant { KNOCK_SECONDS => 0.5, RETIRED_KNOCK_SECONDS => 0.05, RESOLVE_SECONDS => 1 };
+# How long a survey waits for a server that has been slow, one that it has found down, and a retired one.
+use constant { SUSPECT_SECONDS => 1.5, DOWN_SECONDS => 0.5, RETIRED_SECONDS => 0.05 };
+
+# This often a retired server gets as long as one that is down, since it may be far away.
+use constant LONGER_LOOK_SECONDS => 30;
 
 has config            => ( is => 'rwp', isa => InstanceOf ['MasterHA::Config'], required => 1 );
 has log               => ( is => 'ro',  isa => Object, required => 1 );
@@ -24,22 +30,34 @@ has keep_stdout_clean => ( is => 'ro',  isa => Bool,   default  => 0 );
 has state => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
 has hooks => ( is => 'lazy', isa => InstanceOf ['MasterHA::Hook::Scripts'], clearer => '_clear_hooks' );
 
-# server_ids: what each server's was when it last answered. addresses: of the names that replicas use for a source.
+# server_ids: what each server's was when it last answered.
 # ssh_problems: by id, why the last health check could not log in.
-has [qw(server_ids addresses ssh_problems _servers _hosts _was_dead)] =>
+has [qw(server_ids ssh_problems _servers _hosts _was_dead _is_suspect)] =>
     ( is => 'ro', isa => HashRef, default => sub { {} } );
 
-# By id: servers that an earlier failover or switchover left outside. A survey passes over them until they have rejoined.
+has _sources => (
+    is      => 'ro',
+    isa     => InstanceOf ['MasterHA::Cluster::Sources'],
+    default => sub { MasterHA::Cluster::Sources->new },
+    handles => ['addresses']
+);
+has _next_longer_look => ( is => 'rw', isa => Num, default => sub { now() + LONGER_LOOK_SECONDS } );
+
+# By id, as Decision::Retired describes them: servers that an earlier failover or switchover left outside. A survey passes
+# over them until they have rejoined.
 has retired => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # What the last survey saw, those servers included.
 has last_survey => ( is => 'rwp', isa => InstanceOf ['MasterHA::Decision::Topology'] );
 
 sub _build_state ($self) {
-    my $state = MasterHA::State->for_config( $self->config );
-    return $state if !$self->config->first->mirror_state;
-    require MasterHA::Cluster::Mirror;
-    $state->mirror( MasterHA::Cluster::Mirror->new( cluster => $self ) );
+    return $self->_with_mirror( MasterHA::State->for_config( $self->config ) );
+}
+
+sub _with_mirror ( $self, $state ) {
+    my $is_wanted = $self->config->first->mirror_state;
+    require MasterHA::Cluster::Mirror if $is_wanted;
+    $state->mirror( $is_wanted ? $state->mirror // MasterHA::Cluster::Mirror->new( cluster => $self ) : undef );
     return $state;
 }
 
@@ -80,7 +98,9 @@ sub reload_config ($self) {
         return !!0;
     }
     $self->log->hide( $config->passwords );
+    my $state = $self->state;    # the work dir stays
     $self->_set_config($config);
+    $self->_with_mirror($state);
     $self->_clear_hooks;
     for my $id ( keys %{ $self->_servers } ) {
         my $server_config = $self->server_config($id);
@@ -100,7 +120,7 @@ sub may_have_stale_config ($self) {
 # $dead_id names a server that is known not to answer, and is not waited for.
 sub survey ( $self, $dead_id = q{} ) {
     my @configs   = $self->config->servers;
-    my %snapshots = $self->_still_dead( grep { $_->id ne $dead_id } @configs );
+    my %snapshots = $self->_still_dead( length $dead_id, grep { $_->id ne $dead_id } @configs );
     $snapshots{ $_->id } = _dead( $_, 'it does not answer' ) for grep { $_->id eq $dead_id } @configs;
     $snapshots{ $_->id } = $_ for take_snapshots( map { $self->server($_) } grep { !$snapshots{ $_->id } } @configs );
 
@@ -108,11 +128,20 @@ sub survey ( $self, $dead_id = q{} ) {
         $self->_was_dead->{ $snapshot->id }  = $snapshot->is_dead;
         $self->server_ids->{ $snapshot->id } = $snapshot->server_id if $snapshot->is_alive;
     }
-    $self->_resolve_sources( map { @{ $_->channels } } values %snapshots );
+    %{ $self->_is_suspect } = ();
+    $self->_sources->update(
+        configs    => \@configs,
+        channels   => [ map { @{ $_->channels } } values %snapshots ],
+        server_ids => $self->server_ids,
+        is_hurried => length $dead_id
+    );
     my $retired = $self->retired;
     my $all     = $self->_topology_of( @snapshots{ map { $_->id } @configs } );
     $self->_set_last_survey($all);
-    delete @$retired{ grep { $snapshots{$_} && _has_rejoined( $all, $snapshots{$_}, $retired ) } keys %$retired };
+    delete @$retired{
+        grep { $snapshots{$_} && counts_again( $all, $snapshots{$_}, $retired, $self->is_rejoining($_) ) }
+            keys %$retired
+    };
     return %$retired ? $self->_topology_of( grep { !$retired->{ $_->id } } @{ $all->snapshots } ) : $all;
 }
 
@@ -124,49 +153,39 @@ sub _topology_of ( $self, @snapshots ) {
     );
 }
 
-# A master that comes back may start its old channel by itself, and a replica that was left behind finds it by itself.
-# So it counts only as a read-only replica, or once a server that had left it follows it again.
-sub _has_rejoined ( $topology, $snapshot, $retired ) {
-    my ( $channel, $entry ) = ( $topology->channel_within($snapshot), $retired->{ $snapshot->id } );
-    my $is_rival = $snapshot->is_writable && $entry->{operation} eq 'failover';
-    return !!1
-        if $channel && $channel->receiver_runs && !$is_rival && !$retired->{ $topology->source_of($channel)->id };
-    return $snapshot->is_alive && grep {
-        $_->channel->is_receiving && $entry->{moved}{ $_->id } && !$_->snapshot->is_writable && !$retired->{ $_->id }
-    } $topology->replicas_of($snapshot);
+# Has a rejoin of it begun to change things, and not ended?
+sub is_rejoining ( $self, $id ) {
+    return !!-e $self->state->path( MasterHA::State::Journal->rejoin_file($id) );
+}
+
+# One of them has been heard from.
+sub expect_retired ($self) {
+    return $self->_next_longer_look(0);
 }
 
 # For a server that has stopped answering: the next survey gives it little time.
 sub suspect ( $self, $server ) {
     $server->disconnect;
-    $self->_was_dead->{ $server->id } = 1;
+    $self->_is_suspect->{ $server->id } = 1 if !$self->_was_dead->{ $server->id };
+    $self->_was_dead->{ $server->id }   = 1;
+    $self->_next_longer_look( now() + LONGER_LOOK_SECONDS );
     return;
 }
 
 # The drivers connect one at a time and wait whole seconds. Servers that were down get a short knock, all at once.
-sub _still_dead ( $self, @configs ) {
-    my @suspects = grep { $self->_was_dead->{ $_->id } // $self->retired->{ $_->id } } @configs;
-    my @answers  = knock_all(
-        map {
-            +{
-                host    => $_->ip,
-                port    => $_->port,
-                timeout => $self->retired->{ $_->id } ? RETIRED_KNOCK_SECONDS : KNOCK_SECONDS
-            }
-        } @suspects
-    );
+sub _still_dead ( $self, $is_hurried, @configs ) {
+    my @suspects = grep { !$self->server($_)->is_connected }
+        grep { $self->_was_dead->{ $_->id } // $self->retired->{ $_->id } } @configs;
+    my $is_longer = !$is_hurried && !seconds_left( $self->_next_longer_look );
+    $self->_next_longer_look( now() + LONGER_LOOK_SECONDS ) if $is_longer;
+    my @answers = probe_all( map { [ $_, $self->_patience_with( $_->id, $is_longer ) ] } @suspects );
     return map { $suspects[$_]->id => _dead( $suspects[$_], "cannot connect: $answers[$_]{detail}" ) }
         grep { $answers[$_]{answer} eq 'dead' } keys @suspects;
 }
 
-sub _resolve_sources ( $self, @channels ) {
-    my %known = map { lc $_->hostname => [ $_->ip ] } $self->config->servers;
-    for my $name ( uniq grep { length } map { $_->source_host } @channels ) {
-        $self->addresses->{$name} //= $known{ lc $name }
-            // [ map { ( getnameinfo( $_->{addr}, NI_NUMERICHOST, NIx_NOSERV ) )[1] }
-                eval { resolve( $name, 3306, RESOLVE_SECONDS ) } ];
-    }
-    return;
+sub _patience_with ( $self, $id, $is_longer ) {
+    return $is_longer                ? DOWN_SECONDS    : RETIRED_SECONDS if $self->retired->{$id};
+    return $self->_is_suspect->{$id} ? SUSPECT_SECONDS : DOWN_SECONDS;
 }
 
 sub _dead ( $config, $why ) {

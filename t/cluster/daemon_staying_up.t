@@ -7,18 +7,10 @@ use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib
 use Test::Cluster;
 
 use Test::Cluster::ProcessTable qw(descendants is_alive);
-use Test::Daemon                qw(ctl id_of obstacles_of role_of says soon view_of wait_for_view);
+use Test::Daemon                qw(ctl id_of monitors obstacles_of role_of says soon view_of wait_for_view);
 use Test::Failover              qw(block_applier no_perl_noise);
 use Test::More;
 use Test::Vip qw(client_writes holders ip);
-
-sub monitors ( $cluster, $server ) {
-    return wait_for_view(
-        $cluster,
-        'the monitoring of ' . $server->name,
-        sub { $_->{status} eq 'PING_OK' && $_->{is_running} && ( $_->{writer} // q{} ) eq id_of($server) }
-    );
-}
 
 for my $combination ( combinations('mariadb:position') ) {
     subtest "$combination->{name}: one failover after another" => sub {

@@ -4,7 +4,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 
-use MasterHA::Cluster;
+use MasterHA::Decision::Retired qw(counts_again retired_by);
 use Test::More;
 use Test::Snapshots qw(dead master snapshot topology);
 
@@ -22,9 +22,47 @@ for my $case (
     )
 {
     my ( $expected, $name, @servers ) = @$case;
-    ## no critic (ProtectPrivateSubs)
-    my $counts = MasterHA::Cluster::_has_rejoined( topology(@servers), $servers[0], \%retired );
+    my $counts = counts_again( topology(@servers), $servers[0], \%retired );
     is $counts ? 1 : 0, $expected, ( $expected ? 'yes' : 'no' ) . ": $name";
+}
+
+my $connecting = snapshot( 1, channels => [ { source => 2, status => { Slave_IO_Running => 'Connecting' } } ] );
+ok counts_again( topology( $connecting, dead(2) ), $connecting, \%retired ), 'yes: when its new master has just died';
+ok !counts_again( topology( $connecting, master(2) ), $connecting, \%retired, 1 ),
+    'no: while its rejoin cannot connect';
+
+# When does db3 count again? It was down when db2 replaced db1.
+my $outside = retired_by(
+    {
+        operation  => 'failover',
+        old_master => { id         => '10.0.0.1:3306' },
+        commit     => { new_master => { id => '10.0.0.2:3306' } },
+        outcome    => { replicas   => [ { id => '10.0.0.3:3306', error => 'down' }, { id => '10.0.0.5:3306' } ] },
+    }
+);
+is_deeply [ sort keys %$outside ], [ map { "10.0.0.$_:3306" } 1, 3 ],
+    'a failover retires a replica that it leaves behind';
+my %alone = %$outside{'10.0.0.3:3306'};
+for my $case (
+    [ 0, 'following the old master', $outside, snapshot(3), master(1), master(2) ],
+    [
+        0, 'followed by a replica of its own',
+        $outside, snapshot(3), dead(1), master(2), snapshot( 4, channels => [ { source => 3 } ] )
+    ],
+    [ 1, 'following the new master', $outside, snapshot( 3, @follows_db2 ), dead(1), master(2) ],
+    [ 1, 'also with read_only off',  $outside, master( 3, @follows_db2 ),   dead(1), master(2) ],
+    [
+        1, 'or stopped', $outside,
+        snapshot( 3, channels => [ { source => 2, status => { Slave_IO_Running => 'No' } } ] ),
+        dead(2)
+    ],
+    [ 0, 'below the old master, which has rejoined', \%alone, snapshot(3), snapshot( 1, @follows_db2 ), master(2) ],
+    [ 1, 'unless that is the master again',          \%alone, snapshot(3), master(1),                   snapshot(2) ],
+    )
+{
+    my ( $expected, $name, $list, @servers ) = @$case;
+    is counts_again( topology(@servers), $servers[0], $list ) ? 1 : 0, $expected,
+        ( $expected ? 'yes' : 'no' ) . ": $name";
 }
 
 done_testing;

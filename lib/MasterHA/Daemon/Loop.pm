@@ -200,6 +200,7 @@ sub _turn ($self) {
     my $orders = $self->orders;
     $self->retirement->refresh;
     $orders->keep_listening;
+    $orders->follow_names;
     $self->on_turn->();
     my $lookout = $self->_lookout or return;
     my @fallen  = $self->retirement->fallen;

@@ -4,22 +4,20 @@ use MasterHA::Class;
 use List::Util qw(min);
 use MasterHA::Cluster;
 use MasterHA::Daemon::OldMasters::Watcher;
-use MasterHA::Error       qw(attempt);
-use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Error qw(attempt);
 use MasterHA::Process::Background;
 use MasterHA::State::Alarms qw(load_alarms);
-use Types::Standard         qw(InstanceOf Maybe Object);
+use Types::Standard         qw(HashRef InstanceOf);
 
-# Watches for the return of old masters. That can mean waiting for a slow host, so it is done in another process.
+# Watches for the return of old masters, and of the replicas that were left behind with them. That can mean waiting for
+# a slow host, a rejoin or a hook, so each server has a process of its own.
 
-use constant { ROUND_SECONDS => 0.1, REJOIN_STOP_SECONDS => 2 };
+use constant ROUND_SECONDS => 0.1;
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 
-has _sidecar => ( is => 'rw', isa => Maybe [Object] );
-
-# What it was started with: { digest, ids }.
-has _brief => ( is => 'rw' );
+# By server id: { process, digest of the config that it was started with }.
+has _lookouts => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # Now, or an upgrade could mix two versions of the code in one rejoin.
 sub BUILD ( $self, $ ) {
@@ -27,50 +25,61 @@ sub BUILD ( $self, $ ) {
     return;
 }
 
-# Call this often. A server that has rejoined is no reason to stop the process: it may still be taking the virtual IP
-# from that host, and ends by itself.
+# Call this often. A server that has rejoined is no reason to stop its process: that may still be taking the virtual IP
+# from the host, and ends by itself.
 sub watch ( $self, @ids ) {
-    my $is_running = $self->_sidecar && $self->_sidecar->is_running;
-    return if $is_running ? $self->cluster->state->is_locked : !@ids;    # it may be in the middle of a rejoin
-    my ( $digest, $brief ) = ( $self->cluster->config->digest, $self->_brief );
-    return if $is_running && $digest eq $brief->{digest} && !grep { !$brief->{ids}{$_} } @ids;
-    $self->stop;
-    return if !@ids;
-    $self->_brief( { digest => $digest, ids => { map { $_ => 1 } @ids } } );
-    my $job = sub ($sleep) { $self->_patrol( $sleep, @ids ) };
-    return $self->_sidecar(
-        MasterHA::Process::Background->new( name => 'the lookout', log => $self->log, job => $job )->start );
+    my $lookouts = $self->_lookouts;
+    return if !@ids && !%$lookouts;
+    my $digest = $self->cluster->config->digest;
+    for my $id ( keys %$lookouts ) {
+        my $process = $lookouts->{$id}{process};
+        $process->stop          if $lookouts->{$id}{digest} ne $digest && !$self->_is_rejoining($process);
+        delete $lookouts->{$id} if !$process->is_running;
+    }
+    for my $id ( grep { !$lookouts->{$_} } @ids ) {
+        my $job     = sub ($sleep) { $self->_patrol( $sleep, $id ) };
+        my $process = MasterHA::Process::Background->new( name => 'the lookout', log => $self->log, job => $job );
+        $lookouts->{$id} = { process => $process->start, digest => $digest };
+    }
+    return;
 }
 
-# A rejoin gets a moment to let go of its locks in good order.
 sub stop ($self) {
-    my ( $sidecar, $state ) = ( $self->_sidecar // return, $self->cluster->state );
-    $sidecar->ask_to_stop;
-    wait_until( REJOIN_STOP_SECONDS, sub () { !$sidecar->is_running || !$state->is_locked } );
-    $sidecar->stop;
-    return $self->_sidecar(undef);
+    my @processes = map { $_->{process} } values %{ $self->_lookouts };
+    $_->stop for grep                          { !$self->_is_rejoining($_) } @processes;
+    $self->cluster->state->stop_rejoin if grep { $_->is_running } @processes;
+    $_->stop for @processes;
+    %{ $self->_lookouts } = ();
+    return;
 }
 
 # Those about servers that are still outside.
 sub alarms ($self) {
     my ( $retired, @alarms ) = ( $self->cluster->retired );
-    attempt { @alarms = load_alarms( $self->cluster->state ) } if %$retired;
-    return grep { $retired->{ $_->{id} } && $_->{at} >= $retired->{ $_->{id} }{since} } @alarms;
+    attempt { @alarms = load_alarms( $self->cluster->state, $retired ) } if %$retired;
+    return @alarms;
+}
+
+sub _is_rejoining ( $self, $process ) {
+    my $rejoin;
+    attempt { $rejoin = $self->cluster->state->running_rejoin };
+    return $rejoin && $process->is_running && $rejoin->{process}{pid} == $process->pid;
 }
 
 # In the child. With none to watch it idles, or it would be started again and again.
-sub _patrol ( $self, $sleep, @ids ) {
+sub _patrol ( $self, $sleep, $id ) {
+    my %retired = %{ $self->cluster->retired };
     my $cluster = MasterHA::Cluster->new(
-        config  => $self->_config_with(@ids),
+        config  => $self->_config_with( keys %retired ),
         log     => $self->log,
-        retired => { %{ $self->cluster->retired } },
+        retired => \%retired
     );
-    my @sentries = map { MasterHA::Daemon::OldMasters::Watcher->new( cluster => $cluster, config => $_ ) }
-        map { $cluster->server_config($_) // () } @ids;
-    $sleep->(1) while !@sentries;
-    while ( @sentries = grep { !$_->is_done } @sentries ) {
-        $_->look for @sentries;
-        $sleep->( min( ROUND_SECONDS, $cluster->config->first->ping_interval ) );
+    my $config = $cluster->server_config($id);
+    $sleep->(1) while !$config;
+    my $watcher = MasterHA::Daemon::OldMasters::Watcher->new( cluster => $cluster, config => $config );
+    until ( $watcher->is_done ) {
+        $watcher->look;
+        $sleep->( min( ROUND_SECONDS, $config->ping_interval ) );
     }
     return;
 }

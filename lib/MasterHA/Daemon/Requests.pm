@@ -2,14 +2,16 @@ package MasterHA::Daemon::Requests;
 use MasterHA::Class;
 
 use MasterHA::Control::Listener;
-use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Error       qw(attempt error_text fail);
+use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Process::StopSignal;
 use MasterHA::State::Pause qw(forget_pause is_over load_pause pause_text save_pause);
-use Types::Standard        qw(ArrayRef Bool InstanceOf Int Maybe Object);
+use Types::Standard        qw(ArrayRef Bool InstanceOf Int Maybe Num Object);
 
 # What others ask of a running manager, by signal or through the control socket. Every idle moment is spent here.
 
 use constant READ_AT_START => qw(manager_workdir manager_log log_level http_listen);
+use constant LOOK_UP_PINGS => 30;
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has board => ( is => 'ro', isa => Object, required => 1 );
@@ -25,6 +27,7 @@ has [qw(wants_reload wants_check has_new_config)] => ( is => 'rw', isa => Bool, 
 
 has pause                      => ( is => 'rwp' );
 has _holders                   => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+has _next_look_up              => ( is => 'rw', isa => Num,      default => 0 );
 has [qw(_listener _complaint)] => ( is => 'rw' );
 
 sub start ($self) {
@@ -43,6 +46,24 @@ sub keep_listening ($self) {
     $self->log->warning("masterha_ctl and --pause_manager cannot reach this manager. $text")
         if $text && $text ne ( $self->_complaint // q{} );
     return $self->_complaint($text);
+}
+
+# A server that is down may have come back under its name, at another address. One that answers stays where it is.
+sub follow_names ($self) {
+    my ( $config, $survey, $master ) = ( $self->cluster->config, $self->cluster->last_survey, $self->board->master );
+    return if !$survey || !$master || seconds_left( $self->_next_look_up );
+    my %is_down = map { $_->id => 1 } grep { $_->is_dead && $_->id ne $master->id } @{ $survey->snapshots };
+    return if !%is_down || !$config->is_current;
+    $self->_next_look_up( now() + LOOK_UP_PINGS * $master->ping_interval );
+
+    my %stays;
+    return if attempt {
+        %stays = map { $_->id => 1 } $config->reload->servers
+    };
+    my @moved = grep { !$stays{ $_->id } } $config->servers;
+    return if !@moved || grep { !$is_down{ $_->id } } @moved;
+    $self->log->info( $_->label . ' is down, and its name has a new address.' ) for @moved;
+    return $self->_read_config;
 }
 
 sub stop ($self) {
@@ -93,6 +114,7 @@ sub _serve ($self) {
         my $command = $caller->{request}{command} // q{};
         if ( $command eq 'refresh' ) {
             $self->wants_check(1);
+            $self->cluster->expect_retired;
             $self->_read_config;
         }
         elsif ( !$caller->{is_gone} ) {

@@ -1,11 +1,12 @@
 package MasterHA::Daemon::RetiredList;
 use MasterHA::Class;
 
+use MasterHA::Decision::Retired   qw(retired_by);
 use MasterHA::Error               qw(attempt error_text);
 use MasterHA::State::MasterRecord ();
 use Types::Standard               qw(Bool InstanceOf Str);
 
-# Keeps the cluster's list of old masters that have not rejoined, so that their absence blocks no failover.
+# Keeps the cluster's list of old masters, and of replicas that were left behind, until they have rejoined.
 # Moves come from the history, whoever made them; a survey takes a server off the list.
 
 use constant FILE => 'retired.json';
@@ -37,10 +38,14 @@ sub refresh ($self) {
     return $self->_best_effort( sub () { $self->state->save( \%data, FILE ) } );
 }
 
-# Those that were replaced because they were dead. A switchover leaves its old master to the operator.
+# Those to watch. A switchover leaves its old master to the operator.
 sub fallen ($self) {
     my $retired = $self->cluster->retired;
-    my @ids     = sort grep { $retired->{$_}{operation} eq 'failover' } keys %$retired;
+    my @ids     = sort grep {
+        $retired->{$_}{was_replica}
+            ? !$retired->{$_}{is_following_up}
+            : $retired->{$_}{operation} eq 'failover'
+    } keys %$retired;
     return @ids;
 }
 
@@ -57,18 +62,15 @@ sub _follow ( $self, $entry ) {
     return if !$entry->{commit} || $entry->{is_undone} || $entry->{operation} eq 'rejoin';
     my ( $old, $new ) = map { $_->{id} } $entry->{old_master}, $entry->{commit}{new_master};
     $self->_set_promoted($new);
-    delete @$retired{ $new, keys %{ $entry->{replicas} // {} } };
+    delete @$retired{ $old, $new, keys %{ $entry->{replicas} // {} } };
 
-    # Some monitor has seen it replicate since, so it may hold commits that nobody else has.
-    my $record = $self->state->load( MasterHA::State::MasterRecord->FILE ) // {};
-    return if $record->{sources} && $record->{sources}{$old} && $record->{seen_at} > $entry->{ended_at};
-    my @repointed = grep { !defined $_->{error} && ( $_->{is_repointed} // 1 ) } @{ $entry->{outcome}{replicas} // [] };
-    $retired->{$old} = {
-        moved     => { map { $_ => 1 } $new, map { $_->{id} } @repointed },
-        operation => $entry->{operation},
-        since     => $entry->{ended_at},
-        keeps_vip => defined( ( $entry->{commit}{fence} // {} )->{keeps_vip} ) ? 1 : 0
-    };
+    # Each move ends by forgetting the record. So a monitor has seen these replicate since, and they may hold commits that
+    # nobody else has.
+    my $record  = $self->state->load( MasterHA::State::MasterRecord->FILE );
+    my $members = $record && $record->{id} ne $old && $record->{sources} || {};
+    my $outside = retired_by($entry);
+    $retired->{$_} //= $outside->{$_}
+        for grep { !$members->{$_} && ( $_ eq $old || $self->is_lasting ) } keys %$outside;
     return;
 }
 

@@ -146,7 +146,7 @@ __DATA__
 % }
 % for my $box ( @{ $drawing->{boxes} } ) {
 %   my $server = $box->{server};
-%   my $role   = { retired => 'old master', other => 'outside' }->{ $server->{role} } // $server->{role};
+%   my $role   = { retired => 'left out', other => 'outside' }->{ $server->{role} } // $server->{role};
     <g class="server <%= $tone->($server) %> <%= $server->{role} eq 'master' ? 'master' : '' %>" transform="translate(<%= $box->{x} %>,<%= $box->{y} %>)">
       <title><%= join "\n", "$server->{name} (" . ( $server->{ip} // 'no address' ) . ')', map( { "replicates from $_" } $server->{source_address} // () ), $server->{error} // () %></title>
       <rect width="<%= $box->{width} %>" height="<%= $box->{height} %>" rx="6"/>

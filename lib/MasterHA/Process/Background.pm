@@ -13,35 +13,30 @@ has name => ( is => 'ro', isa => Str,    required => 1 );
 has log  => ( is => 'ro', isa => Object, required => 1 );
 
 # Gets a function that sleeps for some seconds, and dies once the job should end.
-has job  => ( is => 'ro', isa => CodeRef, required => 1 );
-has _pid => ( is => 'rw' );
+has job => ( is => 'ro', isa => CodeRef, required => 1 );
+has pid => ( is => 'rwp' );
 
 sub start ($self) {
     my $guard = MasterHA::Process::StopSignal->new;
     my $pid   = fork;
     $self->log->error( 'Cannot start ' . $self->name . ": $!" ) if !defined $pid;
     $self->_work($guard)                                        if defined $pid && !$pid;
-    $self->_pid($pid);
+    $self->_set_pid($pid);
     return $self;
 }
 
 sub is_running ($self) {
     local $? = 0;
-    $self->_pid(undef) if $self->_pid && waitpid $self->_pid, POSIX::WNOHANG;
-    return !!$self->_pid;
-}
-
-sub ask_to_stop ($self) {
-    kill TERM => $self->_pid if $self->is_running;
-    return;
+    $self->_set_pid(undef) if $self->pid && waitpid $self->pid, POSIX::WNOHANG;
+    return !!$self->pid;
 }
 
 sub stop ($self) {
     return if !$self->is_running;    # also in a forked copy of the manager, which is not its parent
     local $? = 0;
-    kill KILL => $self->_pid;
-    waitpid $self->_pid, 0;
-    return $self->_pid(undef);
+    kill KILL => $self->pid;
+    waitpid $self->pid, 0;
+    return $self->_set_pid(undef);
 }
 
 sub _work ( $self, $guard ) {

@@ -9,7 +9,7 @@ use Exporter 'import';
 use JSON::PP            qw(decode_json);
 use Test::Cluster::Util qw(eventually wait_for);
 
-our @EXPORT_OK = qw(ctl ctl_json view_of wait_for_view role_of id_of says obstacles_of is_monitored soon);
+our @EXPORT_OK = qw(ctl ctl_json view_of wait_for_view monitors role_of id_of says obstacles_of is_monitored soon);
 
 sub ctl ( $cluster, @arguments ) {
     return $cluster->run( 'masterha_ctl', @arguments );
@@ -30,6 +30,14 @@ sub view_of ( $cluster, $app = 'app' ) {
 # $condition finds the view in $_.
 sub wait_for_view ( $cluster, $what, $condition, $app = 'app' ) {
     return wait_for $what, sub { local $_ = view_of( $cluster, $app ); $_ && $condition->() && $_ }, 20;
+}
+
+sub monitors ( $cluster, $server ) {
+    return wait_for_view(
+        $cluster,
+        'the monitoring of ' . $server->name,
+        sub { $_->{status} eq 'PING_OK' && $_->{is_running} && ( $_->{writer} // q{} ) eq id_of($server) }
+    );
 }
 
 sub soon ($condition) {

@@ -2,22 +2,25 @@ package MasterHA::Daemon::OldMasters::Watcher;
 use MasterHA::Class;
 
 use List::Util qw(max min);
+use MasterHA::Cluster::Demote;
+use MasterHA::Cluster::Probes qw(probe_all);
 use MasterHA::Control::Client;
+use MasterHA::Daemon::OldMasters::Replica;
 use MasterHA::Daemon::OldMasters::Vip;
-use MasterHA::Error              qw(attempt error_kind error_text);
-use MasterHA::Node::Clock        qw(now seconds_left);
-use MasterHA::Node::Probe::Knock qw(knock);
-use MasterHA::Operation::Failover::OldMaster;
+use MasterHA::Error         qw(attempt error_kind error_text);
+use MasterHA::Node::Clock   qw(now seconds_left);
 use MasterHA::State::Alarms qw(save_alarm);
 use Types::Standard         qw(Bool HashRef InstanceOf Num Object);
 
-# Looks after one old master: once it is back it must take no writes and hold no virtual IP, and it may rejoin.
+# Looks after one retired server. Once it is back, an old master must take no writes and hold no virtual IP, and a replica
+# must take nothing from an old master. Either may rejoin.
 
-use constant { KNOCK_SECONDS => 0.3, LONGEST_RETRY_SECONDS => 600, ALARM_SECONDS => 60 };
+use constant { PROBE_SECONDS => 1.5, LONGEST_RETRY_SECONDS => 600, ALARM_SECONDS => 60 };
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
 
+has _entry                                     => ( is => 'rw', isa => HashRef );
 has _address                                   => ( is => 'rw', isa => Object );
 has _is_back                                   => ( is => 'rw', isa => Bool,    default => 0 );
 has [qw(_next_look _next_rejoin _rejoin_wait)] => ( is => 'rw', isa => Num,     default => 0 );
@@ -25,17 +28,18 @@ has _alarms                                    => ( is => 'ro', isa => HashRef, 
 
 sub BUILD ( $self, $ ) {
     $self->_address( MasterHA::Daemon::OldMasters::Vip->new( map { $_ => $self->$_ } qw(cluster config) ) );
-    return $self->cluster->retired->{ $self->id }{keeps_vip} && $self->_address->suspect;
+    $self->_entry( $self->cluster->retired->{ $self->id } );
+    return $self->_entry->{keeps_vip} && $self->_address->suspect;
 }
 
 sub is_done ($self) {
-    return !$self->_is_retired && $self->_address->is_settled;
+    return !$self->_needs_us && $self->_address->is_settled;
 }
 
 sub look ($self) {
     my $server = $self->cluster->server( $self->config );
     $self->_take_address;
-    return if !$self->_is_retired;
+    return if !$self->_needs_us;
     if ( $server->is_connected && $server->connection->is_readable ) {    # it has hung up
         $server->disconnect;
         $self->_note_absence;
@@ -47,17 +51,41 @@ sub look ($self) {
     my $snapshot;
     my $error = attempt { $snapshot = $server->snapshot };
     return $self->_note_absence if $error && error_kind($error) ne 'sql';
-    return $self->_alarm( refusing => 'It answers, but may be writable, since we cannot log in: ' . error_text($error) )
+    return $self->_alarm( refusing => 'It answers, but we cannot log in, so it may be '
+            . ( $self->_entry->{was_replica} ? 'following the old master: ' : 'writable: ' )
+            . error_text($error) )
         if $error;
 
-    $self->_address->suspect  if !$self->_is_back;
-    $self->_demote($snapshot) if $snapshot->is_writable;
-    $self->log->info( $self->label . ', an old master, is back and read-only.' )
-        if !$self->_is_back && !$snapshot->is_writable;
+    if   ( $self->_entry->{was_replica} ) { $self->_look_at_replica() }
+    else                                  { $self->_look_at_master($snapshot) }
+    $self->_tell_manager if !$self->_is_back;
     $self->_is_back(1);
-    return                 if $snapshot->is_writable;
+    return !$snapshot->is_writable && $self->config->auto_rejoin && $self->_address->is_settled && $self->_rejoin;
+}
+
+sub _look_at_master ( $self, $snapshot ) {
+    $self->_address->suspect                                                     if !$self->_is_back;
+    return $self->_demote($snapshot)                                             if $snapshot->is_writable;
+    $self->log->info( $self->label . ', an old master, is back and read-only.' ) if !$self->_is_back;
     $self->cluster->survey if grep { $_->receiver_runs } @{ $snapshot->channels };    # it may have rejoined
-    return $self->config->auto_rejoin && $self->_address->is_settled && $self->_rejoin;
+    return;
+}
+
+sub _look_at_replica ($self) {
+    return if $self->cluster->state->is_locked_for( $self->id );
+    my $replica = MasterHA::Daemon::OldMasters::Replica->new( map { $_ => $self->$_ } qw(cluster config) );
+    my $news    = $replica->keep_from_old_master;
+    return if !$self->_is_retired || !$news && $self->_alarms->{left_behind};
+    return $self->_alarm(
+        left_behind => join ' ',
+        $news // 'It does not follow the master.',
+        'Attach it with masterha_rejoin --host=' . $self->config->hostname . ' --port=' . $self->config->port . '.'
+    );
+}
+
+# A rejoin that failed at the last step is finished even if the server has connected by itself since.
+sub _needs_us ($self) {
+    return $self->_is_retired || $self->config->auto_rejoin && $self->cluster->is_rejoining( $self->id );
 }
 
 sub _is_retired ($self) {
@@ -65,8 +93,7 @@ sub _is_retired ($self) {
 }
 
 sub _answers ($self) {
-    return knock( host => $self->config->ip, port => $self->config->port, timeout => KNOCK_SECONDS )->{answer} eq
-        'alive';
+    return ( probe_all( [ $self->config, PROBE_SECONDS ] ) )[0]{answer} eq 'alive';
 }
 
 sub _note_absence ($self) {
@@ -78,7 +105,7 @@ sub _note_absence ($self) {
 
 sub _demote ( $self, $snapshot ) {
     my $master = $self->_rightful_master;
-    return if !$self->_is_retired || $self->cluster->state->is_locked;
+    return if !$self->_is_retired || $self->cluster->state->is_locked_for( $self->id );
     return $self->_alarm(
         left_writable => 'It is back and writable. It is left so, because no other master is serving.' )
         if !$master;
@@ -87,13 +114,7 @@ sub _demote ( $self, $snapshot ) {
             . ', so it is left alone. Give each section an address that never moves.' )
         if $snapshot->server_id == $master->server_id;
 
-    my $error = attempt {
-        MasterHA::Operation::Failover::OldMaster->new(
-            cluster => $self->cluster,
-            config  => $self->config,
-            record  => {}
-        )->make_read_only;
-    };
+    my $error = attempt { MasterHA::Cluster::Demote->new( server => $self->cluster->server( $self->config ) )->run };
     return $self->_alarm(
         left_writable => 'It is back and writable, and could not be made read-only: ' . error_text($error) )
         if $error;
@@ -120,7 +141,7 @@ sub _rightful_master ($self) {
 sub _rejoin ($self) {
     return if seconds_left( $self->_next_rejoin ) || $self->cluster->state->is_locked;
     $self->_next_rejoin( now() + $self->_rejoin_wait( $self->_longer_wait ) );
-    return if !$self->_rightful_master || !$self->_is_retired;
+    return if !$self->_rightful_master || !$self->_needs_us;
 
     $self->log->info( 'Trying to rejoin ' . $self->label . ', since it has auto_rejoin=1.' );
     my $error = attempt {
@@ -131,6 +152,7 @@ sub _rejoin ($self) {
         delete $self->cluster->retired->{ $self->id };
         return $self->_tell_manager;
     }
+    return if error_kind($error) eq 'busy' && $self->cluster->state->is_locked;    # another server's came first
     $self->_next_rejoin( error_kind($error) eq 'diverged' ? 9**9**9 : now() + $self->_rejoin_wait );
     return $self->_alarm( not_rejoined => 'It was not rejoined: ' . error_text($error) );
 }
@@ -144,17 +166,29 @@ sub _alarm ( $self, $kind, $text ) {
     my ( $cluster, $before ) = ( $self->cluster, $self->_alarms->{$kind} );
     return if $before && $before->{text} eq $text && ( $kind ne 'demoted' || now() - $before->{at} < ALARM_SECONDS );
     $self->_alarms->{$kind} = { text => $text, at => now() };
-    $text = $self->label . ", an old master: $text";
+    my $was_replica = $self->_entry->{was_replica};
+    $text = $self->label . ( $was_replica ? ', a replica that was left behind' : ', an old master' ) . ": $text";
     $self->log->error("ALARM: $text");
 
-    my $error = attempt { save_alarm( $cluster->state, $self->id, $kind, $self->log->masked($text) ) };
+    my $error = attempt {
+        save_alarm(
+            $cluster->state,
+            id   => $self->id,
+            kind => $kind,
+            move => $self->_entry->{move},
+            text => $self->log->masked($text)
+        )
+    };
     $self->log->error( error_text($error) ) if $error;
     $self->_tell_manager;
     my $result = $cluster->hooks->report(
         master  => $self->config,
-        subject => $cluster->config->app . ': the old master ' . $self->label . ' needs attention',
-        body    => $self->log->masked("$text\n"),
-        facts   => { alarm => $kind },
+        subject => $cluster->config->app
+            . ( $was_replica ? ': the replica ' : ': the old master ' )
+            . $self->label
+            . ' needs attention',
+        body  => $self->log->masked("$text\n"),
+        facts => { alarm => $kind },
     );
     return $result && !$result->is_ok && $self->log->error( 'report_script ' . $result->text );
 }

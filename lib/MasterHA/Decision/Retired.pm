@@ -1,0 +1,62 @@
+package MasterHA::Decision::Retired;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use List::Util qw(any);
+
+our @EXPORT_OK = qw(retired_by counts_again);
+
+# Who is outside the cluster after a failover or switchover, and when that ends. Left among the others, such a server
+# would block the next failover, or pass for the master of the replicas below it. Each has an entry:
+#   operation, move, since   what retired it, that journal's id, and when
+#   moved                    the servers that left the old master
+#   keeps_vip                an old master whose host may have the virtual IP
+#   was_replica, left_with   a replica that was left behind, and the old master's id
+#   is_following_up          a replica that a failover is still working on
+
+# The entries for a closed journal that has a commit, by server id.
+sub retired_by ($journal) {
+    my ( $old, $new ) = map { $_->{id} } $journal->{old_master}, $journal->{commit}{new_master};
+    my @results   = @{ $journal->{outcome}{replicas} // [] };
+    my @repointed = map { $_->{id} } grep { !defined $_->{error} && ( $_->{is_repointed} // 1 ) } @results;
+    my @left      = ( keys %{ $journal->{absent} // {} }, map { $_->{id} } grep { defined $_->{error} } @results );
+    my %entry     = (
+        operation => $journal->{operation},
+        move      => $journal->{id},
+        since     => $journal->{ended_at},
+        moved     => { map { $_ => 1 } $new, @repointed },
+    );
+    return {
+        ( map { $_ => { %entry, was_replica => 1, left_with => $old } } @left ),
+        $old => { %entry, keeps_vip => defined( ( $journal->{commit}{fence} // {} )->{keeps_vip} ) ? 1 : 0 },
+    };
+}
+
+# $topology has the retired servers too. A master that comes back may start its old channel by itself, and a replica
+# that was left behind finds it by itself. So a server counts only as a replica of one that is not retired, or once a
+# server that had left the old master follows it.
+sub counts_again ( $topology, $snapshot, $retired, $is_rejoining = 0 ) {
+    my $entry = $retired->{ $snapshot->id };
+    return !!0 if !$snapshot->is_alive || $entry->{is_following_up};
+    return !!1 if _is_replica_again( $topology, $snapshot, $retired, $is_rejoining );
+    return any {
+        $_->channel->is_receiving && $entry->{moved}{ $_->id } && !$_->snapshot->is_writable && !$retired->{ $_->id }
+    } $topology->replicas_of($snapshot);
+}
+
+sub _is_replica_again ( $topology, $snapshot, $retired, $is_rejoining ) {
+    my $channel = $topology->channel_within($snapshot) // return !!0;
+    my ( $entry, $source ) = ( $retired->{ $snapshot->id }, $topology->source_of($channel) );
+    return !!0 if $retired->{ $source->id } || $is_rejoining && !$channel->is_receiving;
+    return $channel->receiver_runs && !( $snapshot->is_writable && $entry->{operation} eq 'failover' )
+        if !$entry->{was_replica};
+    return !!1 if $source->id ne ( $entry->{left_with} // q{} );
+
+    # The old master has rejoined. Only as the master, or as a relay that is meant, does it bring this one along.
+    return $channel->receiver_runs
+        && ( !$source->is_alive || $source->is_writable || $snapshot->config->multi_tier_slave );
+}
+
+1;
