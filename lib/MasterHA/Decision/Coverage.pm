@@ -8,7 +8,7 @@ use List::Util               qw(reduce);
 use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions);
 
-our @EXPORT_OK = qw(route furthest earliest is_before unproved_gtids);
+our @EXPORT_OK = qw(route furthest earliest is_before gtids_in unproved_gtids);
 
 # What a replica lacks, and which pieces of the tail hold it. A piece is { from, end, last_commit, gtids, gaps }.
 
@@ -41,6 +41,11 @@ sub route ( $pieces, $from, $to ) {
         last_commit => scalar furthest( grep { $_ && is_before( $from, $_ ) } map { $_->{last_commit} } @used ),
         hole        => is_before( $at, $to ) ? { from => $at, to => $resumes } : undef,
     };
+}
+
+# What these pieces, in order, bring.
+sub gtids_in ( $flavor, @pieces ) {
+    return reduce { $a->followed_by($b) } map { gtid_set( $flavor, $_ ) } q{}, map { $_->{gtids} } @pieces;
 }
 
 # The GTIDs of $wanted that neither the replica holds nor these pieces bring. A replica would accept a stream

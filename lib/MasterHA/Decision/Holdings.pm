@@ -2,7 +2,7 @@ package MasterHA::Decision::Holdings;
 use MasterHA::Class;
 
 use List::Util               qw(all reduce);
-use MasterHA::Node::Gtid     qw(gtid_set);
+use MasterHA::Node::Gtid     qw(gtid_set is_in_binlog_state);
 use MasterHA::Node::Position qw(compare_positions);
 use Types::Standard          qw(ArrayRef Bool InstanceOf Maybe Str);
 
@@ -23,7 +23,7 @@ sub furthest_read ($self) {
 
 # GTID sets are only partly ordered: it can be that no replica is the latest.
 sub is_latest ( $self, $replica ) {
-    return $replica->channel->held_gtids->contains( $self->wanted_gtids ) if $self->uses_gtid;
+    return $replica->channel->held_gtids->reaches( $self->wanted_gtids ) if $self->uses_gtid;
     my $read = $replica->channel->read;
     return $read && compare_positions( $read, $self->furthest_read ) == 0;
 }
@@ -66,7 +66,41 @@ sub _delivered ($self) {
 sub _build_wanted_gtids ($self) {
     my @replicas = @{ $self->replicas };
     my @origins  = ( $self->_set( $self->master_gtids )->origins, map { $self->_our_origins($_) } @replicas );
+    return $self->_latest_by_domain(@origins) if @replicas && $replicas[0]->flavor eq 'mariadb';
     return reduce { $a->union($b) } $self->_set, map { $self->_not_errant($_)->only(@origins) } @replicas;
+}
+
+sub _latest_by_domain ( $self, @domains ) {
+    my %latest;
+    for my $replica ( sort { $a->id cmp $b->id } @{ $self->replicas } ) {
+        for my $gtid ( split /,/, $self->_not_errant($replica)->only(@domains)->text ) {
+            my ( $domain, $server, $number ) = split /-/, $gtid;
+            my $held = { replica => $replica, gtid => $gtid, server => $server, number => $number };
+            $latest{$domain} = $held if !$latest{$domain} || _compare_holders( $held, $latest{$domain} ) > 0;
+        }
+    }
+    return $self->_set( join ',', map { $_->{gtid} } values %latest );
+}
+
+# Two servers that write in one domain each count for themselves, so their numbers are the last thing to go by.
+sub _compare_holders ( $one, $other ) {
+    my $by_number = $one->{number} <=> $other->{number};
+    return $by_number if $one->{server} == $other->{server};
+    my @logged =
+        map { is_in_binlog_state( $_->[0]{replica}->snapshot->variable('gtid_binlog_state'), $_->[1]{gtid} ) ? 1 : 0 }
+        [ $one, $other ], [ $other, $one ];
+    my @reads = map { $_->source_server_id && $_->read || () } map { $_->{replica}->channel } $one, $other;
+    return $logged[0] <=> $logged[1] || @reads == 2 && compare_positions(@reads) || $by_number;
+}
+
+# A domain that it has neither logged nor received is left from an earlier life, and no binlog could supply it.
+sub _live_domains ( $self, $replica ) {
+    my ( $snapshot, $channel ) = ( $replica->snapshot, $replica->channel );
+    my ( $held,     $state ) =
+        ( $channel->in_its_domains( $channel->held_gtids ), $snapshot->variable('gtid_binlog_state') );
+    return $held if !defined $state || !$snapshot->logs_replicated_events;
+    return $held->only( $self->_set($state)->origins,
+        $held->minus( $self->_set( $snapshot->variable('gtid_slave_pos') ) )->origins );
 }
 
 # A replica of several sources also holds transactions that are not this cluster's.
@@ -87,8 +121,8 @@ sub _our_domains ( $self, $replica ) {
 
 # What a MariaDB channel holds has no errant GTID, and subtracting one would take its whole domain away.
 sub _not_errant ( $self, $replica ) {
-    my $held = $replica->channel->held_gtids;
-    return $replica->flavor eq 'mariadb' ? $held : $held->minus( $self->errant_gtids($replica) );
+    return $self->_live_domains($replica) if $replica->flavor eq 'mariadb';
+    return $replica->channel->held_gtids->minus( $self->errant_gtids($replica) );
 }
 
 sub _set ( $self, $text = undef ) {

@@ -85,13 +85,28 @@ sub _round ($self) {
     $survivor->drain;
     return $self->_continue_torn if $survivor->half_written_tables;
 
-    my $position = $survivor->stop_applier;
+    my $position = $survivor->stop_applier // $self->_position_by_gtid;
     my $route    = $self->recovery->uses_gtid ? $self->_route_by_gtid($position) : $self->_route_by_position($position);
     return !!1 if !$route;
     $self->recovery->protect_relay_logs($survivor);
+    $self->_require_same_history($route);
     $self->recovery->mark_fed($survivor);
     $self->feed->run( $route, $position );
     return !!0;
+}
+
+# A replica that has not heard from the master yet knows no position.
+sub _position_by_gtid ($self) {
+    my ( $recovery, $held ) = ( $self->recovery, $self->survivor->channel->executed_gtids );
+    return undef if !$recovery->uses_gtid || !$self->tail->end || $held->reaches( $recovery->goal_gtids );
+    return $self->tail->start_for($held);
+}
+
+sub _require_same_history ( $self, $route ) {
+    my $survivor = $self->survivor;
+    my $why = $self->tail->history->why_foreign( $survivor->id, $survivor->relay_logs->marks, @{ $route->{pieces} } )
+        // return;
+    fail( $survivor->label . ": it has diverged, because $why. Rebuild it", kind => 'applier' );
 }
 
 sub _route_by_position ( $self, $position ) {
@@ -115,12 +130,31 @@ sub _route_by_gtid ( $self, $position ) {
     # Whatever the logs hold past its position joins the goal, also if no replica that is left has it.
     $self->recovery->spool_for($survivor) if !$self->recovery->journal->get('commit');
     my ( $goal, $held ) = ( $self->recovery->goal_gtids, $survivor->channel->executed_gtids );
-    return undef if $held->contains($goal);
+    return $self->_route_on_mariadb( $position, $goal, $held ) if $survivor->flavor eq 'mariadb';
+    return undef                                               if $held->contains($goal);
 
     my $route   = $position && $self->tail->end ? $self->_route_from($position) : { pieces => [] };
     my $missing = unproved_gtids( $survivor->flavor, $goal, $held, @{ $route->{pieces} } );
     return $route if $missing->is_empty && $route->{last_commit};
-    fail( $survivor->label . ': no log that we can read holds ' . $goal->minus($held)->text, kind => 'hole' );
+    return $self->_fail_to_find( $goal->minus($held) );
+}
+
+# Its sequence numbers need not rise, so the position says what it lacks. The GTIDs stand in where that is lost or stale.
+sub _route_on_mariadb ( $self, $position, $goal, $held ) {
+    my ( $survivor, $end, $seems_level ) = ( $self->survivor, $self->tail->end, $held->reaches($goal) );
+    return $self->_fail_to_find($goal) if !$seems_level && !( $position && $end );
+    if ( $position && $end && is_before( $position, $end ) && ( !$seems_level || $survivor->is_placed ) ) {
+        my $route;
+        my $error = attempt { $route = $self->_route_from($position) };
+        die $error    if $error && !( $seems_level && error_kind($error) eq 'hole' );
+        return $route if $route && $route->{last_commit};
+    }
+    my $missing = $self->recovery->check_at_end($survivor);
+    return $missing->is_empty ? undef : $self->_fail_to_find($missing);
+}
+
+sub _fail_to_find ( $self, $gtids ) {
+    fail( $self->survivor->label . ': no log that we can read holds ' . $gtids->text, kind => 'hole' );
 }
 
 sub _route_from ( $self, $position ) {
@@ -132,11 +166,12 @@ sub _route_from ( $self, $position ) {
 
 sub _continue_torn ($self) {
     my $survivor     = $self->survivor;
-    my $can_continue = $survivor->flavor eq 'mysql' && !$survivor->channel->gtid_use;
-    my $route        = $can_continue                && $self->_route_from( $survivor->received );
+    my $can_continue = $survivor->flavor eq 'mysql' && !$survivor->channel->gtid_use && !$survivor->has_restarted;
+    my $route        = $can_continue && $self->_route_from( $survivor->received );
     return $survivor->settle if !$route || !$route->{last_commit};    # which says why not
 
     $self->recovery->protect_relay_logs($survivor);
+    $self->_require_same_history($route);
     $self->recovery->mark_fed($survivor);
     $self->feed->continue_torn( $route, $survivor->received );
     return !!0;

@@ -2,10 +2,9 @@ package MasterHA::Recovery::Feed;
 use MasterHA::Class;
 
 use List::Util                   qw(sum0);
-use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Decision::Coverage qw(gtids_in is_before);
 use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Host;
-use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Recovery::Replay;
 use MasterHA::Report::Transfer qw(transfer_reporter);
@@ -104,14 +103,14 @@ sub _upload ( $self, $route, $from ) {
         flavor => $survivor->flavor,
 
         # A GTID replica's position can lie before transactions that it already has.
-        have => $survivor->settings->{gtid} ? $survivor->channel->executed_gtids->text : undef,
+        have      => $survivor->settings->{gtid} ? $survivor->channel->executed_gtids->text : undef,
+        is_placed => $survivor->flavor eq 'mariadb' && $survivor->is_placed ? 1             : 0,
     };
 }
 
 sub _serve ( $self, $job, $route ) {
     my $survivor = $self->survivor;
-    $self->_point_at_feeder( $job,
-        $survivor->settings->{requires_gtid} ? () : ( position => $job->{from}, gtid => 0 ) );
+    $self->_point_at_feeder( $job, $survivor->placed_at( $job->{from} ) );
     $survivor->replication->start;
     return $self->_wait( $job, $route );
 }
@@ -137,10 +136,14 @@ sub _point_at_feeder ( $self, $job, %start ) {
 sub _wait ( $self, $job, $route ) {
     my $survivor = $self->survivor;
     my @pieces   = @{ $route->{pieces} };
-    my $gtids    = defined $job->{have} && gtid_set( $job->{flavor}, join ',', map { $_->{gtids} } @pieces );
+    my $gtids    = defined $job->{have} && $survivor->channel->in_its_domains( gtids_in( $job->{flavor}, @pieces ) );
+
+    # MariaDB's GTIDs can seem reached too early, and its position while another domain is still being applied.
+    my $by_position = !$gtids || $job->{flavor} eq 'mariadb';
     $survivor->applier->reach(
         'applying the events that it lacks',
-        $gtids ? ( gtids => $gtids ) : ( position => $job->{to}, may_stop => 1 ),
+        $gtids       ? ( gtids    => $gtids )                    : (),
+        $by_position ? ( position => $job->{to}, may_stop => 1 ) : (),
         watch => sub ($channel) { $self->_require_feeder($channel) },
         left  => sub ($at) {
             sum0 map { _bytes_after( $_, $at ) } @pieces;

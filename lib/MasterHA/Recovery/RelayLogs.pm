@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Error         qw(attempt error_kind error_text fail);
 use MasterHA::Host::Failure qw(is_failed_login);
+use MasterHA::Node::Clock   qw(wait_until);
 use Types::Standard         qw(Bool HashRef Maybe Object Str);
 
 # One survivor's relay logs as a source of events. Hard links pin them, because CHANGE MASTER deletes them
@@ -20,6 +21,9 @@ has why_unreachable => ( is => 'rw', isa => Maybe [Str] );
 
 has is_pinned => ( is => 'lazy', isa => Bool );
 has _pinning  => ( is => 'rw' );
+
+# What they say of the master's binlog, as Node::Log::History has it. Known once pinning has been answered.
+has marks => ( is => 'rwp', isa => Maybe [HashRef] );
 
 sub label ($self) {
     return 'the relay logs of ' . $self->snapshot->label;
@@ -40,8 +44,19 @@ sub describe ( $class, $snapshot, $origin ) {
 # After the IO thread has stopped, or the last file may be missed.
 sub start_pinning ($self) {
     return if defined $self->why_unreachable;
-    attempt { $self->_pinning( $self->host->ask( pin => { logs => $self->unpinned_logs, tag => $self->tag } ) ) };
+    attempt { $self->_pinning( $self->_ask_to_pin ) };
     return;
+}
+
+sub _ask_to_pin ($self) {
+    return $self->host->ask( pin => { logs => $self->unpinned_logs, tag => $self->tag, with_marks => 1 } );
+}
+
+# A host that is slower than that must not hold up the failover.
+sub marks_within ( $self, $seconds ) {
+    my $pinning = $self->_pinning;
+    $self->is_pinned if $pinning && wait_until( $seconds, sub () { $pinning->is_ready } );
+    return $self->marks;
 }
 
 sub _build_is_pinned ($self) {
@@ -50,11 +65,12 @@ sub _build_is_pinned ($self) {
     attempt {
         $answer = $self->_guarded(
             sub () {
-                $pinning //= $self->host->ask( pin => { logs => $self->unpinned_logs, tag => $self->tag } );
+                $pinning //= $self->_ask_to_pin;
                 $pinning->result( timeout => SILENCE_SECONDS );
             }
         );
     };
+    $self->_set_marks( $answer && $answer->{marks} );
     return $answer && $answer->{pinned} ? 1 : 0;
 }
 
@@ -79,6 +95,15 @@ sub unpin ($self) {
 sub boundary ( $self, $channel, $read ) {
     my $logs = { %{ $self->unpinned_logs }, master_file => $read->{file}, master_server_id => undef };
     return $self->call( received => { logs => $logs, read => $read, executed => $channel->executed } );
+}
+
+# How each of the replica's lives ends in them, newest first: { position, torn, problem, last_file }.
+sub ends ( $self, $logs ) {
+    return @{ $self->call( relay_ends => { logs => $logs } )->{ends} };
+}
+
+sub start ($self) {
+    return $self->call( relay_start => { logs => $self->logs } )->{position};
 }
 
 sub logs ($self) {

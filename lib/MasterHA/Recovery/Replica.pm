@@ -4,11 +4,14 @@ use MasterHA::Class;
 use MasterHA::Cluster::Applier;
 use MasterHA::Decision::Coverage qw(furthest is_before);
 use MasterHA::Decision::Replica;
-use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Error          qw(attempt error_text fail);
+use MasterHA::Node::Position qw(log_stem);
 use MasterHA::Recovery::RelayLogs;
-use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
+use Types::Standard qw(Bool HashRef InstanceOf Maybe Object Str);
 
 # One replica of the dead master. Its positions are in that master's binlog, also while a feeder stands in for it.
+
+use constant { MARKS_SECONDS => 1, NO_SUCH_FILE => '.9999999999' };
 
 has server => ( is => 'rwp', isa => InstanceOf ['MasterHA::Server'], required => 1, handles => [qw(id label config)] );
 has snapshot => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Snapshot'], required => 1, handles => ['flavor'] );
@@ -26,8 +29,14 @@ has channel => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Chan
 has relay_logs => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::RelayLogs'] );
 has _boundary => ( is => 'lazy', isa => Maybe [HashRef], clearer => 1, writer => '_set_boundary' );
 
+# We found that it had not heard from the master since it started, or since a CHANGE MASTER. Its positions may be stale.
+has has_restarted => ( is => 'rwp', isa => Bool );
+has _is_as_found  => ( is => 'rw',  isa => Bool );
+
 sub BUILD ( $self, $ ) {
     $self->_set_channel( $self->snapshot->channel_named( $self->settings->{name} ) );
+    $self->_is_as_found( !!( $self->channel && $self->is_at_home ) );
+    $self->_set_has_restarted( $self->_is_as_found && !$self->channel->source_server_id );
     return;
 }
 
@@ -70,7 +79,41 @@ sub restore_globals ( $self, @names ) {
 # How far it has received. Leaving GTID mode to save its relay log makes MariaDB forget that.
 sub read ($self) {
     my $has_left_gtid = $self->is_at_home && $self->settings->{gtid} && !$self->channel->gtid_use;
-    return furthest( $self->channel->read, $has_left_gtid ? $self->origin->{read} : () );
+    return furthest(
+        $self->channel->read,
+        $has_left_gtid     ? $self->origin->{read} : (),
+        $self->_may_replay ? $self->received       : ()
+    );
+}
+
+# Only its applier can show how much it holds.
+sub may_hold_more_than_read ($self) {
+    return $self->_may_replay && !$self->_boundary;
+}
+
+# Did it have nothing beyond the position at which we found it? MariaDB with GTIDs goes back to the start of a file
+# whenever it connects, so that takes a transaction in its relay log from before that position.
+sub was_placed ($self) {
+    my ( $marks, $read ) = ( $self->relay_logs->marks_within(MARKS_SECONDS), $self->origin->{read} );
+    my $mark  = $marks && $marks->{current}[-1];
+    my $event = $mark  && $mark->{events}[-1];
+    return !!( $event && $read && !$self->has_restarted && !is_before( $read, { %$mark, pos => $event->{end} } ) );
+}
+
+sub is_placed ($self) {
+    return $self->_is_as_found && $self->was_placed;
+}
+
+# After a restart these start afresh from what they have applied. The others go on through their relay logs.
+sub _has_dropped_relay_log ($self) {
+    return
+           $self->has_restarted
+        && $self->_is_as_found
+        && ( $self->snapshot->is_on('relay_log_recovery') || $self->flavor eq 'mariadb' && $self->settings->{gtid} );
+}
+
+sub _may_replay ($self) {
+    return $self->has_restarted && $self->_is_as_found && !$self->_has_dropped_relay_log;
 }
 
 # Where the last whole transaction in its relay log ends; undef if only its applier can find that out.
@@ -84,13 +127,29 @@ sub has_backlog ($self) {
 }
 
 sub _build__boundary ($self) {
-    my ( $executed, $read ) = ( $self->channel->executed, $self->read );
-    return undef                     if !$executed || !$read;
+    my $executed = $self->channel->executed or return undef;
+    return { position => $executed }                 if $self->_has_dropped_relay_log;
+    return $self->_boundary_after_restart($executed) if $self->_may_replay;
+    my $read = $self->read;
     return { position => $executed } if !is_before( $executed, $read );
     my $boundary;
     my $error = attempt { $boundary = $self->relay_logs->boundary( $self->channel, $read ) };
     $self->log->warning( $self->label . ': cannot read its relay logs: ' . error_text($error) ) if $error;
     return $boundary;
+}
+
+# MySQL saves its read position only now and then, so the relay log may go on past it.
+sub _boundary_after_restart ( $self, $executed ) {
+    my ( $relay_logs, $end ) = ( $self->relay_logs );
+    my $error = attempt { ($end) = $relay_logs->ends( $relay_logs->unpinned_logs ) };
+    $error //= $end && $end->{problem};
+    if ($error) {
+        $self->log->warning( $self->label . ': cannot read its relay logs: ' . error_text($error) );
+        my $is_at_rest = !$self->channel->applier_runs && !is_before( $executed, $self->channel->read );
+        return $is_at_rest ? { position => $executed } : undef;
+    }
+    return { position => $executed } if !$end || $end->{position} && is_before( $end->{position}, $executed );
+    return { position => $end->{position} // $executed, torn => $end->{torn} };
 }
 
 sub stop_receiver ($self) {
@@ -135,7 +194,16 @@ sub drain ($self) {
         position => $self->received // $self->read,
         $channel->gtid_use ? ( gtids => $channel->retrieved_gtids ) : ()
     );
-    return if !$self->has_backlog && !( $goal{gtids} && !$channel->executed_gtids->contains( $goal{gtids} ) );
+    my $is_open_ended = $self->may_hold_more_than_read && $goal{position} && !$goal{gtids};
+    $goal{position} = { file => log_stem( $goal{position}{file} ) . NO_SUCH_FILE, pos => 0 } if $is_open_ended;
+    return if $self->_has_dropped_relay_log;
+    return
+           if !$is_open_ended
+        && !$self->has_backlog
+        && !( $goal{gtids} && !$channel->executed_gtids->contains( $goal{gtids} ) );
+
+    # MariaDB would have to leave GTID mode to keep its relay log. What that holds is in the tail, and is fed instead.
+    return if $self->flavor eq 'mariadb' && $self->settings->{requires_gtid} && !$channel->applier_runs && $boundary;
 
     $self->start_applier;
     my $reached = $self->applier->reach(
@@ -188,6 +256,7 @@ sub settle ($self) {
 sub change ( $self, %changes ) {
     $self->guard->verify( $self->server );
     $self->replication->change(%changes);
+    $self->_is_as_found(0);
     $self->_clear_boundary;
     $self->refresh;
     return;
@@ -210,11 +279,18 @@ sub start_at ( $self, $uses_gtid, $position ) {
     return $gtid ? ( gtid => $gtid ) : ( position => $position );
 }
 
+# The changes that put its channel at a position. One that needs its GTIDs keeps them; MySQL then takes no position.
+sub placed_at ( $self, $position ) {
+    my $settings = $self->settings;
+    return ( position => $position, gtid => 0 ) if !$settings->{requires_gtid};
+    return $self->flavor eq 'mariadb' ? ( position => $position, gtid => $settings->{gtid} ) : ();
+}
+
 # Back on the dead master, stopped, with its own settings and at $position. Both threads are stopped.
 sub put_back ( $self, $position ) {
     my $settings = $self->settings;
     my %home     = ( %$settings{qw(host port)}, $self->own_settings );
-    $self->change( %home, $settings->{requires_gtid} || !$position ? () : ( position => $position, gtid => 0 ) );
+    $self->change( %home, $position ? $self->placed_at($position) : () );
     $self->change( gtid => $settings->{gtid} ) if $settings->{gtid} && !$self->channel->gtid_use;
     return;
 }

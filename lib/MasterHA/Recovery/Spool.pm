@@ -1,16 +1,18 @@
 package MasterHA::Recovery::Spool;
 use MasterHA::Class;
 
-use Fcntl                        qw(O_CREAT O_EXCL O_WRONLY);
+use Fcntl                        qw(LOCK_EX LOCK_NB O_CREAT O_EXCL O_NOFOLLOW O_WRONLY);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(attempt fail);
-use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Node::Position     qw(log_number position_text);
 use MasterHA::Report::Transfer   qw(transfer_reporter);
 use Time::HiRes                  ();
 use Types::Standard              qw(ArrayRef InstanceOf Object Str);
 
 # The pieces of the dead master's event stream that are safe in the manager's work dir. Each is a file that
 # mysqlbinlog reads, and counts once its description stands beside it.
+
+use constant LOCK_FILES => 32;
 
 has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
 has log   => ( is => 'ro', isa => Object, required => 1 );
@@ -19,8 +21,28 @@ has name  => ( is => 'ro', isa => Str,    required => 1 );
 has pieces => ( is => 'lazy', isa => ArrayRef );
 
 sub _build_pieces ($self) {
-    my @names = grep { /[.]json\z/ } $self->state->list( spool => $self->name );
-    return [ map { $self->state->load( spool => $self->name, $_ ) } @names ];
+    return [ $self->_pieces_besides ];
+}
+
+sub _pieces_besides ( $self, @known ) {
+    my %is_known = map  { ( "$_->{name}.json" => 1 ) } @known;
+    my @names    = grep { /[.]json\z/ && !$is_known{$_} } $self->state->list( spool => $self->name );
+    return map { $self->state->load( spool => $self->name, $_ ) } @names;
+}
+
+# Replicas are levelled in processes of their own. Those that need the same file of the master's take turns, and so
+# share one copy. The turn lasts as long as the returned handle; `pieces` then has what the others have cut.
+sub take_turn ( $self, $file ) {
+    my $path = $self->state->directory('cuts') . '/' . log_number($file) % LOCK_FILES;
+    sysopen my $lock, $path, O_WRONLY | O_CREAT | O_NOFOLLOW, oct 600 or fail( "Cannot open $path: $!", kind => 'io' );
+    my $has_waited;
+    until ( flock $lock, LOCK_EX | LOCK_NB ) {    # whoever holds it has a deadline
+        last if !$!{EWOULDBLOCK};
+        Time::HiRes::sleep(0.01);
+        $has_waited = 1;
+    }
+    push @{ $self->pieces }, $self->_pieces_besides( @{ $self->pieces } );
+    return $lock, $has_waited;
 }
 
 sub directory ($self) {

@@ -1,10 +1,11 @@
 package MasterHA::Recovery::Tail;
 use MasterHA::Class;
 
-use MasterHA::Decision::Coverage qw(furthest route);
+use MasterHA::Decision::Coverage qw(earliest furthest is_before route);
 use MasterHA::Error              qw(attempt error_kind error_text fail is_own_fault);
 use MasterHA::Node::Position     qw(position_text);
-use Types::Standard              qw(ArrayRef Bool HashRef InstanceOf Maybe Object);
+use MasterHA::Recovery::History;
+use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Object);
 
 # The dead master's event stream, up to the last whole transaction that anyone holds. Stretches are cut into
 # the spool as replicas turn out to need them, from whichever source has them.
@@ -21,6 +22,18 @@ has [qw(top end)] => ( is => 'rw', isa => Maybe [HashRef] );
 # A relay log leaves out what its replica already had. Only MySQL's GTID sets can prove that harmless.
 has allows_gaps => ( is => 'ro', isa => Bool, default => 0 );
 
+has history => (
+    is      => 'rw',
+    isa     => InstanceOf ['MasterHA::Recovery::History'],
+    default => sub { MasterHA::Recovery::History->new }
+);
+
+# The master's own binlog has been read to its end.
+has is_whole => ( is => 'rwp', isa => Bool, default => 0 );
+
+# The master's files in which replicas stand. A cut ends where one begins, so that those replicas share the rest.
+has shared_files => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
+
 # Takes note of a position up to which a replica holds everything.
 sub raise_to ( $self, $position ) {
     $self->top( furthest( $self->top, $position ) );
@@ -29,25 +42,50 @@ sub raise_to ( $self, $position ) {
     return;
 }
 
-# Reads a binlog to its end. Returns why that was not possible, or undef.
-sub extend_from ( $self, $source ) {
+# Reads a source to its end. Returns why that was not possible, or does not prove that nothing is missing; or undef.
+sub extend_from ( $self, $source, %range ) {
     my $from = $self->end // return 'no replica knows its position in that binlog';
     my $piece;
     my $error = attempt {
-        $piece = $self->spool->cut( $source, { from => $from }, sub ($) { 1 } )
+        $piece = $self->_cut(
+            $source,
+            { %range, from => $from },
+            sub ($piece) { $self->allows_gaps || !@{ $piece->{gaps} } }
+        )
     };
     die $error if is_own_fault($error);
     $self->_follow_pieces;
     $self->log->info( ucfirst $source->label . ' end inside a transaction, which was never committed and is dropped.' )
         if $piece && $piece->{torn};
-    return $error ? error_text($error) : $piece->{problem};
+    return error_text($error) if $error;
+    my $problem = $piece->{problem} // $self->history->doubt_of($source);
+    $self->_set_is_whole(1) if !defined $problem && _is_binlog($source) && !$source->is_copy;
+    return $problem;
+}
+
+# For a replica that knows its GTIDs but no position: one before which it lacks nothing. Undef if no binlog says.
+sub start_for ( $self, $gtids ) {
+    for my $source ( grep { _is_binlog($_) && !defined $_->why_unreachable } @{ $self->sources } ) {
+        my ( $logs, $answer ) = ( $source->logs );
+        $logs->{stem} //= $self->history->stem;
+        my $error = attempt { $answer = $source->call( locate => { logs => $logs, gtids => $gtids->text } ) };
+        return $answer->{position} if !$error;
+        $self->log->warning(
+            'Cannot find a position for ' . $gtids->text . ' in ' . $source->label . ': ' . error_text($error) );
+    }
+    return $self->allows_gaps ? earliest( map { $_->{from} } @{ $self->spool->pieces } ) : undef;
 }
 
 # The pieces that take a replica from $position to the end, as Decision::Coverage::route gives them.
 sub route_from ( $self, $position ) {
     my $route;
     while ( my $hole = ( $route = $self->known_route($position) )->{hole} ) {
-        $self->_fill($hole);
+        my ( $turn, $has_waited ) = $self->spool->take_turn( $hole->{from}{file} );
+        my $left = $self->known_route($position)->{hole};
+        next        if !$left || grep { position_text( $left->{$_} ) ne position_text( $hole->{$_} ) } qw(from to);
+        undef $turn if $has_waited;    # another process has just failed at it, and the rest need not queue for that
+        my @starts = grep { is_before( $hole->{from}, $_ ) } map { +{ file => $_, pos => 4 } } @{ $self->shared_files };
+        $self->_fill( { from => $hole->{from}, to => earliest( $hole->{to}, @starts ) } );
     }
     return $route;
 }
@@ -66,6 +104,17 @@ sub _follow_pieces ($self) {
     my ($last_piece) = reverse @{ route( $self->spool->pieces, $self->end, $furthest )->{pieces} };
     $self->end( $last_piece->{end} ) if $last_piece;
     return;
+}
+
+sub _is_binlog ($source) {
+    return $source->isa('MasterHA::Recovery::Binlogs');
+}
+
+sub _cut ( $self, $source, $range, $accept ) {
+    my $history = $self->history;
+    $history->require_same($source) if _is_binlog($source);
+    return $self->spool->cut( $source, $range,
+        sub ($piece) { $history->require_same_piece($piece); $accept->($piece) } );
 }
 
 sub _fill ( $self, $hole ) {
@@ -91,8 +140,8 @@ sub _fill ( $self, $hole ) {
 # Returns undef if the hole has become smaller, else why not.
 sub _try ( $self, $source, $hole, $accept ) {
     my $piece;
-    my $error = attempt { $piece = $self->spool->cut( $source, $hole, $accept ) };
-    $error = attempt { $piece = $self->spool->cut( $source, $hole, $accept ) }
+    my $error = attempt { $piece = $self->_cut( $source, $hole, $accept ) };
+    $error = attempt { $piece = $self->_cut( $source, $hole, $accept ) }
     if $error && error_kind($error) eq 'unreachable' && !defined $source->why_unreachable;
     die $error                                     if is_own_fault($error);
     $source->why_unreachable( error_text($error) ) if $error && error_kind($error) ne 'node';

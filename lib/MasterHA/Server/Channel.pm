@@ -2,7 +2,7 @@ package MasterHA::Server::Channel;
 use MasterHA::Class;
 
 use MasterHA::Node::Gtid             qw(gtid_set);
-use MasterHA::Node::Position         qw(log_stem);
+use MasterHA::Node::Position         qw(compare_positions log_stem);
 use MasterHA::Server::ChannelOptions qw(options_of);
 use MasterHA::Server::Filters        qw(filters_in);
 use Types::Standard                  qw(Enum HashRef Int);
@@ -59,9 +59,13 @@ sub points_at ( $self, $address ) {
     return $self->source_host eq $address->{host} && $self->source_port == $address->{port};
 }
 
-# Positions are undefined while a GTID channel has not heard from its source.
+# Positions are undefined while a GTID channel has not heard from its source. After a restart MySQL shows the read
+# position that it last saved, or none; but it holds at least what it has executed.
 sub read ($self) {
-    return _position( @{ $self->status }{qw(Master_Log_File Read_Master_Log_Pos)} );
+    my ( $read, $executed ) =
+        ( _position( @{ $self->status }{qw(Master_Log_File Read_Master_Log_Pos)} ), $self->executed );
+    return $read // $executed if !$read || !$executed || $self->source_server_id;
+    return compare_positions( $read, $executed ) < 0 ? $executed : $read;
 }
 
 sub executed ($self) {
@@ -97,8 +101,21 @@ sub executed_gtids ($self) {
     return gtid_set( mariadb => join ',', $self->status->{Gtid_Slave_Pos} // q{}, @own );
 }
 
+# What waits in MariaDB's relay log is the later, whatever its number.
 sub held_gtids ($self) {
-    return $self->executed_gtids->union( $self->retrieved_gtids );
+    my ( $held, $executed, $read ) =
+        ( $self->executed_gtids->union( $self->retrieved_gtids ), $self->executed, $self->read );
+    return $held
+        if $self->flavor ne 'mariadb' || !$self->gtid_use || !$executed || compare_positions( $executed, $read ) >= 0;
+    return $held->followed_by( $self->retrieved_gtids );
+}
+
+# Those of MariaDB's GTIDs whose domains its filter lets through.
+sub in_its_domains ( $self, $gtids ) {
+    my ( $only, $ignored ) = map {
+        +{ map { $_ => 1 } ( $self->status->{"Replicate_${_}_Domain_Ids"} // q{} ) =~ /\d+/ag }
+    } qw(Do Ignore);
+    return $gtids->only( grep { !$ignored->{$_} && ( !%$only || $only->{$_} ) } $gtids->origins );
 }
 
 sub filters ($self) {
@@ -129,7 +146,8 @@ sub settings ($self) {
         port          => $self->source_port,
         gtid          => $self->gtid_use,
         delay         => $self->delay,
-        requires_gtid => $options{gtid_only} || $options{auto_failover} ? 1 : 0,
+        requires_gtid => ( grep { $options{$_} } qw(gtid_only auto_failover) )
+            || ( grep { length $options{$_} } qw(do_domain_ids ignore_domain_ids) ) ? 1 : 0,
     };
 }
 

@@ -126,7 +126,7 @@ sub _build__unsupplied ($self) {
 
 sub _is_provided_for ( $self, $survivor ) {
     my $recovery = $self->recovery;
-    return !!1 if $recovery->uses_gtid && $survivor->channel->held_gtids->contains( $recovery->goal_gtids );
+    return !!1 if $recovery->uses_gtid && $survivor->channel->held_gtids->reaches( $recovery->goal_gtids );
     return !!0 if !$self->tail->end;
     my $position = $self->_is_near($survivor) && $survivor->received || $survivor->channel->executed;
     return $position && !$self->tail->known_route($position)->{hole};

@@ -1,13 +1,14 @@
 package MasterHA::Operation::Failover::Survivors;
 use MasterHA::Class;
 
-use List::Util                   qw(first);
-use MasterHA::Decision::Coverage qw(is_before);
+use List::Util                   qw(first uniq);
+use MasterHA::Decision::Coverage qw(furthest gtids_in is_before);
 use MasterHA::Decision::Holdings;
 use MasterHA::Error          qw(attempt error_kind error_text fail);
-use MasterHA::Node::Gtid     qw(gtid_set);
+use MasterHA::Node::Gtid     qw(gtid_set is_in_binlog_state);
 use MasterHA::Node::Position qw(compare_positions position_text);
 use MasterHA::Recovery::BringUpToDate;
+use MasterHA::Recovery::History;
 use MasterHA::Recovery::Replica;
 use MasterHA::Recovery::Spool;
 use MasterHA::Recovery::Tail;
@@ -16,7 +17,7 @@ use Types::Standard          qw(ArrayRef Bool HashRef InstanceOf Object);
 
 # The survivors as a group: what they hold, and what must be kept safe for whom.
 
-use constant STOP_SECONDS => 15;
+use constant { STOP_SECONDS => 15, MARKS_SECONDS => 1 };
 
 has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1, handles => ['log'] );
 has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'],     required => 1 );
@@ -32,6 +33,9 @@ has holdings => ( is => 'lazy', isa => InstanceOf ['MasterHA::Decision::Holdings
 has dropped => ( is => 'ro', isa => HashRef, default => sub { {} } );
 # True once the spool holds all that the other replicas lack, so that relay logs need no more protection.
 has is_spooled => ( is => 'rw', isa => Bool, default => 0 );
+
+# MariaDB's position at the end of the tail, once a replica has shown it.
+has _gtids_at_end => ( is => 'rw' );
 
 has _everyone => ( is => 'lazy', isa => ArrayRef );
 has [qw(_fed _purged)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -101,10 +105,10 @@ sub stop_receiving ($self) {
         $self->drop( $survivor, $error ) if $error;
     }
     for my $survivor ( $self->survivors ) {
-        $survivor->origin->{read} = $survivor->read if !$self->journal->get('are_stopped');
         $survivor->relay_logs->why_unreachable( $self->cluster->ssh_problems->{ $survivor->id } ) if $self->uses_gtid;
         $survivor->relay_logs->start_pinning;
     }
+    $_->origin->{read} = $_->read for $self->journal->get('are_stopped') ? () : $self->survivors;
     $self->clear_holdings;
     return $self->journal->note(
         are_stopped => 1,
@@ -136,14 +140,63 @@ sub find_top ($self) {
         last if $tail->top && !is_before( $tail->top, $survivor->read );
         $tail->raise_to( $survivor->received // $survivor->channel->executed );
     }
+    $tail->history( $self->_history );
+    return if $tail->top || !$self->uses_gtid;
+    return $tail->raise_to(
+        scalar furthest( map { $tail->start_for( $_->channel->held_gtids ) } grep { $_->channel } $self->survivors ) );
+}
+
+# Only the latest replica is waited for, and not for long.
+sub _history ($self) {
+    my ( $seconds, $holder, %marks ) = (MARKS_SECONDS);
+    for my $survivor ( uniq $self->latest_first, grep { $_->channel } $self->everyone ) {
+        my $marks = $survivor->relay_logs->marks_within($seconds);
+        $seconds = 0;
+        next if !$marks || !@{ $marks->{current} } || !$survivor->relay_logs->is_pinned && !$survivor->is_at_home;
+        $marks{ $survivor->id } = $marks;
+        $holder //= $survivor->id;
+    }
+    return MasterHA::Recovery::History->new( marks => \%marks, holder => $holder );
+}
+
+# A replica that has restarted may have forgotten relay logs that hold the only copy. One that has connected again since
+# does not show that, so where the binlog has failed us, all that are at hand are asked.
+sub _read_earlier_relay_logs ($self) {
+    my $tail = $self->tail;
+    for my $survivor ( $self->everyone ) {
+        my ( $relay_logs, @ends ) = ( $survivor->relay_logs );
+        next
+            if defined $relay_logs->why_unreachable
+            || !$survivor->has_restarted && ( $tail->is_whole || !$relay_logs->is_at_hand );
+        my $error = attempt {
+            @ends = grep { $_->{position} } $relay_logs->ends( $relay_logs->logs );
+            $tail->raise_to( $relay_logs->start ) if @ends && !$tail->end && $tail->allows_gaps;
+        };
+        $self->log->warning( 'Cannot read ' . $relay_logs->label . ': ' . error_text($error) )
+            if $error && $survivor->has_restarted;
+        for my $end ( reverse @ends ) {
+            next if !$tail->end || !is_before( $tail->end, $end->{position} );
+            my $logs    = { %{ $relay_logs->logs }, last_file => $end->{last_file} };
+            my $problem = $tail->extend_from( $relay_logs, logs => $logs );
+            $self->log->warning(
+                sprintf '%s had received up to %s before it restarted, but not all of that can be read: %s',
+                $survivor->label,
+                position_text( $end->{position} ),
+                $problem // 'its relay logs leave something out'
+            ) if is_before( $tail->end, $end->{position} );
+        }
+    }
     return;
 }
 
 # A replica whose relay log we cannot read may hold more than the tail. Only its own applier can tell.
 sub account_for_unread_relay_logs ($self) {
+    $self->_read_earlier_relay_logs;
     return if $self->uses_gtid;
     for my $survivor ( grep { !$_->received } $self->latest_first ) {
-        next if !is_before( $self->tail->end, $survivor->read );
+        next
+            if !is_before( $self->tail->end, $survivor->read )
+            && ( $self->tail->is_whole || !$survivor->may_hold_more_than_read );
         my $error = $survivor->channel->delay ? 'it is a delayed replica' : attempt { $survivor->drain };
         fail(
             sprintf '%s has received up to %s, more than any log that we can read, and cannot apply it (%s). '
@@ -166,8 +219,31 @@ sub wanted_gtids ($self) {
 sub goal_gtids ($self) {
     my $commit = $self->journal->get('commit');
     return gtid_set( $self->flavor, $commit->{goal_gtids} ) if $commit;
-    return $self->wanted_gtids->union(
-        gtid_set( $self->flavor, join ',', map { $_->{gtids} } @{ $self->tail->spool->pieces } ) );
+    my @pieces = $self->flavor eq 'mysql' ? @{ $self->tail->spool->pieces } : $self->tail->rescued_pieces;
+    return $self->_gtids_at_end // $self->wanted_gtids->followed_by( gtids_in( $self->flavor, @pieces ) );
+}
+
+# For a MariaDB replica that has all of the tail. Returns what others hold beyond it; if nothing, its GTIDs are the goal.
+sub check_at_end ( $self, $survivor ) {
+    my ( $channel, $goal ) = ( $survivor->channel, $self->goal_gtids );
+    my $held    = $channel->executed_gtids;
+    my $owed    = $self->journal->get('commit') ? $goal : $self->wanted_gtids;
+    my @missing = grep { !$self->_is_within_tail( $_, $survivor ) } split /,/,
+        $channel->in_its_domains($owed)->minus($held)->text;
+    $self->_gtids_at_end( $held->only( $goal->origins ) ) if !@missing;
+    return gtid_set( mariadb => join ',', @missing );
+}
+
+# A GTID that seems to be missing may be one with a higher number than those after it, or be left from an earlier life.
+sub _is_within_tail ( $self, $gtid, $survivor ) {
+    my ( $domain, $end ) = ( $gtid =~ s/-.*//r, $self->tail->end );
+    my $is_unknown = $survivor->channel->executed_gtids->only($domain)->is_empty;
+    for my $replica ( grep { $_->channel->held_gtids->only($domain)->text eq $gtid } @{ $self->holdings->replicas } ) {
+        my ( $holder, $read ) = ( ( first { $_->id eq $replica->id } $self->everyone ), $replica->channel->read );
+        next       if !$read               || !$end || is_before( $end, $holder->received // $read );
+        return !!1 if $holder == $survivor || $is_unknown && !$holder->has_restarted || $holder->was_placed;
+    }
+    return is_in_binlog_state( $survivor->server->value('@@GLOBAL.gtid_binlog_state'), $gtid );
 }
 
 # Does the donor's binlog hold all that the other lacks?
@@ -242,11 +318,12 @@ sub _build_tail ($self) {
         name  => $self->journal->get('spool')
     );
     return MasterHA::Recovery::Tail->new(
-        spool       => $spool,
-        log         => $self->log,
-        allows_gaps => $self->uses_gtid && $self->flavor eq 'mysql' ? 1 : 0,
-        top         => $commit->{tail_top},
-        end         => $commit->{tail_end},
+        spool        => $spool,
+        log          => $self->log,
+        allows_gaps  => $self->uses_gtid && $self->flavor eq 'mysql' ? 1 : 0,
+        shared_files => [ uniq map { $_->{read} ? $_->{read}{file} : () } values %{ $self->journal->get('replicas') } ],
+        top          => $commit->{tail_top},
+        end          => $commit->{tail_end},
     );
 }
 

@@ -2,9 +2,10 @@ package MasterHA::Operation::Rejoin::MissingRange;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Failover::Survivors';
 
-use File::Temp           ();
-use MasterHA::Error      qw(attempt error_kind error_text fail);
-use MasterHA::Node::Gtid qw(gtid_set);
+use File::Temp                   ();
+use MasterHA::Decision::Coverage qw(gtids_in);
+use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::KeptLogs;
 use MasterHA::Recovery::Spool;
@@ -47,8 +48,11 @@ sub flavor    ($self) { return $self->scene->flavor }
 sub uses_gtid ($self) { return $self->scene->uses_gtid }
 
 sub goal_gtids ($self) {
-    return gtid_set( $self->flavor, join ',', map { $_->{gtids} } $self->pieces );
+    return gtids_in( $self->flavor, $self->pieces );
 }
+
+# Nothing is owed beyond the range.
+sub check_at_end ( $self, $ ) { return gtid_set( $self->flavor ) }
 
 # The failover, or an earlier rejoin, may have left a replay behind.
 sub may_have_fed ( $self, $ ) { return 1 }

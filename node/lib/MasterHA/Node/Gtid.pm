@@ -8,12 +8,18 @@ use Exporter 'import';
 use MasterHA::Node::Gtid::MariaDB;
 use MasterHA::Node::Gtid::MySQL;
 
-our @EXPORT_OK = qw(gtid_set);
+our @EXPORT_OK = qw(gtid_set is_in_binlog_state);
 
-# Both kinds of set answer text, is_empty, contains, union and minus; has and add take one GTID's parts.
+# Both kinds of set answer text, is_empty, contains, reaches, union, followed_by and minus; has, add and append take
+# one GTID's parts.
 sub gtid_set ( $flavor, $text = q{} ) {
     my $class = $flavor eq 'mariadb' ? 'MasterHA::Node::Gtid::MariaDB' : 'MasterHA::Node::Gtid::MySQL';
     return $class->parse( $text // q{} );
+}
+
+# MariaDB's gtid_binlog_state names each server's newest in each domain. Both arguments are text.
+sub is_in_binlog_state ( $state, $gtid ) {
+    return !!grep { gtid_set( mariadb => $_ )->reaches( gtid_set( mariadb => $gtid ) ) } split /,/, $state // q{};
 }
 
 1;

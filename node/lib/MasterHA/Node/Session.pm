@@ -9,7 +9,8 @@ use MasterHA::Node::Session::Channel;
 
 # All that a manager may ask. A group is loaded on first use, which keeps a cold login quick.
 my %REQUESTS_OF = (
-    'MasterHA::Node::Log::Requests'    => [qw(check_logs received pin unpin cut list_transactions measure)],
+    'MasterHA::Node::Log::Requests' =>
+        [qw(check_logs received relay_ends relay_start compare_history locate pin unpin cut list_transactions measure)],
     'MasterHA::Node::Probe::Requests'  => [qw(hello knock addresses free_space try_ssh try_write)],
     'MasterHA::Node::Fence::Requests'  => [qw(identify inspect last_binlog check_fence fence unfence)],
     'MasterHA::Node::Vip::Requests'    => [qw(check_vip add_vip remove_vip)],

@@ -7,9 +7,9 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 use Fcntl                          qw(F_SETFD LOCK_EX LOCK_NB LOCK_SH LOCK_UN);
 use MasterHA::Node::Detach         qw(detach);
+use MasterHA::Node::Feed::Had      qw(had_in);
 use MasterHA::Node::Feed::Pieces   qw(master_format walk_pieces);
 use MasterHA::Node::Feed::PlainLog qw(write_plain_log);
-use MasterHA::Node::Gtid           qw(gtid_set);
 use MasterHA::Node::Position       qw(compare_positions position_text);
 use MasterHA::Node::Replay;
 
@@ -92,7 +92,7 @@ sub _first_unapplied ( $order, @runs ) {
 # Returns the number of bytes replayed.
 sub _replay ( $place, $name, $replay, $order, $start ) {
     return 0 if compare_positions( $start, $order->{to} ) >= 0;
-    my $have = length $order->{have} ? gtid_set( @$order{qw(flavor have)} ) : undef;
+    my $have = had_in( $order, $order->{have} );
     my ( $largest, $bytes );
     $replay->run(
         write => sub ($emit) {

@@ -17,11 +17,11 @@ use constant {
 };
 
 # Stands in for the dead master towards one replica.
-# Takes files, from, to, flavor, and optionally gtid_mode, have, auto_position, server_uuid and replica_server_id.
+# Takes files, from, to, flavor, and optionally gtid_mode, have, is_placed, auto_position, server_uuid
+# and replica_server_id.
 sub new ( $class, %order ) {
     my $self   = bless {%order}, $class;
     my $format = $self->{format} = master_format( \%order );
-    $self->{have}   = length $order{have} ? gtid_set( @order{qw(flavor have)} ) : undef;
     $self->{master} = {
         version     => $format->version,
         server_id   => $format->server_id,
@@ -63,7 +63,7 @@ sub _converse ( $self, $wire, $note ) {
     my $stream = MasterHA::Node::Feed::Stream->new(
         wire => $wire,
         $self->{master}->%{qw(server_id checksums)},
-        $self->%{qw(files to)},
+        $self->%{qw(files to flavor is_placed)},
         $request->{gtids} ? $self->_start_by_gtid( $request->{gtids} ) : $self->_start_at( $request->{position} ),
     );
     $stream->send_all;
@@ -84,8 +84,8 @@ sub _start_at ( $self, $position ) {
 
 sub _start_by_gtid ( $self, $gtids ) {
     die "the replica asks by GTID, but was to ask by file and position\n" if !$self->{auto_position};
-    my $have = $self->{have} ? $gtids->union( $self->{have} ) : $gtids;
-    return ( $self->%{qw(from format)}, by_gtid => 1, have => $have );
+    my $have = gtid_set( @$self{qw(flavor have)} )->followed_by($gtids);
+    return ( $self->%{qw(from format)}, by_gtid => 1, have => $have->text );
 }
 
 1;

@@ -5,6 +5,7 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
+use MasterHA::Node::Gtid qw(gtid_set);
 use MasterHA::Node::Gtid::MySQL;
 
 our @EXPORT_OK = qw(await_dump_request);
@@ -31,12 +32,14 @@ use constant {
 # { server_id, position } or { server_id, gtids }, or undef if it leaves. $on_unknown hears of queries that we refuse.
 sub await_dump_request ( $wire, $master, $on_unknown ) {
     _log_in( $wire, $master );
+    my $state;    # MariaDB names its GTIDs beforehand
     while (1) {
         my ( $command, $body ) = unpack 'C a*', $wire->receive(PACKET_SECONDS);
-        last                            if !$command || $command == COM_QUIT;
-        return _position_request($body) if $command == COM_BINLOG_DUMP;
-        return _gtid_request($body)     if $command == COM_BINLOG_DUMP_GTID;
+        last                                      if !$command || $command == COM_QUIT;
+        return _position_request( $body, $state ) if $command == COM_BINLOG_DUMP;
+        return _gtid_request($body)               if $command == COM_BINLOG_DUMP_GTID;
 
+        $state = $1 if $command == COM_QUERY && $body =~ /\ASET \@slave_connect_state='([^']*)'/;
         if    ( $command == COM_QUERY ) { _answer( $wire, $master, $body, $on_unknown ) }
         elsif ( $command == COM_REGISTER_SLAVE || $command == COM_PING ) { $wire->send_ok }
         else { $wire->send_error( ER_UNKNOWN_COM_ERROR, 'Unknown command' ) }
@@ -62,10 +65,11 @@ sub _log_in ( $wire, $master ) {
 
 sub _answer ( $wire, $master, $query, $on_unknown ) {
     my %values = (
-        'unix_timestamp()'     => time,
-        '@@global.server_id'   => $master->{server_id},
-        '@@global.server_uuid' => $master->{server_uuid},
-        '@@global.gtid_mode'   => $master->{gtid_mode},
+        'unix_timestamp()'        => time,
+        '@@global.server_id'      => $master->{server_id},
+        '@@global.server_uuid'    => $master->{server_uuid},
+        '@@global.gtid_mode'      => $master->{gtid_mode},
+        '@@global.gtid_domain_id' => 0,
         map { ( "\@${_}_binlog_checksum" => $master->{checksums} ? 'CRC32' : 'NONE' ) } qw(master source),
     );
     my @variables = qw(Variable_name Value);
@@ -88,9 +92,10 @@ sub _answer ( $wire, $master, $query, $on_unknown ) {
     return $wire->send_error( ER_NOT_SUPPORTED_YET, "MasterHA's feeder does not know this statement" );
 }
 
-sub _position_request ($body) {
+sub _position_request ( $body, $state ) {
     die "the request for events is malformed\n" if length $body < 10;
     my ( $pos, $server_id, $file ) = unpack 'V x2 V Z*', $body;
+    return { server_id => $server_id, gtids    => gtid_set( mariadb => $state ) } if defined $state;
     return { server_id => $server_id, position => { file => $file, pos => $pos } };
 }
 

@@ -4,7 +4,8 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-use List::Util                   qw(min);
+use List::Util                   qw(min sum0);
+use MasterHA::Node::Feed::Had    qw(had_in);
 use MasterHA::Node::Feed::Pieces qw(walk_pieces);
 use MasterHA::Node::Log::Event   qw(HEARTBEAT_EVENT POSITION_MASK build_event is_gtid_event parse_header rotate_event);
 use MasterHA::Node::Log::Events;
@@ -21,8 +22,8 @@ use constant {
 
 # The events that one connection gets. `file` and `pos` are always the replica's own idea of what it has read:
 # a heartbeat that disagrees stops its IO thread.
-# Takes wire, files, from, to, server_id, checksums (as the handshake said), and optionally have (a GTID set to leave
-# out) and by_gtid, which needs the master's format.
+# Takes wire, files, from, to, flavor, server_id, checksums (as the handshake said), and optionally have (the replica's
+# GTIDs, as text) with is_placed (see Had), and by_gtid, which needs the master's format.
 sub new ( $class, %stream ) {
     return bless { %stream, %{ $stream{from} } }, $class;
 }
@@ -51,6 +52,7 @@ sub hold_open ($self) {
 
 sub _send_stretches ($self) {
     $self->_announce_new_connection if $self->{by_gtid};
+    $self->{had} = do { local $self->{is_reading} = 1; had_in( $self, $self->{have} ) };
     my $walker  = walk_pieces( $self, inside => ['from'], in_runs => 1 );
     my $stretch = $self->_read($walker);
     $self->{format} = $stretch ? $stretch->{format} : $walker->end && $walker->format;
@@ -63,7 +65,8 @@ sub _send_stretches ($self) {
     }
     die $walker->problem . "\n" if $walker->problem;
     $self->{after_gap} ||= $walker->ends_in_gap;
-    return $self->_skip_to( $self->{to} );
+    $self->_skip_to( $self->{to} );
+    return $self->_correct_drift;
 }
 
 # The next run of whole, verified transactions.
@@ -76,13 +79,14 @@ sub _send_stretch ( $self, $stretch ) {
     $self->{format} = $stretch->{format};
     $self->{after_gap} ||= $stretch->{after_gap};
     my $start = { file => $stretch->{file}, pos => $stretch->{start} };
-    my $had   = $self->{have} ? grep { $self->{have}->has(@$_) } @{ $stretch->{gtids} } : 0;
+    my $had   = $self->{had} ? grep { $self->{had}->has(@$_) } @{ $stretch->{gtids} } : 0;
     return $self->_send_some($stretch) if compare_positions( $start, $self ) < 0 || $had && $had < $stretch->{count};
     return $self->{after_gap} = 1      if $had;
 
     $self->_skip_to($start);
     $self->_send_range(@$_) for @{ $stretch->{ranges} };
     $self->{pos} = $stretch->{end};
+    $self->{has_drifted} ||= $stretch->{end} - $stretch->{start} != sum0 map { $_->[2] } @{ $stretch->{ranges} };
     return;
 }
 
@@ -96,13 +100,14 @@ sub _send_some ( $self, $stretch ) {
         }
         if ( is_gtid_event( $event->{type} ) ) {
             my $gtid = gtid_of( $event->{log}->bytes( @$event{qw(offset length)} ) );
-            $is_left_out = $gtid && $self->{have} && $self->{have}->has(@$gtid);
+            $is_left_out = $gtid && $self->{had} && $self->{had}->has(@$gtid);
             if ($is_left_out) { $self->{after_gap} = 1 }
             else              { $self->_skip_to( { file => $stretch->{file}, pos => $event->{start} } ) }
         }
         next if $is_left_out;
         $self->_send_range( @$event{qw(log offset length)} );
         $self->{pos} = $event->{end};
+        $self->{has_drifted} ||= $event->{end} - $event->{start} != $event->{length};
     }
     return;
 }
@@ -129,12 +134,18 @@ sub _skip_to ( $self, $position ) {
     return;
 }
 
+# A replica adds up the lengths of what it is sent, and MariaDB's relay logs hold compressed events at their full length.
+sub _correct_drift ($self) {
+    $self->_move_to( { %$self{qw(file pos)} }, 'nothing' ) if $self->{has_drifted};
+    return;
+}
+
 # A Rotate sets both of the replica's positions. Some replicas stop unless a format description follows.
 sub _move_to ( $self, $position, $skipped, $format_end = 0 ) {
     my $format = $self->{format};
     $self->{wire}->send( "\0" . rotate_event( $position, $format->server_id, $self->{checksums}, $skipped ) );
     $self->{wire}->send( "\0" . $format->patched($format_end) );
-    @$self{qw(file pos checksums)} = ( @$position{qw(file pos)}, $format->checksums );
+    @$self{qw(file pos checksums has_drifted)} = ( @$position{qw(file pos)}, $format->checksums, 0 );
     return;
 }
 
@@ -142,12 +153,13 @@ sub _move_to ( $self, $position, $skipped, $format_end = 0 ) {
 # only on seeing a format description that has a position. Such a replica learns from this where it is, so no heartbeat
 # may come before it.
 sub _announce_new_connection ($self) {
-    $self->_move_to( $self->{from}, undef, $self->{from}{pos} );
+    $self->_move_to( $self->{from}, undef, $self->{from}{pos} ) if $self->{flavor} ne 'mariadb';
     return $self->_move_to( $self->{from}, undef );
 }
 
 sub _send_heartbeat ($self) {
     return if $self->{pos} > POSITION_MASK;
+    $self->_correct_drift;
     my %heartbeat = ( type => HEARTBEAT_EVENT, body => $self->{file}, end_log_pos => $self->{pos} );
     $self->{wire}->send( "\0" . build_event( %heartbeat, $self->%{qw(server_id checksums)} ) );
     $self->{wire}->flush;

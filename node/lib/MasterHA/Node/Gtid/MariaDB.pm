@@ -5,6 +5,8 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 # A MariaDB GTID position: the newest [server id, sequence number] of each domain, standing for all before it.
+# The numbers rise only while a domain has one writer at a time. What goes by numbers assumes that: add, has, contains,
+# union and minus. Where the order in the stream is known, append, followed_by and reaches do without.
 
 sub parse ( $class, $text ) {
     my $self = bless {}, $class;
@@ -18,6 +20,20 @@ sub parse ( $class, $text ) {
 sub add ( $self, $domain, $server, $number ) {
     $self->{$domain} = [ 0 + $server, 0 + $number ] if !$self->{$domain} || $self->{$domain}[1] < $number;
     return $self;
+}
+
+sub append ( $self, $domain, $server, $number ) {
+    $self->{$domain} = [ 0 + $server, 0 + $number ];
+    return $self;
+}
+
+sub followed_by ( $self, $later ) {
+    return bless { %$self, %$later }, ref $self;
+}
+
+# Does it stand at the goal in each of its domains, or past it by the same server's count?
+sub reaches ( $self, $goal ) {
+    return $self->contains($goal) && !grep { $self->{$_}[0] != $goal->{$_}[0] } keys %$goal;
 }
 
 # The same number from another server is another transaction: the two histories have forked.

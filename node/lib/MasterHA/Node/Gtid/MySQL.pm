@@ -57,6 +57,11 @@ sub has ( $self, $origin, $number ) {
     return !!( $interval && $interval->[0] <= $number );
 }
 
+# A set has no order, so these are plain. They differ on MariaDB.
+sub append      ( $self, @gtid )  { return $self->add(@gtid) }
+sub followed_by ( $self, $later ) { return $self->union($later) }
+sub reaches     ( $self, $goal )  { return $self->contains($goal) }
+
 sub origins ($self) {
     return keys %$self;
 }

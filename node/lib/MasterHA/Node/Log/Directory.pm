@@ -45,9 +45,11 @@ sub _require_writer ( $logs, $name, @files ) {
     die "$file->{path} was written by server_id ${\ $format->server_id }, and the master's is $logs->{writer_id}\n";
 }
 
+# With last_file, a number: as they were before a later one existed.
 sub relay_files ($logs) {
     my $suffix = defined $logs->{pin} ? pin_suffix( $logs->{pin} ) : q{};
     my @files  = log_files( $logs->{dir}, $logs->{stem}, $suffix );
+    @files = grep { $_->{number} <= $logs->{last_file} } @files if $logs->{last_file};
     die "no relay log $logs->{stem}.*$suffix in $logs->{dir}\n" if !@files;
     return @files;
 }

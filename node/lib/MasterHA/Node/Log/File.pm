@@ -20,9 +20,21 @@ use constant {
 
 # $on_read is called before each read from the disk.
 sub new ( $class, $path, $on_read = undef ) {
+    my $self = $class->_open( $path, $on_read );
+    $self->_read_start;
+    return $self;
+}
+
+sub is_encrypted ( $class, $path ) {
+    my $self;
+    eval { ( $self = $class->_open( $path, undef ) )->_read_start };
+    return !!( $self && $self->{is_encrypted} );
+}
+
+sub _open ( $class, $path, $on_read ) {
     die "$path is not a regular file\n" if -e $path && !-f _;
     open my $handle, '<:raw', $path or die "cannot read $path: $!\n";
-    my $self = bless {
+    return bless {
         path      => $path,
         handle    => $handle,
         size      => ( stat $handle )[7],
@@ -31,8 +43,6 @@ sub new ( $class, $path, $on_read = undef ) {
         base      => 0,
         read_size => FIRST_READ,
     }, $class;
-    $self->_read_start;
-    return $self;
 }
 
 sub path ($self) { return $self->{path} }
@@ -132,6 +142,7 @@ sub _read_start ($self) {
 }
 
 sub _refuse_encrypted ( $self, $offset ) {
+    $self->{is_encrypted} = 1;
     return $self->fault( $offset, 'the log is encrypted, so only its own server can read it' );
 }
 

@@ -16,6 +16,7 @@ our @EXPORT_OK = qw(read_head);
 # Returns what it finds of:
 #   master_id, format   the master, and its format description
 #   rotate, name        the first Rotate that is not local, as { file, pos, is_real }; the file that the last one names
+#   is_described        the format description is that of the named file
 #   reach               the furthest position that Rotates or MariaDB's Gtid_list name
 #   anchor              { offset, pos } of the first transaction that starts in the file
 #   has_mysql_gtids     the replica had received GTIDs
@@ -38,7 +39,7 @@ sub _read ( $head, $file, $is_local ) {
             $is_closed = $type == ROTATE_EVENT || $type == STOP_EVENT;
             $head->{has_mysql_gtids} = 1 if $type == PREVIOUS_GTIDS_EVENT && $event->{length} > HEADER_LENGTH + 12;
         }
-        elsif ( $type == FORMAT_DESCRIPTION_EVENT ) { @$head{qw(master_id format)} = @$event{qw(server_id format)} }
+        elsif ( $type == FORMAT_DESCRIPTION_EVENT ) { _note_format( $head, $event ) }
         elsif ( $type == ROTATE_EVENT )             { _note_rotate( $head, $event ) }
         elsif ( $type == GTID_LIST_EVENT )          { $head->{reach} = $event->{end_log_pos} || $head->{reach} }
         elsif ( $head->{format} && _starts_transaction( $event, $head->{format} ) ) {
@@ -50,11 +51,17 @@ sub _read ( $head, $file, $is_local ) {
     return $is_closed;
 }
 
+sub _note_format ( $head, $event ) {
+    @$head{qw(master_id format is_described)} = ( @$event{qw(server_id format)}, defined $head->{name} );
+    return;
+}
+
 sub _note_rotate ( $head, $event ) {
     my $target = rotate_target( $event->{bytes} ) // die "corrupt Rotate event\n";
 
     $head->{rotate} //= { %$target, is_real => ends_master_file( $event, $target ) };
     $head->{master_id} = $event->{server_id} if $event->{server_id};
+    delete $head->{is_described}             if ( $head->{name} // q{} ) ne $target->{file};
     @$head{qw(name reach)} = @$target{qw(file pos)};
     return;
 }

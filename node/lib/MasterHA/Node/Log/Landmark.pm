@@ -9,10 +9,10 @@ no warnings 'experimental::signatures';
 
 use Compress::Raw::Zlib ();
 use Exporter 'import';
-use List::Util                 qw(max min);
+use List::Util                 qw(first max min);
 use MasterHA::Node::Log::Event qw(:all);
 
-our @EXPORT_OK = qw(nearest_boundary nearest_relay_boundary);
+our @EXPORT_OK = qw(nearest_boundary nearest_relay_boundary last_landmark);
 
 use constant { NEAR => 1 << 12, FAR => 1 << 19, SHORT_WALK => 1 << 24, LONGEST_LANDMARK => 255 };
 
@@ -54,6 +54,11 @@ sub nearest_relay_boundary ( $file, $known, $pos, $checksums ) {
     my $found = _bisect( $file, $known, $pos );
     return $known if $found->{offset} - $known->{offset} < $file->size - $found->{offset};    # walking is cheaper
     return _leads_to_end( $file, $found->{offset} ) ? $found : $known;
+}
+
+# The offset of the last landmark's event, if one lies near the end of the file and has a checksum.
+sub last_landmark ($file) {
+    return first { _landmark( $file, $_, 1 ) } reverse _candidates( $file, max( 0, $file->size - NEAR ), $file->size );
 }
 
 sub _has_shift ( $landmark, $shift ) {

@@ -14,10 +14,11 @@ use MasterHA::Node::Position   qw(compare_positions);
 
 use constant CHUNK => 1 << 16;
 
-# Copies a whole walk, or the stretches of it that are wanted. Returns transactions, bytes, md5, gtids, flavor and last_commit.
+# Copies a whole walk, or the stretches of it that are wanted. Returns transactions, bytes, md5, gtids, flavor, last_commit
+# and written: for each of the master's files, when it was begun.
 sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
     my $self = bless { walker => $walker, sink => $sink, pending => MAGIC, md5 => Digest::MD5->new }, $class;
-    my ( $transactions, $gtids, $last_commit, $after_gap ) = (0);
+    my ( $transactions, $gtids, $last_commit, $after_gap, %written ) = (0);
     while ( my $stretch = $walker->next_stretch ) {
         if ( $is_wanted && !$is_wanted->($stretch) ) {
             $after_gap = 1;
@@ -29,7 +30,8 @@ sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
         $self->_write_ranges( $stretch->{ranges} );
         $self->{position} = $last_commit = { file => $stretch->{file}, pos => $stretch->{end} };
         $gtids //= gtid_set( $stretch->{format}->flavor );
-        $gtids->add(@$_) for @{ $stretch->{gtids} };
+        $gtids->append(@$_) for @{ $stretch->{gtids} };
+        $written{ $stretch->{file} } = $stretch->{format}->written;
         ( $transactions, $after_gap ) = ( $transactions + $stretch->{count}, 0 );
     }
     my $format = $walker->format;
@@ -40,6 +42,7 @@ sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
         last_commit  => $last_commit,
         gtids        => $gtids ? $gtids->text : q{},
         flavor       => $format && $format->flavor,
+        written      => \%written,
         bytes        => $self->{bytes},
         md5          => $self->{md5}->hexdigest,
     };

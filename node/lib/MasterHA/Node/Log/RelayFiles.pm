@@ -6,7 +6,7 @@ no warnings 'experimental::signatures';
 
 # A replica's relay logs, known by their heads: whose events each file holds, and from which of the master's files.
 
-use List::Util                     qw(max);
+use List::Util                     qw(first max);
 use MasterHA::Node::Log::Directory qw(neighbour relay_files);
 use MasterHA::Node::Log::Event     qw(:all);
 use MasterHA::Node::Log::File;
@@ -18,6 +18,7 @@ sub new ( $class, $logs, $on_read = undef ) {
 }
 
 sub entry     ( $self, $index ) { return $self->{entries}[$index] }
+sub indexes   ($self)           { return keys @{ $self->{entries} } }
 sub master_id ($self)           { return $self->{master_id} }
 
 # Whether the replica wrote this event itself. The file's first event tells the id that it had at the time.
@@ -56,6 +57,13 @@ sub locate ( $self, $from ) {
         return $index, !!1 if $head->{anchor} && $from && ( !ref $from || $self->_starts_by( $index, $from ) );
     }
     return $oldest, !!0;
+}
+
+# Where this master's first transaction starts; undef if there is no telling.
+sub first_position ($self) {
+    my ($oldest) = $self->locate(undef);
+    my $index = first { $_ >= ( $oldest // 0 ) && $self->head($_)->{anchor} && $self->name_in($_) } $self->indexes;
+    return defined $index ? { file => $self->name_in($index), pos => $self->head($index)->{anchor}{pos} } : undef;
 }
 
 # The master's file that a relay log's transactions come from; undef if there is no telling.

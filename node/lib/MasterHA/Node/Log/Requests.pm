@@ -13,10 +13,13 @@ use MasterHA::Node::Log::Directory qw(binlog_files relay_files);
 use MasterHA::Node::Log::Event     qw(:all);
 use MasterHA::Node::Log::File;
 use MasterHA::Node::Log::GtidEvent qw(gtid_text);
+use MasterHA::Node::Log::History   qw(contradiction marks_of);
 use MasterHA::Node::Log::Measure   qw(bytes_between);
 use MasterHA::Node::Log::OwnWrites;
 use MasterHA::Node::Log::Piece;
-use MasterHA::Node::Log::Pin     qw(pin_logs unpin_logs);
+use MasterHA::Node::Log::Pin qw(pin_logs unpin_logs);
+use MasterHA::Node::Log::RelayEnd;
+use MasterHA::Node::Log::RelayFiles;
 use MasterHA::Node::Log::Summary qw(summarize summary_text);
 use MasterHA::Node::Log::Walk    qw(walk);
 
@@ -29,6 +32,8 @@ sub check_logs ( $request, $channel = undef ) {
           $kind eq 'binlog' ? binlog_files( $logs, $name )
         : $kind eq 'relay'  ? relay_files($logs)
         :                     die "'$kind' logs cannot be checked: use binlog or relay\n";
+    return { is_encrypted => 1, error => "$files[-1]{path} is encrypted, so only its own server can read it" }
+        if $request->{may_be_encrypted} && MasterHA::Node::Log::File->is_encrypted( $files[-1]{path} );
     if ( defined $name ) {
         my $named = first { $_->{name} eq $name } @files
             or die "$files[0]{dir}/$name is missing: the logs there are $files[0]{name} to $files[-1]{name}\n";
@@ -56,26 +61,44 @@ sub measure ( $request, $channel = undef ) {
 sub received ( $request, $channel = undef ) {
     my ( $logs, $read ) = @$request{qw(logs read)};
     return { position => $read, torn => undef } if _ends_in_commit( $logs, $read );
-    my $walker = walk(
-        logs     => { master_file => $read->{file}, %$logs },
-        near_end => 1,
-        lenient  => 1,
-        in_runs  => 1,
-        on_read  => _reporter($channel)
-    );
-    1 while $walker->next_stretch;
-    die $walker->problem, "\n" if $walker->problem;
-    my $torn    = $walker->unfinished or return { position => $read, torn => undef };
-    my $summary = summarize($torn);
-    return {
-        position => $torn->{headless} ? $request->{executed} : $torn->start,
-        torn     => { %$summary{qw(tables statements)}, transactional => $torn->{transactional} },
-    };
+    my $end =
+        MasterHA::Node::Log::RelayEnd::of_last_life( { master_file => $read->{file}, %$logs }, _reporter($channel) );
+    die $end->{problem}, "\n" if $end->{problem};
+    return { position => $end->{torn} ? $end->{position} // $request->{executed} : $read, torn => $end->{torn} };
+}
+
+sub relay_ends ( $request, $channel = undef ) {
+    return { ends => [ MasterHA::Node::Log::RelayEnd::of_each_life( $request->{logs}, _reporter($channel) ) ] };
+}
+
+sub relay_start ( $request, $channel = undef ) {
+    return { position => MasterHA::Node::Log::RelayFiles->new( $request->{logs} )->first_position };
+}
+
+# Takes the marks of several replicas, by any key.
+sub compare_history ( $request, $channel = undef ) {
+    my ( $logs, $marks, %answer ) = @$request{qw(logs marks)};
+    for my $key ( keys %$marks ) {
+        my ( $current, $earlier ) = @{ $marks->{$key} }{qw(current earlier)};
+        my $why = contradiction( $logs, @$current );
+        $answer{$key} =
+            { current => $why, earlier => @$earlier ? contradiction( $logs, @$current, @$earlier ) : undef };
+    }
+    return \%answer;
+}
+
+sub locate ( $request, $channel = undef ) {
+    my ( $position, $problem ) =
+        MasterHA::Node::Log::Difference->new( $request->{gtids} )->first_position( $request->{logs} );
+    die "$problem\n" if $problem;
+    return { position => $position };
 }
 
 sub pin ( $request, $channel = undef ) {
-    return { pinned => 1 } if eval { pin_logs( @$request{qw(logs tag)} ); 1 };
-    return { pinned => 0, why => $@ =~ s/\n\z//r };
+    my ( $logs, $tag ) = @$request{qw(logs tag)};
+    my %answer = eval { pin_logs( $logs, $tag ); 1 } ? ( pinned => 1 ) : ( pinned => 0, why => $@ =~ s/\n\z//r );
+    $answer{marks} = eval { marks_of( { %$logs, pin => $answer{pinned} ? $tag : undef } ) } if $request->{with_marks};
+    return \%answer;
 }
 
 sub unpin ( $request, $channel = undef ) {
