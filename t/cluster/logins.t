@@ -1,0 +1,143 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib map { "$FindBin::Bin/../../$_" } qw(lib node/lib t/lib);
+use Test::Cluster;
+use Test::Cluster::Login qw(host_of);
+use Test::Cluster::Util  qw(cache_dir slurp spew);
+use Test::DropIn         qw(checked cause_of);
+use Test::Failover       qw(spread_replicas);
+use Test::More;
+
+use File::Temp qw(tempdir);
+use MasterHA::Config;
+use MasterHA::Error qw(attempt);
+use MasterHA::Server::Connection;
+
+# How our probes and sessions fare on servers that are not set up as they come.
+
+# A mysqld that has given up root cannot reach the cache.
+my $plugins = tempdir( DIR => '/dev/shm', CLEANUP => 1 );
+chmod 0755, $plugins;
+my $ed25519 = slurp( cache_dir() . '/auth_ed25519.so' );
+spew( "$plugins/auth_ed25519.so", $ed25519, '755' );
+
+sub session_on ( $cluster, $name ) {
+    my $config = MasterHA::Config->load( conf => $cluster->config_file, global_conf => $cluster->global_config_file );
+    my ($server) = grep { $_->hostname eq $cluster->server($name)->hostname } $config->resolve->servers;
+    return MasterHA::Server::Connection->new( config => $server )->open(10);
+}
+
+sub handshake_errors ($server) {
+    return $server->value('SELECT COALESCE(SUM(COUNT_HANDSHAKE_ERRORS), 0) FROM performance_schema.host_cache');
+}
+
+for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
+    my $is_mariadb = $combination->{build} eq 'mariadb';
+    my $cluster    = Test::Cluster->new(
+        %$combination,
+        options => {
+            skip_name_resolve  => undef,
+            performance_schema => 'ON',
+            max_connect_errors => 3,
+            $is_mariadb ? ( plugin_dir => $plugins ) : ()
+        }
+    );
+    my ( $db1, $db2, $db3 ) = $cluster->servers;
+
+    subtest "$combination->{name}: knocks are no handshake errors" => sub {
+        needs_root 'a host that the server keeps a count for';
+        plan skip_all => 'there is no ed25519 plugin: run t/setup' if $is_mariadb && !$ed25519 && !$ENV{CI};
+        my $witness = host_of( $cluster, 'db2' );
+        my $knock   = sub ($timeout) {
+            return $witness->call( knock => { host => $db1->ip, port => $db1->port, timeout => $timeout } )->{detail};
+        };
+
+        # Which account's plugin MariaDB plays for an unknown user depends on how many accounts there are.
+        $db1->sql_unlogged(q{INSTALL SONAME 'auth_ed25519'}) if $is_mariadb;
+        for my $number ( 1 .. 12 ) {
+            $db1->sql_unlogged("CREATE USER ed$number IDENTIFIED VIA ed25519 USING PASSWORD('x')") if $is_mariadb;
+            $knock->(10);
+        }
+        is handshake_errors($db1), 0, "whatever the accounts' plugins";
+
+        my $refused = sub () { ( $db1->row(q{SHOW GLOBAL STATUS LIKE 'Aborted_connects'}) )->{Value} };
+        my $before  = $refused->();
+        $db1->freeze;
+        like $knock->(0.05), qr/no greeting/, 'frozen' for 1 .. 5;
+        $db1->thaw;
+        wait_for 'the queued knocks to be refused', sub { $refused->() >= $before + 5 };
+        is handshake_errors($db1), 0, 'nor are those that waited for a thaw';
+        like $knock->(10), qr/\Agreeting/, 'the host is not blocked';
+    };
+
+    subtest "$combination->{name}: the check names the line and the witness" => sub {
+        $cluster->write_config( db2 => { password => 'secret # ours' } );
+        like checked($cluster)->{servers}[1]{error}, qr/Access denied.* line \d+: what looks like a comment/,
+            'password';
+
+        my $command = $cluster->program('masterha_secondary_check') . ' -s ' . $db1->ip;
+        $cluster->write_config( default => { secondary_check_script => $command } );
+        like cause_of( checked($cluster), 'own_witness' ), qr/would veto the failover/, 'the master as its own witness';
+    };
+
+    subtest "$combination->{name}: limits that are meant for applications" => sub {
+        my @limits = (
+            'sql_select_limit = 1',
+            'max_join_size = 1',
+            'sql_safe_updates = 1',
+            $is_mariadb
+            ? ( 'max_statement_time = 0.02', 'tx_read_only = 1' )
+            : ( 'max_execution_time = 20', 'transaction_read_only = 1' )
+        );
+        $cluster->write_config( fence => 1, db3 => { candidate_master => 1 } );
+        spread_replicas($cluster);
+        $db2->sql( 'SET ' . join ', ', map { "GLOBAL $_" } @limits );
+        my $session = session_on( $cluster, 'db2' );
+        is( ( $session->rows('SELECT SLEEP(0.1) AS cut') )[0]{cut}, 0, 'no statement is cut short' );
+        ok $session->rows('SELECT 1 FROM mysql.user a, mysql.user b') > 1, 'no result either';
+        is attempt { $session->rows($_) for 'SET sql_log_bin = 0', 'DELETE FROM app.marker WHERE RAND() < 0' }, undef,
+            'and no write is refused';
+        $db2->sql( 'SET GLOBAL ' . $limits[-1] =~ s/1/0/r );
+
+        # No replica could connect to a master with the other limits.
+        $_->sql( 'SET ' . join ', ', map { "GLOBAL $_" } @limits[ 0, 2 ] ) for $db1, $db3;
+        my $manager = $cluster->start_manager;
+        $db1->crash;
+        is $manager->finish, 0, 'a failover works';
+        $_->sql( 'SET ' . join ', ', map { "GLOBAL $_" =~ s/=.*/= DEFAULT/r } @limits ) for $db2, $db3;
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+    };
+
+    subtest "$combination->{name}: a lost host is not its own witness" => sub {
+        needs_root 'one SSH port for all hosts';
+        $db1->stop_sshd;
+        my $ask = sub (@witnesses) {
+            my @login  = ( '--user=' . $cluster->ssh->user, '--options=' . $cluster->ssh->options );
+            my @master = ( '--master_host=db1', '--master_ip=' . $db1->ip );
+            return $cluster->run( 'masterha_secondary_check', @login, @master, map { ( '-s', $_ ) } @witnesses )->exit;
+        };
+        is $ask->(qw(db1 db2)), 0, 'the others decide';
+        is $ask->('db1'),       2, 'but somebody has to';
+    };
+}
+
+for my $combination ( combinations('mariadb:gtid') ) {
+    subtest 'a TLS error is no answer' => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 1, tls => 1 );
+        my $db1     = $cluster->server('db1');
+        $cluster->write_config( default => { ssl_mode => 'required' } );
+        my $session = session_on( $cluster, 'db1' );
+        $session->start('SELECT SLEEP(60)');
+
+        $cluster->write_config( default => { ssl_mode => 'verify_ca', ssl_ca => $cluster->dir . '/gone.pem' } );
+        is checked($cluster)->{servers}[0]{state}, 'refusing', 'a live server is not dead for our own error';
+        $db1->crash;
+        is checked($cluster)->{servers}[0]{state}, 'dead', 'nor is a dead one alive';
+        is( ( attempt { $session->finish } )->kind, 'unreachable', 'a session that is broken off is lost' );
+    };
+}
+
+done_testing;
