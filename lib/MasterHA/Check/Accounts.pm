@@ -137,7 +137,7 @@ sub _of_replication_password ( $self, $replica, $user ) {
         : return;
     return finding(
         warning => 'wrong_repl_password',
-        $replica, "$cause, so no replica could follow it",
+        $replica, "$cause, so no replica could follow it" . $replica->config->login_hint(qw(repl_user repl_password)),
         'Correct it, or leave repl_password out so that each replica keeps the login that it has', effect => 'degrades'
     );
 }
