@@ -1,0 +1,168 @@
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
+use Test::Cluster;
+use Test::Daemon   qw(ctl soon obstacles_of view_of);
+use Test::Failover qw(fail_over no_perl_noise);
+use Test::More;
+use Test::Watch qw(alarm_text lose_host verdict_of wait_for_check);
+
+needs_root 'cutting the network';
+
+for my $combination ( usually('mysql-8.4:gtid') ) {
+    subtest "$combination->{name}: the only semi-sync replica with some commits restarts" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
+        my $db2     = $cluster->server('db2');
+        $cluster->write_config( default => { max_failover_loss => 600 } );
+        my $manager = $cluster->start_manager;
+        $db2->stop_sql_thread;
+        $cluster->hold('db3')->ledger->write(20);
+        $db2->crash;
+        unlink glob $db2->local_path( $db2->datadir ) . '/db2-relay.*';
+        $cluster->partition( 'db1', 'db2' );
+        $db2->start( arguments => ['--relay-log-recovery=1'] );
+        wait_for_check($cluster);
+        lose_host($cluster);
+        is $manager->finish, 0, 'the failover completes';
+        like verdict_of($manager), qr/\Alost \(at least 20 transactions.*db2/, 'the verdict has the count, and names it';
+        like $manager->log, qr/^app: MySQL Master failover .* lost at least 20 transactions$/m, 'so has the subject';
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: the master restarts without semi-sync while the manager is frozen" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
+        $cluster->write_config;
+        my $manager = $cluster->start_manager;
+        $manager->signal('STOP');
+        $cluster->hold(qw(db2 db3))->server('db1')->crash->start;
+        $cluster->ledger->write(10);
+        lose_host($cluster);
+        $manager->signal('CONT');
+        is $manager->finish, 0, 'the failover completes';
+        like verdict_of($manager), qr/\Aunknown .*not watched to its end/, 'the record proves nothing';
+    };
+}
+
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: a semi-sync replica that is not in the config" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1, servers => 4 );
+        my $db4     = $cluster->server('db4');
+        $cluster->write_config( db4 => undef );
+        my $check = $cluster->run('masterha_check_repl');
+        is $check->exit, 1, 'is an error';
+        like $check->stdout, qr/error .* also serves db4 .* semi-sync/, 'by name';
+
+        $db4->stop_replica;
+        wait_for 'the master to miss it', sub {
+            $cluster->ledger->write(1);
+            $cluster->run('masterha_check_repl')->exit == 0;
+        };
+        my $manager = $cluster->start_manager;
+        $db4->start_replica;
+        $manager->wait_for_log(qr/also serves db4/);
+        $cluster->hold(qw(db2 db3))->ledger->write(20);
+        lose_host($cluster);
+        is $manager->finish, 0, 'one that comes later does not prevent a failover';
+        like verdict_of($manager), qr/\A(?:lost|unknown) .*does not know/, 'but the verdict reckons with it';
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: the master goes on without its binlog" => sub {
+        my $cluster = Test::Cluster->new( %$combination,
+            $combination->{build} eq 'mariadb' ? () : ( options => { binlog_error_action => 'IGNORE_ERROR' } ) );
+        my $db1 = $cluster->server('db1');
+        $cluster->write_config( fence => 1 );
+        my $manager = $cluster->start_manager;
+        chmod oct 500, $db1->local_path( $db1->datadir ) or die "Cannot chmod: $!";
+        ok !eval { local $db1->dbh->{HandleError} = undef; $db1->dbh->do('FLUSH LOCAL BINARY LOGS') }, 'it cannot rotate';
+        $cluster->ledger->write(18);
+        like alarm_text( $cluster, qr/binlog/ ), qr/stopped writing its binlog/, 'an alarm';
+        is ctl( $cluster, 'status' )->exit, 3, 'the status is not good';
+
+        $manager->kill;
+        $db1->crash;
+        my @plan = ( '--skip_change_master', '--skip_disable_read_only' );
+        like verdict_of( fail_over( $cluster, @plan ) ), qr/\Aunknown .*stopped writing/, 'the verdict';
+        like verdict_of( fail_over( $cluster, '--ignore_last_failover' ) ), qr/\Aunknown .*without a binlog/,
+            'with no record, the end of the binlog shows it';
+    };
+}
+
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: the master's binlog is reset, and passes its old position" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my $db1     = $cluster->server('db1');
+        $cluster->write_config( fence => 1 );
+        $cluster->ledger->write(3);
+        my $manager = $cluster->catch_up->start_manager;
+        $manager->signal('STOP');
+        $cluster->server($_)->stop_replica for qw(db2 db3);
+        $db1->sql( $cluster->build =~ /8.4|9.6/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
+        $cluster->ledger->write(23);
+        $cluster->server($_)->start_replica for qw(db2 db3);
+        $manager->signal('CONT');
+        like alarm_text( $cluster, qr/begun again/ ), qr/binlog \S+ has been begun again/, 'an alarm';
+
+        wait_for_check($cluster);
+        lose_host($cluster);
+        $manager->finish;
+        like $manager->log, qr/^loss verdict: lost|Refusing to replace/m, 'the failover knows of the loss';
+    };
+}
+
+for my $combination ( usually('mysql-5.7:position') ) {
+    subtest "$combination->{name}: the only replica needs a binlog that is purged" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        $cluster->write_config( fence => 1 );
+        $db2->stop_io_thread;
+        $cluster->ledger->write(10);
+        $db1->sql('FLUSH LOCAL BINARY LOGS');
+        $cluster->ledger->write(10);
+        wait_for 'the purge', sub {
+            $db1->sql(q{PURGE BINARY LOGS TO 'db1-bin.000002'});
+            $db1->rows('SHOW BINARY LOGS') == 1;
+        };
+        $db2->start_io_thread;
+        $db1->crash;
+
+        my $run = fail_over($cluster);
+        is $run->exit, 1, 'the failover is refused';
+        like $run->log, qr/lose at least 10 transactions .* restarting the master would lose nothing.*--accept_loss/,
+            'with the amount and the way to override it';
+        ok $db1->start->is_writable, 'and the master can be started as it was';
+        $db1->crash;
+        $run = fail_over( $cluster, qw(--accept_loss --ignore_last_failover) );
+        is $run->exit, 0, '--accept_loss promotes it';
+        like verdict_of($run), qr/\Alost \(at least 10 transactions/, 'and the verdict has the count';
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: no replica has received anything for a long time" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        $cluster->write_config( default => { max_failover_loss => 1 } );
+        $cluster->ledger->write(1);
+        my $manager = $cluster->catch_up->start_manager;
+        $cluster->server($_)->stop_io_thread for qw(db2 db3);
+        $cluster->ledger->write(30);
+        like alarm_text( $cluster, qr/no replica is receiving/ ), qr/no replica is receiving/, 'an alarm';
+        ok soon( sub { obstacles_of( view_of($cluster) ) eq 'replicas_behind' } ), 'then a failover is not possible';
+
+        lose_host($cluster);
+        is $manager->finish, 1, 'and is refused';
+        like $manager->log, qr/would lose at least 30 transactions .* max_failover_loss/, 'with the count';
+        ok !-e $cluster->workdir . '/app.failover.error', 'before anything was changed';
+        is fail_over( $cluster, '--ssh_reachable=0' )->exit, 1, 'by hand too';
+        my $run = fail_over( $cluster, qw(--ssh_reachable=0 --accept_loss) );
+        like verdict_of($run), qr/\Alost \(at least 30 transactions/, 'until the loss is accepted';
+        $cluster->is_intact( master => 'db2', replicas => ['db3'], allow_loss => 1 );
+    };
+}
+
+done_testing;

@@ -1,0 +1,66 @@
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
+use Test::Cluster;
+use Test::Cluster::Login qw(try_sql_login);
+use Test::More;
+use Test::Watch qw(alarm_text has_no_alarm);
+
+needs_root 'a disk of its own';
+
+# Two, because the second queues up behind the first, and on MariaDB holds the binlog meanwhile.
+sub start_commits {
+    my ( $server, $bytes ) = @_;
+    my @sessions = map { $server->connect('root') } 1, 2;
+    for my $session (@sessions) {
+        $session->do( "INSERT INTO app.filler VALUES (REPEAT('x', $bytes))", { async => 1 } );
+        my $id = $session->{mysql_thread_id};
+        wait_for 'the commit to begin',
+            sub { $server->value( 'SELECT info FROM information_schema.processlist WHERE id = ?', $id ) };
+    }
+    return @sessions;
+}
+
+for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
+    subtest "$combination->{name}: a master that answers its pings and serves nobody" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        my $disk = '/var/lib/small';
+        $db1->sql('CREATE TABLE app.filler (data LONGTEXT)');
+        $cluster->catch_up;
+        $db1->shutdown->run( 'sh', '-ec', <<~"END" )->check;
+            mkdir $disk; mount -t tmpfs -o size=4m,mode=777 small $disk; cd @{[ $db1->datadir ]}
+            mv db1-bin.* $disk; sed -i 's|^[.]/|$disk/|' $disk/db1-bin.index; chown nobody $disk/*
+            END
+        $db1->start( arguments => ["--log-bin=$disk/db1-bin"] )->enable_semi_sync_source;
+        $db2->stop_replica->start_replica;
+        $cluster->catch_up->write_config( fence => 1 );
+        my $manager = $cluster->start_manager;
+
+        $db1->sql('SET GLOBAL max_connections = 10');
+        my @sessions = map { try_sql_login($db1) // () } 1 .. 15;
+        like alarm_text( $cluster, qr/connections/ ), qr/no connections left.*raise max_connections/, 'no connections';
+        @sessions = ();
+        $db1->sql('SET GLOBAL max_connections = 100');
+        ok has_no_alarm($cluster), 'the alarm ends with its cause';
+
+        $cluster->hold('db2');
+        @sessions = start_commits( $db1, 10 );
+        like alarm_text( $cluster, qr/semi-sync/ ), qr/semi-sync blocks every commit/, 'no acknowledgement';
+        $cluster->release('db2');
+        $_->mysql_async_result for @sessions;
+        ok has_no_alarm($cluster), 'that ends too';
+
+        $db1->run( 'sh', '-c', "cat /dev/zero >$disk/filler" );
+        @sessions = start_commits( $db1, 20_000 );
+        like alarm_text( $cluster, qr/full/ ), qr/the disk of its binlog \(\Q$disk\E\) is full/, 'a full disk';
+        unlike $manager->log, qr/Master is down/, 'none of which is a death';
+        $manager->kill;
+        $db1->crash;
+        $_->{InactiveDestroy} = 1 for @sessions;
+    };
+}
+
+done_testing;
