@@ -26,7 +26,8 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         wait_for_check($cluster);
         lose_host($cluster);
         is $manager->finish, 0, 'the failover completes';
-        like verdict_of($manager), qr/\Alost \(at least 20 transactions.*db2/, 'the verdict has the count, and names it';
+        like verdict_of($manager), qr/\Alost \(at least 20 transactions.*db2/,
+            'the verdict has the count, and names it';
         like $manager->log, qr/^app: MySQL Master failover .* lost at least 20 transactions$/m, 'so has the subject';
         no_perl_noise($manager);
     };
@@ -79,7 +80,8 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->write_config( fence => 1 );
         my $manager = $cluster->start_manager;
         chmod oct 500, $db1->local_path( $db1->datadir ) or die "Cannot chmod: $!";
-        ok !eval { local $db1->dbh->{HandleError} = undef; $db1->dbh->do('FLUSH LOCAL BINARY LOGS') }, 'it cannot rotate';
+        ok !eval { local $db1->dbh->{HandleError} = undef; $db1->dbh->do('FLUSH LOCAL BINARY LOGS') },
+            'it cannot rotate';
         $cluster->ledger->write(18);
         like alarm_text( $cluster, qr/binlog/ ), qr/stopped writing its binlog/, 'an alarm';
         is ctl( $cluster, 'status' )->exit, 3, 'the status is not good';

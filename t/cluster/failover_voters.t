@@ -41,7 +41,8 @@ for my $combination ( usually('mysql-8.0:position') ) {
         $cluster->server('db3')->crash;
         wait_for 'the master to miss it', sub {
             $cluster->ledger->write(1);
-            $cluster->server('db1')->rows( $cluster->build =~ /mariadb|5.7/ ? 'SHOW SLAVE HOSTS' : 'SHOW REPLICAS' ) == 1;
+            $cluster->server('db1')->rows( $cluster->build =~ /mariadb|5.7/ ? 'SHOW SLAVE HOSTS' : 'SHOW REPLICAS' ) ==
+                1;
         };
         wait_for_check( $cluster->catch_up('db2') );
         is_deeply [ obstacles_of( view_of($cluster) ), view_of($cluster)->{readiness} ], [ q{}, 'degraded' ],
@@ -79,7 +80,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         $manager->signal('CONT');
         is $manager->finish, 1, 'without that proof the failover is refused';
         like $manager->log, qr/db3\S+ is not available.*may hold commits.*--accept_loss/, 'and says how to go on';
-        is fail_over( $cluster, '--ignore_last_failover' )->exit,                  1,  'by hand too';
+        is fail_over( $cluster, '--ignore_last_failover' )->exit, 1, 'by hand too';
         is fail_over( $cluster, '--ignore_last_failover', '--accept_loss' )->exit, 10, 'until the loss is accepted';
         $cluster->is_intact( master => 'db2', replicas => [] );
     };
@@ -102,8 +103,12 @@ for my $combination ( usually('mysql-5.7:position') ) {
         $db3->stop_replica->sql('INSERT INTO app.marker VALUES (99)');
         $db2->crash;
         $cluster->write_config( db1 => undef );
-        my $run = $cluster->run( 'masterha_master_switch', qw(--master_state=dead --interactive=0 --ignore_last_failover),
-            '--dead_master_host=' . $db2->hostname, '--dead_master_port=' . $db2->port );
+        my $run = $cluster->run(
+            'masterha_master_switch',
+            qw(--master_state=dead --interactive=0 --ignore_last_failover),
+            '--dead_master_host=' . $db2->hostname,
+            '--dead_master_port=' . $db2->port
+        );
         is $run->exit, 1, 'one that has taken a write is refused';
         like $run->log, qr/db3\S+ it is writable and has stopped replicating/, 'by name';
     };

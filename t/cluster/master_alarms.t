@@ -56,7 +56,7 @@ for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
         $db1->run( 'sh', '-c', "cat /dev/zero >$disk/filler" );
         @sessions = start_commits( $db1, 20_000 );
         like alarm_text( $cluster, qr/full/ ), qr/the disk of its binlog \(\Q$disk\E\) is full/, 'a full disk';
-        unlike $manager->log, qr/Master is down/, 'none of which is a death';
+        unlike $manager->log,                  qr/Master is down/, 'none of which is a death';
         $manager->kill;
         $db1->crash;
         $_->{InactiveDestroy} = 1 for @sessions;

@@ -16,7 +16,8 @@ sub progress ( $flavor, @looks ) {
     for my $look (@looks) {
         my ( $time, $position, $gtids, $semi_sync ) = @$look;
         $progress->note_semi_sync( $time, { is_active => 1, acknowledged => 0, %$semi_sync } ) if $semi_sync;
-        $progress->note_look( { at => $time, position => $position, gtids => $gtids // q{}, has_gtids => defined $gtids } );
+        $progress->note_look(
+            { at => $time, position => $position, gtids => $gtids // q{}, has_gtids => defined $gtids } );
     }
     return $progress;
 }
@@ -35,48 +36,59 @@ subtest 'which looks show commits' => sub {
     is_deeply seen( [ 1, at( 1, 900 ) ], [ 2, at( 2, 157 ) ] ), at( 1, 900 ), 'a rotation is not';
     is_deeply seen( [ 1, at( 1, 900 ), uuid(1) . ':1' ], [ 2, at( 1, 950 ), uuid(1) . ':1' ] ), at( 1, 900 ),
         'nor is growth without a new GTID';
-    my @waiting = ( [ 1, at( 1, 500 ), undef, {} ], [ 2, at( 1, 900 ), undef, {} ], [ 3, at( 1, 900 ), undef, { waiting => 1 } ] );
+    my @waiting = (
+        [ 1, at( 1, 500 ), undef, {} ],
+        [ 2, at( 1, 900 ), undef, {} ],
+        [ 3, at( 1, 900 ), undef, { waiting => 1 } ]
+    );
     is_deeply seen(@waiting), at( 1, 500 ), 'a commit that waits for semi-sync does not count';
     is progress( mysql => @waiting, [ 7, at( 1, 900 ), undef, { waiting => 1 } ] )->waited, 5, 'and its wait is timed';
     is_deeply seen( @waiting, [ 4, at( 1, 900 ), undef, {} ] ), at( 1, 900 ), 'until it is through';
 };
 
 subtest 'breaks' => sub {
-    is break_of( mysql => [ 1, at( 3, 900 ) ], [ 2, undef ] ),        'off',   'no position';
-    is break_of( mysql => [ 1, at( 3, 900 ) ], [ 2, at( 1, 950 ) ] ), 'reset', 'an earlier file';
+    is break_of( mysql => [ 1, at( 3, 900 ) ],                   [ 2, undef ] ),             'off',   'no position';
+    is break_of( mysql => [ 1, at( 3, 900 ) ],                   [ 2, at( 1, 950 ) ] ),      'reset', 'an earlier file';
     is break_of( mysql => [ 1, at( 1, 900 ), uuid(1) . ':1-9' ], [ 2, at( 5, 200 ), q{} ] ), 'reset', 'fewer GTIDs';
     is break_of( mariadb => [ 1, at( 1, 900 ), '0-1-9' ], [ 2, at( 5, 900 ), '0-1-2' ] ), 'reset', 'a lower own number';
-    is break_of( mariadb => [ 1, at( 1, 900 ), '0-1-9' ], [ 2, at( 1, 990 ), '0-7-2' ] ), undef, "but not another server's";
-    is break_of( mariadb => [ 1, at( 1, 900 ), '0-1-9,5-1-1' ], [ 2, at( 2, 300 ), '0-1-9' ] ), undef, 'nor a deleted domain';
+    is break_of( mariadb => [ 1, at( 1, 900 ), '0-1-9' ], [ 2, at( 1, 990 ), '0-7-2' ] ), undef,
+        "but not another server's";
+    is break_of( mariadb => [ 1, at( 1, 900 ), '0-1-9,5-1-1' ], [ 2, at( 2, 300 ), '0-1-9' ] ), undef,
+        'nor a deleted domain';
 };
 
 for_all 'the aged look is over the limit, and hardly older than it need be', 200, sub () {
     my ( $time, @looks ) = (0);
     push @looks, [ $time += 0.05 + rand 0.3, at( 1, 1000 + $_ ) ] for 1 .. 60 + rand 200;
     my $aged = progress( mysql => @looks )->facts($time)->{aged};
-    return $time - $looks[0][0] > 10.6 ? 'there is none' : undef if !$aged;
-    return $aged->{seconds} > 10 && $aged->{seconds} < 10.6 ? undef : "it is $aged->{seconds} s old";
+    return $time - $looks[0][0] > 10.6                      ? 'there is none' : undef if !$aged;
+    return $aged->{seconds} > 10 && $aged->{seconds} < 10.6 ? undef           : "it is $aged->{seconds} s old";
 };
 
 sub loss ( $seen, $replica, %more ) {
-    my %progress = ( seen => $seen, map { $_ => delete $more{$_} } qw(aged break) );
+    my %progress = ( seen     => $seen, map { $_ => delete $more{$_} } qw(aged break) );
     my %record   = ( progress => \%progress, %{ delete $more{record} // {} } );
     return MasterHA::Decision::KnownLoss->new( record => \%record, max_seconds => 10, replicas => [$replica], %more );
 }
 
 subtest 'the amount' => sub {
-    my %at_500  = ( read => at( 7, 500 ) );
+    my %at_500  = ( read             => at( 7, 500 ) );
     my %mariadb = ( %at_500, version => MARIADB, gtids => '0-1-5' );
     my $mysql   = replica( 2, %at_500, gtids => uuid(1) . ':1-5' );
     for my $case (
-        [ 'level',       at( 7, 500 ), undef, replica( 2, %at_500 ), 0, undef ],
-        [ 'by position', at( 7, 900 ), undef, replica( 2, %at_500 ), 0, 'at least 400 bytes of commits' ],
+        [ 'level',        at( 7, 500 ), undef, replica( 2, %at_500 ), 0, undef ],
+        [ 'by position',  at( 7, 900 ), undef, replica( 2, %at_500 ), 0, 'at least 400 bytes of commits' ],
         [ 'a later file', at( 9, 900 ), undef, replica( 2, %at_500 ), 0, 'at least 900 bytes of commits' ],
-        [ 'MySQL GTIDs', at( 7, 500 ), uuid(1) . ':1-8:10,' . uuid(3) . ':1', $mysql, 1, 'at least 5 transactions' ],
-        [ 'GTIDs outrank a position', at( 7, 900 ), uuid(1) . ':1-5', $mysql, 1, undef ],
-        [ 'MariaDB',            at( 7, 900 ), '0-1-6,9-1-70', replica( 2, %mariadb ), 1, 'at least 1 transaction' ],
+        [ 'MySQL GTIDs',  at( 7, 500 ), uuid(1) . ':1-8:10,' . uuid(3) . ':1', $mysql, 1, 'at least 5 transactions' ],
+        [ 'GTIDs outrank a position', at( 7, 900 ), uuid(1) . ':1-5',          $mysql, 1, undef ],
+        [ 'MariaDB',                at( 7, 900 ), '0-1-6,9-1-70', replica( 2, %mariadb ), 1, 'at least 1 transaction' ],
         [ 'a domain from long ago', at( 7, 500 ), '0-1-5,9-1-70', replica( 2, %mariadb ), 1, undef ],
-        [ 'a backlog hides the count', at( 7, 900 ), '0-1-9', replica( 2, %mariadb, executed => at( 7, 200 ) ), 0, 'at least 400 bytes of commits' ],
+        [
+            'a backlog hides the count',
+            at( 7, 900 ),
+            '0-1-9', replica( 2, %mariadb, executed => at( 7, 200 ) ),
+            0,       'at least 400 bytes of commits'
+        ],
         )
     {
         my ( $name, $position, $gtids, $replica, $uses_gtid, $amount ) = @$case;
@@ -93,14 +105,15 @@ subtest 'the refusal' => sub {
     is $refusal->( $aged->( 500, 11 ) ), undef, 'if all that is older is there';
     like $refusal->( $aged->( 501, 11 ) ), qr/400 bytes.*max_failover_loss \(10 s\)/, 'older commits may not';
     is $refusal->( $aged->( 501, 11 ), max_seconds => 60 ), undef, 'unless the limit has been raised';
-    is $refusal->( $aged->( 501, 11 ), pieces => [ { end => at( 7, 900 ) } ] ), undef, 'or they have been saved';
+    is $refusal->( $aged->( 501, 11 ), pieces      => [ { end => at( 7, 900 ) } ] ), undef, 'or they have been saved';
     like $refusal->( is_stranded => 1 ), qr/restarting the master would lose nothing/, 'nor any on a host that is up';
     like loss( undef, $replica, is_stranded => 1, unread => { transactions => 3, from => at( 9, 4 ) } )->refusal,
         qr/at least 3 transactions/, 'also with no record';
     like loss( { position => at( 1, 400 ) }, $replica, is_stranded => 1, break => { kind => 'reset' } )->refusal,
         qr/since its binlog was reset/, 'a position from before a reset vouches for nothing';
     my %earlier_life = ( is_old => 1, history => { replicas => { $replica->id => { executed => at( 7, 800 ) } } } );
-    is $refusal->( $aged->( 900, 11 ), record => \%earlier_life ), undef, 'an old record that the replicas contradict is void';
+    is $refusal->( $aged->( 900, 11 ), record => \%earlier_life ), undef,
+        'an old record that the replicas contradict is void';
 };
 
 done_testing;

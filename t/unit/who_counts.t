@@ -19,13 +19,13 @@ sub voters_of ( $connected, @servers ) {
 
 subtest 'who counts' => sub {
     is voters_of( [ 2, 3 ], replica(3) ), 'db2 db3', 'those that the master lists';
-    is voters_of( [2],      replica(3) ), 'db2',     'and no other';
+    is voters_of( [2], replica(3) ),      'db2',     'and no other';
     is voters_of( [ 2, 3 ], dead( 3, config => { ignore_fail => 1 } ), \%KNOWN ), 'db2 db3', 'reached or not';
-    is voters_of( [2],      dead(3), \%KNOWN ), 'db2',     'one that is really down does not';
+    is voters_of( [2], dead(3), \%KNOWN ),      'db2',     'one that is really down does not';
     is voters_of( [ 2, 7 ], dead(3), \%KNOWN ), 'db2',     'nor one outside the config';
     is voters_of( [ 2, 7 ], dead(3) ),          'db2 db3', 'one whose server id we never saw may be that one';
-    is voters_of( undef,    dead(3) ),          'db2 db3', 'without a word from the master, all do';
-    is voters_of( [],       replica(3) ),       'db2 db3', 'with none connected, the live ones';
+    is voters_of( undef, dead(3) ),             'db2 db3', 'without a word from the master, all do';
+    is voters_of( [], replica(3) ),             'db2 db3', 'with none connected, the live ones';
     is join( q{}, map { is_majority(@$_) ? 1 : 0 } [ 0, 0 ], [ 1, 1 ], [ 1, 2 ], [ 2, 3 ], [ 2, 4 ] ), '01010', 'most';
 };
 
@@ -57,9 +57,18 @@ subtest 'who may be alone in holding a commit' => sub {
         [ '... and has been overtaken',        \@crash, 2000, [ semi(3) ],               q{} ],
         [ 'one restarted between two checks',  \@back,  1999, [ semi( 2, 9 ), semi(3) ], 'db2' ],
         [ '... and has been overtaken',        \@back,  2000, [ semi( 2, 9 ), semi(3) ], q{} ],
-        [ 'one only lost its connection', [ @well, [ [ semi(2), semi(3) ], [3], 2000 ] ], 1000, [ semi(2), semi(3) ], q{} ],
+        [
+            'one only lost its connection',
+            [ @well, [ [ semi(2), semi(3) ], [3], 2000 ] ],
+            1000, [ semi(2), semi(3) ], q{}
+        ],
         [ 'the master counts one more', [ [ [ semi(2) ], [ 2, 7 ], 1000 ] ], 1000, [ semi(2) ], 'a semi' ],
-        [ '... which has left', [ [ [ semi(2) ], [ 2, 7 ], 1000 ], [ [ semi(2) ], [2], 2000 ] ], 1999, [ semi(2) ], 'a semi' ],
+        [
+            '... which has left',
+            [ [ [ semi(2) ], [ 2, 7 ], 1000 ], [ [ semi(2) ], [2], 2000 ] ],
+            1999, [ semi(2) ],
+            'a semi'
+        ],
         )
     {
         my ( $name, $rounds, $pos, $survivors, $expected ) = @$case;
@@ -67,7 +76,8 @@ subtest 'who may be alone in holding a commit' => sub {
         is join( ' ', map { s/[(-].*//r } @holders ), $expected, $name;
     }
     my $passed = [ [ semi( 2, 9, read => at( 1, 2000 ) ), semi( 3, 1, read => at( 1, 2000 ) ) ], [ 2, 3 ], 2000 ];
-    is keys %{ history_of( @back, $passed )->holders }, 2, 'an earlier run is forgotten once every replica has passed it';
+    is keys %{ history_of( @back, $passed )->holders }, 2,
+        'an earlier run is forgotten once every replica has passed it';
 };
 
 sub refusals ( $servers, %more ) {
@@ -79,9 +89,10 @@ subtest 'a replica that is down' => sub {
     my $history = history_of( [ [ replica(2), dead(3) ], [2], 1000 ] )->facts;
     my %watched = ( is_monitored => 1, record => { history => $history, watched_until => 1 } );
     my @down    = ( replica( 2, read => at( 1, 1000 ) ), dead(3) );
-    is refusals( \@down ),           'server_down', 'stops a command';
-    is refusals( \@down, %watched ), q{},           'but not a manager that saw it leave';
-    is refusals( [ replica( 2, read => at( 1, 999 ) ), dead(3) ], %watched ), 'server_down', 'unless nobody has passed it';
+    is refusals( \@down ), 'server_down', 'stops a command';
+    is refusals( \@down, %watched ), q{}, 'but not a manager that saw it leave';
+    is refusals( [ replica( 2, read => at( 1, 999 ) ), dead(3) ], %watched ), 'server_down',
+        'unless nobody has passed it';
     is refusals( \@down, %watched, record => { history => $history } ), 'server_down', 'or the watch had a gap';
     is refusals( \@down, is_monitored => 1, may_read_binlog => 1 ),     q{},           'the binlog may yet settle it';
     is refusals( \@down, accepts_loss => 1 ),                           q{},           'and so may the operator';
@@ -89,12 +100,19 @@ subtest 'a replica that is down' => sub {
 
 subtest 'a replica that is writable and stopped' => sub {
     my $stopped = sub (%status) {
-        [ replica( 2, variables => { read_only => 'OFF' }, status => { %status, map { ( "Slave_${_}_Running" => 'No' ) } qw(IO SQL) } ) ]
+        [
+            replica(
+                2,
+                variables => { read_only => 'OFF' },
+                status    => { %status, map { ( "Slave_${_}_Running" => 'No' ) } qw(IO SQL) }
+            )
+        ]
     };
     my %unwritten = ( is_unwritten => { '10.0.0.2:3306' => 1 } );
-    is refusals( $stopped->() ),                                    'looks_promoted', 'may have been promoted';
-    is refusals( $stopped->(), %unwritten ),                        q{},              'not if it has taken no write';
-    is refusals( $stopped->( Last_IO_Errno => 2003 ), %unwritten ), 'looks_promoted', 'unless it was stopped after the death';
+    is refusals( $stopped->() ), 'looks_promoted', 'may have been promoted';
+    is refusals( $stopped->(), %unwritten ), q{}, 'not if it has taken no write';
+    is refusals( $stopped->( Last_IO_Errno => 2003 ), %unwritten ), 'looks_promoted',
+        'unless it was stopped after the death';
 };
 
 done_testing;

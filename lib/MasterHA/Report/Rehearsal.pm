@@ -50,6 +50,7 @@ sub _outlook_data ($self) {
     my $winner    = $self->election->winner;
     return {
         can_fail_over => $self->checkup->obstacles ? \0 : \1,
+        readiness     => $self->checkup->readiness,
         new_master    => $winner && $winner->label,
         not_elected   => [ map { +{ host => $_->[0]->label, reason => $_->[1] } } $self->election->losers ],
         sources       => [ map { _item_data($_) } $rehearsal->sources ],
@@ -108,13 +109,17 @@ sub _outlook_text ($self) {
         lossless_semi_sync => 'lossless semi-sync',
         cut_off_master     => 'stopping a cut-off master'
     );
+    my %answer = (
+        yes      => [ green  => 'yes' ],
+        degraded => [ yellow => 'degraded: it would be late or incomplete. See the findings.' ],
+        no       => [ red    => 'no: it would be refused or fail. See the findings.' ],
+    );
     my $rehearsal = $self->_rehearsal // return;
     my $winner    = $self->election->winner;
     my @lines     = (
-          $self->checkup->obstacles
-        ? $self->_paint( red => 'The failover could be refused or left incomplete: see the findings.' )
-        : (),
-        $winner ? $winner->label . ' would be promoted' . $self->_unless_overtaken . '.'
+        'Could fail over now: ' . $self->_paint( @{ $answer{ $self->checkup->readiness } } ),
+        $winner
+        ? $winner->label . ' would be promoted' . $self->_unless_overtaken . '.'
         : 'No server could be promoted.',
         ( map { $_->[0]->label . ' would not: ' . _plain( $_->[1] ) . '.' } $self->election->losers ),
         'Missing events would come from:',

@@ -20,7 +20,11 @@ sub wait_for_check ($cluster) {
 # The texts of the alarms, once one matches or it is too late.
 sub alarm_text ( $cluster, $pattern ) {
     my $text = q{};
-    soon( sub { ( $text = join "\n", map { $_->{text} } @{ view_of($cluster)->{alarms} } ) =~ $pattern } );
+    soon(
+        sub {
+            ( $text = join "\n", map { $_->{text} } @{ view_of($cluster)->{alarms} } ) =~ $pattern;
+        }
+    );
     return $text;
 }
 
