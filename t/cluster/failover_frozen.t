@@ -109,12 +109,14 @@ for my $combination ( usually('mariadb:position') ) {
         $db1->crash;
         fail_over( $cluster, { env => Test::Interrupt::env( step => 'rescue_tail' ) } );
         my @second = ( standby($cluster), '--new_master_host=' . $db2->hostname, '--new_master_port=' . $db2->port );
-        fail_over( $cluster, @second, { env => Test::Interrupt::env( step => 'repoint_replicas' ) } );
+        fail_over( $cluster, @second, { env => Test::Interrupt::env( step => 'start_followers' ) } );
         my $rerun = fail_over($cluster);
         is $rerun->exit, 1, "a rerun refuses after another manager's promotion";
         like $rerun->log, qr/db2\S* has been made writable/, 'and names it';
     };
+}
 
+for my $combination ( usually('mysql-5.7:position') ) {
     subtest "$combination->{name}: an abort keeps the only copy, and the end of the log is the report's" => sub {
         my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0, options => { relay_log_purge => 1 } );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -130,12 +132,8 @@ for my $combination ( usually('mariadb:position') ) {
         is fail_over( $cluster, '--ssh_reachable=0' )->exit, 1, 'the failover is given up';
         ok $db2->is_writable, 'a writable replica is as it was';
 
-        my $relay_log = sub () { $db2->replica_status->{Relay_Log_File} };
-        for ( 1 .. 2 ) {
-            my $before = $relay_log->();
-            $db2->sql('FLUSH RELAY LOGS');
-            wait_for 'the applier to leave its relay log', sub { $relay_log->() ne $before };
-        }
+        my $relay_log = $db2->local_path( $db2->datadir . '/' . $db2->replica_status->{Relay_Log_File} );
+        wait_for 'db2 to purge its relay log', sub { $db2->sql('FLUSH RELAY LOGS'); !-e $relay_log }, 10;
         $hook->succeed('stop');
         my $run = fail_over( $cluster, qw(--ssh_reachable=0 --ignore_last_failover --remove_dead_master_conf) );
         is $run->exit, 0, 'the next one completes, although db2 has purged its relay logs';

@@ -44,6 +44,11 @@ sub start_secondary_check ( $self, %call ) {
     return $self->_start( secondary_check => %call );
 }
 
+# Likewise.
+sub start_report ( $self, %call ) {
+    return $self->_start( report => %call, in_background => 1 );
+}
+
 # For a rerun.
 sub end_orphan ($self) {
     return $self->trace->end_orphan && $self->log->warning('Ended a hook that the interrupted run had left running.');
@@ -85,7 +90,7 @@ sub _start ( $self, $name, %call ) {
         environment   => { %variables, _module_path() },
         stdout        => $log // ( $self->keep_stdout_clean ? \*STDERR : undef ),
         stderr        => $log,
-        in_background => $name eq 'secondary_check',
+        in_background => $name eq 'secondary_check' || !!$call{in_background},
         trace         => $name =~ /_(?:stop|start)\z|\Ashutdown\z/ ? $self->trace : undef,
     )->start;
 }

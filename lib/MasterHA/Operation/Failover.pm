@@ -7,6 +7,8 @@ use MasterHA::Node::Clock qw(seconds_left wait_until);
 use MasterHA::Operation::Failover::Candidate;
 use MasterHA::Operation::Failover::Cleanup;
 use MasterHA::Operation::Failover::Ending;
+use MasterHA::Operation::Failover::Inheritance;
+use MasterHA::Operation::Failover::NewRecord;
 use MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Operation::Failover::Prepare;
 use MasterHA::Operation::Failover::Promotion;
@@ -16,7 +18,7 @@ use MasterHA::Operation::Failover::RescueTail;
 use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Report::Timeline;
 use MasterHA::State::MasterRecord qw(load_record);
-use Types::Standard               qw(CodeRef HashRef InstanceOf Maybe Object);
+use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Maybe Object);
 
 # Replaces a dead master. Any step can be killed: a rerun finds the journal and does only what is missing.
 
@@ -32,14 +34,25 @@ use constant STEPS_TO_COMMIT => qw(
 );
 
 # After it there is no other choice and no way back.
-use constant STEPS_AFTER_COMMIT => qw(
+use constant STEPS_TO_SERVE => qw(
     detach
     carry_semi_sync
     activate_address
     open_for_writes
+    record_new_master
+    start_followers
+);
+
+# These wait for the other replicas, so a daemon takes them while it monitors the new master.
+use constant STEPS_TO_END => qw(
     repoint_replicas
     tidy_up
 );
+
+use constant STEPS_AFTER_COMMIT => ( STEPS_TO_SERVE, STEPS_TO_END );
+
+# Replicas that are done within this time are waited for even by a daemon.
+use constant FOLLOWER_SECONDS => 1;
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has [qw(dead markers)] => ( is => 'ro', isa => Object, required => 1 );
@@ -54,20 +67,44 @@ has evidence => ( is => 'ro', isa => Maybe [HashRef] );
 # Called with the new master's config as soon as it takes writes.
 has on_writable => ( is => 'ro', isa => Maybe [CodeRef] );
 
+# For a daemon, which waits neither for slow replicas nor for report_script. The second is as Publish takes it.
+has may_leave_followers => ( is => 'ro', isa => Bool, default => 0 );
+has on_report => ( is => 'ro', isa => Maybe [CodeRef] );
+
 has guard    => ( is => 'ro', isa => Object, default => sub { MasterHA::Cluster::Locks->new } );
 has timeline => ( is => 'ro', isa => Object, default => sub { MasterHA::Report::Timeline->new } );
 has [qw(old_master opening candidacy rescue ending)] => ( is => 'lazy', isa => Object );
 has recovery                                         => ( is => 'rwp',  isa => Object, handles => ['journal'] );
-has promotion                                        => ( is => 'rwp',  isa => Object );
+has _new_record => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::NewRecord'] );
+has promotion   => ( is => 'rwp',  isa => Object );
 
-# Returns the exit code, 0 or 10.
+# Returns the exit code, 0 or 10; or, with may_leave_followers, undef: then call finish or abort later.
 sub run ($self) {
     if ( my $id = $self->cluster->state->stop_rejoin ) {
         $self->log->warning("Stopped the rejoin of $id, to make way for the failover. Run it again afterwards.");
     }
     $self->cluster->state->lock( $self->dead->id );
-    my $code  = eval { $self->_run };
-    my $error = $@;
+    return $self->_then_unlock( sub () { $self->_run } );
+}
+
+sub finish ($self) {
+    return $self->_then_unlock( sub () { $self->_take_steps(STEPS_TO_END); $self->ending->finish } );
+}
+
+sub abort ( $self, $error ) {
+    return $self->_then_unlock( sub () { $self->_give_up($error) } );
+}
+
+# After an error: had it gone further than a refusal?
+sub has_reported_failure ($self) {
+    return !!( $self->recovery && $self->ending->publisher->has_published_failure );
+}
+
+sub _then_unlock ( $self, $work ) {
+    my $code;
+    my $is_done = eval { $code = $work->(); 1 };
+    my $error   = $@;
+    return undef if $is_done && !defined $code;
     $self->guard->unlock;
     $self->cluster->state->unlock;
     return $code // die $error;
@@ -80,9 +117,20 @@ sub _run ($self) {
     $self->old_master->recheck( MasterHA::Operation::Failover::Recheck->new( recovery => $self->recovery ) );
     $self->timeline->mark('prepare');
 
-    my @steps = ( $self->journal->get('commit') ? 'return_to_commit' : STEPS_TO_COMMIT, STEPS_AFTER_COMMIT );
-    return $self->ending->finish if eval { $self->_step($_) for @steps; 1 };
-    my $error = $@;
+    $self->_take_steps( $self->journal->get('commit') ? 'return_to_commit' : STEPS_TO_COMMIT, STEPS_TO_SERVE );
+    if ( $self->may_leave_followers && $self->promotion->followers->are_running ) {
+        $self->ending->publisher->mark_complete;
+        return undef;
+    }
+    $self->_take_steps(STEPS_TO_END);
+    return $self->ending->finish;
+}
+
+sub _take_steps ( $self, @names ) {
+    return eval { $self->_step($_) for @names; 1 } || $self->_give_up($@);
+}
+
+sub _give_up ( $self, $error ) {
     $self->promotion->followers->stop if $self->promotion;
     return $self->ending->give_up($error);
 }
@@ -192,7 +240,8 @@ sub return_to_commit ($self) {
 }
 
 sub detach ($self) {
-    return $self->promotion->detach;
+    $self->promotion->detach;
+    return $self->ending->remark( $self->_inheritance->list_prepared );
 }
 
 sub carry_semi_sync ($self) {
@@ -206,14 +255,31 @@ sub activate_address ($self) {
 
 sub open_for_writes ($self) {
     $self->promotion->open_for_writes;
+    $self->_new_record->ask_host;
     $self->on_writable->( $self->promotion->config ) if $self->on_writable;
     $self->ending->remark( $self->promotion->old_master_note // () );
     return $self->ending->note( is_promoted => 1 );
 }
 
+sub record_new_master ($self) {
+    return $self->_new_record->save;
+}
+
+# What is left to do on the new master is done while they run.
+sub start_followers ($self) {
+    my $promotion = $self->promotion;
+    $promotion->followers->start;
+    $self->ending->remark( $self->_inheritance->start_events );
+    $promotion->lift_old_fence;
+    $self->_new_record->complete;
+    $self->ending->note( address_problem => $promotion->address_problem );
+    return $self->may_leave_followers && wait_until( FOLLOWER_SECONDS, sub () { !$promotion->followers->are_running } );
+}
+
 sub repoint_replicas ($self) {
     my $promotion = $self->promotion;
     $promotion->followers->finish;
+    $self->ending->remark( $promotion->look_for_life );
     $promotion->semi_sync->after_followers;
     return $self->ending->remark( $promotion->semi_sync->note // () );
 }
@@ -221,9 +287,8 @@ sub repoint_replicas ($self) {
 sub tidy_up ($self) {
     my $promotion = $self->promotion;
     my $cleanup   = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery );
-    $promotion->lift_old_fence;
-    $self->ending->note( address_problem => $promotion->address_problem, reset => $promotion->reset_channel );
-    $self->ending->note( pins            => $cleanup->after_success( $promotion->survivor ) );
+    $self->ending->note( reset => $promotion->reset_channel );
+    $self->ending->note( pins  => $cleanup->after_success( $promotion->survivor ) );
     return $self->rescue->keep_master_tail;
 }
 
@@ -241,10 +306,14 @@ sub _parts ( $self, @names ) {
     return map { $_ => $self->$_ } @names;
 }
 
+sub _inheritance ($self) {
+    return MasterHA::Operation::Failover::Inheritance->new( promotion => $self->promotion );
+}
+
 sub _publisher ( $self, $journal ) {
     return MasterHA::Operation::Failover::Publish->new(
         journal => $journal,
-        $self->_parts(qw(cluster markers options))
+        $self->_parts(qw(cluster markers options on_report))
     );
 }
 
@@ -259,6 +328,10 @@ sub _build_old_master ($self) {
         record        => $record,
         ssh_reachable => $evidence->{ssh_reachable} // $self->options->{ssh_reachable} // 2,
     );
+}
+
+sub _build__new_record ($self) {
+    return MasterHA::Operation::Failover::NewRecord->new( promotion => $self->promotion );
 }
 
 sub _build_opening ($self) {

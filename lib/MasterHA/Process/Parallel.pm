@@ -48,8 +48,8 @@ sub wait ($self) {
     return $self->results;
 }
 
-sub stop ($self) {
-    kill TERM => $self->_forks->running_procs;
+sub stop ( $self, $signal = 'TERM' ) {
+    kill $signal => $self->_forks->running_procs;
     return $self->wait;
 }
 

@@ -1,9 +1,9 @@
 package MasterHA::Operation::Failover::Followers;
 use MasterHA::Class;
 
-use List::Util                   qw(all);
+use List::Util                   qw(all any);
 use MasterHA::Decision::Coverage qw(is_before);
-use MasterHA::Error              qw(attempt error_text);
+use MasterHA::Error              qw(attempt error_text fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Operation::Failover::Follower;
 use MasterHA::Process::Parallel;
@@ -28,6 +28,9 @@ has options => ( is => 'ro', isa => HashRef, required => 1 );
 
 has _children => ( is => 'lazy', isa => InstanceOf ['MasterHA::Process::Parallel'], predicate => 'have_started' );
 has _unsupplied => ( is => 'lazy', isa => ArrayRef );
+
+# By id: why we did not wait for it.
+has _given_up => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
 sub members ($self) {
     return grep { $_->id ne $self->new_master->id } $self->recovery->survivors;
@@ -74,27 +77,72 @@ sub finish ($self) {
     for my $survivor ( $self->members ) {
         $survivor->host->resync;
         my $error = $results->{ $survivor->id }{error};
+        if ( my $why = $self->_given_up->{ $survivor->id } ) {
+            $error &&= $self->_is_attached($survivor) ? undef : $why;
+        }
         $self->recovery->drop( $survivor, $error ) if defined $error;
         $self->recovery->mark_fed($survivor)       if $results->{ $survivor->id }{was_fed};
     }
     return;
 }
 
+# Not by TERM, which a daemon's children sit out, as the daemon does.
 sub stop ($self) {
-    return $self->have_started ? $self->_children->stop : ();
+    return $self->have_started ? $self->_children->stop('INT') : ();
 }
 
-# A MariaDB server can remember a domain that no binlog has any more. That would never arrive.
+# Before finish: those that do not follow the new master by now are left behind.
+sub give_up ( $self, $why ) {
+    $self->are_running;
+    $self->_given_up( { map { $_->id => $why } $self->_unfinished } );
+    return $self->stop;
+}
+
+# Those that may not have been repointed.
+sub ids_outside ($self) {
+    my $results = $self->_children->results;
+    my %absent  = $self->recovery->absent;
+    my @failed  = grep { defined $results->{$_}{error} } keys %$results;
+    return keys %absent, keys %{ $self->recovery->dropped }, @failed, map { $_->id } $self->_unfinished;
+}
+
+# Could one that follows the new master take its place?
+sub has_successor ($self) {
+    return
+        any { !$_->config->no_master && !$_->settings->{delay} && $_->snapshot->has_binlog && $self->_is_attached($_) }
+        $self->members;
+}
+
+sub _unfinished ($self) {
+    return grep { !exists $self->_children->results->{ $_->id } } $self->members;
+}
+
+sub _is_attached ( $self, $survivor ) {
+    my ( $address, $channel ) = ( $self->recovery->journal->get('commit')->{addresses}{ $survivor->id } );
+    attempt { $channel = $survivor->replication->find };
+    return $channel && $channel->points_at($address) && $channel->receiver_runs;
+}
+
+# A MariaDB server can remember a domain that no binlog has any more. That would never arrive; nor would anything from
+# a new master that has died already.
 sub _awaited_gtids ($self) {
-    my $recovery = $self->recovery;
+    my ( $recovery, $logged ) = ( $self->recovery );
     return undef                 if !$recovery->uses_gtid || !$self->options->{should_wait_for_gtids};
     return $recovery->goal_gtids if $recovery->flavor eq 'mysql';
-    my $logged = MasterHA::Server::Binlog->new( server => $self->new_master->server )->end->{gtids};
+    return undef
+        if attempt { $logged = MasterHA::Server::Binlog->new( server => $self->new_master->server )->end->{gtids} };
     return $recovery->goal_gtids->only( gtid_set( mariadb => $logged )->origins );
+}
+
+sub _is_supplied ( $self, $survivor ) {
+    my $is_supplied;
+    attempt { $is_supplied = $self->recovery->can_supply( $self->new_master, $survivor ) };
+    return $is_supplied;
 }
 
 sub _follow ( $self, $survivor, %needs ) {
     my $recovery = $self->recovery;
+    local $SIG{INT} = sub (@) { $recovery->guard->signal('INT'); fail( 'Got signal INT', kind => 'signal' ) };
     $survivor->use_own_session;
 
     # The other hosts' sessions are our siblings'.
@@ -119,7 +167,7 @@ sub _build__unsupplied ($self) {
     my $recovery  = $self->recovery;
     my $addresses = $recovery->journal->get('commit')->{addresses};
     return [
-        grep { !$self->options->{should_repoint} || !$recovery->can_supply( $self->new_master, $_ ) }
+        grep { !$self->options->{should_repoint} || !$self->_is_supplied($_) }
         grep { !$_->channel->points_at( $addresses->{ $_->id } ) } $self->members
     ];
 }

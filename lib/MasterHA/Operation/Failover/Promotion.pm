@@ -8,9 +8,11 @@ use MasterHA::Operation::Failover::SemiSync;
 use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
-use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
+use Types::Standard qw(Bool HashRef InstanceOf Maybe Object Str);
 
 # What happens to the chosen server, from the commit point on. Nothing here chooses again or extends the tail.
+
+use constant ANSWER_SECONDS => 2;
 
 has recovery => (
     is       => 'ro',
@@ -32,6 +34,7 @@ has [qw(attach followers semi_sync)] => ( is => 'lazy', isa => Object );
 # For the report: what had to be done about an old master that came back.
 has old_master_note => ( is => 'rwp', isa => Maybe [Str] );
 
+has _is_detached => ( is => 'rw', isa => Bool, default => 0 );
 has _vip_error => ( is => 'rw', isa => Maybe [Str] );
 
 sub _build_attach ($self) {
@@ -103,7 +106,8 @@ sub detach ($self) {
     $survivor->replication->stop if $survivor->channel->receiver_runs || $survivor->channel->applier_runs;
     return                       if !$self->_may_delete_relay_logs;
     $self->recovery->guard->verify( $survivor->server );
-    return $survivor->replication->remove;
+    $survivor->replication->remove;
+    return $self->_is_detached(1);
 }
 
 # True if the address by which clients know the master has been moved here.
@@ -143,11 +147,22 @@ sub rule_out_old_master ( $self, $timeout ) {
     return if !$old_master->may_take_writes($timeout);
     my ( $old, $new ) = ( $old_master->label, $self->label );
     fail(
-        "$old is back and writable, and may have taken writes that $new lacks. Stop it or make it read-only, and run this again"
+        "$old is back and writable, and may have taken writes that $new lacks. Stop it or make it read-only, and run this again",
+        kind => 'rival'
     ) if !$self->survivor->server->is_writable;
     $old_master->make_read_only;
     return $self->_set_old_master_note(
         "$old: WARN: It came back writable and was made read-only. It may hold writes that $new lacks.");
+}
+
+# It can die while the replicas are moved. The rest of this failover must then not wait for it, or the next one would.
+# Returns a line for the report if it has.
+sub look_for_life ($self) {
+    my $survivor = $self->survivor;
+    my $error    = attempt { $survivor->server->value( 1, ANSWER_SECONDS ) } or return;
+    $survivor->relay_logs->why_unreachable( error_text($error) ) if error_kind($error) eq 'timeout';
+    return if error_kind($error) ne 'timeout' && !attempt { $survivor->server->twin->connect(1) };
+    return $self->label . ': WARN: It was opened for writes, and has since stopped answering.';
 }
 
 # A file left from an earlier failover would make it read-only at its next restart.
@@ -165,6 +180,7 @@ sub lift_old_fence ($self) {
 sub reset_channel ($self) {
     my $survivor = $self->survivor;
     return 'skipped' if $self->keeps_channel;
+    return 'done'    if $self->_is_detached;
     my $error = attempt {
         my $channel = $survivor->replication->find or return;
         fail('its relay logs are the only copy of events that another replica lacks')

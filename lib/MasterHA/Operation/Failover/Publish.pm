@@ -4,8 +4,8 @@ use MasterHA::Class;
 use MasterHA::Config::Editor;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Report::Failover;
-use MasterHA::State::MasterRecord qw(forget_record);
-use Types::Standard               qw(HashRef InstanceOf Object);
+use MasterHA::State::MasterRecord qw(forget_record load_record);
+use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Maybe Object);
 
 # Makes the end of a failover known: markers, the report and its hook, the config, the history.
 # It works from the journal alone, so a rerun can repeat it.
@@ -15,10 +15,15 @@ has journal => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'], req
 has markers => ( is => 'ro', isa => Object,  required => 1 );
 has options => ( is => 'ro', isa => HashRef, required => 1 );
 
+# Runs report_script without waiting for it. Takes the hook's call, and the failover's error or undef.
+has on_report => ( is => 'ro', isa => Maybe [CodeRef] );
+
+has has_published_failure => ( is => 'rwp', isa => Bool, default => 0 );
+
 sub publish_success ($self) {
     my ( $journal, $outcome ) = ( $self->journal, $self->journal->get('outcome') );
-    $self->_best_effort( sub () { $self->markers->clear('error'); $self->markers->set('complete') } );
-    $self->_best_effort( sub () { forget_record( $self->cluster->state ) } );
+    $self->mark_complete;
+    $self->_best_effort( sub () { $self->_forget_old_master } );
 
     # Before the report: its hook may read the config, and wrappers read the log's last line.
     $self->_best_effort( sub () { $self->_remove_conf } )
@@ -28,10 +33,15 @@ sub publish_success ($self) {
     return $outcome->{exit_code};
 }
 
+sub mark_complete ($self) {
+    return $self->_best_effort( sub () { $self->markers->clear('error'); $self->markers->set('complete') } );
+}
+
 # A refusal that has been undone stands in the way of no later failover. A manager that has been overtaken leaves
 # the mirror to its successor.
 sub publish_failure ( $self, $outcome, %how ) {
     my $mirror = $self->cluster->state->mirror;
+    $self->_set_has_published_failure(1);
     $self->_best_effort( sub () { $self->markers->set('error') } ) if !$how{is_refusal};
     $mirror->write_behind                                          if $mirror && !$how{is_overtaken};
     return $self->_report($outcome);
@@ -49,7 +59,7 @@ sub _report ( $self, $outcome ) {
     $self->log->raw( $report->text );
 
     my $master = $self->_old_master or return;
-    my $result = $cluster->hooks->report(
+    my %call   = (
         master     => $master,
         new_master => $outcome->{is_promoted}
         ? $cluster->server_config( $journal->get('commit')->{new_master}{id} )
@@ -61,8 +71,16 @@ sub _report ( $self, $outcome ) {
         body    => $report->body,
         facts   => $outcome->{facts},
     );
+    return $self->on_report->( \%call, $outcome->{error} ) if $self->on_report;
+    my $result = $cluster->hooks->report(%call);
     $self->log->error( 'report_script ' . $result->text ) if $result && !$result->is_ok;
     return;
+}
+
+# The new master's record has usually taken its place.
+sub _forget_old_master ($self) {
+    my $state = $self->cluster->state;
+    return %{ load_record( $state, $self->journal->get('old_master')->{id} ) } && forget_record($state);
 }
 
 # A rerun may find its section set aside already.

@@ -2,6 +2,7 @@ package MasterHA::Operation::Failover::SemiSync;
 use MasterHA::Class;
 
 use List::Util            qw(min);
+use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(Bool HashRef Maybe Object Str);
@@ -34,7 +35,8 @@ sub before_writes ($self) {
 # A far-behind acknowledger does not hold up the promotion, so it may arrive only now.
 sub after_followers ($self) {
     return if !$self->settings || $self->_is_on || !$self->_is_possible;
-    $self->_turn_on;
+    my $error = attempt { $self->_turn_on };
+    $self->_set_note( $self->new_master->label . ': WARN: Semi-sync may be off: ' . error_text($error) ) if $error;
     return $self->log->warning( $self->note ) if !$self->_is_on;
     return;
 }

@@ -29,6 +29,9 @@ sub inspect ( $arguments, $ ) {
         same_boot     => is_same_boot($identity),
         process       => $is_running ? 'running' : 'gone',
         binlog_closed => was_binlog_closed( _recorded_binlog( $identity, $arguments->{logs} ) ),
+        $arguments->{with_restarts}
+        ? ( restarts => scalar grep { $_->{instance} ne 'other' } other_servers($identity) )
+        : (),
     };
 }
 

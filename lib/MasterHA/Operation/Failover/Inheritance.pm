@@ -1,0 +1,81 @@
+package MasterHA::Operation::Failover::Inheritance;
+use MasterHA::Class;
+
+use MasterHA::Decision::ScheduledEvents;
+use MasterHA::Error qw(attempt error_text);
+use MasterHA::Server::Events;
+use MasterHA::Server::Xa;
+use Types::Standard qw(InstanceOf);
+
+# What the old master leaves to the new one besides its data: scheduled events, and XA transactions that wait for
+# their client. Each method returns lines for the report; none of this fails a failover.
+
+use constant LONGEST_LIST => 20;
+
+has promotion => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Promotion'],
+    required => 1,
+    handles  => [qw(label survivor old_master)],
+);
+
+sub start_events ($self) {
+    my @lines;
+    my $error = attempt { $self->_start_events( \@lines ) };
+    push @lines, 'WARN: The scheduled events may not be running: ' . $self->_cause($error) if $error;
+    return map { $self->label . ": $_" } @lines;
+}
+
+# Before the opening, after which clients prepare new ones.
+sub list_prepared ($self) {
+    my ( $label, @ids ) = ( $self->label );
+    my $error = attempt { @ids = MasterHA::Server::Xa->new( server => $self->survivor->server )->prepared };
+    return "$label: WARN: Look for XA transactions in doubt with XA RECOVER: " . $self->_cause($error) if $error;
+    return                                                                                             if !@ids;
+    return "$label: WARN: Prepared XA transactions are in doubt. End each here, with XA COMMIT or XA ROLLBACK: "
+        . _list( '; ', @ids ),
+        $self->old_master->label
+        . ': WARN: Once it runs again it takes XA COMMIT for them, even behind the fence, and that commit is on no '
+        . 'other server. Keep the transaction manager away from it.';
+}
+
+sub _start_events ( $self, $lines ) {
+    my ( $record, $events ) =
+        ( $self->old_master->record, MasterHA::Server::Events->new( server => $self->survivor->server ) );
+    my $plan = MasterHA::Decision::ScheduledEvents->new(
+        events   => [ $events->all ],
+        schedule => $record->{is_old} ? undef : $record->{events}
+    );
+    if ( my @doubtful = $plan->in_doubt ) {
+        push @$lines,
+              'WARN: These events run nowhere, because it is not known whether they should. '
+            . 'Enable those that you want with ALTER EVENT: '
+            . _names(@doubtful);
+    }
+    if ( my @wanted = $plan->to_enable ) {
+        my $error = attempt { $events->enable(@wanted) };
+        push @$lines, $error
+            ? 'WARN: Enable the events ' . _names(@wanted) . ' by hand: ' . $self->_cause($error)
+            : 'OK: Enabled the events ' . _names(@wanted) . '.';
+    }
+    return if !$plan->needs_scheduler || $self->survivor->snapshot->variable('event_scheduler') eq 'ON';
+    $events->stand_down( $plan->strays );
+    $self->survivor->server->set_globals( event_scheduler => 'ON' );
+    return push @$lines, 'OK: Turned event_scheduler on.';
+}
+
+sub _cause ( $self, $error ) {
+    my $label = $self->label;
+    return error_text($error) =~ s/\A\Q$label\E: //r;
+}
+
+sub _names (@events) {
+    return _list( ', ', map { $_->{name} } @events );
+}
+
+sub _list ( $separator, @items ) {
+    my @rest = @items > LONGEST_LIST ? splice @items, LONGEST_LIST : ();
+    return join( $separator, @items ) . ( @rest ? ' and ' . @rest . ' more' : q{} );
+}
+
+1;

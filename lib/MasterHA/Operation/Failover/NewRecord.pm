@@ -1,0 +1,78 @@
+package MasterHA::Operation::Failover::NewRecord;
+use MasterHA::Class;
+
+use MasterHA::Error               qw(attempt error_text);
+use MasterHA::State::MasterRecord qw(save_record);
+use Types::Standard               qw(InstanceOf);
+
+# The new master can die before any monitor has seen it. This is its first record: with it, that crash is fenced, its
+# binlog is read and its semi-sync is carried on, like any other.
+
+use constant IDENTIFY_SECONDS => 2;
+
+has promotion => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Failover::Promotion'],
+    required => 1,
+    handles  => [qw(log journal cluster survivor)],
+);
+
+has [qw(_request _identity)] => ( is => 'rw' );
+
+# Does not wait for the answer.
+sub ask_host ($self) {
+    my $survivor = $self->survivor;
+    return if defined $survivor->relay_logs->why_unreachable;
+    my %process = map { $_ => $survivor->snapshot->variable($_) } qw(port datadir pid_file);
+    attempt { $self->_request( $survivor->host->ask( identify => \%process ) ) };
+    return;
+}
+
+# A login that is still under way must not hold up the replicas, so the record may go without the process for now.
+sub save ($self) {
+    $self->_collect if $self->survivor->relay_logs->is_at_hand;
+    return $self->_write;
+}
+
+sub complete ($self) {
+    return if $self->_identity;
+    $self->ask_host;
+    $self->_collect;
+    return $self->_identity && $self->_write;
+}
+
+sub _collect ($self) {
+    my $request = $self->_request or return;
+    $self->_request(undef);
+    attempt { $self->_identity( $request->result( timeout => IDENTIFY_SECONDS )->{identity} ) };
+    return;
+}
+
+sub _write ($self) {
+    my $error = attempt { save_record( $self->cluster->state, $self->_record ) };
+    return $error && $self->log->warning( error_text($error) );
+}
+
+# Its semi-sync is there to be carried on. Without watched_until, that proves nothing.
+sub _record ($self) {
+    my ( $snapshot, $commit ) = ( $self->survivor->snapshot, $self->journal->get('commit') );
+    my $settings = $self->promotion->semi_sync->settings;
+    return {
+        id               => $snapshot->id,
+        seen_at          => time,
+        server_ids       => { %{ $self->cluster->server_ids } },
+        binlog_dir       => $snapshot->binlog_dir,
+        binlog_stem      => $snapshot->binlog_stem,
+        sync_binlog      => $snapshot->variable('sync_binlog'),
+        flush_log        => $snapshot->variable('innodb_flush_log_at_trx_commit'),
+        dies_with_binlog => ( $snapshot->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER' ? 1 : 0,
+        position         => $commit->{start_position},
+        start_position   => $commit->{start_position},
+        gtids            => $commit->{goal_gtids},
+        semi_sync        => $settings && { settings => $settings, is_active => 1, acknowledgers => 0 },
+        events           => $self->journal->get('record')->{events},
+        identity         => $self->_identity,
+    };
+}
+
+1;
