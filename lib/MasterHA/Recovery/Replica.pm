@@ -7,7 +7,8 @@ use MasterHA::Decision::Replica;
 use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Position qw(log_stem);
 use MasterHA::Recovery::RelayLogs;
-use Types::Standard qw(Bool HashRef InstanceOf Maybe Object Str);
+use MasterHA::Server::ChannelOptions qw(options_against_feeder);
+use Types::Standard                  qw(Bool HashRef InstanceOf Maybe Object Str);
 
 # One replica of the dead master. Its positions are in that master's binlog, also while a feeder stands in for it.
 
@@ -264,12 +265,14 @@ sub change ( $self, %changes ) {
 
 # The settings that a feeder cannot serve, each with the value that it needs; or with the replica's own value.
 sub feeding_settings ($self) {
-    my %plain = ( tls => 0, tls_verify => 0, bind => q{}, compression => 'uncompressed' );
-    return map { $_ => $plain{$_} } grep { $self->settings->{$_} ne $plain{$_} } keys %plain;
+
+    # A login that only START REPLICA gave went with the IO thread, which does not start without a user.
+    return options_against_feeder( $self->settings ),
+        length $self->channel->user ? () : ( user => $self->origin->{user} || 'feeder' );
 }
 
 sub own_settings ($self) {
-    my %changed = $self->feeding_settings;
+    my %changed = options_against_feeder( $self->settings );
     return %{ $self->settings }{ keys %changed };
 }
 

@@ -135,13 +135,7 @@ sub assigns_gtids ($self) {
 sub settings ($self) {
     my %options = options_of( $self->flavor, %{ $self->extras }, %{ $self->status } );
     return {
-        ( tls => 0, tls_verify => 0, bind => q{}, compression => 'uncompressed' ),
         %options,
-        connection => {
-            %options{
-                grep { /\Atls_(?:c[ae]|key|version|cipher\z)|connect_retry/ && length $options{$_} } keys %options
-            }
-        },
         name          => $self->name,
         port          => $self->source_port,
         gtid          => $self->gtid_use,
