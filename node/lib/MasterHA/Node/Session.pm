@@ -11,6 +11,7 @@ use MasterHA::Node::Session::Channel;
 my %REQUESTS_OF = (
     'MasterHA::Node::Log::Requests' =>
         [qw(check_logs received relay_ends relay_start compare_history locate pin unpin cut list_transactions measure)],
+    'MasterHA::Node::Log::Crashes'     => ['find_crash'],
     'MasterHA::Node::Probe::Requests'  => [qw(hello knock addresses free_space try_ssh try_write)],
     'MasterHA::Node::Fence::Requests'  => [qw(identify inspect last_binlog check_fence fence unfence)],
     'MasterHA::Node::Vip::Requests'    => [qw(check_vip add_vip remove_vip)],
