@@ -43,7 +43,11 @@ sub async_attribute ($self) {
 
 # We hold bytes; DBD::MariaDB takes and returns characters.
 sub to_driver ( $self, $bytes ) {
-    utf8::decode($bytes) if $self->name eq 'MariaDB';
+    return $bytes if $self->name ne 'MariaDB' || utf8::decode($bytes);
+
+    # Text in another character set must reach the server as it is, and the driver sends what is marked as UTF-8.
+    require Encode;
+    Encode::_utf8_on($bytes);    ## no critic (ProtectPrivateSubs)
     return $bytes;
 }
 

@@ -1,9 +1,10 @@
 package MasterHA::Server::Events;
 use MasterHA::Class;
 
-use MasterHA::Error         qw(attempt error_kind error_text);
-use MasterHA::Server::Quote qw(quote_name quote_text);
-use Types::Standard         qw(Object);
+use MasterHA::Error             qw(attempt error_kind error_text fail);
+use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
+use MasterHA::Server::Quote     qw(quote_name quote_text);
+use Types::Standard             qw(Object);
 
 # The scheduled events of one server. Changes stay out of its binary log.
 
@@ -65,30 +66,49 @@ sub why_denied ( $self, @events ) {
 
 sub _alter ( $self, $state, @events ) {
     return if !@events;
-    my $session   = $self->server->twin->connect;
-    my $is_locked = $session->dialect->has_super_read_only && $session->is_on('super_read_only');
+    my $session = $self->server->twin->connect;
+    my %lock    = admin_lock_in( $session->snapshot->variables );
     $session->rows('SET SESSION sql_log_bin = 0');
-    $session->set_globals( super_read_only => 'OFF' ) if $is_locked;
+    $session->set_globals( lifted(%lock) );
     my $is_done = eval { _alter_one( $session, $state, $_ ) for @events; 1 };
     my $error   = $@;
-    $session->connect->set_globals( super_read_only => 'ON' ) if $is_locked;
+    $session->connect->set_globals(%lock) if %lock;
     return $is_done || die $error;
 }
 
-# ALTER EVENT would give the event our account as its definer, and our session's character set.
+# ALTER EVENT would give the event our account as its definer, and our session's character set, in which the
+# server would read its text from then on.
 sub _alter_one ( $session, $state, $event ) {
     my ( $user, $host ) = $event->{definer} =~ /\A(.*)@(.*)\z/s ? ( $1, $2 ) : ( $event->{definer}, q{} );
     my $definer = join '@', map { quote_name($_) } $user, length $host ? $host : ();
-    my $sql     = "ALTER DEFINER = $definer EVENT $event->{name} $state";
-    my $charset = $sql =~ /[^\x00-\x7f]/ && $event->{charset} !~ /\Autf8/ ? 'utf8mb4' : $event->{charset};
+    my $sql     = _encoded( $session, "ALTER DEFINER = $definer EVENT $event->{name} $state", $event->{charset} );
+
+    # The session that made the event need not have been able to spell its database.
+    if ( !defined $sql ) {
+        my $db = quote_name( $event->{db} );
+        $session->rows($_) for 'SET NAMES utf8mb4', "USE $db";
+        my $own_name = substr $event->{name}, length "$db.";
+        $sql = _encoded( $session, "ALTER DEFINER = $definer EVENT $own_name $state", $event->{charset} )
+            // fail( $session->label
+                . ": the event $event->{name} cannot be altered without harm, because $event->{charset} cannot spell its "
+                . 'name or its definer. Create it again in a utf8mb4 session' );
+    }
     $session->rows(
         sprintf 'SET character_set_client = %s, collation_connection = %s',
-        map { quote_text($_) } $charset,
-        $event->{collation}
+        map { quote_text($_) } @$event{qw(charset collation)}
     );
     return if eval { $session->rows($sql); 1 };
     die $@ if error_kind($@) ne 'sql' || $@->number != UNKNOWN_EVENT;
     return;
+}
+
+# The bytes that a client with that character set would send; undef if it lacks a character.
+sub _encoded ( $session, $text, $charset ) {
+    return $text if $text !~ /[^\x00-\x7f]/ || $charset eq 'binary';
+    my $hex       = uc unpack 'H*', $text;
+    my $converted = sprintf q{CONVERT(_utf8mb4 X'%s' USING %s)}, $hex, quote_name($charset);
+    my ($row)     = $session->rows("SELECT HEX($converted) AS bytes, HEX(CONVERT($converted USING utf8mb4)) AS back");
+    return $row->{back} eq $hex ? pack 'H*', $row->{bytes} : undef;
 }
 
 1;
