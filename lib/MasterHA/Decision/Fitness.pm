@@ -6,7 +6,7 @@ use experimental 'signatures';
 use Exporter 'import';
 use List::Util qw(any first);
 
-our @EXPORT_OK = qw(why_unfit why_ignored);
+our @EXPORT_OK = qw(narrower_filter why_unfit why_ignored);
 
 # Do a replica's settings let it stand in for the master? All arguments are of Decision::Replica.
 
@@ -35,13 +35,22 @@ sub why_ignored ( $source, $follower ) {
     return undef;
 }
 
+# The name of a filter by which it drops events, or keeps them out of its binlog, that the other has. Or undef.
+sub narrower_filter ( $replica, $other ) {
+    my ( $ours, $theirs ) = _comparable_filters( $replica, $other );
+    return first { _drops_more( $_, $ours, $theirs ) } sort keys %$ours;
+}
+
 sub _why_narrower ( $replica, $other ) {
-    return undef if !$replica->config->check_repl_filter || !$other->config->check_repl_filter;
-    my $has_binlog = $other->snapshot->has_binlog;
-    my ( $ours, $theirs ) =
-        map { +{ %{ $_->filters }, $has_binlog ? %{ $_->snapshot->binlog_filters } : () } } $replica, $other;
-    my $name = ( first { _drops_more( $_, $ours, $theirs ) } sort keys %$ours ) // return undef;
+    return undef if !$replica->config->check_repl_filter;
+    my $name = narrower_filter( $replica, $other ) // return undef;
+    my ($ours) = _comparable_filters( $replica, $other );
     return "its $name is '$ours->{$name}', so it drops or changes events that " . $other->label . ' keeps';
+}
+
+sub _comparable_filters ( $replica, $other ) {
+    my $has_binlog = $other->snapshot->has_binlog;
+    return map { +{ %{ $_->filters }, $has_binlog ? %{ $_->snapshot->binlog_filters } : () } } $replica, $other;
 }
 
 sub _drops_more ( $name, $ours, $theirs ) {
