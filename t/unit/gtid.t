@@ -132,4 +132,12 @@ agrees_with_lists(
     }
 );
 
+subtest "MariaDB's numbers are no order" => sub {
+    my ( $high, $low ) = map { gtid_set( mariadb => $_ ) } '0-1-50,1-1-2', '0-9-4';
+    is $high->followed_by($low)->text,                           '0-9-4,1-1-2', 'what follows replaces';
+    is gtid_set( mariadb => '0-1-50' )->append( 0, 1, 3 )->text, '0-1-3',       'one at a time too';
+    ok !$high->reaches($low),                             "another server's higher number reaches nothing";
+    ok $high->reaches( gtid_set( mariadb => '0-1-49' ) ), "the same server's does";
+};
+
 done_testing;

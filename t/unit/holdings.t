@@ -162,6 +162,34 @@ subtest 'MariaDB' => sub {
             [ mariadb( 2, '0-1-90', '0-2-90' ), $short ],
             '0-1-90', 'db2 db3', '0-2-90'
         ],
+        [
+            'a lower number is the later where the position says so',
+            [ mariadb( 2, '0-9-4', undef, read => at( 1, 2000 ) ), $short ],
+            '0-9-4', 'db2'
+        ],
+        [
+            '... or the binlog of its holder',
+            [ mariadb( 2, '0-9-4', '0-1-90', read => at( 1, 4 ) ), $short ],
+            '0-9-4', 'db2'
+        ],
+        [
+            '... also while it waits in the relay log',
+            [
+                mariadb( 2, '0-1-80', undef, retrieved => '0-9-4', read => at( 1, 2000 ), executed => at( 1, 500 ) ),
+                $short
+            ],
+            '0-9-4', 'db2'
+        ],
+        [
+            'a domain that it has never logged is not wanted',
+            [ mariadb( 2, '0-1-90,7-7-3', undef, variables => { gtid_binlog_state => '0-1-90' } ), $short ],
+            '0-1-90', 'db2 db3'
+        ],
+        [
+            'nor one that it ignores',
+            [ mariadb( 2, '0-1-90,7-1-3', undef, status => { Replicate_Ignore_Domain_Ids => '6, 7' } ), $short ],
+            '0-1-90', 'db2 db3'
+        ],
         [ 'writes from its days as master', [ mariadb( 2, '0-1-100', '0-2-50' ), $short ], '0-1-100', 'db2' ],
         [
             '... in a domain that the master has',

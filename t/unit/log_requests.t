@@ -79,11 +79,13 @@ for my $name ( samples() ) {
                 my $is_whole = $event->{end} == $transaction->{end};
                 push @answers, [ $answer->{position}{pos}, !$answer->{torn} ];
                 push @expected, [ $transaction->{ $is_whole ? 'end' : 'start' }, $is_whole ];
+                $torn{rows} //= $answer->{torn} if $torn{'(d.m)'} && $event->{type} =~ /rows/;
                 $torn{$_} = $answer->{torn} // $torn{$_} for grep { $event->{info} =~ /\Q$_/ } 'RAND()', '(d.m)';
             }
         }
         is_deeply \@answers,              \@expected,    'wherever the log ends';
-        is_deeply $torn{'(d.m)'}{tables}, [ [qw(d m)] ], 'a torn row write names its table';
+        is_deeply $torn{rows}{tables},    [ [qw(d m)] ], 'a torn row write names its table';
+        is_deeply $torn{'(d.m)'}{tables}, [],            '... once rows have arrived';
         is $torn{'(d.m)'}{transactional}, 0, '... and MariaDB says that it is not transactional' if $name =~ /mariadb/;
         is $torn{'RAND()'}{statements},   1, 'a torn statement is counted';
     };

@@ -48,8 +48,11 @@ sub start_pinning ($self) {
     return;
 }
 
+# After a restart its status may name an earlier file of the master's than its relay logs are from.
 sub _ask_to_pin ($self) {
-    return $self->host->ask( pin => { logs => $self->unpinned_logs, tag => $self->tag, with_marks => 1 } );
+    my ( $logs, $channel ) = ( $self->unpinned_logs, $self->snapshot->channel_named( $self->origin->{channel}{name} ) );
+    $logs->{master_file} = undef if !$channel || !$channel->source_server_id;
+    return $self->host->ask( pin => { logs => $logs, tag => $self->tag, with_marks => 1 } );
 }
 
 # A host that is slower than that must not hold up the failover.

@@ -1,9 +1,8 @@
 package MasterHA::Recovery::Replay;
 use MasterHA::Class;
 
-use MasterHA::Decision::Coverage qw(is_before route);
+use MasterHA::Decision::Coverage qw(gtids_in is_before route);
 use MasterHA::Error              qw(attempt fail);
-use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Process::Progress;
 use MasterHA::Server::Blockers;
 use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
@@ -66,9 +65,10 @@ sub finish ($self) {
 sub _advance_mariadb_gtids ( $self, $status ) {
     my $survivor = $self->survivor;
     my @pieces   = @{ route( $self->spool->pieces, @$status{qw(from to)} )->{pieces} };
-    my $gtids =
-        gtid_set( mariadb => join ',', map { $_->{gtids} } @pieces )->union( $survivor->channel->executed_gtids );
-    my $error = attempt { $survivor->replication->set_gtid_slave_pos($gtids) };
+    my ( $held, $brought ) = ( $survivor->channel->executed_gtids, gtids_in( mariadb => @pieces ) );
+    my @behind = grep { $survivor->is_placed || !$held->reaches( $brought->only($_) ) } $brought->origins;
+    my $gtids  = $held->followed_by( $brought->only(@behind) );
+    my $error  = attempt { $survivor->replication->set_gtid_slave_pos($gtids) };
     die $error if $error && $survivor->settings->{gtid};
     return;
 }

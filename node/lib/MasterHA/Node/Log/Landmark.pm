@@ -56,9 +56,10 @@ sub nearest_relay_boundary ( $file, $known, $pos, $checksums ) {
     return _leads_to_end( $file, $found->{offset} ) ? $found : $known;
 }
 
-# The offset of the last landmark's event, if one lies near the end of the file and has a checksum.
+# The offset of the last landmark's event, if one lies near the end of the file and sound events lead from it to there.
 sub last_landmark ($file) {
-    return first { _landmark( $file, $_, 1 ) } reverse _candidates( $file, max( 0, $file->size - NEAR ), $file->size );
+    return first { _landmark( $file, $_, 1 ) && _leads_to_end( $file, $_ ) }
+        reverse _candidates( $file, max( 0, $file->size - NEAR ), $file->size );
 }
 
 sub _has_shift ( $landmark, $shift ) {

@@ -22,7 +22,17 @@ sub of_last_life ( $logs, $on_read ) {
     return {
         problem  => $walker->problem,
         position => !$torn ? $walker->end : $torn->{headless} ? undef : $torn->start,
-        torn     => $torn && { %{ summarize($torn) }{qw(tables statements)}, transactional => $torn->{transactional} },
+        torn     => $torn && _writes_of($torn),
+    };
+}
+
+# A table that is only named so far has not been written to.
+sub _writes_of ($torn) {
+    my $summary = summarize($torn);
+    return {
+        tables        => $summary->{has_rows} ? $summary->{tables} : [],
+        statements    => $summary->{statements},
+        transactional => $torn->{transactional},
     };
 }
 

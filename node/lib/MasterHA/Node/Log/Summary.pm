@@ -18,15 +18,17 @@ our @EXPORT_OK = qw(summarize summary_text);
 use constant { ENOUGH_BYTES => 1 << 13, MOST_NAMED => 5 };
 
 my %IS_STATEMENT   = map { $_ => 1 } QUERY_EVENT, COMPRESSED_QUERY_EVENT, EXECUTE_LOAD_QUERY_EVENT;
+my %IS_ROWS        = map { $_ => 1 } ROWS_EVENTS;
 my $WRITES_NOTHING = qr/\A(?:(?:BEGIN|COMMIT|ROLLBACK)\z|XA (?:START|END) |SAVEPOINT |ROLLBACK TO )/;
 
-# { time, server_id, tables => [ [ db, table ]... ], statements => N, words => [ of the first few ], compressed }
+# { time, server_id, tables => [ [ db, table ]... ], statements => N, words => [ of the first few ], compressed, has_rows }
 sub summarize ($transaction) {
     my ( %summary, %seen ) = ( tables => [], statements => 0, words => [] );
     my $events = MasterHA::Node::Log::Events->new($transaction);
     while ( my $event = $events->next_event ) {
         my $type = $event->{type};
         $summary{compressed} = 1 if $type == TRANSACTION_PAYLOAD_EVENT;
+        $summary{has_rows}   = 1 if $IS_ROWS{$type};
         next if exists $summary{time} && $type != TABLE_MAP_EVENT && !$IS_STATEMENT{$type};
         $event->{bytes}              = $event->{log}->bytes( $event->{offset}, min( $event->{length}, ENOUGH_BYTES ) );
         @summary{qw(time server_id)} = unpack 'V x V', $event->{bytes} if !exists $summary{time};
