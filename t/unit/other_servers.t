@@ -22,7 +22,7 @@ sub stub {
 }
 
 for my $name (
-    qw(do quote selectall_arrayref selectrow_arrayref value dialect connection id ip port user password ssl_mode))
+    qw(do quote selectall_arrayref selectrow_arrayref value dialect connection label id ip port user password ssl_mode))
 {
     no strict 'refs';    ## no critic (ProhibitNoStrict)
     *{"Stub::$name"} = sub {
@@ -93,6 +93,25 @@ subtest 'a login without TLS' => sub {
     ok !( grep { /pubkey/ } keys %{ $login->( MariaDB => 'disabled' ) } ), 'DBD::MariaDB has no such option';
     ok $login->( MariaDB => 'disabled' )->{is_lax},  'Connector/C 3.4 is told not to insist on TLS';
     ok !$ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION}, 'for that login alone';
+};
+
+subtest "a driver that cannot fetch the server's key" => sub {
+    no warnings qw(once redefine);    ## no critic (ProhibitNoWarnings)
+    my ( $has_tls, @error ) = (1);
+    local *DBI::err     = sub { $error[0] };
+    local *DBI::errstr  = sub { $error[1] };
+    local *DBI::connect = sub {
+        my $is_tls = $_[4]{mysql_ssl};
+        return 'over TLS' if $is_tls && $has_tls;
+        @error = $is_tls ? ( 2026, 'SSL is required' ) : ( 2061, 'Authentication requires secure connection.' );
+        return undef;
+    };
+    my $config =
+        stub( ip => '127.0.0.1', port => 1, user => 'u', password => 'p', ssl_mode => 'disabled', label => 'db1' );
+    my $driver = MasterHA::Server::Driver->new( config => $config, name => 'mysql' );
+    is $driver->connect(1), 'over TLS', 'logs in over TLS';
+    $has_tls = 0;
+    like eval { $driver->connect(1) } // "$@", qr/needs TLS with this driver.*certificate/, 'or says what to do';
 };
 
 done_testing;
