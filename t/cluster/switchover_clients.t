@@ -9,7 +9,7 @@ use Test::Cluster::Util qw(slurp spew);
 use Test::More;
 use Test::Switchover qw(is_refused is_under paused_at state_of switch_command switch_to switches_to wait_for_session);
 
-# What a switchover does about those who use the servers: XA clients, hooks that wait for them, and strangers.
+# What a switchover does about those who use the servers: XA clients, hooks that wait for them, backups and strangers.
 # Each case leaves db1 the master.
 
 sub succeeds ( $session, @statements ) {
@@ -113,6 +113,30 @@ sub opens_an_offline_server ($cluster) {
     return switches_to( $cluster, 'db1' );
 }
 
+sub gives_way_to_a_backup ($cluster) {
+    my ( $db1, $db2, $db3 ) = $cluster->servers;
+    my @lock =
+          $db1->is_mariadb       ? map { "BACKUP STAGE $_" } qw(START BLOCK_COMMIT)
+        : $db1->build->is_modern ? 'LOCK INSTANCE FOR BACKUP'
+        :                          'FLUSH TABLES WITH READ LOCK';
+    my $back_up = sub ($server) {
+        my $session = $server->connect;
+        $session->do($_) for @lock;
+        return $session;
+    };
+    $cluster->catch_up;
+    my ( $before, $backup ) = ( state_of($cluster), $back_up->($db3) );
+    is_refused switch_to( $cluster, 'db2' ), qr/nothing was changed:\n\S+: it is under a \w+ lock/, 'one that runs';
+    $backup->disconnect;
+
+    my $run = paused_at( $cluster, 'db2', 'block_writes' );
+    $backup = $back_up->($db2);
+    $run->signal('CONT')->finish;
+    is_refused $run, qr/has come under a \w+ lock.*Everything was put back/, 'one that begins meanwhile';
+    $backup->disconnect;
+    return is_deeply state_of($cluster), $before, 'all is as it was';
+}
+
 sub names_an_unlisted_replica ($cluster) {
     $cluster->write_config( db3 => undef );
     like switch_to( $cluster, 'db2', '--dry_run' )->stdout, qr/server_id 3.* is not in the config, so it will stay/,
@@ -126,6 +150,7 @@ my @CASES = (
     [ waits_for_prepared_xa         => 'mysql-8.0:position' ],
     [ stops_open_xa                 => qw(mysql-8.0:position mariadb:gtid) ],
     [ opens_an_offline_server       => 'mysql-8.0:position' ],
+    [ gives_way_to_a_backup         => qw(mysql-8.0:position mariadb:gtid) ],
     [ lets_a_hook_wait_for_sessions => 'mariadb:gtid' ],
     [ names_an_unlisted_replica     => 'mariadb:gtid' ],
 );

@@ -46,10 +46,14 @@ subtest 'statements, transactions and events' => sub {
         [ 'a prepared XA transaction'    => 'prepared_xa',      prepared_xa       => [q{'x','',1}] ],
         [ 'XA that we cannot see'        => 'xa_hidden',        xa_is_hidden      => 1 ],
         [ 'a replica outside the config' => 'unlisted_replica', unlisted_replicas => ['db4'] ],
-        [ 'a write at the limit'         => q{},                old_statements    => work( 1,  'UPDATE' ) ],
-        [ 'a write over it'              => 'long_statement',   old_statements    => work( 2,  'UPDATE' ) ],
-        [ 'a long SELECT on the master'  => q{},                old_statements    => work( 99, 'SELECT' ) ],
-        [ 'an idle write transaction'    => 'long_statement',   old_transactions  => work(2) ],
+        [
+        'a backup on the new master' => 'instance_locked',
+        instance_locks               => { snapshot(2)->id => [ { kind => 'backup', text => 'a lock' } ] }
+        ],
+        [ 'a write at the limit'        => q{},              old_statements   => work( 1,  'UPDATE' ) ],
+        [ 'a write over it'             => 'long_statement', old_statements   => work( 2,  'UPDATE' ) ],
+        [ 'a long SELECT on the master' => q{},              old_statements   => work( 99, 'SELECT' ) ],
+        [ 'an idle write transaction'   => 'long_statement', old_transactions => work(2) ],
         [
         'one session is named once' => 'long_statement',
         old_transactions            => work(2),

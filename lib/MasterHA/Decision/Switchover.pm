@@ -94,10 +94,11 @@ sub cluster_findings ($self) {
 # old_transactions, new_statements), names (old_events that are enabled, new_events), the servers' words if our
 # account may not alter those (old_events_denied, new_events_denied), events_are_hidden and old_filters;
 # and of the old master the ids in prepared_xa, xa_is_hidden, and phrases for its unlisted_replicas.
+# instance_locks are by id, as Server::Blockers gives them.
 sub findings ( $self, %facts ) {
     return $self->_of_activity(%facts), $self->_of_hidden_events(%facts), $self->_of_events(%facts),
         $self->_of_denied_events(%facts), $self->_of_xa(%facts), $self->_of_unlisted_replicas(%facts),
-        $self->_of_semi_sync, $self->_of_other_sources,
+        $self->_of_locks(%facts), $self->_of_semi_sync, $self->_of_other_sources,
         $self->_of_demotion(%facts);
 }
 
@@ -130,6 +131,21 @@ sub _too_long ( $server, $work, $flag ) {
         $server, "connection $work->{id} ($work->{user}) $what for $work->{seconds} s",
         "Wait for it, end it, or raise --$flag"
     );
+}
+
+# Under one, a server cannot change its source. Whoever has stopped the writes by hand may hold the master's.
+sub _of_locks ( $self, %facts ) {
+    my @findings;
+    for my $server ( $self->master, $self->topology->replicas ) {
+        my $may_be_global = $server->id eq $self->master->id && $self->options->{skip_lock_all_tables};
+        push @findings, map {
+            finding(
+                error => 'instance_locked',
+                $server, "it is under $_->{text}", 'Wait for the backup, or end that session'
+            )
+        } grep { !$may_be_global || $_->{kind} ne 'global' } @{ $facts{instance_locks}{ $server->id } // [] };
+    }
+    return @findings;
 }
 
 sub _of_xa ( $self, %facts ) {

@@ -100,6 +100,7 @@ sub withdraw_address ($self) {
 
 sub block_writes ($self) {
     $self->recheck->before_block;
+    $self->recheck->require_no_backup;
     return $self->block->begin;
 }
 

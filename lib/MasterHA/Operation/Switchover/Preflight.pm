@@ -10,22 +10,27 @@ use MasterHA::Error qw(attempt error_kind fail);
 use MasterHA::Operation::Switchover::Member;
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Activity;
+use MasterHA::Server::Blockers;
 use MasterHA::Server::ConnectedReplicas;
 use MasterHA::Server::Events;
 use MasterHA::Server::Filters qw(global_filters);
 use MasterHA::Server::SemiSync;
 use MasterHA::Server::Xa;
 use MasterHA::State::Journal;
-use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
+use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Object);
 
 # One look at the cluster, which changes nothing: every reason to refuse, and the journal to open if there is none.
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has topology =>
     ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1, handles => ['master'] );
-has options   => ( is => 'ro',   isa => HashRef, required => 1 );
-has locks     => ( is => 'ro',   isa => Object,  required => 1 );
-has decision  => ( is => 'lazy', isa => Object,  handles  => [qw(is_moot moot_text successor)] );
+has options  => ( is => 'ro',   isa => HashRef, required => 1 );
+has locks    => ( is => 'ro',   isa => Object,  required => 1 );
+has decision => ( is => 'lazy', isa => Object,  handles  => [qw(is_moot moot_text successor)] );
+
+# A mere check sends no DDL, not even the harmless one that finds a BACKUP STAGE.
+has is_for_real => ( is => 'ro', isa => Bool, default => 0 );
+
 has _unlisted => ( is => 'lazy', isa => ArrayRef );
 has findings  => ( is => 'lazy', isa => ArrayRef );
 
@@ -97,6 +102,7 @@ sub _facts ($self) {
     return (
         $self->_facts_of_xa,
         unlisted_replicas => $self->_unlisted,
+        instance_locks    => { map { $_->id => $self->_locks_on($_) } $self->topology->alive },
         old_statements    => [ $old->statements ],
         old_transactions  => [ $old->write_transactions ],
         new_statements    => [ $new->statements ],
@@ -111,6 +117,11 @@ sub _facts_of_xa ($self) {
     my $error = attempt { @lasting = $xa->lasting( $self->options->{max_write_block} ) };
     die $error if $error && ( error_kind($error) ne 'sql' || $error->number != $xa->XAER_RMERR );
     return prepared_xa => \@lasting, xa_is_hidden => !!$error;
+}
+
+sub _locks_on ( $self, $snapshot ) {
+    my $blockers = MasterHA::Server::Blockers->new( server => $self->_server($snapshot) );
+    return [ $blockers->instance_locks( may_try_ddl => $self->is_for_real ) ];
 }
 
 sub _build__unlisted ($self) {

@@ -49,7 +49,7 @@ sub begin ($self) {
     $self->locks->claim_cluster;
     $self->refuse_open_journal;
     $self->locks->hold( 0, grep { $_->is_connected } $self->_servers );
-    $review = $self->review->require_consent->log_warnings;
+    $review = $self->review( is_for_real => 1 )->require_consent->log_warnings;
     return $self->draft($review)->hold_masters;
 }
 
@@ -65,8 +65,9 @@ sub resume ($self) {
     return $self->_roles( $journal, $self->cluster->survey )->reclaim;
 }
 
-sub review ($self) {
+sub review ( $self, %how ) {
     return MasterHA::Operation::Switchover::Preflight->new(
+        %how,
         topology => $self->cluster->survey,
         options  => { %{ $self->options } },
         map { $_ => $self->$_ } qw(cluster locks)

@@ -3,8 +3,9 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Switchover::Setback qw(overtaken_text);
 use MasterHA::Error                         qw(fail);
-use MasterHA::Server::Glance                qw(glance_at);
-use Types::Standard                         qw(HashRef InstanceOf);
+use MasterHA::Server::Blockers;
+use MasterHA::Server::Glance qw(glance_at);
+use Types::Standard          qw(HashRef InstanceOf);
 
 # This process can be frozen anywhere, for any time, and a change by hand takes no lock. So before each step that
 # sends clients anywhere or drops a channel, the servers must still stand as the journal says.
@@ -22,6 +23,14 @@ has _is_silent => ( is => 'ro', isa => HashRef, default => sub { {} } );
 sub before_block ($self) {
     $self->_require_unchanged;
     return $self->roles->hold( $self->old_master, $self->new_master );
+}
+
+# A backup may have begun since the checks. It would keep the new master from dropping its channel.
+sub require_no_backup ($self) {
+    my $new = $self->new_master;
+    my ($lock) = MasterHA::Server::Blockers->new( server => $new->server )->instance_locks( may_try_ddl => 1 )
+        or return;
+    fail( $new->label . " has come under $lock->{text}" );
 }
 
 # An old master that someone has reopened stays the master. For a rerun, Promotion has settled that.
