@@ -114,7 +114,7 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
-for my $combination ( usually() ) {
+for my $combination ( usually('mysql-8.4:position') ) {
     subtest "a replica that is ahead, and a host that lost power: $combination->{name}" => sub {
         my $cluster = Test::Cluster->new( %$combination, options => { sync_binlog => 0 } );
         my ( $db1, $db3 ) = map { $cluster->server($_) } qw(db1 db3);

@@ -16,7 +16,7 @@ sub semi_sync {
 }
 
 # There is no other replica to learn from, and nobody has logged in to the new master to replicate.
-for my $combination ( usually() ) {
+for my $combination ( usually('mysql-8.0:position') ) {
     subtest "a pair, with a cold login: $combination->{name}" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my $db1     = $cluster->server('db1');

@@ -8,7 +8,7 @@ use Test::Rejoin qw(crash_and_fail_over refuses rejoins switch_to);
 use Test::More;
 
 # No binlog holds another master's transactions, so each term must be fed, with GTIDs too.
-for my $combination ( usually() ) {
+for my $combination ( usually('mysql-5.7:gtid') ) {
     subtest "two failovers, without log_slave_updates: $combination->{name}" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 4, log_slave_updates => 0 );
         my ( $ledger, $db1, $db2, $db3, $db4 ) = ( $cluster->ledger, $cluster->servers );
@@ -96,7 +96,7 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
-for my $combination ( usually() ) {
+for my $combination ( usually('mysql-9.6:position') ) {
     subtest "a failover, then a switchover that attaches nobody: $combination->{name}" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $ledger  = $cluster->ledger;

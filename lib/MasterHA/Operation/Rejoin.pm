@@ -7,6 +7,7 @@ use MasterHA::Operation::Rejoin::Demotion;
 use MasterHA::Operation::Rejoin::MasterGuard;
 use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
+use MasterHA::Operation::Rejoin::Recheck;
 use Types::Standard qw(InstanceOf Object);
 
 # Brings a former master, or a replica that was left behind, back under the present master. Each step looks at the
@@ -48,10 +49,23 @@ sub prove ($self) {
 
 sub gather_events ($self) { return $self->_part('MasterHA::Operation::Rejoin::CatchUp')->gather }
 sub open_journal  ($self) { return $self->opening->open_journal( $self->link ) }
-sub stand_still   ($self) { return $self->_part('MasterHA::Operation::Rejoin::Demotion')->run }
-sub catch_up      ($self) { return $self->_set_route( $self->_part('MasterHA::Operation::Rejoin::CatchUp')->run ) }
-sub attach        ($self) { return $self->link->attach( $self->route ) }
-sub tidy_up       ($self) { return $self->_part('MasterHA::Operation::Rejoin::Cleanup')->run }
+
+sub stand_still ($self) {
+    $self->_recheck;
+    return $self->_part('MasterHA::Operation::Rejoin::Demotion')->run;
+}
+
+sub catch_up ($self) {
+    $self->_recheck;
+    return $self->_set_route( $self->_part('MasterHA::Operation::Rejoin::CatchUp')->run );
+}
+
+sub attach ($self) {
+    $self->_recheck( is_fed => scalar @{ $self->route->legs } );
+    return $self->link->attach( $self->route );
+}
+
+sub tidy_up ($self) { return $self->_part('MasterHA::Operation::Rejoin::Cleanup')->run }
 
 sub close_journal ($self) {
     $self->scene->journal->close( outcome => { exit_code => 0 } );
@@ -63,6 +77,10 @@ sub _step ( $self, $name ) {
     $self->guard->check;
     $self->log->debug("Step: $name");
     return $self->$name;
+}
+
+sub _recheck ( $self, %how ) {
+    return $self->_part('MasterHA::Operation::Rejoin::Recheck')->run(%how);
 }
 
 sub _part ( $self, $class ) {

@@ -34,11 +34,6 @@ sub file_ends ($self) {
     return map { +{ file => $_->{Log_name}, pos => 0 + $_->{File_size} } } $self->server->rows('SHOW BINARY LOGS');
 }
 
-# Do the tables and the binlog agree after a power cut?
-sub is_crash_safe ($self) {
-    return !!$self->server->value('@@GLOBAL.sync_binlog = 1 AND @@GLOBAL.innodb_flush_log_at_trx_commit IN (1, 3)');
-}
-
 # Afterwards no crash can take from InnoDB what the binlog has now.
 sub sync_tables ($self) {
     $self->server->rows('FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS');

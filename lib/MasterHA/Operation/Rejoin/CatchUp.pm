@@ -44,6 +44,7 @@ sub gather ($self) {
 sub run ($self) {
     return ref($self)->new( route => $self->route->bridge->build )->run if $self->route->bridge;
     $self->gather;
+    $self->_note_own_binlog if @{ $self->route->legs };
     my $is_there = $self->route->is_under_way;
     for my $leg ( @{ $self->route->legs } ) {
         $self->link->point_at( $leg->source, $leg->from ) if !$is_there;
@@ -53,13 +54,22 @@ sub run ($self) {
     return $self->route;
 }
 
+# Up to here the proof has found no write of its own.
+sub _note_own_binlog ($self) {
+    my $scene = $self->scene;
+    return if $scene->flavor ne 'mysql' || !$scene->snapshot->has_binlog;
+    return $scene->journal->note(
+        fed_from => { position => $scene->snapshot->binlog_position, clock => $scene->binlog->clock } );
+}
+
 # The journal says whose events a feeder serves: the channel no longer does.
 sub _level ( $self, $leg ) {
     my ( $scene, $tag ) = ( $self->scene->refreshed, $leg->move->{id} );
     my $survivor = $scene->survivor($tag);
     $scene->journal->note(
-        leg  => { source_id => $leg->source->id, origin => $survivor->origin },
-        tags => [ uniq @{ $scene->journal->get('tags') // [] }, $tag ]
+        leg     => { source_id => $leg->source->id, origin => $survivor->origin },
+        tags    => [ uniq @{ $scene->journal->get('tags') // [] }, $tag ],
+        globals => $scene->origin_globals,
     );
     my $leveller = $leg->leveller($survivor);
     return if eval { $leveller->level; 1 };

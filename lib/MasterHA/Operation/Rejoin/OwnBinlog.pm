@@ -2,7 +2,6 @@ package MasterHA::Operation::Rejoin::OwnBinlog;
 use MasterHA::Class;
 
 use MasterHA::Decision::BinlogReach qw(binlog_reach);
-use MasterHA::Error                 qw(attempt);
 use MasterHA::Node::Position        qw(position_text);
 use Types::Standard                 qw(InstanceOf Object);
 
@@ -15,6 +14,7 @@ has scene => (
     required => 1,
     handles  => [qw(deposition refuse)]
 );
+has crash => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Crash'], required => 1 );
 has extras => ( is => 'ro', isa => Object, required => 1 );
 
 # A former master without GTIDs: its binlog must end where the next master's data began.
@@ -38,18 +38,19 @@ sub require_final ($self) {
     $self->extras->require_none( "its binlog goes on after $text, where the next master took over",
         $self->_logs, from => $end )
         if $self->scene->binlog->has_writes_since($end) // 1;
-    return $self->_require_surviving_host;
+    return $self->crash->judge_former_master;
 }
 
 # A former master with GTIDs. One that has lost the end of its binlog gives the same GTIDs to new transactions.
 sub require_true_gtids ($self) {
-    my $end   = $self->deposition->{commit}{tail_end} or return;
+    my $end   = $self->deposition->{commit}{tail_end} or return $self->crash->judge_former_master;
     my $reach = $self->_reach($end);
-    return $self->_require_surviving_host if $reach eq 'held';
-    return                                if $reach ne 'short';
-    return $self->extras->require_none(
+    return $self->crash->judge_former_master if $reach eq 'held';
+    return                                   if $reach ne 'short';
+    $self->extras->require_none(
         'its binlog has lost its end, and it has since written other transactions under the same GTIDs',
         $self->_logs, written_by => $self->_writer( after => $end ) );
+    return $self->crash->judge_former_master('tables');
 }
 
 # A server that replicates without GTIDs: nothing has begun on it since it missed that move.
@@ -60,34 +61,14 @@ sub require_no_writes ( $self, $missed ) {
     my ($end) = grep { $_ && $self->_reach($_) eq 'held' }
         map { $_->{commit}{tail_end} } reverse $scene->lineage->moves_from( $scene->id );
     my $is_exact = $self->deposition && $end && $end == $self->deposition->{commit}{tail_end};
-    my $since    = $is_exact ? 0 : $move->{started_at} + $self->_clock_offset;
+    my $since    = $is_exact ? 0 : $move->{started_at} + $scene->clock_offset;
+
+    # MySQL logs a replay through mysqlbinlog as its own writes, but with the times of the originals.
+    my $fed = $scene->journal->get('fed_from');
+    ( $end, $since ) = ( $fed->{position}, $fed->{clock} + 1 ) if $fed && $self->_reach( $fed->{position} ) eq 'held';
     return $self->extras->require_none(
         'it has taken writes of its own since ' . $move->{commit}{new_master}{label} . ' became the master',
         $self->_logs, written_by => $self->_writer( since => $since, after => $end ) );
-}
-
-# After a power cut the tables may hold more than the binlog, or less, unless each commit synced both.
-sub _require_surviving_host ($self) {
-    my ( $scene, $move ) = ( $self->scene, $self->deposition );
-    return if $move->{operation} ne 'failover';
-    return if ( $move->{record}{sync_binlog} // 1 ) == 1 && $scene->binlog->is_crash_safe;
-    my ( $identity, $seen ) = ( $move->{record}{identity} );
-    attempt { $seen = $self->_logs->call( inspect => { identity => $identity, logs => $self->_logs->logs } ) }
-    if $identity;
-    return if $seen && ( $seen->{same_boot} || $seen->{binlog_closed} );
-
-    my $risk = 'without sync_binlog=1 and innodb_flush_log_at_trx_commit=1 its binlog need not match its tables';
-    return $self->extras->diverged("its host has restarted since it crashed, and $risk") if $seen;
-
-    $scene->log->warning( $scene->label . ": if its host lost power, rebuild it instead: $risk." )
-        if !$scene->journal->get('master');    # said once, before the journal is opened
-    return;
-}
-
-# Both clocks count whole seconds, so a difference of one may be none.
-sub _clock_offset ($self) {
-    my $offset = $self->scene->binlog->clock - time;
-    return abs $offset > 1 ? $offset : 0;
 }
 
 sub _writer ( $self, %limits ) {

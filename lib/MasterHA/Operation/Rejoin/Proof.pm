@@ -6,6 +6,7 @@ use MasterHA::Decision::Coverage    qw(unproved_gtids);
 use MasterHA::Error                 qw(attempt error_kind error_text);
 use MasterHA::Node::Position        qw(position_text);
 use MasterHA::Operation::Rejoin::Channel;
+use MasterHA::Operation::Rejoin::Crash;
 use MasterHA::Operation::Rejoin::ErrantTransactions;
 use MasterHA::Operation::Rejoin::OwnBinlog;
 use MasterHA::Operation::Rejoin::PositionProof;
@@ -20,13 +21,16 @@ has scene => (
     required => 1,
     handles  => [qw(master refuse)]
 );
+has crash                            => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Rejoin::Crash'] );
 has [qw(extras own_binlog standing)] => ( is => 'lazy', isa => Object );
 
 sub route ($self) {
     $self->refuse( 'it has the server_id of ' . $self->master->label . '. Give it one of its own' )
         if $self->scene->snapshot->server_id == $self->master->server_id;
     my $route = $self->scene->uses_gtid ? $self->_by_gtid() : $self->_by_position();
-    $route->link->require_login if !$route->is_attached;
+    return $route                                            if $route->is_attached;
+    $self->crash->judge_replica( $self->scene->abandonment ) if $self->scene->abandonment && !$self->scene->deposition;
+    $route->link->require_login;
     return $route;
 }
 
@@ -115,8 +119,12 @@ sub _build_extras ($self) {
     return MasterHA::Operation::Rejoin::ErrantTransactions->new( scene => $self->scene );
 }
 
+sub _build_crash ($self) {
+    return MasterHA::Operation::Rejoin::Crash->new( map { $_ => $self->$_ } qw(scene extras) );
+}
+
 sub _build_own_binlog ($self) {
-    return MasterHA::Operation::Rejoin::OwnBinlog->new( map { $_ => $self->$_ } qw(scene extras) );
+    return MasterHA::Operation::Rejoin::OwnBinlog->new( map { $_ => $self->$_ } qw(scene extras crash) );
 }
 
 sub _build_standing ($self) {

@@ -9,6 +9,7 @@ use MasterHA::Decision::Topology;
 use MasterHA::Error qw(fail);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::Replica;
+use MasterHA::Server::AdminLock qw(admin_lock_in);
 use MasterHA::Server::Binlog;
 use Types::Standard qw(Bool HashRef InstanceOf Maybe Object);
 
@@ -33,6 +34,12 @@ sub host   ($self) { return $self->cluster->host( $self->config ) }
 
 sub binlog ( $self, $snapshot = $self->snapshot ) {
     return MasterHA::Server::Binlog->new( server => $self->cluster->server( $snapshot->config ) );
+}
+
+# How far its clock is ahead of ours. Both count whole seconds, so a difference of one may be none.
+sub clock_offset ($self) {
+    my $offset = $self->binlog->clock - time;
+    return abs $offset > 1 ? $offset : 0;
 }
 
 sub refuse ( $self, $why, %details ) {
@@ -86,7 +93,7 @@ sub origin ($self) {
 # The variables that feeding changes.
 sub origin_globals ($self) {
     my $globals = $self->channel ? $self->origin->{globals} : $self->snapshot->variables;
-    return { %$globals{ grep { defined $globals->{$_} } 'slave_compressed_protocol' } };
+    return { admin_lock_in($globals), %$globals{ grep { defined $globals->{$_} } 'slave_compressed_protocol' } };
 }
 
 sub survivor ( $self, $tag = $self->journal->id ) {

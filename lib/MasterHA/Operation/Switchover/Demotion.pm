@@ -80,7 +80,7 @@ sub run ($self) {
     $self->block->end_clients;
     $self->journal->note( old_is_released => 1 ) if !$has_strayed;
     $self->block->release;
-    $old->binlog->sync_tables if !$old->snapshot->is_on('innodb_flush_log_at_trx_commit');
+    $old->binlog->sync_tables if ( $old->snapshot->variable('innodb_flush_log_at_trx_commit') // 1 ) != 1;
 
     # With the source side on, its applier would wait for acknowledgements that nobody sends.
     MasterHA::Server::SemiSync->new( server => $old->server )->turn_off if $old->was_on('rpl_semi_sync_master_enabled');

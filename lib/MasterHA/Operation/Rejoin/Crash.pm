@@ -1,0 +1,128 @@
+package MasterHA::Operation::Rejoin::Crash;
+use MasterHA::Class;
+
+use MasterHA::Decision::CrashDamage qw(crash_damage);
+use MasterHA::Error                 qw(attempt error_text);
+use MasterHA::Node::Gtid            qw(gtid_set);
+use MasterHA::Server::Durability;
+use MasterHA::Server::Xa;
+use Types::Standard qw(InstanceOf);
+
+# What a crash may have left on the server that no log shows. Every other proof reads logs.
+
+use constant LISTED => 20;
+
+has scene => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
+    required => 1,
+    handles  => [qw(snapshot label)]
+);
+has extras => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::ErrantTransactions'], required => 1 );
+has _durability => ( is => 'lazy', isa => InstanceOf ['MasterHA::Server::Durability'] );
+
+# A switchover has synced the tables of its old master. $proved_by is the record on which the proof rests.
+sub judge_former_master ( $self, $proved_by = 'binlog' ) {
+    my $move = $self->scene->deposition;
+    return if $move->{operation} ne 'failover';
+    $self->_name_prepared_xa;
+    my ( $end, $now ) = ( $move->{commit}{tail_end}, $self->snapshot->binlog_position );
+    return if $end && $now && $now->{file} eq $end->{file};
+
+    my ( $record, %seen ) =
+        ( $move->{record} // {}, $self->_look( $end ? ( from_file => $end->{file} ) : $self->_since($move) ) );
+    my $process = $self->_inspect( $record->{identity} );
+    %seen = ( crashed => $seen{crashed} // !$process->{binlog_closed}, %$process{same_boot} ) if $process;
+    return $self->_judge( %seen, record => $proved_by, %$record{qw(flush_log sync_binlog)} );
+}
+
+# For a replica that the move has left behind.
+sub judge_replica ( $self, $move ) {
+    return if time - $self->snapshot->variable('uptime') < $move->{started_at} - 1;
+    return $self->_judge( $self->_look( $self->_since($move) ), record => $self->_record_of_replica );
+}
+
+sub _since ( $self, $move ) {
+    return since => $move->{started_at} + $self->scene->clock_offset - 1;
+}
+
+sub _judge ( $self, %facts ) {
+    my %now = ( flush_log => 'innodb_flush_log_at_trx_commit', sync_binlog => 'sync_binlog' );
+    $facts{$_} = [ grep { defined } $facts{$_}, $self->snapshot->variable( $now{$_} ) ] for keys %now;
+    if ( my $damage = crash_damage(%facts) ) {
+        $self->extras->diverged("it has crashed, so rows may be missing or doubled: $damage->{why}")
+            if $damage->{is_known};
+        $self->scene->refuse( "nothing shows how it stopped ($facts{problem}), and $damage->{why}. "
+                . 'Make its binlogs readable over SSH; or, if you know that it stopped cleanly, attach it by hand' );
+    }
+    return $facts{crashed} // 1 ? $self->_name_tables_without_rollback( $facts{crashed} ) : ();
+}
+
+# A statement is logged once it is whole, so the part that such a table has kept is in no log.
+sub _name_tables_without_rollback ( $self, $has_crashed ) {
+    my ( $count, @names ) = $self->_durability->tables_without_rollback(LISTED);
+    return if !$count;
+    return $self->_warn(
+        sprintf
+            '%s %s, and these tables cannot roll back, so a statement that was running may be half done there: %s%s. '
+            . 'Once it has caught up, compare them with those of %s (CHECKSUM TABLE), and rebuild it if they differ.',
+        $self->label,
+        $has_crashed ? 'has crashed' : 'may have crashed',
+        join( ', ', @names ),
+        $count > @names ? ' and ' . ( $count - @names ) . ' more' : q{},
+        $self->scene->master->label
+    );
+}
+
+# On MySQL, XA COMMIT passes super_read_only.
+sub _name_prepared_xa ($self) {
+    my @prepared;
+    my $error = attempt { @prepared = MasterHA::Server::Xa->new( server => $self->scene->server )->prepared };
+    return $self->_warn( error_text($error) . '.' ) if $error;
+    return                                          if !@prepared;
+    return $self->_warn(
+        sprintf '%s has prepared XA transactions: %s. End them on %s only: an XA COMMIT on this server may be '
+            . 'acknowledged although it is read-only, and never reaches the master.',
+        $self->label, join( '; ', @prepared ), $self->scene->master->label
+    );
+}
+
+sub _record_of_replica ($self) {
+    my $snapshot = $self->snapshot;
+    return $self->_durability->keeps_position_in_table ? 'tables' : 'file' if !$self->scene->uses_gtid;
+    return 'tables'                                                        if !$snapshot->logs_replicated_events;
+    return 'binlog'                                                        if $snapshot->flavor eq 'mysql';
+    my ( $applied, $logged ) =
+        map { gtid_set( mariadb => $snapshot->variable($_) ) } qw(gtid_slave_pos gtid_binlog_pos);
+    return $applied->contains($logged) ? 'tables' : 'binlog';
+}
+
+# crashed and same_boot, or the problem.
+sub _look ( $self, %where ) {
+    return ( problem => 'it keeps no binlog' ) if !$self->snapshot->has_binlog;
+    my ( $logs, $found ) = ( $self->_logs );
+    my $error = attempt { $found = $logs->call( find_crash => { logs => $logs->logs, %where } ) };
+    return $error ? ( problem => error_text($error) ) : %$found;
+}
+
+# The boot id that a manager has recorded needs no clock, and no binlog that can be read.
+sub _inspect ( $self, $identity ) {
+    my ( $logs, $found ) = ( $self->_logs );
+    attempt { $found = $logs->call( inspect => { identity => $identity, logs => $logs->logs } ) } if $identity;
+    return $found;
+}
+
+# Once, before the journal is opened.
+sub _warn ( $self, $text ) {
+    return $self->scene->journal->get('master') ? () : $self->scene->log->warning($text);
+}
+
+sub _logs ($self) {
+    return $self->scene->binlogs_of( $self->scene->config );
+}
+
+sub _build__durability ($self) {
+    return MasterHA::Server::Durability->new( server => $self->scene->server );
+}
+
+1;
