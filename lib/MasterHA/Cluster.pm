@@ -13,7 +13,7 @@ use MasterHA::Server::Snapshot;
 use MasterHA::Server::Survey qw(take_snapshots);
 use MasterHA::State;
 use MasterHA::State::Journal;
-use Types::Standard qw(Bool HashRef InstanceOf Num Object);
+use Types::Standard qw(Bool HashRef InstanceOf Maybe Num Object Str);
 
 # The configured servers and hosts, with the sessions that we keep to them from monitoring into a failover.
 
@@ -46,6 +46,9 @@ has _next_longer_look => ( is => 'rw', isa => Num, default => sub { now() + LONG
 # By id, as Decision::Retired describes them: servers that an earlier failover or switchover left outside. A survey passes
 # over them until they have rejoined.
 has retired => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# The id of a new master whose replicas are still being moved to it.
+has promoted => ( is => 'rw', isa => Maybe [Str] );
 
 # What the last survey saw, those servers included.
 has last_survey => ( is => 'rwp', isa => InstanceOf ['MasterHA::Decision::Topology'] );
@@ -82,6 +85,13 @@ sub server ( $self, $config ) {
 sub host ( $self, $config ) {
     require MasterHA::Host;
     return $self->_hosts->{ _host_key($config) } //= MasterHA::Host->new( config => $config );
+}
+
+# Leaves our sessions with that server and its host to whoever has them now. The next to ask gets new ones.
+sub hand_over ( $self, $config ) {
+    delete $self->_servers->{ $config->id };
+    delete $self->_hosts->{ _host_key($config) };
+    return;
 }
 
 # Starts the logins, and loads the node's code, so that neither is waited for later.
@@ -149,6 +159,7 @@ sub _topology_of ( $self, @snapshots ) {
     return MasterHA::Decision::Topology->new(
         snapshots      => \@snapshots,
         addresses      => $self->addresses,
+        promoted       => $self->promoted,
         remembered_ids => $self->server_ids
     );
 }

@@ -130,6 +130,11 @@ sub is_locked ($self) {
     return !flock $file, LOCK_SH | LOCK_NB;
 }
 
+# By this very process.
+sub holds_lock ($self) {
+    return !!$self->_lock;
+}
+
 # The rejoin of one server does not touch another.
 sub is_locked_for ( $self, $server_id ) {
     return !!0 if !$self->is_locked;

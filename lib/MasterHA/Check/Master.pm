@@ -6,6 +6,7 @@ use MasterHA::Decision::Finding   qw(finding findings_that_apply);
 use MasterHA::Decision::Quorum    qw(is_connected is_majority voters);
 use MasterHA::Error               qw(attempt);
 use MasterHA::Server::ConnectedReplicas;
+use MasterHA::Server::Events;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe);
 
@@ -19,12 +20,17 @@ has topology =>
 has connected => ( is => 'rwp', isa => Maybe [ArrayRef] );
 has semi_sync => ( is => 'rwp', isa => Maybe [HashRef] );
 
+# As Server::Events->schedule gives them.
+has events => ( is => 'rwp', isa => Maybe [HashRef] );
+
 has [qw(_unlisted _stuck)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
 sub ask ($self) {
     my $master = $self->master or return $self;
     attempt { $self->_ask_healthy } if $master->is_alive;
     attempt { $self->_ask_stalled } if $master->has_stalled;
+    attempt { $self->_set_events( MasterHA::Server::Events->new( server => $self->_server )->schedule($master) ) }
+    if $master->is_alive;
     return $self;
 }
 

@@ -5,20 +5,24 @@ extends 'MasterHA::Command::Monitoring';
 use MasterHA::Cluster::Takeover  qw(succeed_earlier_manager);
 use MasterHA::Config::Parameters qw(parameter);
 use MasterHA::Config::Value      qw(parse_value);
-use MasterHA::Daemon::Preload    qw(warm_up);
-use MasterHA::Error              qw(attempt error_kind error_text);
+use MasterHA::Daemon::Aftermath;
+use MasterHA::Daemon::Preload qw(warm_up);
+use MasterHA::Error           qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Report::View;
 use MasterHA::State::Journal;
-use Types::Standard qw(Bool Maybe Object);
+use Types::Standard qw(Bool InstanceOf Maybe Object);
 
 # masterha_manager: monitors, and fails over; once, or with --keep_running whenever it must.
 
 # To the supervisor, if we are one of many.
 has line => ( is => 'ro', isa => Maybe [Object] );
 
-has _watch                            => ( is => 'rw', isa => Maybe [Object] );
+has _watch => ( is => 'rw', isa => Maybe [Object] );
+
+# With --keep_running.
+has _aftermath                        => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Aftermath'] ] );
 has _http                             => ( is => 'rw', isa => Maybe [Object] );
 has [qw(_is_failing_over _must_stop)] => ( is => 'rw', isa => Bool, default => 0 );
 
@@ -83,7 +87,8 @@ sub on_signal ( $self, $name ) {
     my $is_patient = $self->keeps_running || $self->flag('finish_on_term');
     $self->_must_stop(1);
     $self->_tell( is_stopping => 1 );
-    return $self->SUPER::on_signal($name) if $name ne 'TERM' || !$is_patient || !$self->_is_failing_over;
+    my $is_busy = $self->_is_failing_over || $self->_has_followers_at_work;
+    return $self->SUPER::on_signal($name) if $name ne 'TERM' || !$is_patient || !$is_busy;
     return $self->log->warning('Got signal TERM, so stopping once the failover has ended. INT would abort it.');
 }
 
@@ -99,22 +104,63 @@ sub _manage ( $self, $wants_reload ) {
         $self->orders->wants_reload(1) if $$wants_reload;
         $self->_serve;
     };
-    my $error = $@;
+    my $error         = $@;
+    my $was_cut_short = $self->_is_failing_over || $self->_is_aborted && $self->_has_followers_at_work;
+    my $late_error    = eval { $self->_end_aftermath($error); 1 } ? undef : $@;
     $self->_close;
-    return $code if defined $code;
-    die $error   if !$self->keeps_running || error_kind($error) ne 'signal' || $self->_is_failing_over;
+    die $late_error if $late_error;
+    return $code    if defined $code;
+    die $error      if !$self->keeps_running || error_kind($error) ne 'signal' || $was_cut_short;
     $self->log->info( error_text($error) . '.' );
     return 0;
+}
+
+sub _has_followers_at_work ($self) {
+    return $self->_aftermath && $self->_aftermath->failover;
+}
+
+sub _is_aborted ($self) {
+    my $signal = $self->guard && $self->guard->signal;
+    return $signal && $signal ne 'TERM';
+}
+
+sub _end_aftermath ( $self, $error ) {
+    my $aftermath = $self->_aftermath or return;
+    return $aftermath->abort($error) if $self->_is_aborted;
+    $aftermath->finish;
+    return $aftermath->wait_for_reports;
+}
+
+sub _start_aftermath ($self) {
+    my $on_end = sub () {
+        $self->cluster->reload_config if $self->flag('remove_dead_master_conf');
+        $self->_watch->note_end_of_failover;
+    };
+    $self->_aftermath( MasterHA::Daemon::Aftermath->new( cluster => $self->cluster, on_end => $on_end ) );
+    return $self->orders->on_idle( sub () { $self->_look_in_on_aftermath } );
+}
+
+sub _look_in_on_aftermath ($self) {
+    $self->_aftermath->advance;
+    return $self->_must_stop && !$self->_has_followers_at_work && $self->SUPER::on_signal('TERM');
 }
 
 sub _open ( $self, $listen ) {
     my $config = $self->config;
     succeed_earlier_manager( $self->cluster, $self->flag('take_over') );
     $self->_watch(
-        $self->new_watch( may_fence => 1, keeps_running => $self->keeps_running, on_turn => sub () { $self->_turn } ) );
+        $self->new_watch(
+            may_fence               => 1,
+            keeps_running           => $self->keeps_running,
+            on_turn                 => sub () { $self->_turn },
+            must_wait_for_followers =>
+                sub () { $self->_aftermath && $self->_aftermath->is_in_the_way( $self->markers ) },
+        )
+    );
     $self->board->show_servers( undef, undef );
     $self->board->set('INITIALIZING_MONITOR');
     $self->orders->start;
+    $self->_start_aftermath if $self->keeps_running;
     $self->cluster->log_in_everywhere;    # the logins take as long as this
     warm_up();
     return if $self->supervisor || !defined $listen;
@@ -186,17 +232,19 @@ sub _unfinished_failover ($self) {
 sub _fail_over ( $self, $case ) {
     $self->_is_failing_over(1);
     $self->board->show_failover( $case->{dead} );
-    my $code = eval {
-        $self->new_failover(
-            $case->{dead},
-            evidence    => $case->{evidence},
-            on_writable => sub ($new) { $self->_announce($new) }
-        )->run;
+    my ( $failover, $code );
+    my $is_done = eval {
+        $self->_aftermath->make_way if $self->keeps_running;
+        $failover = $self->_new_failover($case);
+        $code     = $failover->run;
+        $code //= $failover->finish         if $self->_must_stop;
+        $self->_aftermath->adopt($failover) if !defined $code;
+        1;
     };
-    my $error = defined $code ? undef : $@;
+    my $error = $is_done ? undef : $@;
     die $error if $error && error_kind($error) eq 'signal';
     $self->_is_failing_over(0);
-    return $code // die $error if $self->_must_stop;
+    return $code // die $error if $self->_must_stop && !$self->_has_followers_at_work;
 
     # With the journal still open it could not be undone, and would be resumed and given up in a tight loop.
     if (   $error
@@ -206,9 +254,19 @@ sub _fail_over ( $self, $case ) {
         $self->log->warning( error_text($error) . '. Monitoring goes on.' );
         return undef;
     }
-    return $self->_go_on( $case->{dead}, $error )                                    if $self->keeps_running;
+    return $self->_go_on( $case->{dead}, $error, $failover )                         if $self->keeps_running;
     $self->linger( FAILOVER_ERROR => $self->flag('wait_on_failover_error'), $error ) if $error || $code;
     return $code // die $error;
+}
+
+sub _new_failover ( $self, $case ) {
+    my $on_report = sub ( $call, $error ) { $self->_aftermath->report( $call, $error, $self->_watch->is_retrying ) };
+    return $self->new_failover(
+        $case->{dead},
+        evidence    => $case->{evidence},
+        on_writable => sub ($new) { $self->_announce($new) },
+        $self->keeps_running ? ( may_leave_followers => 1, on_report => $on_report ) : ()
+    );
 }
 
 sub _announce ( $self, $new_master ) {
@@ -216,12 +274,17 @@ sub _announce ( $self, $new_master ) {
     return ( $self->keeps_running || $self->_http ) && $self->_watch->heartbeat->start;
 }
 
-sub _go_on ( $self, $dead, $error ) {
+sub _go_on ( $self, $dead, $error, $failover ) {
     $self->_watch->has_started(1);
     $self->cluster->suspect( $self->cluster->server($dead) );
     if ($error) {
         $self->log->error( error_text($error) );
-        $self->_watch->set_back( FAILOVER_ERROR => 'The failover did not succeed: ' . error_text($error), $dead );
+        $self->_watch->set_back(
+            FAILOVER_ERROR => 'The failover did not succeed: ' . error_text($error),
+            master         => $dead,
+            kind           => error_kind($error),
+            had_begun      => $failover && $failover->has_reported_failure ? 1 : 0
+        );
         return undef;
     }
     $self->cluster->reload_config if $self->flag('remove_dead_master_conf');

@@ -5,10 +5,11 @@ use List::Util qw(min);
 use MasterHA::Check;
 use MasterHA::Daemon::Idle;
 use MasterHA::Daemon::RetiredList;
+use MasterHA::Daemon::Setback;
 use MasterHA::Daemon::ViewRefresher;
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Monitor;
-use MasterHA::Node::Clock      qw(now seconds_left);
+use MasterHA::Node::Clock      qw(now);
 use MasterHA::Report::Topology qw(log_checkup);
 use MasterHA::State::Journal;
 use MasterHA::State::Pause qw(pause_text);
@@ -36,6 +37,9 @@ has on_turn => (
     }
 );
 
+# Says whether the last failover must end before another may begin.
+has must_wait_for_followers => ( is => 'ro', isa => Maybe [CodeRef] );
+
 # From then on an error of the checks is reported, but does not keep us from monitoring.
 has has_started => ( is => 'rw', isa => Bool, default => 0 );
 
@@ -43,9 +47,9 @@ has master                              => ( is => 'rwp',  isa => Object );
 has [qw(retirement heartbeat _standby)] => ( is => 'lazy', isa => Object );
 has _lookout                            => ( is => 'lazy', isa => Maybe [Object] );
 
-# The last failure: { status, text, until, master }.
-has _setback => ( is => 'rw', isa => Maybe [HashRef] );
-has _retry_seconds => ( is => 'rw', isa => Num, default => 0 );
+has _setback                => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Setback'] ] );
+has _began_without_replicas => ( is => 'rw', isa => Bool, default => 0 );
+has _retry_seconds          => ( is => 'rw', isa => Num,  default => 0 );
 
 # Returns { dead, evidence }; there is no evidence for a failover that is to be resumed.
 sub run ($self) {
@@ -66,12 +70,32 @@ sub stop ($self) {
     return $self->_lookout && $self->_lookout->stop;
 }
 
-# Keeps us from trying again at once; after a failed failover, only for as long as $master is down.
-sub set_back ( $self, $status, $text, $master = undef ) {
+# Keeps us from trying again at once. %failover is as Daemon::Setback takes it.
+sub set_back ( $self, $status, $text, %failover ) {
     my $first = FIRST_RETRY_INTERVALS * $self->cluster->config->first->ping_interval;
     $self->_retry_seconds( min( LONGEST_RETRY_SECONDS, 2 * $self->_retry_seconds || $first ) );
     return $self->_setback(
-        { status => $status, text => $text, until => now() + $self->_retry_seconds, master => $master } );
+        MasterHA::Daemon::Setback->new(
+            %failover,
+            status => $status,
+            text   => $text,
+            until  => now() + $self->_retry_seconds,
+            map { $_ => $self->$_ } qw(cluster markers)
+        )
+    );
+}
+
+# No master has answered a ping since the last setback.
+sub is_retrying ($self) {
+    return $self->_retry_seconds > 0;
+}
+
+# A failover has ended while we monitored. An inquiry that knows no replica has nobody to ask, and would never end; and
+# a journal that is still open must be resumed.
+sub note_end_of_failover ($self) {
+    $self->retirement->refresh;
+    $self->orders->has_new_config(1) if $self->_began_without_replicas || $self->_journal;
+    return $self->orders->wants_check(1);
 }
 
 sub _round ($self) {
@@ -86,7 +110,7 @@ sub _round ($self) {
     my $evidence = $self->_monitor($checkup) or return undef;
 
     $orders->wait(0);
-    return undef if $orders->pause || $orders->end_monitoring;
+    return undef if $orders->pause || $orders->end_monitoring || $self->_waits_for_followers;
     return { dead => $self->master, evidence => $evidence };
 }
 
@@ -128,6 +152,7 @@ sub _monitor ( $self, $checkup ) {
         map { $_ => $self->$_ } qw(board orders may_fence)
     );
     $self->_set_master( $monitor->master );
+    $self->_began_without_replicas( !$checkup->topology->replicas );
     $self->board->set('INITIALIZING_MONITOR');
     my $evidence;
     my $error = attempt { $evidence = $monitor->run };
@@ -140,6 +165,7 @@ sub _stand_by ($self) {
     $self->heartbeat->stop;
     $self->board->forget_findings if $self->has_started;
     $self->_standby->run( sub ($topology) { $self->_objection($topology) } );
+    $self->_setback->end if $self->_setback;
     $self->_setback(undef);
     return undef;
 }
@@ -150,16 +176,23 @@ sub _objection ( $self, $topology ) {
     my $retry = sub ($why) { [ RETRYING_MONITOR => $why ] };
     return $retry->( 'Standing aside ' . pause_text( $orders->hold ) . '.' ) if $orders->hold;
     if ( my $why = $self->_foreign_operation($topology) ) { return $retry->($why) }
-    if ( my $why = $self->_setback_objection($topology) ) { return [ $self->_setback->{status}, $why ] }
+    if ( my $why = $self->_setback_objection($topology) ) { return [ $self->_setback->status, $why ] }
     return $retry->( join ' ', map { ucfirst $_->text } $topology->problems )
         if !$master && ( $self->has_started || $self->keeps_running );
     return [ PING_FAILED => $master->label . ' is down, but the manager is paused.' ]
         if $orders->pause && $master && $master->is_dead;
+    return [ PING_FAILED => $master->label . ' is down, and the replicas are still being moved to it.' ]
+        if $master && $master->is_dead && $self->_waits_for_followers;
     return undef;
 }
 
+sub _waits_for_followers ($self) {
+    return $self->must_wait_for_followers && $self->must_wait_for_followers->();
+}
+
 sub _foreign_operation ( $self, $topology ) {
-    my $journal = $self->_journal or return undef;
+    my $journal = $self->_journal;
+    return undef if !$journal || $self->cluster->state->holds_lock;
     return 'Another process is running a ' . $journal->operation . '.' if $self->cluster->state->is_locked;
     return $self->orders->pause && 'A failover is unfinished, but the manager is paused.'
         if $journal->operation ne 'switchover';
@@ -170,18 +203,11 @@ sub _foreign_operation ( $self, $topology ) {
 
 sub _setback_objection ( $self, $topology ) {
     my $setback = $self->_setback or return undef;
-    my $waits   = seconds_left( $setback->{until} ) && !$self->orders->has_new_config;
-    return $waits ? $setback->{text} : undef if !$setback->{master};
-
-    my $master = $topology->master;
-    return undef if !$self->_journal && $master && ( $master->is_alive || $master->id ne $setback->{master}->id );
-
-    # The error marker of our own attempt counts even with --ignore_last_failover, or the hooks would run for ever.
-    my $marker  = $self->markers->path('error');
-    my @reasons = map { $_->text } $self->markers->findings;
-    @reasons = "Find out why, then remove $marker." if !@reasons && lstat $marker;
-    return "The failover did not succeed. @reasons" if @reasons;
-    return $waits ? $setback->{text} : undef;
+    return $setback->objection(
+        $topology,
+        has_journal    => !!$self->_journal,
+        has_new_config => $self->orders->has_new_config
+    );
 }
 
 # One that was interrupted, and that nobody else is running.

@@ -6,7 +6,7 @@ use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Process::StopSignal;
 use MasterHA::State::Pause qw(forget_pause is_over load_pause pause_text save_pause);
-use Types::Standard        qw(ArrayRef Bool InstanceOf Int Maybe Num Object);
+use Types::Standard        qw(ArrayRef Bool CodeRef InstanceOf Int Maybe Num Object);
 
 # What others ask of a running manager, by signal or through the control socket. Every idle moment is spent here.
 
@@ -18,6 +18,9 @@ has board => ( is => 'ro', isa => Object, required => 1 );
 
 # Carries a stop signal that some eval has swallowed.
 has guard => ( is => 'ro', isa => Object, default => sub { MasterHA::Process::StopSignal->new } );
+
+# Called after each wait.
+has on_idle => ( is => 'rw', isa => Maybe [CodeRef] );
 
 # The pid of a supervisor that we must not outlive.
 has supervisor => ( is => 'ro', isa => Maybe [Int] );
@@ -81,6 +84,7 @@ sub wait ( $self, $seconds, @descriptors ) {
     $self->_serve                          if $found > 0 && grep { vec $watched, $_, 1 } @own;
     $self->_reload                         if $self->wants_reload;
     $self->_end_pause('The pause is over') if $self->pause && is_over( $self->pause );
+    $self->on_idle->()                     if $self->on_idle;
     return;
 }
 

@@ -50,8 +50,9 @@ sub fallen ($self) {
 }
 
 sub _load ($self) {
-    my $data = $self->state->load(FILE) or return;
-    %{ $self->cluster->retired } = %{ $data->{servers} };
+    my $data    = $self->state->load(FILE) or return;
+    my $servers = $data->{servers};
+    %{ $self->cluster->retired } = %$servers{ grep { !$servers->{$_}{is_temporary} } keys %$servers };
     $self->_seen( $data->{seen} );
     $self->_set_promoted( $data->{promoted} );
     return $self->_saved( $self->_summary );

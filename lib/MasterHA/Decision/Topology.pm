@@ -4,7 +4,7 @@ use MasterHA::Class;
 use List::Util                  qw(all any first uniq);
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Replica;
-use Types::Standard qw(ArrayRef HashRef InstanceOf);
+use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe Str);
 
 # Who is the master, and who follows whom. The master is discovered, never configured.
 
@@ -16,6 +16,9 @@ has addresses => ( is => 'ro', isa => HashRef [ArrayRef], default => sub { {} } 
 
 # The server_id that each server had when it last answered, by id: a dead one is still known by it.
 has remembered_ids => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# The id of a new master that may have no replica yet.
+has promoted => ( is => 'ro', isa => Maybe [Str] );
 
 # Each live server's id => [ { channel, source }... ], for its channels that follow a configured server.
 has _links          => ( is => 'lazy', isa => HashRef );
@@ -191,7 +194,8 @@ sub _build__links ($self) {
 sub _build__master_choices ($self) {
     my %is_source = map  { $_->{source}->id => 1 } map { @$_ } values %{ $self->_links };
     my @sources   = grep { $is_source{ $_->id } } @{ $self->snapshots };
-    return \@sources if @sources == 1;
+    return [ $self->snapshot( $self->promoted ) // () ] if !@sources && defined $self->promoted;
+    return \@sources                                    if @sources == 1;
     my @choices = grep { !$_->is_alive || $_->is_writable || !@{ $self->_links->{ $_->id } } } @sources;
     my @upper   = grep { !$self->_is_lost_tier($_) } @choices;
     return @upper == 1 && $self->_has_direct_replica( $upper[0] ) ? \@upper : \@choices;

@@ -15,18 +15,24 @@ my %IS_DENIED = map { $_ => 1 } 1044, 1227;
 
 has server => ( is => 'ro', isa => Object, required => 1 );
 
-# Each is { name (quoted, with its database), is_enabled, is_spent, db, definer, charset, collation }.
+# Each is { name (quoted, with its database), is_enabled, is_spent, db, definer, charset, collation }, and altered_at,
+# is_standing_by (as replication delivers it) and is_overdue (it was to run once, by now).
 sub all ($self) {
     return map {
         +{
             %$_{qw(db definer charset collation)},
-            name       => quote_name( $_->{db} ) . '.' . quote_name( $_->{event} ),
-            is_enabled => $_->{status} eq 'ENABLED' ? 1 : 0,
-            is_spent   => $_->{is_spent}            ? 1 : 0,
+            name           => quote_name( $_->{db} ) . '.' . quote_name( $_->{event} ),
+            is_enabled     => $_->{status} eq 'ENABLED'       ? 1 : 0,
+            is_spent       => $_->{is_spent}                  ? 1 : 0,
+            is_overdue     => $_->{is_overdue}                ? 1 : 0,
+            is_standing_by => $_->{status} =~ /SIDE_DISABLED/ ? 1 : 0,
+            altered_at     => 0 + $_->{altered_at},
         }
     } $self->server->rows( <<~'SQL' );
         SELECT event_schema AS db, event_name AS event, status AS status, definer AS definer,
             character_set_client AS charset, collation_connection AS `collation`,
+            UNIX_TIMESTAMP(last_altered) AS altered_at,
+            CONVERT_TZ(execute_at, time_zone, '+00:00') <= UTC_TIMESTAMP() AS is_overdue,
             event_type = 'ONE TIME' AND last_executed IS NOT NULL AS is_spent
         FROM information_schema.events ORDER BY 1, 2
         SQL
@@ -34,6 +40,14 @@ sub all ($self) {
 
 sub enabled ($self) {
     return grep { $_->{is_enabled} } $self->all;
+}
+
+# What a successor must know to run the same events. $snapshot is this server's.
+sub schedule ( $self, $snapshot ) {
+    return {
+        scheduler_runs => ( $snapshot->variable('event_scheduler') // q{} ) eq 'ON' ? 1 : 0,
+        events         => { map { $_->{name} => { %$_{qw(is_enabled altered_at)} } } $self->all },
+    };
 }
 
 # Both take what `all` returns, and pass over an event that has been dropped since.
