@@ -2,6 +2,7 @@ package MasterHA::Check;
 use MasterHA::Class;
 
 use MasterHA::Check::Hosts;
+use MasterHA::Check::Locks;
 use MasterHA::Check::Master;
 use MasterHA::Check::OwnWrites qw(unwritten_replicas);
 use MasterHA::Check::Setup;
@@ -40,8 +41,8 @@ has memory => ( is => 'rw', isa => HashRef, lazy => 1, builder => 1 );
 
 has master_check => ( is => 'rwp', isa => InstanceOf ['MasterHA::Check::Master'] );
 
-has [qw(_host_checks _seen_at)] => ( is => 'rw' );
-has _setup_findings             => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+has [qw(_host_checks _seen_at)]          => ( is => 'rw' );
+has [qw(_setup_findings _lock_findings)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
 # The whole check, waiting for every answer.
 sub run ($self) {
@@ -61,6 +62,7 @@ sub start ( $self, $earlier = undef ) {
     my $master   = $topology->master;
     $self->_seen_at(time);
     $self->_set_master_check( MasterHA::Check::Master->new( cluster => $cluster, topology => $topology )->ask );
+    $self->_lock_findings( [ MasterHA::Check::Locks->new( cluster => $cluster, topology => $topology )->findings ] );
 
     my $is_same = $earlier && $master && $earlier->topology->master->id eq $master->id;
     $self->_setup_findings( $earlier->_setup_findings ) if $is_same;
@@ -140,8 +142,10 @@ sub _build_findings ($self) {
     my $health =
         MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election hosts) );
     my @refusals = ( $self->_refusals, $self->markers->findings, $self->_of_workdir );
-    my @others =
-        ( $health->findings, $self->master_check->findings, $self->hosts->findings, @{ $self->_setup_findings } );
+    my @others   = (
+        $health->findings,           $self->master_check->findings, $self->hosts->findings,
+        @{ $self->_setup_findings }, @{ $self->_lock_findings }
+    );
 
     # What is both a finding and a reason to refuse is said once.
     my %refuses = map { $_->key => 1 } @refusals;

@@ -13,7 +13,7 @@ use Types::Standard          qw(CodeRef HashRef InstanceOf Int Maybe Object);
 
 # One configured server and our session with it.
 
-use constant { CONNECT_SECONDS => 3, LATE_SECONDS => 0.3 };
+use constant { CONNECT_SECONDS => 3, LATE_SECONDS => 0.3, BINLOG_SECONDS => 1 };
 
 has config    => ( is => 'rw',  isa => Object, required => 1, handles => [qw(id label)] );
 has dialect   => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Dialect'] ] );
@@ -24,6 +24,8 @@ has _session  => ( is => 'rw',  isa => Maybe [ InstanceOf ['MasterHA::Server::Co
 # Called again and again while something here keeps us waiting, with the seconds so far, and with the cause if that is
 # known. It may die to end the wait.
 has on_wait => ( is => 'rw', isa => Maybe [CodeRef] );
+
+has _binlog_probe => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Server'] ] );
 
 sub is_connected ($self) {
     return $self->_session && $self->_session->is_open;
@@ -136,6 +138,18 @@ sub read_only_statement ($self) {
     return q{SET GLOBAL read_only = IF(@@GLOBAL.read_only = 'OFF', 'ON', @@GLOBAL.read_only)}
         if $dialect->has_read_only_levels;
     return $self->set_statement( ( $dialect->has_super_read_only ? 'super_read_only' : 'read_only' ) => 'ON' );
+}
+
+# The rows of SHOW MASTER STATUS, or undef if it hangs, as it does behind a commit that waits for disk space. Such a
+# session can neither be ended nor release a lock, so it is one of its own, and is kept until it has been answered.
+sub binlog_status_aside ($self) {
+    return undef if $self->_binlog_probe && !$self->_binlog_probe->connection->is_readable;
+    $self->_binlog_probe(undef);
+    my $probe = $self->twin->connect;
+    $probe->connection->start( $self->dialect->show_binlog_status );
+    return [ $probe->connection->finish ] if $probe->connection->is_readable(BINLOG_SECONDS);
+    $self->_binlog_probe($probe);
+    return undef;
 }
 
 sub binlog_position ($self) {

@@ -2,6 +2,7 @@ package MasterHA::Check::Hosts;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Origin qw(origin_of);
+use MasterHA::Decision::Disks qw(log_directories);
 use MasterHA::Decision::Holdings;
 use MasterHA::Error       qw(attempt error_kind error_text);
 use MasterHA::Node::Clock qw(now);
@@ -96,6 +97,10 @@ sub _check_replica ( $self, $replica ) {
         check_place => { place => $place, mysql_port => $replica->snapshot->variable('port') },
         $clients
     );
+    for my $dir ( log_directories( $replica->snapshot ) ) {
+        my $note = sub ($found) { $self->answers->{ $config->section }{free_bytes}{$dir} = $found->{free_bytes} };
+        $self->_ask( $config, free_space => { dir => $dir }, $note );
+    }
     $self->_ask( $config, check_fence => { option_file => $config->fence_option_file } )
         if defined $config->fence_option_file;
 

@@ -2,6 +2,7 @@ package MasterHA::Decision::HostHealth;
 use MasterHA::Class;
 
 use List::Util                  qw(any none);
+use MasterHA::Decision::Disks   qw(full_disk);
 use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use Types::Standard             qw(ArrayRef HashRef InstanceOf Str);
 
@@ -97,6 +98,15 @@ sub _of_master ( $self, $master ) {
         );
 }
 
+sub _of_full_disk ( $self, $replica ) {
+    my $disk = full_disk( $replica->snapshot, $self->answer( $replica, 'free_bytes' ) ) // return;
+    return finding(
+        warning => 'replica_disk_full',
+        $replica, "$disk is full, so it can apply nothing more", 'Make room there. A failover would leave it behind',
+        effect => 'degrades'
+    );
+}
+
 sub _of_replica ( $self, $replica ) {
     my $severity = $replica->config->ignore_fail ? 'warning' : $self->_severity_of_logs(q{});
     my $feeding  = $self->_effect_of_not_feeding;
@@ -109,7 +119,7 @@ sub _of_replica ( $self, $replica ) {
     }
     my ( $logs, $place, $clients ) = map { $self->answer( $replica, $_ ) } qw(check_logs check_place check_clients);
     my $is_low = defined $place->{free_bytes} && $place->{free_bytes} < LOW_DISK_BYTES;
-    return $self->_fence_file($replica),
+    return $self->_fence_file($replica), $self->_of_full_disk($replica),
         findings_that_apply(
         $replica,
         [

@@ -79,8 +79,18 @@ sub _of_threads ( $self, @threads ) {
 
     my %is_queued = map  { $_->{waiter} => 1 } @rows;
     my @active    = grep { !$is_queued{ $_->{Id} } && !_waits_for_sibling($_) } @busy;
-    return { kind => 'working', text => 'a statement that is still running' } if any { !_is_committing($_) } @active;
+    return { kind => 'working', text => 'a statement that is still running' }
+        if ( any { !_is_committing($_) } @active ) && !$self->_hides_stuck_commit;
     return @active ? { kind => 'commit', text => 'a commit to finish (is the disk of its binlog full?)' } : undef;
+}
+
+# MySQL 5.7 shows no state of its own for an applier's commit.
+sub _hides_stuck_commit ($self) {
+    my $server = $self->server;
+    return !!0 if $self->_is_mariadb || $server->dialect->is_mysql_since( 8, 0 );
+    my $hangs;
+    attempt { $hangs = !$server->binlog_status_aside };
+    return $hangs;
 }
 
 sub _is_committing ($thread) {

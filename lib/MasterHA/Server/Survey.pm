@@ -5,12 +5,13 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use List::Util            qw(any);
-use MasterHA::Error       qw(error_kind error_text);
+use MasterHA::Error       qw(attempt error_kind error_text);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server::Channel;
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Filters qw(filter_variables);
 use MasterHA::Server::Quote   qw(quote_text);
+use MasterHA::Server::Sessions;
 use MasterHA::Server::Snapshot;
 
 our @EXPORT_OK = qw(take_snapshots run_on_all channels_from correct_gtid_slave_pos);
@@ -40,6 +41,7 @@ sub take_snapshots (@servers) {
     }
     my $answers =
         run_on_all( SURVEY_SECONDS, map { [ $_, _questions( $_->dialect ) ] } grep { $_->is_connected } @servers );
+    _add_binlog_status( $answers, grep { $_->is_connected && $answers->{ $_->id }{results}[3] } @servers );
     return map { _snapshot( $_, $answers->{ $_->id } // { error => $errors{ $_->id } } ) } @servers;
 }
 
@@ -75,16 +77,44 @@ sub _give_up ( $answer, $error ) {
 }
 
 sub _questions ($dialect) {
-    return $SHOW_VARIABLES, $dialect->show_channels, $dialect->select_gtids, $dialect->show_binlog_status,
+    return $SHOW_VARIABLES, $dialect->show_channels, $dialect->select_gtids,
         q{SHOW GLOBAL STATUS WHERE Variable_name IN ('Uptime', 'Threads_connected', 'Rpl_semi_sync_slave_status', 'Rpl_semi_sync_replica_status')},
         $dialect->select_channel_settings // ();
 }
 
+# A replica whose binlog has no room must not pass for dead: it still tells what it holds. Its binlog status stays empty.
+sub _add_binlog_status ( $answers, @servers ) {
+    for my $server (@servers) {
+        my $answer = $answers->{ $server->id };
+        my $error  = attempt {
+            $answer->{binlog} = $server->binlog_status_aside // []
+                if _may_be_committing( $server, $answer->{results}[1] );
+        };
+        $answer->{error} = $error if $error && !$server->is_connected;
+    }
+    my @unasked = grep { $_->is_connected && !$answers->{ $_->id }{binlog} } @servers;
+    my $late    = run_on_all( SURVEY_SECONDS, map { [ $_, $_->dialect->show_binlog_status ] } @unasked );
+    for my $id ( keys %$late ) {
+        $answers->{$id}{binlog} = $late->{$id}{results}[0];
+        $answers->{$id}{error}  = $late->{$id}{error} if $late->{$id}{error};
+    }
+    return;
+}
+
+sub _may_be_committing ( $server, $channels ) {
+    my $has_backlog = any {
+        ( $_->{Exec_Master_Log_Pos}     // $_->{Exec_Source_Log_Pos} ) !=
+            ( $_->{Read_Master_Log_Pos} // $_->{Read_Source_Log_Pos} )
+    } @$channels;
+    my $sessions = MasterHA::Server::Sessions->new( server => $server );
+    return $has_backlog && $sessions->busy_among( $sessions->replication_threads );
+}
+
 sub _snapshot ( $server, $answer ) {
-    my ( $variables, $channels, $gtids, $binlog, $status, $settings ) = @{ $answer->{results} // [] };
+    my ( $variables, $channels, $gtids, $status, $settings ) = @{ $answer->{results} // [] };
 
     # An account that was made for MHA may not read performance_schema. The health check says so.
-    my $lacks_only_settings = $status && $answer->{error} && error_kind( $answer->{error} ) eq 'sql';
+    my $lacks_only_settings = $answer->{binlog} && $answer->{error} && error_kind( $answer->{error} ) eq 'sql';
     return _failed_snapshot( $server, $answer ) if $answer->{error} && !$lacks_only_settings;
     my %spelling =
         map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Variable_name} } @$variables;
@@ -97,7 +127,7 @@ sub _snapshot ( $server, $answer ) {
         config        => $server->config,
         dialect       => $server->dialect,
         variables     => \%variables,
-        binlog_status => $binlog->[0] // {},
+        binlog_status => $answer->{binlog}[0] // {},
         channels      => [ channels_from( $server, $channels, $settings // [] ) ],
     );
 }

@@ -11,6 +11,9 @@ use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
 # Finds the new master: elects, brings the winner up to date, and elects again if that cannot be done.
 
+# Two replicas that each look ready only to the other must not pass the turn for ever.
+use constant MOST_TIMES_GIVEN_WAY => 2;
+
 has recovery => (
     is       => 'rw',
     isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
@@ -22,7 +25,7 @@ has prompt => ( is => 'ro', isa => Maybe [Object] );
 
 # The ids of the server that the operator named, and of the one that the operator has agreed to.
 has [qw(requested _agreed)] => ( is => 'rw', isa => Maybe [Str] );
-has _excluded => ( is => 'ro', isa => HashRef, default => sub { {} } );
+has [qw(_excluded _gave_way)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # By id: what held up whom when a candidate last gave way. Such a replica wins again if the others fail.
 has _held_up => ( is => 'rw', isa => HashRef, default => sub { {} } );
@@ -74,17 +77,19 @@ sub level_winner ($self) {
 
 sub _try ( $self, $candidate ) {
     my $holdups = MasterHA::Operation::Failover::Holdups->new(
-        recovery  => $self->recovery,
-        candidate => $candidate,
-        elect     => sub ($held_up) { $self->election($held_up) },
+        recovery     => $self->recovery,
+        candidate    => $candidate,
+        elect        => sub ($held_up) { $self->election($held_up) },
+        may_give_way => ( $self->_gave_way->{ $candidate->id } // 0 ) < MOST_TIMES_GIVEN_WAY,
     );
     my $error = attempt {
         $holdups->watch( sub () { $self->_level($candidate) } )
     } or return !!1;
     die $error if is_own_fault($error);
     if ( $holdups->held_up ) {
-        $self->log->warning( error_text($error) . '.' );
+        $self->log->warning( error_text($error) . '. Another replica is ready.' );
         $self->_held_up( $holdups->held_up );
+        $self->_gave_way->{ $candidate->id }++;
     }
     else {
         $self->log->error( error_text($error) );

@@ -62,12 +62,21 @@ sub _missing ($self) {
     return $self->recovery->wanted_gtids->minus( $self->survivor->channel->executed_gtids );
 }
 
-# A donor's errant transactions would come along, so such a donor is asked last.
+# A donor's errant transactions would come along, so such a donor is asked last. One that has yet to apply what is
+# missing may be held up by a lock, so it comes after those that can send it now.
 sub _donors ($self) {
     my $holdings  = $self->recovery->holdings;
     my @donors    = grep { $_->id ne $self->survivor->id && !$_->channel->delay } $self->recovery->survivors;
     my %is_errant = map  { $_->id => !$holdings->errant_gtids( $_->as_replica )->is_empty } @donors;
-    return ( grep { !$is_errant{ $_->id } } @donors ), grep { $is_errant{ $_->id } } @donors;
+    my %rank =
+        map { $_->id => ( $is_errant{ $_->id } ? 2 : 0 ) + ( _has_applied( $_, $self->_missing ) ? 0 : 1 ) } @donors;
+    my @ranked = sort { $rank{ $a->id } <=> $rank{ $b->id } } @donors;
+    return @ranked;
+}
+
+sub _has_applied ( $donor, $gtids ) {
+    attempt { $donor->refresh };
+    return $donor->channel->executed_gtids->contains($gtids);
 }
 
 sub _take ( $self, $donor, $share ) {
@@ -76,7 +85,7 @@ sub _take ( $self, $donor, $share ) {
     fail( $donor->label . ' does not have them in its binlog (log_slave_updates)' )
         if !$self->recovery->can_supply( $donor, $survivor );
     $self->log->info( $survivor->label . ': fetching ' . $share->text . ' from ' . $donor->label . '.' );
-    $donor->drain;
+    $donor->drain if !_has_applied( $donor, $share );
     $self->recovery->protect_relay_logs($survivor);
     $self->journal->note( catching_up => { id => $survivor->id, position => $position } );
 

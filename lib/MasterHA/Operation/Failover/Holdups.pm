@@ -5,8 +5,8 @@ use List::Util            qw(max);
 use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now wait_until);
 use MasterHA::Server::Blockers;
-use MasterHA::Server::Disks qw(full_disk log_directories);
-use Types::Standard         qw(CodeRef HashRef InstanceOf Maybe Num);
+use MasterHA::Decision::Disks qw(full_disk log_directories);
+use Types::Standard           qw(Bool CodeRef HashRef InstanceOf Maybe Num);
 
 # Watches the candidate while it catches up, and has it give way when it is held up and another replica is not.
 
@@ -22,7 +22,8 @@ has recovery => (
 has candidate => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Replica'], required => 1 );
 
 # Takes what holds up whom, and returns the election.
-has elect => ( is => 'ro', isa => CodeRef, required => 1 );
+has elect        => ( is => 'ro', isa => CodeRef, required => 1 );
+has may_give_way => ( is => 'ro', isa => Bool,    required => 1 );
 
 # Set once the candidate has given way: by id, what held up whom.
 has held_up => ( is => 'rwp', isa => Maybe [HashRef] );
@@ -90,15 +91,14 @@ sub _give_way ( $self, $held_up ) {
     my $candidate = $self->candidate;
     $self->_set_held_up($held_up);
     $candidate->server->on_wait(undef);
-    fail( $candidate->label . ': it waits for ' . $held_up->{ $candidate->id } . ', and another replica is ready',
-        kind => 'blocked' );
+    fail( $candidate->label . ': it waits for ' . $held_up->{ $candidate->id }, kind => 'blocked' );
 }
 
 # What holds up whom, if a replica that is not held up would then win. Else undef.
 sub _others_if_ready ( $self, $cause ) {
     my $candidate = $self->candidate;
     my %held_up   = ( $candidate->id => $cause->{text} );
-    while ( my $winner = $self->elect->( \%held_up )->winner ) {
+    while ( my $winner = $self->may_give_way && $self->elect->( \%held_up )->winner ) {
         last if $held_up{ $winner->id };
         my $theirs;
         my $error = attempt { $theirs = $self->_cause_on( $self->recovery->survivor( $winner->id ) ) };

@@ -99,9 +99,21 @@ sub leveller ( $self, $survivor ) {
 # the relay log. A replica whose IO thread does not stop could go on receiving, so it is left out.
 sub stop_receiving ($self) {
     my @survivors = $self->survivors;
-    my $answers   = run_on_all( STOP_SECONDS, map { [ $_->server, $self->stop_statements($_) ] } @survivors );
+
+    # An IO thread that waits for disk space may not stop before it has some.
+    my %is_full = map { $_->id => $_->channel->receiver_state =~ /disk space/i ? 1 : 0 } @survivors;
+    my $stop    = sub ( $seconds, @some ) {
+        %{ run_on_all( $seconds, map { [ $_->server, $self->stop_statements($_) ] } @some ) };
+    };
+    my %answers = (
+        $stop->( STOP_SECONDS, grep { !$is_full{ $_->id } } @survivors ),
+        $stop->( 1,            grep { $is_full{ $_->id } } @survivors )
+    );
     for my $survivor (@survivors) {
-        my $error = $answers->{ $survivor->id }{error} // attempt { $survivor->refresh };
+        my $error = $answers{ $survivor->id }{error} // attempt { $survivor->refresh };
+        $error = sprintf 'the disk of its relay log (%s) is full, and its IO thread does not stop',
+            $survivor->snapshot->relay_dir
+            if $error && $is_full{ $survivor->id };
         $self->drop( $survivor, $error ) if $error;
     }
     for my $survivor ( $self->survivors ) {

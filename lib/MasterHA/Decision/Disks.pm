@@ -1,4 +1,4 @@
-package MasterHA::Server::Disks;
+package MasterHA::Decision::Disks;
 use v5.26;
 use warnings;
 use experimental 'signatures';
