@@ -1,6 +1,7 @@
 package MasterHA::Check;
 use MasterHA::Class;
 
+use MasterHA::Check::Accounts;
 use MasterHA::Check::Hosts;
 use MasterHA::Check::Locks;
 use MasterHA::Check::Master;
@@ -17,6 +18,7 @@ use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Clock           qw(wait_until);
 use MasterHA::Node::PrivateDir      qw(write_atomically);
 use MasterHA::Node::Probe::Requests ();
+use MasterHA::Server::Accounts;
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord qw(load_record recall_server_ids);
 use Types::Standard               qw(ArrayRef HashRef InstanceOf Object);
@@ -41,7 +43,7 @@ has memory => ( is => 'rw', isa => HashRef, lazy => 1, builder => 1 );
 
 has master_check => ( is => 'rwp', isa => InstanceOf ['MasterHA::Check::Master'] );
 
-has [qw(_host_checks _seen_at)]          => ( is => 'rw' );
+has [qw(_host_checks _grants _seen_at)]  => ( is => 'rw' );
 has [qw(_setup_findings _lock_findings)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
 # The whole check, waiting for every answer.
@@ -65,7 +67,12 @@ sub start ( $self, $earlier = undef ) {
     $self->_lock_findings( [ MasterHA::Check::Locks->new( cluster => $cluster, topology => $topology )->findings ] );
 
     my $is_same = $earlier && $master && $earlier->topology->master->id eq $master->id;
-    $self->_setup_findings( $earlier->_setup_findings ) if $is_same;
+    $self->_grants(
+        MasterHA::Server::Accounts->grants_on(
+            grep { $_->is_connected } map { $cluster->server( $_->config ) } $topology->alive
+        )
+    );
+    $self->_carry_setup_findings($earlier) if $is_same;
     $self->_host_checks(
         MasterHA::Check::Hosts->new(
             cluster  => $cluster,
@@ -116,6 +123,16 @@ sub _build_memory ($self) {
     my ( $master, $record ) = ( $self->topology->master, {} );
     attempt { $record = load_record( $self->cluster->state, $master->id ) } if $master;    # it may be another user's
     return { %$record, watched_until => undef };
+}
+
+sub _carry_setup_findings ( $self, $earlier ) {
+    my ( $then, $now, @findings ) = ( $earlier->_grants, $self->_grants, @{ $earlier->_setup_findings } );
+    if ( grep { ( $then->{$_} // q{} ) ne $now->{$_} } keys %$now ) {
+        my $accounts =
+            MasterHA::Check::Accounts->new( hosts => $earlier->hosts, map { $_ => $self->$_ } qw(cluster topology) );
+        @findings = ( $accounts->privilege_findings, grep { $_->code ne 'missing_privileges' } @findings );
+    }
+    return $self->_setup_findings( \@findings );
 }
 
 sub _build_hosts ($self) {

@@ -30,6 +30,13 @@ sub findings ($self) {
         map { $self->_checked( $_, \&_of_replica ) } $topology->replicas;
 }
 
+# Grants change while a manager runs, so this part is repeated then.
+sub privilege_findings ($self) {
+    my $master = $self->topology->master;
+    return map { $self->_checked( $_, \&_of_privileges ) } $master->is_alive ? $master : (),
+        map { $_->snapshot } $self->topology->replicas;
+}
+
 sub _checked ( $self, $server, $check ) {
     my @findings;
     my $error = attempt { @findings = $self->$check($server) } or return @findings;

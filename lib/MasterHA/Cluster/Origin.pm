@@ -16,6 +16,7 @@ sub origin_of ($replica) {
         qw(relay_log_purge slave_compressed_protocol super_read_only rpl_semi_sync_master_enabled);
     return {
         channel          => $channel->settings,
+        filters          => $replica->filters,
         user             => $channel->user,
         source_server_id => $channel->source_server_id,
         source_uuid      => $channel->source_uuid,

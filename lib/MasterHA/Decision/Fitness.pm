@@ -8,7 +8,7 @@ use List::Util qw(any first);
 
 our @EXPORT_OK = qw(narrower_filter why_unfit why_ignored);
 
-# Do a replica's settings let it stand in for the master? All arguments are of Decision::Replica.
+# Do a replica's settings let it stand in for the master? Replicas are of Decision::Replica.
 
 # Why it may not become the master of the others, or undef. A filter moves positions and GTIDs as applying does, so
 # nothing but the setting shows that rows are missing.
@@ -35,22 +35,19 @@ sub why_ignored ( $source, $follower ) {
     return undef;
 }
 
-# The name of a filter by which it drops events, or keeps them out of its binlog, that the other has. Or undef.
-sub narrower_filter ( $replica, $other ) {
-    my ( $ours, $theirs ) = _comparable_filters( $replica, $other );
-    return first { _drops_more( $_, $ours, $theirs ) } sort keys %$ours;
+# A filter by which one server drops events, or keeps them out of its binlog, that the other has: as text, or undef.
+# Each is [ its filters as a replica, its snapshot ].
+sub narrower_filter ( $one, $other ) {
+    my $has_binlog = $other->[1]->has_binlog;
+    my ( $ours, $theirs ) = map { +{ %{ $_->[0] }, $has_binlog ? %{ $_->[1]->binlog_filters } : () } } $one, $other;
+    my $name = ( first { _drops_more( $_, $ours, $theirs ) } sort keys %$ours ) // return undef;
+    return "$name is '$ours->{$name}'";
 }
 
 sub _why_narrower ( $replica, $other ) {
     return undef if !$replica->config->check_repl_filter;
-    my $name = narrower_filter( $replica, $other ) // return undef;
-    my ($ours) = _comparable_filters( $replica, $other );
-    return "its $name is '$ours->{$name}', so it drops or changes events that " . $other->label . ' keeps';
-}
-
-sub _comparable_filters ( $replica, $other ) {
-    my $has_binlog = $other->snapshot->has_binlog;
-    return map { +{ %{ $_->filters }, $has_binlog ? %{ $_->snapshot->binlog_filters } : () } } $replica, $other;
+    my $filter = narrower_filter( map { [ $_->filters, $_->snapshot ] } $replica, $other ) // return undef;
+    return "its $filter, so it drops or changes events that " . $other->label . ' keeps';
 }
 
 sub _drops_more ( $name, $ours, $theirs ) {

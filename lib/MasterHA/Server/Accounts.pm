@@ -5,11 +5,26 @@ use List::Util                     qw(any none);
 use MasterHA::Error                qw(error_kind);
 use MasterHA::Server::PasswordHash qw(hash_matches);
 use MasterHA::Server::Quote        qw(quote_text);
+use MasterHA::Server::Survey       qw(run_on_all);
 use Types::Standard                qw(Object);
 
 # Who may do what on one server. Each answer is undef where our own account may not look.
 
+use constant ANSWER_SECONDS => 5;
+
 has server => ( is => 'ro', isa => Object, required => 1 );
+
+# By id: our account's grants on each of those servers that answers, as one text. All are asked at once.
+sub grants_on ( $class, @servers ) {
+    my $answers = run_on_all( ANSWER_SECONDS, map { [ $_, 'SHOW GRANTS' ] } @servers );
+    return {
+        map {
+            $_ => join "\n",
+                map { values %$_ }
+                @{ $answers->{$_}{results}[0] }
+        } grep { !$answers->{$_}{error} } keys %$answers
+    };
+}
 
 sub can_see_accounts ($self) {
     return !!$self->_rows_if_allowed('SELECT User FROM mysql.user LIMIT 1');

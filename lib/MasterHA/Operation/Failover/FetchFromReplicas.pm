@@ -82,7 +82,7 @@ sub _has_applied ( $donor, $gtids ) {
 sub _take ( $self, $donor, $share ) {
     my $survivor = $self->survivor;
     my $position = $survivor->settle;
-    fail( $donor->label . ' does not have them in its binlog (log_slave_updates)' )
+    fail( $donor->label . ' does not have them in its binlog (log_slave_updates, or a filter)' )
         if !$self->recovery->can_supply( $donor, $survivor );
     $self->log->info( $survivor->label . ': fetching ' . $share->text . ' from ' . $donor->label . '.' );
     $donor->drain if !_has_applied( $donor, $share );

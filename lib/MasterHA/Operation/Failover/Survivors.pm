@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use List::Util                   qw(first uniq);
 use MasterHA::Decision::Coverage qw(furthest gtids_in is_before);
+use MasterHA::Decision::Fitness  qw(narrower_filter);
 use MasterHA::Decision::Holdings;
 use MasterHA::Error          qw(attempt error_kind error_text fail);
 use MasterHA::Node::Gtid     qw(gtid_set is_in_binlog_state);
@@ -262,6 +263,7 @@ sub _is_within_tail ( $self, $gtid, $survivor ) {
 sub can_supply ( $self, $donor, $survivor ) {
     return !!0 if !$self->uses_gtid || !$donor->snapshot->logs_replicated_events;
     return !!0 if $donor->config->disable_log_bin && $self->may_have_fed($donor);
+    return !!0 if defined narrower_filter( map { [ $_->origin->{filters} // {}, $_->snapshot ] } $donor, $survivor );
     my $purged = $self->_purged->{ $donor->id } //= $donor->server->purged_gtids;
     return $survivor->channel->executed_gtids->contains($purged);
 }
