@@ -83,6 +83,11 @@ sub is_since ( $self, $move, $source_id, $position ) {
     return any { _has_begun( $_, $source_id, $position ) } $move, $self->moves_after($move);
 }
 
+# The move that next promoted the old master of this one.
+sub return_after ( $self, $move ) {
+    return first { $_->{commit}{new_master}{id} eq $move->{old_master}{id} } $self->moves_after($move);
+}
+
 # Did that move's old master begin a later term with a binlog that had started afresh?
 sub was_reset_after ( $self, $move ) {
     my @starts = map { $_->{start_position} }

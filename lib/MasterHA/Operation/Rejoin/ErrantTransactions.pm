@@ -20,6 +20,11 @@ sub count ( $self, $source, %which ) {
     return $found->{transactions};
 }
 
+# As { time, server_id, gtid }; undef if there is none.
+sub oldest ( $self, $source, %which ) {
+    return $self->_list( $source, \%which, undef )->{list}[0];
+}
+
 sub require_none ( $self, $why, $source, %which ) {
     my $count;
     my $error = attempt { $count = $self->count( $source, %which ) };

@@ -2,6 +2,7 @@ package MasterHA::Operation::Rejoin::OwnBinlog;
 use MasterHA::Class;
 
 use MasterHA::Decision::BinlogReach qw(binlog_reach);
+use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Position        qw(position_text);
 use Types::Standard                 qw(InstanceOf Object);
 
@@ -51,6 +52,27 @@ sub require_true_gtids ($self) {
         'its binlog has lost its end, and it has since written other transactions under the same GTIDs',
         $self->_logs, written_by => $self->_writer( after => $end ) );
     return $self->crash->judge_former_master('tables');
+}
+
+# A MariaDB replica that missed a move. Its source, rebuilt and promoted again, gives the numbers of transactions that
+# were lost to new ones, and serves a replica that holds the lost ones without a word. Only their age tells them apart.
+sub require_no_reused_gtids ( $self, $missed ) {
+    my ( $scene, $ended ) = ( $self->scene, $missed->{commit}{start_gtids} );
+    my $return = $scene->lineage->return_after($missed);
+    return if !$return || !defined $ended || !$scene->snapshot->logs_replicated_events;
+
+    my $oldest;
+    if ( my $error = attempt { $oldest = $self->extras->oldest( $self->_logs, without => $ended ) } ) {
+        $scene->refuse( 'nothing can be proved without ' . $self->_logs->label . ': ' . error_text($error) );
+    }
+    return if !$oldest || $oldest->{time} >= $return->{started_at} + $scene->clock_offset( $scene->master ) - 1;
+    return if !grep { ( $_->{source_server_id} // -1 ) == $oldest->{server_id} } values %{ $missed->{replicas} };
+    return $self->extras->report(
+        "from $oldest->{gtid} on it holds what $missed->{old_master}{label} wrote before it was replaced, "
+            . 'under GTIDs that the cluster has used again. Not all of the transactions below are extra',
+        $self->_logs,
+        without => $ended
+    );
 }
 
 # A server that replicates without GTIDs: nothing has begun on it since it missed that move.

@@ -56,6 +56,8 @@ sub _by_gtid ($self) {
         if $scene->flavor eq 'mysql' && ( $scene->snapshot->variable('gtid_mode') // q{} ) ne 'ON';
     my $proof = MasterHA::Operation::Rejoin::Channel->new( scene => $scene )->gtid_proof;
     $self->_require_subset($proof);
+    $self->own_binlog->require_no_reused_gtids( $scene->abandonment )
+        if $scene->flavor eq 'mariadb' && $scene->abandonment;
 
     my $is_attached =
         $scene->points_at_master && $channel->gtid_use && $channel->is_receiving && $channel->applier_runs;

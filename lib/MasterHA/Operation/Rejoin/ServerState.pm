@@ -36,9 +36,9 @@ sub binlog ( $self, $snapshot = $self->snapshot ) {
     return MasterHA::Server::Binlog->new( server => $self->cluster->server( $snapshot->config ) );
 }
 
-# How far its clock is ahead of ours. Both count whole seconds, so a difference of one may be none.
-sub clock_offset ($self) {
-    my $offset = $self->binlog->clock - time;
+# How far a server's clock is ahead of ours. Both count whole seconds, so a difference of one may be none.
+sub clock_offset ( $self, $snapshot = $self->snapshot ) {
+    my $offset = $self->binlog($snapshot)->clock - time;
     return abs $offset > 1 ? $offset : 0;
 }
 
