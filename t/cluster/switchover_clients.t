@@ -126,7 +126,7 @@ sub gives_way_to_a_backup ($cluster) {
     };
     $cluster->catch_up;
     my ( $before, $backup ) = ( state_of($cluster), $back_up->($db3) );
-    is_refused switch_to( $cluster, 'db2' ), qr/nothing was changed:\n\S+: it is under a \w+ lock/, 'one that runs';
+    is_refused switch_to( $cluster, 'db2' ), qr/nothing was changed:\s+\S+: it is under a \w+ lock/, 'one that runs';
     $backup->disconnect;
 
     my $run = paused_at( $cluster, 'db2', 'block_writes' );

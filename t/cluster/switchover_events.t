@@ -5,6 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
+use Test::Cluster::Util qw(eventually);
 use Test::More;
 use Test::Switchover qw(switches_to);
 
@@ -33,8 +34,9 @@ sub create_events ($server) {
 }
 
 sub written_by ($server) {
-    my @notes = $server->column( 'SELECT DISTINCT HEX(note) FROM app.notes WHERE server = ? ORDER BY 1', $server->id );
-    return @notes >= keys %EVENTS && \@notes;
+    my ( $sql, @notes ) = 'SELECT DISTINCT HEX(note) FROM app.notes WHERE server = ? ORDER BY 1';
+    eventually( sub { ( @notes = $server->column( $sql, $server->id ) ) >= keys %EVENTS }, 5 );
+    return \@notes;
 }
 
 sub enabled_on ($server) {
@@ -47,12 +49,13 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         my @expected = sort map { uc unpack 'H*', $_->[2] } values %EVENTS;
         create_events($db1);
+        is_deeply written_by($db1), \@expected, 'before any switch';
         $cluster->catch_up;
         for ( [ $db1, $db2, 'disabled' ], [ $db2, $db3, $db1->tls ? 'required' : 'disabled' ] ) {
             my ( $old, $new, $ssl_mode ) = @$_;
             $cluster->write_config( default => { ssl_mode => $ssl_mode } );
             switches_to( $cluster, $new->name );
-            is_deeply wait_for( 'both events', sub { written_by($new) }, 10 ), \@expected, "ssl_mode=$ssl_mode";
+            is_deeply written_by($new), \@expected, "ssl_mode=$ssl_mode";
             is enabled_on($old), 0, 'and none is left on the old master';
         }
     };
