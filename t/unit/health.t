@@ -125,8 +125,14 @@ subtest 'what the hosts say' => sub {
         ],
         [
             'an encrypted relay log',
-            { 2 => { check_logs => { error => 'it is encrypted' } } },
+            { 2 => { check_logs => { error => 'it is encrypted', is_encrypted => 1 } } },
             ('warning relay_log_unreadable db2') x 2
+        ],
+        [
+            'an unreadable one on a volume of that name',
+            { 2 => { check_logs => { error => 'cannot list /encrypted/mysql' } } },
+            'error relay_log_unreadable db2',
+            'warning relay_log_unreadable db2'
         ],
         [
             'a disk that is nearly full',

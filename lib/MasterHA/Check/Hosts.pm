@@ -76,7 +76,8 @@ sub _check_binlogs ( $self, $master, $where ) {
         $cluster->config->binlog_servers;
     for my $binlogs ( $own, @copies ) {
         $binlogs->writer_id( $where->{server_id} );
-        $self->_ask( $binlogs->config, check_logs => { logs => $binlogs->logs, file => $where->{file} } );
+        $self->_ask( $binlogs->config,
+            check_logs => { logs => $binlogs->logs, file => $where->{file}, may_be_encrypted => 1 } );
     }
     return;
 }
@@ -91,7 +92,7 @@ sub _check_replica ( $self, $replica ) {
         return $self->_ask( $config, check_clients => { map { $_ => $config->$_ } qw(client_bindir client_libdir) } );
     };
     $self->_ask( $config, hello      => {} );
-    $self->_ask( $config, check_logs => { logs => $logs } );
+    $self->_ask( $config, check_logs => { logs => $logs, may_be_encrypted => 1 } );
     $self->_ask(
         $config,
         check_place => { place => $place, mysql_port => $replica->snapshot->variable('port') },

@@ -91,7 +91,7 @@ sub _of_master ( $self, $master ) {
     my $error = $self->answer( $master, 'check_logs' )->{error} // return @findings;
     return @findings,
         finding(
-        $self->_severity_of_logs($error),
+        $self->_severity_of_logs( $self->answer( $master, 'check_logs' ) ),
         'binlog_unreadable', $master, $error,
         'Let ssh_user read the binlogs; commits that are only there are lost in a failover',
         effect => 'degrades'
@@ -108,7 +108,7 @@ sub _of_full_disk ( $self, $replica ) {
 }
 
 sub _of_replica ( $self, $replica ) {
-    my $severity = $replica->config->ignore_fail ? 'warning' : $self->_severity_of_logs(q{});
+    my $severity = $replica->config->ignore_fail ? 'warning' : $self->_severity_of_logs( {} );
     my $feeding  = $self->_effect_of_not_feeding;
     if ( my $error = $self->answer( $replica, 'hello' )->{error} ) {
         return finding(
@@ -124,7 +124,7 @@ sub _of_replica ( $self, $replica ) {
         $replica,
         [
             $logs->{error},
-            $severity eq 'error' ? $self->_severity_of_logs( $logs->{error} // q{} ) : $severity,
+            $severity eq 'error' ? $self->_severity_of_logs($logs) : $severity,
             'relay_log_unreadable',
             $logs->{error},
             'Let ssh_user read its relay logs',
@@ -170,8 +170,8 @@ sub _can_be_fed ( $self, $replica ) {
 }
 
 # GTID clusters can do without log files; and nothing that the user does makes encrypted ones readable.
-sub _severity_of_logs ( $self, $error ) {
-    return $self->topology->uses_gtid || $error =~ /encrypted/ ? 'warning' : 'error';
+sub _severity_of_logs ( $self, $answer ) {
+    return $self->topology->uses_gtid || $answer->{is_encrypted} ? 'warning' : 'error';
 }
 
 sub _fence_file ( $self, $server ) {

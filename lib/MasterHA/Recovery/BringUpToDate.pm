@@ -121,7 +121,9 @@ sub _route_by_position ( $self, $position ) {
         kind => 'applier'
     ) if is_before( $end, $position );
     my $route = $self->_route_from($position);
-    return $route->{last_commit} ? $route : undef;
+    return $route if $route->{last_commit};
+    my $missing = $self->recovery->held_without_position( $self->survivor );
+    return $missing->is_empty ? undef : $self->_fail_to_find($missing);
 }
 
 sub _route_by_gtid ( $self, $position ) {

@@ -54,7 +54,8 @@ sub go_home ($self) {
     $is_torn ? $survivor->replication->stop_torn_applier : $survivor->replication->stop_applier;
     $survivor->refresh;
     my $top = $self->recovery->tail->top;
-    $survivor->put_back( $top && !$self->is_needed ? $top : $self->journal->get('catching_up')->{position} );
+    $survivor->put_back( $top
+            && $self->recovery->has_all_wanted($survivor) ? $top : $self->journal->get('catching_up')->{position} );
     return $self->journal->note( catching_up => undef );
 }
 

@@ -247,6 +247,31 @@ sub check_at_end ( $self, $survivor ) {
     return gtid_set( mariadb => join ',', @missing );
 }
 
+# By position, one MariaDB replica may still use GTIDs. After a restart only they show that it is ahead of the tail.
+sub held_without_position ( $self, $survivor ) {
+    my $held    = $survivor->channel->executed_gtids;
+    my @holders = grep { $_->flavor eq 'mariadb' && $_->has_restarted && $_->settings->{gtid} && $_ != $survivor }
+        $self->everyone;
+    my @missing = map {
+        split /,/,
+            $_->snapshot->channel_named( $_->settings->{name} )->executed_gtids->only( $held->origins )->minus($held)
+            ->text
+    } @holders;
+    return gtid_set( mariadb => join ',', grep { !$self->_has_logged( $survivor, $_ ) } @missing );
+}
+
+# Has it executed all that the replicas had received? On MariaDB a higher number from another server does not show that.
+sub has_all_wanted ( $self, $survivor ) {
+    my ( $wanted, $held ) = ( $self->wanted_gtids, $survivor->channel->executed_gtids );
+    return !!0 if !$held->contains($wanted);
+    return !grep { !$held->reaches($_) && !$self->_has_logged( $survivor, $_->text ) }
+        map { $wanted->only($_) } $wanted->origins;
+}
+
+sub _has_logged ( $self, $survivor, $gtid ) {
+    return is_in_binlog_state( $survivor->server->value('@@GLOBAL.gtid_binlog_state'), $gtid );
+}
+
 # A GTID that seems to be missing may be one with a higher number than those after it, or be left from an earlier life.
 sub _is_within_tail ( $self, $gtid, $survivor ) {
     my ( $domain, $end ) = ( $gtid =~ s/-.*//r, $self->tail->end );
@@ -256,7 +281,7 @@ sub _is_within_tail ( $self, $gtid, $survivor ) {
         next       if !$read               || !$end || is_before( $end, $holder->received // $read );
         return !!1 if $holder == $survivor || $is_unknown && !$holder->has_restarted || $holder->was_placed;
     }
-    return is_in_binlog_state( $survivor->server->value('@@GLOBAL.gtid_binlog_state'), $gtid );
+    return $self->_has_logged( $survivor, $gtid );
 }
 
 # Does the donor's binlog hold all that the other lacks?

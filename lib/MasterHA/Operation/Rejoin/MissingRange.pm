@@ -52,7 +52,8 @@ sub goal_gtids ($self) {
 }
 
 # Nothing is owed beyond the range.
-sub check_at_end ( $self, $ ) { return gtid_set( $self->flavor ) }
+sub check_at_end          ( $self, $ ) { return gtid_set( $self->flavor ) }
+sub held_without_position ( $self, $ ) { return gtid_set( $self->flavor ) }
 
 # The failover, or an earlier rejoin, may have left a replay behind.
 sub may_have_fed ( $self, $ ) { return 1 }
