@@ -36,6 +36,12 @@ for my $combination ( usually('mariadb:position') ) {
         is get( $http, "/$_->[0]/app/$_->[1]" )->{status}, 200, "the $_->[0] keeps its traffic"
             for [qw(master db1)], [qw(replica db2)];
 
+        $manager->signal('TERM')->finish;
+        system "cat /dev/zero >>$disk/filler 2>/dev/null";
+        $manager = $cluster->start_manager('--keep_running');
+        ok soon( sub { get( $http, '/master/app/db1' )->{status} == 200 } ),
+            'also from a manager that starts meanwhile';
+
         unlink "$disk/filler";
         ok soon( sub { ctl( $cluster, 'status' )->exit == 0 } ), 'with room, all is well again';
         $manager->signal('TERM')->finish;

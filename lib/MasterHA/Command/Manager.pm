@@ -96,8 +96,7 @@ sub _manage ( $self, $wants_reload ) {
     my $first  = $self->unresolved_config->first;
     my $listen = $self->http_flag // $first->http_listen;
     $self->_tell( workdir => $first->manager_workdir, http_listen => $listen );
-    my $leftover = $self->status->claim;
-    $self->log->warning($leftover) if $leftover;
+    $self->_claim_status;
     $self->log->info("MasterHA $MasterHA::VERSION is starting.");
     my $code = eval {
         $self->_as_monitor( sub () { $self->_open($listen) } );
@@ -143,6 +142,15 @@ sub _start_aftermath ($self) {
 sub _look_in_on_aftermath ($self) {
     $self->_aftermath->advance;
     return $self->_must_stop && !$self->_has_followers_at_work && $self->SUPER::on_signal('TERM');
+}
+
+# Load balancers may be waiting for a daemon, so a full disk does not keep it from starting. The pings write the file later.
+sub _claim_status ($self) {
+    my $leftover;
+    my $error = attempt { $leftover = $self->status->claim };
+    die $error if $error && !( $self->keeps_running && error_kind($error) eq 'disk' );
+    $self->log->warning( error_text($_) ) for $error // $leftover // ();
+    return;
 }
 
 sub _open ( $self, $listen ) {

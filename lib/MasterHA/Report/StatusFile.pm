@@ -52,7 +52,8 @@ sub claim ( $self, $name = 'INITIALIZING_MONITOR', %details ) {
     }
     my $is_leftover = lstat($path) && !( $found && $found->{is_running} );
     $self->set( $name, %details )
-        or fail( "Cannot write the status file $path: $!. Check manager_workdir and its disk.", kind => 'io' );
+        or fail( "Cannot write the status file $path: $!. Check manager_workdir and its disk.",
+        kind => $!{ENOSPC} || $!{EDQUOT} ? 'disk' : 'io' );
     return $is_leftover ? "$path was left behind by a manager that did not end cleanly. Replacing it." : undef;
 }
 
