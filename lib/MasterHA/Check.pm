@@ -14,6 +14,7 @@ use MasterHA::Decision::Health;
 use MasterHA::Decision::Holdings;
 use MasterHA::Decision::HostHealth;
 use MasterHA::Decision::KnownLoss;
+use MasterHA::Decision::Retired     qw(corrected_findings);
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Clock           qw(wait_until);
 use MasterHA::Node::PrivateDir      qw(write_atomically);
@@ -168,9 +169,19 @@ sub _build_findings ($self) {
     my %refuses = map { $_->key => 1 } @refusals;
     my %is_said = map { $_->key => 1 } @others;
     return [
-        ( map { $refuses{ $_->key } ? $_->with_effect('fails') : $_ } @others ),
-        grep { !$is_said{ $_->key } } @refusals
+        corrected_findings(
+            $self->topology, $self->_last_move,
+            ( map { $refuses{ $_->key } ? $_->with_effect('fails') : $_ } @others ),
+            grep { !$is_said{ $_->key } } @refusals
+        )
     ];
+}
+
+# Only where the servers leave a doubt. The history may be another user's.
+sub _last_move ($self) {
+    my ( $move, @problems ) = ( undef, $self->topology->problems );
+    attempt { $move = MasterHA::State::Journal->last_move( $self->cluster->state ) } if @problems;
+    return $move;
 }
 
 # From the decisions that a failover itself would ask.

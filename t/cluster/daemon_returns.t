@@ -65,6 +65,9 @@ for my $combination ( usually('mariadb:gtid') ) {
         unlike $manager->log,                   qr/Set read_only=0/i,                    'nobody is told to open it';
         like ctl( $cluster, 'status' )->stdout, qr/ALARM.*left behind.*masterha_rejoin/, 'but to rejoin it';
 
+        like $cluster->run('masterha_check_repl')->log, qr/is not the master: the last failover promoted/,
+            'a check says the same';
+
         ok says( $cluster, qr/an old master/, sub { $db1->start } ), 'the old master returns';
         $db1->sql('CREATE DATABASE extra');
         rejoins( $cluster, 'db3' );

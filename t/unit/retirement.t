@@ -1,10 +1,11 @@
 use v5.26;
 use warnings;
+use experimental 'signatures';
 
 use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 
-use MasterHA::Decision::Retired qw(counts_again retired_by);
+use MasterHA::Decision::Retired qw(corrected_findings counts_again retired_by);
 use Test::More;
 use Test::Snapshots qw(dead master snapshot topology);
 
@@ -32,14 +33,13 @@ ok !counts_again( topology( $connecting, master(2) ), $connecting, \%retired, 1 
     'no: while its rejoin cannot connect';
 
 # When does db3 count again? It was down when db2 replaced db1.
-my $outside = retired_by(
-    {
-        operation  => 'failover',
-        old_master => { id         => '10.0.0.1:3306' },
-        commit     => { new_master => { id => '10.0.0.2:3306' } },
-        outcome    => { replicas   => [ { id => '10.0.0.3:3306', error => 'down' }, { id => '10.0.0.5:3306' } ] },
-    }
-);
+my $move = {
+    operation  => 'failover',
+    old_master => { id         => '10.0.0.1:3306' },
+    commit     => { new_master => { id => '10.0.0.2:3306' } },
+    outcome    => { replicas   => [ { id => '10.0.0.3:3306', error => 'down' }, { id => '10.0.0.5:3306' } ] },
+};
+my $outside = retired_by($move);
 is_deeply [ sort keys %$outside ], [ map { "10.0.0.$_:3306" } 1, 3 ],
     'a failover retires a replica that it leaves behind';
 my %alone = %$outside{'10.0.0.3:3306'};
@@ -64,5 +64,14 @@ for my $case (
     is counts_again( topology(@servers), $servers[0], $list ) ? 1 : 0, $expected,
         ( $expected ? 'yes' : 'no' ) . ": $name";
 }
+
+sub codes (@servers) {
+    my $topology = topology(@servers);
+    return join ' ', map { $_->code } corrected_findings( $topology, $move, $topology->problems );
+}
+my $below = snapshot( 4, channels => [ { source => 3 } ] );
+is codes( master(2), snapshot(3), $below ), 'left_outside', 'a check does not take it for the master';
+is codes( snapshot( 2, channels => [ { source => 3 } ] ), master(3), $below ), q{}, 'unless it has been made that';
+is codes( dead(2), snapshot(3), $below ), q{}, 'and says nothing where the history is no guide';
 
 done_testing;

@@ -4,9 +4,10 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use List::Util qw(any);
+use List::Util                  qw(any);
+use MasterHA::Decision::Finding qw(finding);
 
-our @EXPORT_OK = qw(retired_by counts_again);
+our @EXPORT_OK = qw(retired_by counts_again corrected_findings);
 
 # Who is outside the cluster after a failover or switchover, and when that ends. Left among the others, such a server
 # would block the next failover, or pass for the master of the replicas below it. Each has an entry:
@@ -44,6 +45,30 @@ sub counts_again ( $topology, $snapshot, $retired, $is_rejoining = 0 ) {
     return any {
         $_->channel->is_receiving && $entry->{moved}{ $_->id } && !$_->snapshot->is_writable && !$retired->{ $_->id }
     } $topology->replicas_of($snapshot);
+}
+
+# For a check that keeps no such list. Where a server that the last move left outside has replicas, the topology alone
+# takes it for the master, and its advice would make a second writer.
+sub corrected_findings ( $topology, $move, @findings ) {
+    my $promoted =
+        $move && $move->{commit} && !$move->{is_undone} && $topology->snapshot( $move->{commit}{new_master}{id} );
+    return @findings
+        if !$promoted || !$promoted->is_alive || !$promoted->is_writable || $topology->channel_within($promoted);
+    my $retired = retired_by($move);
+    my @posers = grep { $retired->{ $_->id } && $topology->replicas_of($_) && !counts_again( $topology, $_, $retired ) }
+        $topology->alive;
+    return @findings if !@posers;
+
+    my $cause =
+          "it has replicas, but is not the master: the last $move->{operation} promoted "
+        . $promoted->label
+        . ' and left it outside';
+    return (
+        map { finding( error => 'left_outside', $_, $cause, 'Keep it read-only, and attach it with masterha_rejoin' ) }
+            @posers ), grep {
+        $_->code !~ /\A(?:master_read_only|no_master)\z/
+            && ( $_->code ne 'not_a_replica' || $_->host ne $promoted->label )
+            } @findings;
 }
 
 sub _is_replica_again ( $topology, $snapshot, $retired, $is_rejoining ) {
