@@ -228,7 +228,7 @@ sub _of_workdir ($self) {
         undef, error_text($error), 'A failover cannot begin without its journal: check manager_workdir and its disk',
         effect => 'fails'
     ) if $error;
-    return if !$journal;
+    return if !$journal || $state->holds_lock;    # a daemon ends its own failover before it begins another
     return finding(
         warning => 'open_journal',
         undef, sprintf( 'a %s is unfinished (%s)', $journal->operation, $journal->path ), 'Run its command again',
@@ -251,6 +251,7 @@ sub _build_record ($self) {
         position         => $master->binlog_position,
         gtids            => $topology->uses_gtid ? $master->gtids->text : undef,
         semi_sync        => $self->master_check->semi_sync,
+        events           => $self->master_check->events,
         flush_log        => $master->variable('innodb_flush_log_at_trx_commit'),
         dies_with_binlog => ( $master->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER' ? 1 : 0,
         identity         => $hosts->answer( $master, 'identify' )->{identity},

@@ -7,7 +7,7 @@ use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib
 use Test::Cluster;
 
 use Test::Daemon   qw(id_of is_monitored soon wait_for_view);
-use Test::Failover qw(block_applier dead_switch fail_over no_perl_noise paused_at report_line);
+use Test::Failover qw(block_applier fail_over no_perl_noise report_line);
 use Test::More;
 use Test::Rejoin qw(rejoins);
 

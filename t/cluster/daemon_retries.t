@@ -1,0 +1,71 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
+use Test::Cluster;
+
+use Test::Daemon   qw(says soon wait_for_view);
+use Test::Failover qw(block_applier no_perl_noise);
+use Test::More;
+
+# What a daemon does after a failover that did not succeed.
+
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: an abort whose cause passes" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        my $report = $cluster->hook('report');
+        $cluster->write_config(
+            fence   => 1,
+            default => { ping_interval => 0.1, apply_stall_timeout => 1, report_script => $report->command }
+        );
+        my $manager = $cluster->start_manager('--keep_running');
+        my $lock    = block_applier($db2);
+        $cluster->ledger->write(3);
+        $db1->crash;
+        $manager->wait_for_log(qr/Giving up.*Giving up.*Not monitoring/s);
+        ok !$db2->is_writable, 'it is tried again, in vain while the cause lasts';
+
+        undef $lock;
+        ok soon( sub { $db2->is_writable } ), 'and succeeds once that has passed';
+        like $report->wait_for_call( undef, 2 )->{options}{subject}, qr/succeeded/, 'the failure was reported once';
+        ok !-e $cluster->workdir . '/app.failover.error', 'no error marker is left';
+        $cluster->is_intact( master => 'db2', replicas => [] );
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a refusal for known loss, and a master that is started again" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        my $hook = $cluster->hook;
+        $cluster->write_config(
+            fence   => 1,
+            default => { ping_interval => 0.1, master_ip_failover_script => $hook->command }
+        );
+        my $manager = $cluster->start_manager('--keep_running');
+        $db2->stop_io_thread;
+        $cluster->ledger->write(2);
+        $db1->sql('FLUSH LOCAL BINARY LOGS');
+        $cluster->ledger->write(2);
+        wait_for 'the purge', sub {
+            $db1->sql(q{PURGE BINARY LOGS TO 'db1-bin.000002'});
+            $db1->rows('SHOW BINARY LOGS') == 1;
+        };
+        ok says( $cluster, qr/Not monitoring.*Refusing to replace/, sub { $db1->crash } ), 'it is refused';
+        my $since = time;
+        wait_for_view( $cluster, 'more than the first pause', sub { $_->{checked_at} > $since + 1 } );
+        is scalar $hook->calls('stopssh'), 1, 'and not tried again while nothing changes';
+
+        $db1->start;
+        my $view = wait_for_view( $cluster, 'monitoring', sub { $_->{status} eq 'PING_OK' } );
+        ok $db1->is_writable && $view->{writer},          'the master serves again, and is monitored';
+        ok !-e $cluster->workdir . '/app.failover.error', 'with no marker in the way of a later failover';
+        no_perl_noise($manager);
+    };
+}
+
+done_testing;
