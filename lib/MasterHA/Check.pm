@@ -226,7 +226,8 @@ sub _of_workdir ($self) {
     return finding(
         warning => 'manager_workdir',
         undef, error_text($error), 'A failover cannot begin without its journal: check manager_workdir and its disk',
-        effect => 'fails'
+        effect   => 'fails',
+        is_alarm => 1
     ) if $error;
     return if !$journal || $state->holds_lock;    # a daemon ends its own failover before it begins another
     return finding(

@@ -169,7 +169,15 @@ sub is_rejoining ( $self, $id ) {
     return !!-e $self->state->path( MasterHA::State::Journal->rejoin_file($id) );
 }
 
-# One of them has been heard from.
+# Could an operation be at work on this retired server? Not the rejoin of another, nor a failover that only has replicas
+# left to move.
+sub is_busy_with ( $self, $id ) {
+    return !!0 if $self->promoted || !$self->state->is_locked;
+    my $rejoin = $self->state->running_rejoin;
+    return !$rejoin || $rejoin->{server} eq $id;
+}
+
+# A retired server has been heard from.
 sub expect_retired ($self) {
     return $self->_next_longer_look(0);
 }

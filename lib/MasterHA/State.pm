@@ -135,13 +135,6 @@ sub holds_lock ($self) {
     return !!$self->_lock;
 }
 
-# The rejoin of one server does not touch another.
-sub is_locked_for ( $self, $server_id ) {
-    return !!0 if !$self->is_locked;
-    my $rejoin = $self->running_rejoin;
-    return !$rejoin || $rejoin->{server} eq $server_id;
-}
-
 sub unlock ($self) {
     truncate $self->_lock, 0 if $self->_lock;
     $self->_lock(undef);

@@ -7,7 +7,7 @@ use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib
 use Test::Cluster;
 
 use Test::Daemon   qw(ctl id_of monitors role_of says soon view_of wait_for_view);
-use Test::Failover qw(no_perl_noise);
+use Test::Failover qw(block_applier no_perl_noise);
 use Test::More;
 use Test::Rejoin qw(crash_and_fail_over rejoin rejoin_command rejoins);
 
@@ -77,6 +77,27 @@ for my $combination ( usually('mariadb:gtid') ) {
         $db4->start_io_thread;
         $cluster->is_intact( master => 'db2', replicas => [qw(db3 db4)], sources => { db4 => 'db3' } );
         ok !$db3->value(q{SHOW DATABASES LIKE 'extra'}), 'it has nothing of what the old master wrote since';
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: the old master returns while a slow replica is still being moved" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        $cluster->write_config( default => { ping_interval => 0.1 }, db2 => { candidate_master => 1 } );
+        my $manager = $cluster->start_manager('--keep_running');
+        my $laggard = block_applier($db3);
+        $cluster->ledger->write(3);
+        $db1->crash;
+        wait_for 'the promotion', sub { $db2->is_writable };
+
+        ok says( $cluster, qr/ALARM.*so it was made read-only/, sub { $db1->start->sql('SET GLOBAL read_only = 0') } ),
+            'it is closed to writes';
+        unlike $manager->log, qr/completed successfully/, 'before the failover has ended';
+        ok says( $cluster, qr/completed successfully/, sub { undef $laggard } ), 'which it then does';
+        is alarms_of( monitors( $cluster, $db2 ) ), 'demoted', 'and the alarm stays';
+        $cluster->is_intact( master => 'db2', replicas => ['db3'] );
         no_perl_noise($manager);
     };
 }

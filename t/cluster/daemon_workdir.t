@@ -23,25 +23,31 @@ for my $combination ( usually('mariadb:position') ) {
         my $manager = $cluster->start_manager('--keep_running');
         ok soon( sub { get( $http, '/master/app/db1' )->{status} == 200 } ), 'the master gets its traffic';
 
-        # Again and again, since each file that the manager replaces leaves a little room.
-        my $status;
+        # It also takes the room that each replaced file leaves.
+        my $filler = $cluster->spawn(
+            $^X,
+            '-e',
+            'open F, ">>", shift; for ( 1 .. 30_000 ) { 1 while syswrite F, "x" x 4096; select undef, undef, undef, 0.001 }',
+            "$disk/filler"
+        );
+        my ( $status, %answers );
         soon(
             sub {
-                system "cat /dev/zero >>$disk/filler 2>/dev/null";
+                $answers{ get( $http, '/master/app/db1' )->{status} }++;
                 ( $status = ctl( $cluster, 'status' ) )->stdout =~ /ALARM|no manager/;
             }
         );
         like $status->stdout, qr/PING_OK.*ALARM.*No space left/s, 'the manager runs, and has an alarm';
         is $status->exit, 3, 'so its status fails';
-        is get( $http, "/$_->[0]/app/$_->[1]" )->{status}, 200, "the $_->[0] keeps its traffic"
-            for [qw(master db1)], [qw(replica db2)];
+        $answers{ get( $http, $_ )->{status} }++ for qw(/master/app/db1 /replica/app/db2) x 20;
+        is_deeply [ keys %answers ], [200], 'the servers keep their traffic';
 
         $manager->signal('TERM')->finish;
-        system "cat /dev/zero >>$disk/filler 2>/dev/null";
         $manager = $cluster->start_manager('--keep_running');
         ok soon( sub { get( $http, '/master/app/db1' )->{status} == 200 } ),
             'also from a manager that starts meanwhile';
 
+        $filler->signal('TERM')->finish;
         unlink "$disk/filler";
         ok soon( sub { ctl( $cluster, 'status' )->exit == 0 } ), 'with room, all is well again';
         $manager->signal('TERM')->finish;

@@ -22,8 +22,10 @@ has _last_error => ( is => 'rw', isa => Maybe [Str] );
 # over each replica until that has been repointed.
 sub adopt ( $self, $failover ) {
     my ( $cluster, $promotion ) = ( $self->cluster, $failover->promotion );
-    my %entry = ( operation => 'failover', moved => {}, since => time, is_temporary => 1 );
-    $cluster->retired->{ $failover->dead->id } = {%entry};
+    my %entry =
+        ( operation => 'failover', move => $failover->journal->id, moved => {}, since => time, is_temporary => 1 );
+    $cluster->retired->{ $failover->dead->id } =
+        { %entry, keeps_vip => defined $failover->journal->get('commit')->{fence}{keeps_vip} ? 1 : 0 };
     $cluster->retired->{$_} = { %entry, was_replica => 1, left_with => $failover->dead->id }
         for $promotion->followers->ids_outside;
     $cluster->promoted( $promotion->config->id );

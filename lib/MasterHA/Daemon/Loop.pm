@@ -230,7 +230,10 @@ sub _turn ($self) {
     $self->on_turn->();
     my $lookout = $self->_lookout or return;
     my @fallen  = $self->retirement->fallen;
-    $orders->hold || $orders->pause || @fallen && $self->_journal ? $lookout->stop : $lookout->watch(@fallen);
+
+    # A failover whose journal is open only for slow replicas must not leave its old master unwatched.
+    my $is_moving = @fallen && !$self->cluster->promoted && $self->_journal;
+    $orders->hold || $orders->pause || $is_moving ? $lookout->stop : $lookout->watch(@fallen);
     return $self->board->show_alarms( $lookout->alarms );
 }
 

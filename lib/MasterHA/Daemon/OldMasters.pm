@@ -16,7 +16,7 @@ use constant ROUND_SECONDS => 0.1;
 
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 
-# By server id: { process, digest of the config that it was started with }.
+# By server id: { process, digest of what it was started with }.
 has _lookouts => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # Now, or an upgrade could mix two versions of the code in one rejoin.
@@ -30,7 +30,7 @@ sub BUILD ( $self, $ ) {
 sub watch ( $self, @ids ) {
     my $lookouts = $self->_lookouts;
     return if !@ids && !%$lookouts;
-    my $digest = $self->cluster->config->digest;
+    my $digest = join "\0", $self->cluster->config->digest, $self->cluster->promoted // ();
     for my $id ( keys %$lookouts ) {
         my $process = $lookouts->{$id}{process};
         $process->stop          if $lookouts->{$id}{digest} ne $digest && !$self->_is_rejoining($process);
@@ -70,9 +70,10 @@ sub _is_rejoining ( $self, $process ) {
 sub _patrol ( $self, $sleep, $id ) {
     my %retired = %{ $self->cluster->retired };
     my $cluster = MasterHA::Cluster->new(
-        config  => $self->_config_with( keys %retired ),
-        log     => $self->log,
-        retired => \%retired
+        config   => $self->_config_with( keys %retired ),
+        log      => $self->log,
+        retired  => \%retired,
+        promoted => $self->cluster->promoted
     );
     my $config = $cluster->server_config($id);
     $sleep->(1) while !$config;

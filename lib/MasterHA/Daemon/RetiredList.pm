@@ -41,11 +41,10 @@ sub refresh ($self) {
 # Those to watch. A switchover leaves its old master to the operator.
 sub fallen ($self) {
     my $retired = $self->cluster->retired;
-    my @ids     = sort grep {
-        $retired->{$_}{was_replica}
-            ? !$retired->{$_}{is_following_up}
-            : $retired->{$_}{operation} eq 'failover'
-    } keys %$retired;
+    my @ids =
+        sort
+        grep { $retired->{$_}{was_replica} ? !$retired->{$_}{is_temporary} : $retired->{$_}{operation} eq 'failover' }
+        keys %$retired;
     return @ids;
 }
 

@@ -15,7 +15,7 @@ our @EXPORT_OK = qw(retired_by counts_again corrected_findings);
 #   moved                    the servers that left the old master
 #   keeps_vip                an old master whose host may have the virtual IP
 #   was_replica, left_with   a replica that was left behind, and the old master's id
-#   is_following_up          a replica that a failover is still working on
+#   is_temporary             the failover has opened its new master, and is still moving replicas
 
 # The entries for a closed journal that has a commit, by server id.
 sub retired_by ($journal) {
@@ -40,7 +40,7 @@ sub retired_by ($journal) {
 # server that had left the old master follows it.
 sub counts_again ( $topology, $snapshot, $retired, $is_rejoining = 0 ) {
     my $entry = $retired->{ $snapshot->id };
-    return !!0 if !$snapshot->is_alive || $entry->{is_following_up};
+    return !!0 if !$snapshot->is_alive;
     return !!1 if _is_replica_again( $topology, $snapshot, $retired, $is_rejoining );
     return any {
         $_->channel->is_receiving && $entry->{moved}{ $_->id } && !$_->snapshot->is_writable && !$retired->{ $_->id }

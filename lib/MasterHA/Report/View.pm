@@ -32,8 +32,9 @@ has [qw(_written _writer _alarm)] => ( is => 'rw' );
 sub read ($self) {
 
     # The writer fills one place before it empties the other.
-    my $view = $self->_load_spare // _load( $self->state ) // $self->_load_spare // return undef;
-    push @{ $view->{alarms} }, delete $view->{workdir_alarm} // ();
+    my $view  = $self->_load_spare // _load( $self->state ) // $self->_load_spare // return undef;
+    my $alarm = delete $view->{workdir_alarm};
+    push @{ $view->{alarms} }, $alarm if $alarm && !grep { $_->{kind} eq $alarm->{kind} } @{ $view->{alarms} };
     $view->{stale_at}      = $view->{pinged_at} && $view->{pinged_at} + $view->{stale_after};
     $view->{is_running}    = is_running( delete $view->{process} );
     $view->{is_stale}      = $view->{is_running} && _is_recent($view)        ? 0 : 1;

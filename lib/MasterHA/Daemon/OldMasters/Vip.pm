@@ -28,7 +28,7 @@ sub take_back ( $self, $patience, $find_master ) {
     return undef if $self->is_settled || seconds_left( $self->_next_try );
     my $is_logged_in = $self->_log_in($patience) // return undef;
     $self->_next_try( now() + $self->config->ping_interval );
-    my $master = $is_logged_in && !$self->cluster->state->is_locked_for( $self->config->id ) && $find_master->()
+    my $master = $is_logged_in && !$self->cluster->is_busy_with( $self->config->id ) && $find_master->()
         or return undef;
 
     my $vip   = MasterHA::Routing::Vip->new( cluster => $self->cluster );

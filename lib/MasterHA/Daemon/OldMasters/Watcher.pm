@@ -72,7 +72,7 @@ sub _look_at_master ( $self, $snapshot ) {
 }
 
 sub _look_at_replica ($self) {
-    return if $self->cluster->state->is_locked_for( $self->id );
+    return if $self->cluster->is_busy_with( $self->id );
     my $replica = MasterHA::Daemon::OldMasters::Replica->new( map { $_ => $self->$_ } qw(cluster config) );
     my $news    = $replica->keep_from_old_master;
     return if !$self->_is_retired || !$news && $self->_alarms->{left_behind};
@@ -105,7 +105,7 @@ sub _note_absence ($self) {
 
 sub _demote ( $self, $snapshot ) {
     my $master = $self->_rightful_master;
-    return if !$self->_is_retired || $self->cluster->state->is_locked_for( $self->id );
+    return if !$self->_is_retired || $self->cluster->is_busy_with( $self->id );
     return $self->_alarm(
         left_writable => 'It is back and writable. It is left so, because no other master is serving.' )
         if !$master;
