@@ -4,6 +4,7 @@ use MasterHA::Class;
 use List::Util      qw(all);
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Operation::Failover::WritableReplicas;
+use MasterHA::Server::PendingAlter;
 use Types::Standard qw(InstanceOf);
 
 # Gives back what a failover borrowed: after it has finished, or when it is given up before the commit point.
@@ -36,6 +37,7 @@ sub after_success ( $self, $new_master ) {
         $survivor->relay_logs->unpin if !$unsafe && !( $kept && $survivor == $kept );
     }
     $self->_reopen( grep { $_ != $new_master } $recovery->everyone );
+    $self->_end_pending_alters($new_master);
     return $kept && { id => $kept->id, logs => $kept->relay_logs->logs };
 }
 
@@ -79,6 +81,22 @@ sub _why_logs_are_needed ($self) {
 
 sub _reopen ( $self, @survivors ) {
     return MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->reopen(@survivors);
+}
+
+# Also on the replicas of replicas, and on those that were not waited for: their appliers have not been stopped since.
+sub _end_pending_alters ( $self, $new_master ) {
+    my $recovery = $self->recovery;
+    for my $snapshot ( grep { $_->is_on('slave_parallel_threads') } $self->topology->alive ) {
+        next if $snapshot->id eq $new_master->id || $recovery->dropped->{ $snapshot->id };
+        my $server = $recovery->cluster->server( $snapshot->config );
+        for my $replication ( map { $server->replication( $_->name ) } grep { $_->is_in_use } @{ $snapshot->channels } )
+        {
+            my $error = attempt { MasterHA::Server::PendingAlter->new( replication => $replication )->roll_back }
+                or next;
+            $self->log->warning( 'Could not roll back a pending two-phase ALTER: ' . error_text($error) );
+        }
+    }
+    return;
 }
 
 sub _bring_home ( $self, $survivor ) {

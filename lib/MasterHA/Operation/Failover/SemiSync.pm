@@ -4,12 +4,13 @@ use MasterHA::Class;
 use List::Util            qw(min);
 use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Server::Blockers;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(Bool HashRef Maybe Object Str);
 
 # Carries the old master's semi-sync over to the new one: attach enough acknowledgers first, then turn it on.
 
-use constant { ATTACH_SECONDS => 10, WAIT_COUNT => 'rpl_semi_sync_master_wait_for_slave_count' };
+use constant { ATTACH_SECONDS => 10, LOCK_SECONDS => 2, WAIT_COUNT => 'rpl_semi_sync_master_wait_for_slave_count' };
 
 has [qw(new_master followers log)] => ( is => 'ro', isa => Object, required => 1 );
 
@@ -23,13 +24,28 @@ has _is_on => ( is => 'rw', isa => Bool, default => 0 );
 sub before_writes ($self) {
     return $self->new_master->restore_globals('rpl_semi_sync_master_enabled') if !$self->settings;
     return                                                                    if !$self->_is_possible;
-    my $wanted = min $self->_wait_count,
-        scalar grep { $_->snapshot->is_on('rpl_semi_sync_slave_enabled') } $self->followers->members;
-    if ($wanted) {
-        $self->followers->start;
-        wait_until( ATTACH_SECONDS, sub () { !$self->followers->are_running || $self->_attached >= $wanted } );
-    }
+    my @acknowledgers = grep { $_->snapshot->is_on('rpl_semi_sync_slave_enabled') } $self->followers->members;
+    $self->followers->start if @acknowledgers;
+    $self->_await( ATTACH_SECONDS - LOCK_SECONDS, grep { !$self->_is_held_up($_) } @acknowledgers )
+        if !$self->_await( LOCK_SECONDS, @acknowledgers );
     return $self->_turn_on;
+}
+
+sub _await ( $self, $seconds, @acknowledgers ) {
+    my $wanted = min $self->_wait_count, scalar @acknowledgers;
+    return !$wanted || wait_until( $seconds, sub () { !$self->followers->are_running || $self->_attached >= $wanted } );
+}
+
+sub _is_held_up ( $self, $follower ) {
+    my $cause;
+    attempt {
+        my $blockers = MasterHA::Server::Blockers->new( server => $follower->server->twin->connect(1) );
+        ($cause) = grep { $_ && $_->{kind} !~ /\A(?:working|commit)\z/ } $blockers->of_applier,
+            $blockers->instance_locks;
+    };
+    $self->log->warning( $follower->label . ": semi-sync does not wait for it, as it waits for $cause->{text}." )
+        if $cause;
+    return !!$cause;
 }
 
 # A far-behind acknowledger does not hold up the promotion, so it may arrive only now.
