@@ -1,0 +1,73 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib "$FindBin::Bin/../lib";
+use Test::Cluster;
+use Test::Daemon qw(obstacles_of soon view_of);
+use Test::DropIn qw(checked has_findings);
+use Test::More;
+
+# The check's advice, followed to the letter.
+
+sub remedy_of ( $check, $code ) {
+    my ($finding) = grep { $_->{code} eq $code } @{ $check->{findings} };
+    return $finding ? $finding->{remedy} : q{};
+}
+
+for my $combination ( usually(qw(mariadb:gtid mysql-8.0:gtid)) ) {
+    subtest $combination->{name} => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        my $run   = sub (@statements) { $db1->sql($_) for @statements; $cluster->catch_up };
+        my $login = sub ($user) { $cluster->write_config( default => { user => $user, password => 'x' } ) };
+        $run->(
+            ( map { "CREATE USER $_ IDENTIFIED BY 'x'" } qw(weak bare member) ),
+            'GRANT PROCESS, RELOAD, REPLICATION CLIENT ON *.* TO weak'
+        );
+        $run->('GRANT SLAVE MONITOR ON *.* TO weak') if $db1->is_mariadb;
+
+        $login->('weak');
+        my @gtids = map { $_->gtid_executed } $cluster->servers;
+        my $check =
+            has_findings( $cluster, [ map { "error missing_privileges $_" } qw(db1 db2 db3) ], 'too few privileges' );
+        ok !$check->{if_master_died}{can_fail_over}, 'stand in the way of a failover';
+        is_deeply [ map { $_->gtid_executed } $cluster->servers ], \@gtids, 'the check wrote nothing';
+        $run->( remedy_of( $check, 'missing_privileges' ) =~ /(GRANT .*?);/g );
+        has_findings( $cluster, [], 'its GRANT is enough' );
+
+        my $manager = $cluster->start_manager;
+        $run->('REVOKE RELOAD ON *.* FROM weak');
+        ok soon( sub { obstacles_of( view_of($cluster) ) eq 'missing_privileges' } ),
+            'a running manager notices a REVOKE';
+        $manager->signal('TERM')->finish;
+
+        $login->('bare');
+        $run->( remedy_of( checked($cluster), 'missing_privileges' ) =~ /(GRANT .*?);/g );
+        has_findings( $cluster, [], 'also for an account that could ask nothing' );
+
+        if ( $combination->{build} ne 'mysql-5.7' ) {
+            $run->( 'CREATE ROLE boss', 'GRANT ALL ON *.* TO boss', 'GRANT boss TO member' );
+            $login->('member');
+            like remedy_of( checked($cluster), 'missing_privileges' ), qr/SET DEFAULT ROLE/,
+                'a role that is not active';
+            $run->( 'SET DEFAULT ROLE boss ' . ( $db1->is_mariadb ? 'FOR' : 'TO' ) . ' member' );
+            has_findings( $cluster, [], 'counts once it is' );
+        }
+        return if !$combination->{gtid};
+
+        $cluster->write_config;
+        $run->( map { "CREATE TABLE app.$_ (id INT)" } qw(first second innocent) );
+        $db3->sql('INSERT INTO app.first VALUES (1)');
+        $db3->sql('FLUSH LOCAL BINARY LOGS');
+        $run->('INSERT INTO app.innocent VALUES (1)');
+        $db3->sql('INSERT INTO app.second VALUES (1)') for 1, 2;
+        $check = has_findings( $cluster, ['warning errant_transactions db3'], 'errant transactions' );
+        like remedy_of( $check, 'errant_transactions' ),
+            qr/\AThey changed app[.]first, app[.]second[.] .*empty transactions/,
+            'the advice begins with their tables';
+    };
+}
+
+done_testing;
