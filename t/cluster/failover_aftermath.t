@@ -62,12 +62,14 @@ for my $combination ( usually('mariadb:position') ) {
 for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: the only other replica is slow" => sub {
         my $cluster = Test::Cluster->new(%$combination);
-        my ( undef, $db2, $db3 ) = $cluster->servers;
-        $cluster->write_config( fence => 1 );
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        $cluster->write_config( db2 => { fence_option_file => $db2->fence_file } );
         my $manager = $cluster->start_manager(@DAEMON);
         my $lock    = lock_db3_and_crash($cluster);
         monitors( $cluster, $db2 );
         ok is_monitored($db2), 'the new master is monitored before it has a replica';
+        $db1->start;
+        ok soon( sub { !$db1->is_writable } ), 'and the old master, which is not fenced, is watched meanwhile';
 
         $cluster->ledger->write( 5, on => 'db2' );
         $db2->crash;

@@ -32,7 +32,10 @@ sub after_success ( $self, $new_master ) {
         $unsafe || $recovery->absent && !( $recovery->uses_gtid && $new_master->snapshot->logs_replicated_events );
     my $kept = $must_keep && $new_master->relay_logs->is_pinned ? $new_master : undef;
     for my $survivor ( $recovery->everyone ) {
-        my @globals = $survivor == $new_master ? () : 'rpl_semi_sync_master_enabled';
+
+        # One whose lock we have lost may be a master by now.
+        my $is_follower = $survivor != $new_master && $recovery->guard->holds( $survivor->server );
+        my @globals     = $is_follower ? 'rpl_semi_sync_master_enabled' : ();
         $self->_each( $survivor, sub () { $self->_release( $survivor, 'relay_log_purge', @globals ) } );
         $survivor->relay_logs->unpin if !$unsafe && !( $kept && $survivor == $kept );
     }

@@ -6,6 +6,7 @@ use MasterHA::Error             qw(attempt error_text);
 use MasterHA::Node::Position    qw(position_text);
 use MasterHA::Operation::Failover::Candidate;
 use MasterHA::Operation::Failover::Promotion;
+use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Routing::Vip;
 use MasterHA::Server::Lock;
 use Types::Standard qw(ArrayRef InstanceOf);
@@ -90,13 +91,19 @@ sub _before_election ( $self, $promotion ) {
     my ( $dead, $recovery, $is_reachable ) = ( $self->dead, $promotion->recovery, $self->old_master->is_reachable );
     my %call      = ( master => $dead, ssh_reachable => $is_reachable );
     my @stops     = map { _on( $_, $recovery->stop_statements($_) ) } $recovery->survivors;
+    my @writable  = MasterHA::Operation::Failover::WritableReplicas->new( recovery => $recovery )->members;
     my $can_read  = $is_reachable && !$self->options->{skip_save_master_binlog};
     my @copies    = map { $_->hostname } $self->cluster->config->binlog_servers;
     my ($removal) = $self->_vip_lines($promotion);
     return (
         [ 'Take the failover lock on every replica, stop receiving, and pin the relay logs.', @stops ],
-        !$removal
-        ? ()
+        @writable
+        ? [
+            'Keep the writable replicas read-only until the end.',
+            map { _on( $_, $_->server->set_statement( read_only => 'ON' ) ) } @writable
+            ]
+        : (),
+        !$removal ? ()
         : [ $is_reachable ? "$removal." : 'Its host cannot be reached over SSH, so it keeps the virtual IP.' ],
         $self->_hook( 'Withdraw the address.', ip_stop => %call ),
         [
@@ -204,10 +211,10 @@ sub _ending ( $self, $promotion ) {
         body       => q{}
     );
     return (
-        $self->_hook( 'Report.', report => %report ),
         $self->options->{remove_dead_master_conf}
         ? [ sprintf 'If all went well, take [%s] out of %s.', $self->dead->section, $self->cluster->config->path ]
         : (),
+        $self->_hook( 'Report.', report => %report ),
     );
 }
 

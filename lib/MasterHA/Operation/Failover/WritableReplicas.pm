@@ -14,7 +14,7 @@ has recovery => (
     is       => 'ro',
     isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
     required => 1,
-    handles  => [qw(log journal)],
+    handles  => [qw(log journal guard)],
 );
 
 sub members ($self) {
@@ -37,13 +37,14 @@ sub make_read_only ($self) {
     return $self->journal->note( made_read_only => { map { $_->id => 1 } @done } );
 }
 
-# The journal first, or a rerun would take this for a promotion.
+# The journal first, or a rerun would take this for a promotion. Without our lock, it may be anything by now.
 sub reopen ( $self, @survivors ) {
     my %is_member = map  { $_->id => 1 } $self->members;
     my @members   = grep { $is_member{ $_->id } } @survivors or return;
     attempt { $self->journal->note( made_read_only => {} ) } if %{ $self->journal->get('made_read_only') // {} };
     for my $server ( map { $_->server } @members ) {
-        my $error = attempt { $server->connect(1)->make_writable } or next;
+        my $error = $self->guard->holds($server) ? attempt { $server->make_writable } : 'our session with it has ended';
+        next if !$error;
         $self->log->warning( $server->label . ': set read_only=0 there, as it was: ' . error_text($error) );
     }
     return;
