@@ -5,7 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Failover qw(block_applier dead_switch fail_over no_perl_noise report_line spread_replicas);
+use Test::Failover qw(dead_switch fail_over no_perl_noise report_line spread_replicas);
 use Test::More;
 
 # What is MariaDB's own: GTID domains and their numbers, and relay logs that hold compressed events at full length.
@@ -52,6 +52,28 @@ for my $writer ( 9, 1 ) {
         is report_line( $run, 'loss verdict' ), 'none lost', 'the verdict';
     };
 }
+
+subtest 'a master that replicates into its own domain, under a manager' => sub {
+    my $cluster = Test::Cluster->new( build => 'mariadb', gtid => 1, servers => 4, sources => { db4 => undef } );
+    my ( $master, $upstream ) = map { $cluster->server($_) } qw(db1 db4);
+    $cluster->write_config( fence => 1, db3 => { candidate_master => 1 }, db4 => undef );
+    $master->sql('CREATE DATABASE other');
+    $master->sql('CREATE TABLE other.notes (body int)');
+    $upstream->sql_unlogged( 'CREATE DATABASE other', 'CREATE TABLE other.notes (body int)' );
+    my $start = $upstream->binlog_position;
+    $master->change_source( $upstream, master_log_file => $start->{file}, master_log_pos => $start->{position} );
+    $cluster->ledger->write( 10, on => 'db1' );
+    $cluster->catch_up(qw(db2 db3));
+    my $manager = $cluster->start_manager;
+
+    $cluster->hold(qw(db2 db3));
+    $upstream->sql("INSERT INTO other.notes VALUES ($_)") for 1, 2;
+    $master->wait_until_applied($upstream)->crash;
+    is $manager->finish, 0, 'the failover completes';
+    $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+    is $cluster->server('db3')->value('SELECT COUNT(*) FROM other.notes'), 2,           'with what came from upstream';
+    is report_line( $manager, 'loss verdict' ),                            'none lost', 'the verdict';
+};
 
 subtest 'a lower number that only a replica has' => sub {
     my $cluster = new_cluster();

@@ -1,0 +1,104 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib "$FindBin::Bin/../lib";
+use Test::Cluster;
+use Test::Failover qw(fail_over no_perl_noise report_line);
+use Test::More;
+
+# After a reset, the master's binlog has other events under the names and positions that the replicas know.
+
+sub reset_binlog ($master) {
+    return $master->sql( $master->build->name =~ /8\.4|9\./ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
+}
+
+sub insert ( $master, $note, $count ) {
+    $master->sql( 'INSERT INTO app.notes VALUES (?)', $note ) for 1 .. $count;
+    return;
+}
+
+# Both histories start in an empty log and have transactions of one size, so the old position is a boundary in the new.
+for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
+    subtest "$combination->{name}: nothing is fed from another history" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $master, $replica ) = $cluster->servers;
+        $cluster->write_config( fence => 1 );
+        $master->sql('CREATE TABLE app.notes (note char(3))');
+        $cluster->catch_up;
+        $replica->reset_replica;
+        reset_binlog($_) for $master, $replica;
+        $replica->sql(q{SET GLOBAL gtid_slave_pos = ''}) if $replica->is_mariadb;
+        $replica->change_source($master);
+        insert( $master, old => 3 );
+        $cluster->catch_up->hold('db2');
+
+        reset_binlog($master);
+        insert( $master, new => 5 );
+        $master->crash;
+
+        my $run = fail_over($cluster);
+        is $run->exit,                          0,         'the replica is promoted';
+        is report_line( $run, 'loss verdict' ), 'unknown', 'the verdict';
+        like $run->log, qr/^loss verdict: .*binlog has been reset or replaced/m, 'and why';
+        is_deeply [ $replica->column('SELECT note FROM app.notes') ], [ ('old') x 3 ], 'it has one history';
+        no_perl_noise($run);
+    };
+}
+
+# Each file is begun in a second of its own, and the relay logs turn over at other times than the binlogs.
+for my $combination ( usually('mysql-5.7:gtid') ) {
+    subtest "$combination->{name}: rotations, reconnections and purges are one history" => sub {
+        my $cluster = Test::Cluster->new(
+            %$combination,
+            options        => { max_relay_log_size => 4096 },
+            server_options => { db3                => { relay_log_purge => 1 } }
+        );
+        my $master = $cluster->server('db1');
+        $cluster->write_config( fence => 1, db3 => { candidate_master => 1 } );
+        my $later = sub () {
+            my $now = time;
+            wait_for 'the next second', sub { time > $now };
+            $cluster->ledger->write(10);
+        };
+        $later->();
+        $master->sql('FLUSH BINARY LOGS');
+        $later->();
+        $cluster->catch_up->hold('db3')->server('db2')->stop_io_thread->start_io_thread;
+        $later->();
+        $cluster->catch_up('db2')->hold('db2')->ledger->write(2);
+        $master->crash;
+
+        my $run = fail_over($cluster);
+        is $run->exit,                          0,           'the failover completes';
+        is report_line( $run, 'loss verdict' ), 'none lost', 'the verdict';
+        unlike $run->log, qr/reset or replaced/, 'no log is doubted';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: replicas that are files behind share one copy" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 5, log_slave_updates => 0 );
+        my $master  = $cluster->server('db1');
+        $cluster->write_config( db2 => { candidate_master => 1 } );
+        for my $names ( [qw(db4 db5)], ['db3'] ) {
+            $cluster->catch_up(@$names)->hold(@$names);
+            $cluster->ledger->write(5);
+            $master->sql('FLUSH BINARY LOGS');
+            $cluster->ledger->write(5);
+        }
+        $cluster->catch_up('db2');
+        $master->crash;
+
+        my $run = fail_over($cluster);
+        is $run->exit, 0, 'the failover completes';
+        my $saved;
+        $saved += $_ for $run->log =~ /Saved (\d+) transactions/g;
+        is $saved, 20, 'each transaction is spooled once';
+        $cluster->is_intact( master => 'db2', replicas => [qw(db3 db4 db5)] );
+    };
+}
+
+done_testing;
