@@ -64,6 +64,8 @@ my @TABLE = (
             aliases => { warn => 'warning', map { $_ => 'error' } qw(err crit critical alert emerg emergency) } ],
     ],
     'Recovery' => [
+        [ fence => 'boolean', 'inherited', 1,
+            'Keep a master that has been replaced from [taking writes](safety.md#the-fence); `off` refuses that', is_new => 1 ],
         [ fence_option_file => 'absolute_path', 'inherited', undef,
             'Turns the built-in fence on: the option file that a failover writes on the old master, so that it '
                 . 'restarts read-only', is_new => 1 ],
