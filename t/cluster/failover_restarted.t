@@ -81,6 +81,11 @@ for my $combination ( combinations('mariadb:position') ) {
         is $run->exit, 10, 'the other is left behind';
         like $run->log, qr/^db3.*Left behind: no log that we can read holds 0-1-/m, 'for what it lacks';
         $cluster->is_intact( master => 'db2', replicas => [] );
+
+        my $db3 = $cluster->server('db3');
+        $run = $cluster->run( 'masterha_rejoin', '--host=' . $db3->hostname, '--port=' . $db3->port );
+        like $run->log, qr/no log that we can read holds 0-1-/, 'a rejoin does not attach it either';
+        ok !$db3->replicates_from( $cluster->server('db2') ), '... and leaves it where it was';
     };
 }
 

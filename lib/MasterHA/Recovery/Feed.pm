@@ -105,6 +105,7 @@ sub _upload ( $self, $route, $from ) {
         # A GTID replica's position can lie before transactions that it already has.
         have      => $survivor->settings->{gtid} ? $survivor->channel->executed_gtids->text : undef,
         is_placed => $survivor->flavor eq 'mariadb' && $survivor->is_placed ? 1             : 0,
+        logged    => $survivor->snapshot->variable('gtid_binlog_state'),
     };
 }
 

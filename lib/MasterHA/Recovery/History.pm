@@ -9,7 +9,7 @@ use Types::Standard          qw(HashRef Maybe Str);
 # Keeps the tail within one history of the master's binlog: the one that the latest replica was sent. After RESET MASTER
 # or a rebuild, the same names and positions stand for other events.
 
-use constant CAUSE => 'the binlog has been reset or replaced';
+use constant { CAUSE => 'the binlog has been reset or replaced', MARKS_SECONDS => 1 };
 
 # By id: what each replica's relay logs say, as Node::Log::History has it; and whose word counts.
 has marks => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -17,6 +17,19 @@ has holder => ( is => 'ro', isa => Maybe [Str] );
 
 # By the label of a binlog source, then by id: { current, earlier }, the contradictions.
 has _answers => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# Takes the survivors, the latest first. Only that one is waited for, and not for long.
+sub of ( $class, @replicas ) {
+    my ( $seconds, $holder, %marks ) = (MARKS_SECONDS);
+    for my $replica (@replicas) {
+        my $marks = $replica->relay_logs->marks_within($seconds);
+        $seconds = 0;
+        next if !$marks || !@{ $marks->{current} } || !$replica->relay_logs->is_pinned && !$replica->is_at_home;
+        $marks{ $replica->id } = $marks;
+        $holder //= $replica->id;
+    }
+    return $class->new( marks => \%marks, holder => $holder );
+}
 
 sub stem ($self) {
     my ($mark) = $self->_own_marks;

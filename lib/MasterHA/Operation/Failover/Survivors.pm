@@ -6,9 +6,11 @@ use MasterHA::Decision::Coverage qw(furthest gtids_in is_before);
 use MasterHA::Decision::Fitness  qw(narrower_filter);
 use MasterHA::Decision::Holdings;
 use MasterHA::Error          qw(attempt error_kind error_text fail);
-use MasterHA::Node::Gtid     qw(gtid_set is_in_binlog_state);
+use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions position_text);
+use MasterHA::Operation::Failover::Sequences;
 use MasterHA::Recovery::BringUpToDate;
+use MasterHA::Recovery::EarlierRelayLogs qw(read_earlier_relay_logs);
 use MasterHA::Recovery::History;
 use MasterHA::Recovery::Replica;
 use MasterHA::Recovery::Spool;
@@ -18,7 +20,7 @@ use Types::Standard          qw(ArrayRef Bool HashRef InstanceOf Object);
 
 # The survivors as a group: what they hold, and what must be kept safe for whom.
 
-use constant { STOP_SECONDS => 15, MARKS_SECONDS => 1 };
+use constant STOP_SECONDS => 15;
 
 has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1, handles => ['log'] );
 has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'],     required => 1 );
@@ -35,8 +37,12 @@ has dropped => ( is => 'ro', isa => HashRef, default => sub { {} } );
 # True once the spool holds all that the other replicas lack, so that relay logs need no more protection.
 has is_spooled => ( is => 'rw', isa => Bool, default => 0 );
 
-# MariaDB's position at the end of the tail, once a replica has shown it.
-has _gtids_at_end => ( is => 'rw' );
+has _sequences => (
+    is      => 'lazy',
+    isa     => InstanceOf ['MasterHA::Operation::Failover::Sequences'],
+    builder => sub ($self) { MasterHA::Operation::Failover::Sequences->new( recovery => $self ) },
+    handles => [qw(check_at_end has_all_wanted)],
+);
 
 has _everyone => ( is => 'lazy', isa => ArrayRef );
 has [qw(_fed _purged)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -153,58 +159,16 @@ sub find_top ($self) {
         last if $tail->top && !is_before( $tail->top, $survivor->read );
         $tail->raise_to( $survivor->received // $survivor->channel->executed );
     }
-    $tail->history( $self->_history );
+    $tail->history( MasterHA::Recovery::History->of( uniq $self->latest_first, grep { $_->channel } $self->everyone ) );
+    $self->_sequences->note_unplaced;
     return if $tail->top || !$self->uses_gtid;
     return $tail->raise_to(
         scalar furthest( map { $tail->start_for( $_->channel->held_gtids ) } grep { $_->channel } $self->survivors ) );
 }
 
-# Only the latest replica is waited for, and not for long.
-sub _history ($self) {
-    my ( $seconds, $holder, %marks ) = (MARKS_SECONDS);
-    for my $survivor ( uniq $self->latest_first, grep { $_->channel } $self->everyone ) {
-        my $marks = $survivor->relay_logs->marks_within($seconds);
-        $seconds = 0;
-        next if !$marks || !@{ $marks->{current} } || !$survivor->relay_logs->is_pinned && !$survivor->is_at_home;
-        $marks{ $survivor->id } = $marks;
-        $holder //= $survivor->id;
-    }
-    return MasterHA::Recovery::History->new( marks => \%marks, holder => $holder );
-}
-
-# A replica that has restarted may have forgotten relay logs that hold the only copy. One that has connected again since
-# does not show that, so where the binlog has failed us, all that are at hand are asked.
-sub _read_earlier_relay_logs ($self) {
-    my $tail = $self->tail;
-    for my $survivor ( $self->everyone ) {
-        my ( $relay_logs, @ends ) = ( $survivor->relay_logs );
-        next
-            if defined $relay_logs->why_unreachable
-            || !$survivor->has_restarted && ( $tail->is_whole || !$relay_logs->is_at_hand );
-        my $error = attempt {
-            @ends = grep { $_->{position} } $relay_logs->ends( $relay_logs->logs );
-            $tail->raise_to( $relay_logs->start ) if @ends && !$tail->end && $tail->allows_gaps;
-        };
-        $self->log->warning( 'Cannot read ' . $relay_logs->label . ': ' . error_text($error) )
-            if $error && $survivor->has_restarted;
-        for my $end ( reverse @ends ) {
-            next if !$tail->end || !is_before( $tail->end, $end->{position} );
-            my $logs    = { %{ $relay_logs->logs }, last_file => $end->{last_file} };
-            my $problem = $tail->extend_from( $relay_logs, logs => $logs );
-            $self->log->warning(
-                sprintf '%s had received up to %s before it restarted, but not all of that can be read: %s',
-                $survivor->label,
-                position_text( $end->{position} ),
-                $problem // 'its relay logs leave something out'
-            ) if is_before( $tail->end, $end->{position} );
-        }
-    }
-    return;
-}
-
 # A replica whose relay log we cannot read may hold more than the tail. Only its own applier can tell.
 sub account_for_unread_relay_logs ($self) {
-    $self->_read_earlier_relay_logs;
+    read_earlier_relay_logs( $self->tail, $_ ) for $self->everyone;
     return if $self->uses_gtid;
     for my $survivor ( grep { !$_->received } $self->latest_first ) {
         next
@@ -233,55 +197,16 @@ sub goal_gtids ($self) {
     my $commit = $self->journal->get('commit');
     return gtid_set( $self->flavor, $commit->{goal_gtids} ) if $commit;
     my @pieces = $self->flavor eq 'mysql' ? @{ $self->tail->spool->pieces } : $self->tail->rescued_pieces;
-    return $self->_gtids_at_end // $self->wanted_gtids->followed_by( gtids_in( $self->flavor, @pieces ) );
+    return $self->_sequences->at_end // $self->wanted_gtids->followed_by( gtids_in( $self->flavor, @pieces ) );
 }
 
-# For a MariaDB replica that has all of the tail. Returns what others hold beyond it; if nothing, its GTIDs are the goal.
-sub check_at_end ( $self, $survivor ) {
-    my ( $channel, $goal ) = ( $survivor->channel, $self->goal_gtids );
-    my $held    = $channel->executed_gtids;
-    my $owed    = $self->journal->get('commit') ? $goal : $self->wanted_gtids;
-    my @missing = grep { !$self->_is_within_tail( $_, $survivor ) } split /,/,
-        $channel->in_its_domains($owed)->minus($held)->text;
-    $self->_gtids_at_end( $held->only( $goal->origins ) ) if !@missing;
-    return gtid_set( mariadb => join ',', @missing );
-}
-
-# By position, one MariaDB replica may still use GTIDs. After a restart only they show that it is ahead of the tail.
+# By position: what a replica at the end of the tail still lacks.
 sub held_without_position ( $self, $survivor ) {
-    my $held    = $survivor->channel->executed_gtids;
-    my @holders = grep { $_->flavor eq 'mariadb' && $_->has_restarted && $_->settings->{gtid} && $_ != $survivor }
-        $self->everyone;
-    my @missing = map {
-        split /,/,
-            $_->snapshot->channel_named( $_->settings->{name} )->executed_gtids->only( $held->origins )->minus($held)
-            ->text
-    } @holders;
-    return gtid_set( mariadb => join ',', grep { !$self->_has_logged( $survivor, $_ ) } @missing );
+    return $self->_sequences->lacking( $survivor, $self->unplaced_gtids );
 }
 
-# Has it executed all that the replicas had received? On MariaDB a higher number from another server does not show that.
-sub has_all_wanted ( $self, $survivor ) {
-    my ( $wanted, $held ) = ( $self->wanted_gtids, $survivor->channel->executed_gtids );
-    return !!0 if !$held->contains($wanted);
-    return !grep { !$held->reaches($_) && !$self->_has_logged( $survivor, $_->text ) }
-        map { $wanted->only($_) } $wanted->origins;
-}
-
-sub _has_logged ( $self, $survivor, $gtid ) {
-    return is_in_binlog_state( $survivor->server->value('@@GLOBAL.gtid_binlog_state'), $gtid );
-}
-
-# A GTID that seems to be missing may be one with a higher number than those after it, or be left from an earlier life.
-sub _is_within_tail ( $self, $gtid, $survivor ) {
-    my ( $domain, $end ) = ( $gtid =~ s/-.*//r, $self->tail->end );
-    my $is_unknown = $survivor->channel->executed_gtids->only($domain)->is_empty;
-    for my $replica ( grep { $_->channel->held_gtids->only($domain)->text eq $gtid } @{ $self->holdings->replicas } ) {
-        my ( $holder, $read ) = ( ( first { $_->id eq $replica->id } $self->everyone ), $replica->channel->read );
-        next       if !$read               || !$end || is_before( $end, $holder->received // $read );
-        return !!1 if $holder == $survivor || $is_unknown && !$holder->has_restarted || $holder->was_placed;
-    }
-    return $self->_has_logged( $survivor, $gtid );
+sub unplaced_gtids ($self) {
+    return $self->journal->get('unplaced_gtids');
 }
 
 # Does the donor's binlog hold all that the other lacks?

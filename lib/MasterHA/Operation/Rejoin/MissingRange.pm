@@ -52,8 +52,9 @@ sub goal_gtids ($self) {
 }
 
 # Nothing is owed beyond the range.
-sub check_at_end          ( $self, $ ) { return gtid_set( $self->flavor ) }
-sub held_without_position ( $self, $ ) { return gtid_set( $self->flavor ) }
+sub check_at_end ( $self, $ ) { return gtid_set( $self->flavor ) }
+
+sub unplaced_gtids ($self) { return $self->move->{unplaced_gtids} }
 
 # The failover, or an earlier rejoin, may have left a replay behind.
 sub may_have_fed ( $self, $ ) { return 1 }

@@ -17,8 +17,8 @@ use constant {
 };
 
 # Stands in for the dead master towards one replica.
-# Takes files, from, to, flavor, and optionally gtid_mode, have, is_placed, auto_position, server_uuid
-# and replica_server_id.
+# Takes files, from, to, flavor, and optionally gtid_mode, have, is_placed, logged, auto_position,
+# server_uuid and replica_server_id.
 sub new ( $class, %order ) {
     my $self   = bless {%order}, $class;
     my $format = $self->{format} = master_format( \%order );
@@ -63,7 +63,7 @@ sub _converse ( $self, $wire, $note ) {
     my $stream = MasterHA::Node::Feed::Stream->new(
         wire => $wire,
         $self->{master}->%{qw(server_id checksums)},
-        $self->%{qw(files to flavor is_placed)},
+        $self->%{qw(files to flavor is_placed logged)},
         $request->{gtids} ? $self->_start_by_gtid( $request->{gtids} ) : $self->_start_at( $request->{position} ),
     );
     $stream->send_all;
