@@ -140,7 +140,8 @@ for my $combination ( usually('mysql-5.7:gtid') ) {
         my $run = rejoin( $cluster, 'db1' );
         ok !$db1->is_writable, 'it is made read-only' or diag $run->log;
         is_deeply outcomes(@sessions), [qw(error error)], 'no client is told that it has committed';
-        ok $run->exit && !$db1->is_replicating, 'and with those commits it does not rejoin';
+        like $run->log, qr/diverged/i, 'and with those commits it does not rejoin';
+        ok !$db1->is_replicating, 'or replicate';
     };
 }
 

@@ -142,8 +142,7 @@ sub _replace ( $self, $line ) {
     flock $handle, LOCK_EX | LOCK_NB;
     return $self->_handle($handle)
         if ( syswrite( $handle, $line ) // 0 ) == length $line && rename $temporary, $self->path;
-    local $! = $!;
-    unlink $temporary;
+    do { local $! = 0; unlink $temporary };
     return 0;
 }
 
