@@ -5,7 +5,7 @@ use Fcntl                      qw(:flock O_CREAT O_NOFOLLOW O_RDONLY O_WRONLY);
 use JSON::PP                   ();
 use MasterHA::Error            qw(error_text fail);
 use MasterHA::Node::Clock      qw(wait_until);
-use MasterHA::Node::PrivateDir qw(private_dir write_atomically);
+use MasterHA::Node::PrivateDir qw(keep_from_ageing private_dir write_atomically);
 use MasterHA::Node::Process    qw(is_running process_identity);
 use MasterHA::Process::Tree    qw(stop_tree);
 use MasterHA::State::Json      qw(decode_bytes);
@@ -76,6 +76,17 @@ sub remove ( $self, @names ) {
     require File::Path;
     File::Path::remove_tree( $path, { error => \my $errors } );
     fail( "Cannot remove $path: " . join( ', ', map { values %$_ } @$errors ), kind => 'io' ) if @$errors;
+    return;
+}
+
+# What is written is kept anyway. This is for files that are older than that, or were restored from a backup.
+sub renew ( $self, @names ) {
+    return if !@names && !( lstat $self->path && eval { $self->directory } );
+    for my $name ( $self->list(@names) ) {
+        lstat $self->path( @names, $name ) or next;
+        if    ( -d _ ) { $self->renew( @names, $name ) }
+        elsif ( -f _ ) { keep_from_ageing( $self->path( @names, $name ) ) }
+    }
     return;
 }
 

@@ -4,6 +4,7 @@ use MasterHA::Class;
 use Fcntl                        qw(LOCK_EX LOCK_NB O_CREAT O_EXCL O_NOFOLLOW O_WRONLY);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(attempt fail);
+use MasterHA::Node::PrivateDir   qw(keep_from_ageing);
 use MasterHA::Node::Position     qw(log_number position_text);
 use MasterHA::Report::Transfer   qw(transfer_reporter);
 use Time::HiRes                  ();
@@ -70,6 +71,7 @@ sub cut ( $self, $source, $range, $accept ) {
         $piece = { %$piece, name => $name, source => $source->label };
         return unlink $path if !$piece->{end} || !is_before( $range->{from}, $piece->{end} ) || !$accept->($piece);
         $file->flush and $file->sync and close $file or fail( "Cannot write $path: $!", kind => 'disk' );
+        keep_from_ageing($path);
         $self->state->mirror->keep_piece( $self->name, $piece ) if $self->state->mirror;
         $self->state->save( $piece, spool => $self->name, "$name.json" );
         push @$pieces, $piece;

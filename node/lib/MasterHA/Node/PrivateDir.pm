@@ -7,8 +7,11 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 use Fcntl qw(O_CREAT O_EXCL O_RDONLY O_WRONLY S_IMODE S_IRWXG S_IRWXO S_IRWXU S_IRUSR S_IWUSR);
 use IO::Handle;
+use Time::HiRes ();
 
-our @EXPORT_OK = qw(private_dir write_atomically);
+our @EXPORT_OK = qw(keep_from_ageing private_dir write_atomically);
+
+use constant KEEP_SECONDS => 5 * 365 * 86_400;
 
 # Work directories are often under /var/tmp, where any user can plant a name before we get there.
 sub private_dir ($path) {
@@ -28,6 +31,14 @@ sub private_dir ($path) {
     return $path;
 }
 
+# systemd-tmpfiles and tmpwatch delete from /var/tmp what has not been used for some weeks, and between a failover and
+# a rejoin nothing of ours need be running. So the time of last access is set far ahead.
+sub keep_from_ageing ($file) {
+    my $changed_at = ( Time::HiRes::stat($file) )[9] // return;
+    Time::HiRes::utime( time + KEEP_SECONDS, $changed_at, $file );
+    return;
+}
+
 # $content is the bytes, or a function that returns them chunk by chunk and then undef. If it dies, nothing changes.
 sub write_atomically ( $path, $content, $mode = S_IRUSR | S_IWUSR ) {
     my $draft = "$path.$$.tmp";
@@ -39,6 +50,7 @@ sub write_atomically ( $path, $content, $mode = S_IRUSR | S_IWUSR ) {
             while ( defined( my $chunk = $content->() ) ) { _write_all( $fh, $chunk, $path ) }
         }
         else { _write_all( $fh, $content, $path ) }
+        keep_from_ageing($draft);
         chmod $mode, $fh and $fh->sync and close $fh and rename $draft, $path or die "cannot write $path: $!\n";
     };
     if ( !$written ) {
