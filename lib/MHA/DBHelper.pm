@@ -9,6 +9,10 @@ use experimental 'signatures';
 use Carp qw(croak);
 use DBI;
 use MasterHA::Hook::Call qw(escape_like_mha);
+
+# In a checkout, a hook is told of this directory alone.
+use lib grep { -d } __FILE__ =~ s{MHA/DBHelper[.]pm\z}{../node/lib}r;
+use MasterHA::Node::Tls qw(is_handshake_error without_authorities);
 use MHA::ManagerConst;
 use MHA::NodeUtil;
 
@@ -45,7 +49,13 @@ sub connect ( $self, $host, $port = undef, $user = undef, $password = undef, $ra
 # DBD::mysql 4.050 to 4.055 ignore get_server_pubkey, and then only TLS will do.
 sub _log_in ( $source, $driver, @login ) {
     my $quietly = { PrintError => 0, RaiseError => 0 };
-    my $dbh     = DBI->connect( $source, @login, $quietly );
+    my $tls = ( $ENV{MASTERHA_SSL_MODE} // q{} ) eq 'disabled' ? q{} : lc ";${driver}_ssl=1;${driver}_ssl_optional=1";
+    my $dbh = without_authorities( sub () { DBI->connect( "$source$tls", @login, $quietly ) } );
+    if ( !$dbh && $tls && is_handshake_error( DBI->err, DBI->errstr ) ) {
+        my $failure = DBI->errstr;
+        $dbh = DBI->connect( $source, @login, $quietly );
+        warn "MHA::DBHelper: going on in plain text, as the TLS handshake fails: $failure\n" if $dbh;
+    }
     return $dbh if $dbh || ( DBI->err // 0 ) != NEEDS_SECURE_LOGIN;
     return DBI->connect( "$source;\L$driver\E_ssl=1", @login, $quietly );
 }

@@ -6,6 +6,7 @@ use MasterHA::Check::Hosts;
 use MasterHA::Check::Locks;
 use MasterHA::Check::Master;
 use MasterHA::Check::OwnWrites qw(unwritten_replicas);
+use MasterHA::Check::Secrets;
 use MasterHA::Check::Setup;
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Failover;
@@ -50,6 +51,7 @@ has [qw(_setup_findings _lock_findings)] => ( is => 'rw', isa => ArrayRef, defau
 # The whole check, waiting for every answer.
 sub run ($self) {
     $self->cluster->log_in_everywhere;
+    $self->cluster->state->renew;
     attempt { recall_server_ids( $self->cluster->state, $self->cluster->server_ids ) };    # it may be another user's
     $self->start;
     wait_until( 9**9**9, sub () { $self->is_done } );    # the host checks have their own deadline
@@ -161,8 +163,12 @@ sub _build_findings ($self) {
         MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election hosts) );
     my @refusals = ( $self->_refusals, $self->markers->findings, $self->_of_workdir );
     my @others   = (
-        $health->findings,           $self->master_check->findings, $self->hosts->findings,
-        @{ $self->_setup_findings }, @{ $self->_lock_findings }
+        $health->findings,
+        $self->master_check->findings,
+        $self->hosts->findings,
+        @{ $self->_setup_findings },
+        @{ $self->_lock_findings },
+        MasterHA::Check::Secrets->new( cluster => $self->cluster )->findings
     );
 
     # What is both a finding and a reason to refuse is said once.

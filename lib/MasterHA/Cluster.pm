@@ -1,7 +1,8 @@
 package MasterHA::Cluster;
 use MasterHA::Class;
 
-use List::Util                qw(first);
+use List::Util qw(first);
+use MasterHA::Cluster::Encryption;
 use MasterHA::Cluster::Probes qw(probe_all);
 use MasterHA::Cluster::Sources;
 use MasterHA::Decision::Retired qw(counts_again);
@@ -27,8 +28,9 @@ has config            => ( is => 'rwp', isa => InstanceOf ['MasterHA::Config'], 
 has log               => ( is => 'ro',  isa => Object, required => 1 );
 has keep_stdout_clean => ( is => 'ro',  isa => Bool,   default  => 0 );
 
-has state => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
-has hooks => ( is => 'lazy', isa => InstanceOf ['MasterHA::Hook::Scripts'], clearer => '_clear_hooks' );
+has state      => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
+has encryption => ( is => 'lazy', isa => InstanceOf ['MasterHA::Cluster::Encryption'] );
+has hooks      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Hook::Scripts'], clearer => '_clear_hooks' );
 
 # server_ids: what each server's was when it last answered.
 # ssh_problems: by id, why the last health check could not log in.
@@ -64,6 +66,10 @@ sub _with_mirror ( $self, $state ) {
     return $state;
 }
 
+sub _build_encryption ($self) {
+    return MasterHA::Cluster::Encryption->new( state => $self->state, log => $self->log );
+}
+
 # Hooks and hosts are loaded on demand: a switchover often needs neither.
 sub _build_hooks ($self) {
     require MasterHA::Hook::Scripts;
@@ -79,7 +85,9 @@ sub server_config ( $self, $id ) {
 }
 
 sub server ( $self, $config ) {
-    return $self->_servers->{ $config->id } //= MasterHA::Server->new( config => $config );
+    my $encryption = $self->encryption;
+    return $self->_servers->{ $config->id } //=
+        MasterHA::Server->new( config => $config, on_login => sub ($session) { $encryption->observe($session) } );
 }
 
 sub host ( $self, $config ) {

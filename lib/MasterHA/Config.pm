@@ -96,6 +96,10 @@ sub passwords ($self) {
     return uniq grep { length } map { ( $_->password, $_->repl_password ) } $self->servers, $self->binlog_servers;
 }
 
+sub files_with_passwords ($self) {
+    return keys $self->_reader->has_password->%*;
+}
+
 # Equal for two configs with the same settings. It holds passwords: only compare it.
 sub digest ($self) {
     my @values;

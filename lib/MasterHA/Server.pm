@@ -25,6 +25,9 @@ has _session  => ( is => 'rw',  isa => Maybe [ InstanceOf ['MasterHA::Server::Co
 # known. It may die to end the wait.
 has on_wait => ( is => 'rw', isa => Maybe [CodeRef] );
 
+# Called with each new Server::Connection, a twin's too.
+has on_login => ( is => 'ro', isa => Maybe [CodeRef] );
+
 has _binlog_probe => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Server'] ] );
 
 sub is_connected ($self) {
@@ -37,6 +40,7 @@ sub connect ( $self, $timeout = CONNECT_SECONDS ) {
     return $self if $self->is_connected && !$session->is_busy && !$session->is_readable;
     $self->disconnect;
     $session = MasterHA::Server::Connection->new( config => $self->config )->open($timeout);
+    $self->on_login->($session) if $self->on_login;
     $self->_set_dialect( MasterHA::Server::Dialect->new( version => $session->version ) );
     $self->_session($session);
     return $self;
@@ -50,7 +54,7 @@ sub disconnect ($self) {
 
 # The same server through a session of its own, for a forked child or a second opinion.
 sub twin ($self) {
-    return ref($self)->new( config => $self->config, server_id => $self->server_id, _spelling => $self->_spelling );
+    return ref($self)->new( map { $_ => $self->$_ } qw(config server_id _spelling on_login) );
 }
 
 sub connection ($self) {

@@ -88,11 +88,16 @@ sub _hear ( $self, $host, $pending ) {
         if uc $self->flag('ping_type') ne 'INSERT' || $knock->{answer} ne 'alive' && !$knock->{timed_out};
     return _dead( $host, 'writable' ) if $knock->{timed_out};
 
-    my %login = ( user => $self->flag('master_user'), password => $self->flag('master_password') );
+    my %login = (
+        user     => $self->flag('master_user'),
+        password => $self->flag('master_password') // $ENV{MASTERHA_MASTER_PASSWORD}
+    );
     my $write = $host->call(
         try_write => { $self->_master, %login, timeout => WRITE_SECONDS },
         timeout   => WRITE_SECONDS + SPARE_SECONDS
     );
+    say {*STDERR} $host->label, " logged in without TLS, as the handshake fails: $write->{handshake_failure}"
+        if $write->{handshake_failure};
     return _dead( $host, 'writable' ) if $write->{outcome} eq 'stalled';
     return _alive( $host, $write->{outcome} eq 'failed' ? "The write could not be made: $write->{detail}" : () );
 }

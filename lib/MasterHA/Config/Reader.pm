@@ -9,11 +9,14 @@ use MasterHA::Config::Parameters qw(parameter parameter_names);
 use MasterHA::Config::Spelling   qw(nearest);
 use MasterHA::Config::Value      qw(parse_value);
 use MasterHA::Error              qw(fail error_text);
-use Types::Standard              qw(ArrayRef Str);
+use Types::Standard              qw(ArrayRef HashRef Str);
 
 use constant { DEFAULT_SECTION => 'server default', MAX_SHOWN => 50, MAX_COMPLAINTS => 1000 };
 
 has [qw(errors warnings)] => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
+
+# The files that were read and hold one, in whatever section, as keys.
+has has_password => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # Returns { section name => { name, where, values => { key => value }, origins => { key => where } } }.
 sub read_file ( $self, $path, %options ) {
@@ -21,6 +24,7 @@ sub read_file ( $self, $path, %options ) {
     my $next_line = MasterHA::Config::Document->read($path)->line_reader;
     while ( my $line = $next_line->() ) {
         my ( $name, $where ) = ( $line->{section}, "$path line $line->{number}" );
+        $self->has_password->{$path} = 1 if _is_password($line);
         next if $options{defaults_only} && ( $name // DEFAULT_SECTION ) ne DEFAULT_SECTION;
         if    ( $line->{problem} )      { $self->error( $where, $line->{problem} ) }
         elsif ( $line->{is_header} )    { $self->_open_section( \%sections, $name, $where ) }
@@ -74,6 +78,11 @@ sub fail_on_errors ($self) {
 
 sub is_server_section ( $class, $name ) {
     return scalar $name =~ /\A(?:server|binlog)\S/;
+}
+
+sub _is_password ($line) {
+    my $parameter = defined $line->{key} && parameter( $line->{key} );
+    return $parameter && $parameter->{type} eq 'secret' && $line->{value} !~ /\A(?:""|'')?\z/;
 }
 
 sub _open_section ( $self, $sections, $name, $where ) {

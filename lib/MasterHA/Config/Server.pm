@@ -54,6 +54,10 @@ sub login_hint ( $self, $user_key, $password_key ) {
     return $origins->{$password_key} ? ". Check $password_key in $origins->{$password_key}" : '';
 }
 
+sub requires_tls ($self) {
+    return $self->ssl_mode !~ /\A(?:disabled|preferred)\z/;
+}
+
 sub binlog_dirs ($self) {
     return grep { length } split /,/, $self->master_binlog_dir;
 }

@@ -68,11 +68,19 @@ sub _of_tls ($self) {
     return map {
         finding(
             warning => 'tls_unused',
-            $_, 'ssl_ca or ssl_cert is set, but ssl_mode is disabled, so the manager connects in plain text',
-            'Set ssl_mode'
+            $_,
+            $_->ssl_mode eq 'disabled'
+            ? (
+                'ssl_ca or ssl_cert is set, but ssl_mode is disabled, so the manager connects in plain text',
+                'Set ssl_mode'
+                )
+            : ( 'ssl_ca is set, but ssl_mode is preferred, so no certificate is checked', 'Set ssl_mode=verify_ca' )
         )
         }
-        grep { $_->ssl_mode eq 'disabled' && defined( $_->ssl_ca // $_->ssl_cert ) }
+        grep {
+        $_->ssl_mode eq 'disabled' ? defined( $_->ssl_ca // $_->ssl_cert ) : $_->ssl_mode eq 'preferred'
+            && defined $_->ssl_ca
+        }
         map { $_->config } @{ $self->topology->snapshots };
 }
 

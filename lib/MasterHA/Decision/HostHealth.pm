@@ -164,7 +164,7 @@ sub _effect_of_not_feeding ($self) {
 
 # With MySQL's GTIDs, events can be replayed from the manager's host.
 sub _can_be_fed ( $self, $replica ) {
-    return $replica->flavor eq 'mysql' && $replica->channel->gtid_use && $replica->config->ssl_mode eq 'disabled'
+    return $replica->flavor eq 'mysql' && $replica->channel->gtid_use && !$replica->config->requires_tls
         if $self->answer( $replica, 'hello' )->{error};
     return none { $self->answer( $replica, $_ )->{error} } qw(check_place check_clients);
 }

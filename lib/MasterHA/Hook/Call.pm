@@ -33,12 +33,13 @@ my %CALL = (
     secondary_check => [ secondary_check_script         => 'master',     \&_secondary_check, 'master' ],
 );
 
-# Returns { parameter, command, timeout, arguments, logins }, or undef if that hook is not configured.
+# Returns { parameter, command, timeout, arguments, logins, owner }, or undef if that hook is not configured.
 sub describe_call ( $name, %call ) {
     my ( $parameter, $owner, $arguments, @roles ) = ( $CALL{$name} // Carp::croak("There is no hook call $name") )->@*;
     my $command = $call{$owner}->$parameter // return undef;
     my %server  = ( %call{qw(master new_master)}, orig_master => $call{master} );
     return {
+        owner     => $call{$owner},
         parameter => $parameter,
         command   => $command,
         timeout   => $call{timeout} // $call{$owner}->hook_timeout,

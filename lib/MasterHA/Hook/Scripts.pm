@@ -8,7 +8,8 @@ use re '/a';
 use Config qw(%Config);
 use Cwd    qw(abs_path);
 use Exporter 'import';
-use MasterHA::Hook::Call qw(describe_call);
+use MasterHA::Hook::Call      qw(describe_call);
+use MasterHA::Hook::Passwords qw(hide_passwords is_password);
 use MasterHA::Hook::Process;
 use Types::Standard qw(Bool HashRef InstanceOf Object);
 
@@ -74,20 +75,32 @@ sub _run ( $self, $name, %call ) {
 
 sub _describe ( $self, $name, %call ) {
     $call{ssh_reachable} //= $self->_ssh_reachable->{ $call{master}->id };
-    return describe_call( $name, %call, conf => $self->config->path );
+    my $hook = describe_call( $name, %call, conf => $self->config->path ) // return undef;
+    $hook->{arguments} = [ grep { !is_password($_) } $hook->{arguments}->@* ] if !$hook->{owner}->hook_password_flags;
+    return $hook;
 }
 
 sub _start ( $self, $name, %call ) {
     my $hook = $self->_describe( $name, %call ) // return undef;
     $self->log->info( "Executing $hook->{parameter}: " . _shown($hook) );
 
-    my %facts =
-        ( app => $self->config->app, conf => $self->config->path, $hook->{logins}->%*, ( $call{facts} // {} )->%* );
+    my %facts = (
+        app      => $self->config->app,
+        conf     => $self->config->path,
+        ssl_mode => $hook->{owner}->ssl_mode,
+        $hook->{logins}->%*, ( $call{facts} // {} )->%*
+    );
     my %variables = map { 'MASTERHA_' . uc($_) => "$facts{$_}" } grep { defined $facts{$_} } keys %facts;
     my $log       = $self->log->handle;
+    my ( $command, $arguments, $hidden ) =
+        $hook->{owner}->hook_password_swap
+        ? hide_passwords( $hook->{command}, $hook->{arguments}->@* )
+        : ( $hook->@{qw(command arguments)}, {} );
     return MasterHA::Hook::Process->new(
-        $hook->%{qw(command arguments timeout)},
-        environment   => { %variables, _module_path() },
+        command       => $command,
+        arguments     => $arguments,
+        timeout       => $hook->{timeout},
+        environment   => { %variables, %$hidden, _module_path() },
         stdout        => $log // ( $self->keep_stdout_clean ? \*STDERR : undef ),
         stderr        => $log,
         in_background => $name eq 'secondary_check' || !!$call{in_background},

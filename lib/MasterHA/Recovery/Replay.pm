@@ -25,7 +25,8 @@ sub run ( $self, $job ) {
         if %{ $survivor->channel->filters };
     $survivor->guard->verify( $survivor->server );
     $survivor->server->set_globals( lifted( admin_lock_in( $survivor->snapshot->variables ) ) );
-    my %client = map { $_ => $config->$_ } qw(port user password disable_log_bin client_bindir client_libdir);
+    my %client = map { $_ => $config->$_ } qw(port user password disable_log_bin client_bindir client_libdir ssl_mode);
+    $client{keeps_tls} = $survivor->server->connection->is_encrypted ? 1 : 0;
     $self->call( apply => { %$job, %client, host => $config->ip } );
     return $self->finish;
 }

@@ -8,7 +8,7 @@ use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Driver;
 use MasterHA::Server::SessionSettings qw(session_settings);
-use Types::Standard                   qw(InstanceOf Int Object);
+use Types::Standard                   qw(Bool InstanceOf Int Object);
 
 # One SQL session. Statements are asynchronous, because the drivers' own time-outs count whole seconds of
 # silence. It never reconnects: a new session would not hold this one's locks.
@@ -22,6 +22,7 @@ my %IS_LOST = map { $_ => 1 } 2002, 2003, 2005, 2006, 2013, 2026, 2055, 1053, 19
 has config                                      => ( is => 'ro',   isa => Object, required => 1 );
 has driver                                      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Server::Driver'] );
 has [qw(id fd)]                                 => ( is => 'rwp',  isa => Int );
+has is_encrypted                                => ( is => 'rwp',  isa => Bool );
 has [qw(version _dbh _socket _statement _verb)] => ( is => 'rw' );
 has _owner                                      => ( is => 'ro', default => sub { $$ } );
 
@@ -43,7 +44,8 @@ sub open ( $self, $timeout ) {
     $self->rows( session_settings( MasterHA::Server::Dialect->new( version => $session->{version} ) ), $timeout );
     $self->_set_id( $session->{id} );
     $self->version( $session->{version} );
-    $self->_require_cipher($timeout) if $driver->wants_tls;
+    $self->_set_is_encrypted( $self->_has_cipher($timeout) );
+    $self->_refuse_plain_text if $self->config->requires_tls && !$self->is_encrypted;
     return $self;
 }
 
@@ -148,9 +150,16 @@ sub _keep_from_children ($self) {
     return;
 }
 
-sub _require_cipher ( $self, $timeout ) {
+# The server is asked only if the driver is too old to tell.
+sub _has_cipher ( $self, $timeout ) {
+    my $driver = $self->driver;
+    return !!0                                                    if $self->config->ssl_mode eq 'disabled';
+    return !!length $self->_dbh->{ $driver->spell('ssl_cipher') } if $driver->tells_cipher;
     my ($cipher) = $self->rows( q{SHOW SESSION STATUS LIKE 'Ssl_cipher'}, $timeout );
-    return if $cipher && length $cipher->{Value};
+    return !!( $cipher && length $cipher->{Value} );
+}
+
+sub _refuse_plain_text ($self) {
     $self->close;
     fail( $self->config->label . ': ssl_mode asks for TLS, but the server does not offer it. Give it a certificate',
         kind => 'sql' );
@@ -164,7 +173,9 @@ sub _fail ( $self, $what, $number, $text ) {
     $self->close if $is_lost;
     $text = $self->driver->from_driver( $text // 'no reason given' );
     $text =~ s/ near '.*//s;    # a syntax error quotes the statement
-    my $hint = $number == ACCESS_DENIED && !$self->is_open ? $self->config->login_hint(qw(user password)) : '';
+    my $hint    = $number == ACCESS_DENIED && !$self->is_open ? $self->config->login_hint(qw(user password)) : '';
+    my $failure = $self->is_open || $is_lost                  ? undef : $self->driver->handshake_failure;
+    $hint .= ". That was in plain text, after the TLS handshake had failed: $failure" if defined $failure;
     fail(
         $self->config->label . ": $what: $text (error $number)$hint",
         kind   => $is_lost ? 'unreachable' : 'sql',

@@ -3,25 +3,30 @@ use MasterHA::Class;
 
 use DBI                             ();
 use MasterHA::Error                 qw(fail);
+use MasterHA::Node::Clock           qw(now seconds_left);
 use MasterHA::Node::Probe::Resolver qw(resolve);
+use MasterHA::Node::Tls             qw(is_handshake_error without_authorities);
 use POSIX                           qw(ceil);
 use Socket                          qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
-use Types::Standard                 qw(Enum Object);
+use Types::Standard                 qw(Enum Maybe Object Str);
 
 # Which DBD reaches one configured server, and how it spells things.
 
 use constant { RESOLVE_SECONDS => 1, SILENCE_SECONDS => 15, NEEDS_SECURE_LOGIN => 2061 };
 
+# A server logs each handshake that fails, so one that cannot do TLS with us is not asked at every login.
+use constant HANDSHAKE_AGAIN_SECONDS => 300;
+my %FAILED_HANDSHAKE;
+
 has config => ( is => 'ro', isa => Object, required => 1 );
 has name => ( is => 'lazy', isa => Enum [qw(mysql MariaDB)] );
 
-sub wants_tls ($self) {
-    return $self->config->ssl_mode ne 'disabled';
-}
+# Why ssl_mode=preferred has passed over an offer of TLS.
+has handshake_failure => ( is => 'rwp', isa => Maybe [Str] );
 
-# Debian's DBD::mysql cannot enforce TLS, so DBD::MariaDB comes first where TLS is asked for.
+# Debian's DBD::mysql cannot enforce TLS, so DBD::MariaDB comes first where TLS is required.
 sub _build_name ($self) {
-    my @names = $self->wants_tls ? qw(MariaDB mysql) : qw(mysql MariaDB);
+    my @names = $self->config->requires_tls ? qw(MariaDB mysql) : qw(mysql MariaDB);
     for my $name (@names) {
         return $name if eval { DBI->install_driver($name) };
     }
@@ -41,6 +46,10 @@ sub async_attribute ($self) {
     return $self->name eq 'mysql' ? 'async' : 'mariadb_async';
 }
 
+sub tells_cipher ($self) {
+    return ( 'DBD::' . $self->name )->VERSION >= ( $self->name eq 'mysql' ? 4.050 : 1.22 );
+}
+
 # We hold bytes; DBD::MariaDB takes and returns characters.
 sub to_driver ( $self, $bytes ) {
     return $bytes if $self->name ne 'MariaDB' || utf8::decode($bytes);
@@ -58,8 +67,9 @@ sub from_driver ( $self, $value ) {
 
 # Returns the handle, or undef with the cause in $DBI::err and $DBI::errstr.
 sub connect ( $self, $timeout ) {
-    return $self->_log_in_plainly($timeout) if !$self->wants_tls;
     my $mode = $self->config->ssl_mode;
+    return $self->_log_in_plainly($timeout)    if $mode eq 'disabled';
+    return $self->_log_in_as_offered($timeout) if $mode eq 'preferred';
     my %tls  = ( ssl => 1, $self->_tls_files, ssl_verify_server_cert => $mode eq 'verify_identity' );
     my $host = $mode eq 'required' ? $self->config->ip : $self->_name_to_verify;
     my $dbh  = $self->_log_in( $host, $timeout, %tls );
@@ -74,6 +84,27 @@ sub connect ( $self, $timeout ) {
     return $self->_log_in( $host, $timeout, %tls, ssl_optional => 1 ) if $mode eq 'required';
     return $self->_refuse( "cannot connect: $why; its certificate must come from ssl_ca and name $host"
             . ( $mode eq 'verify_ca' ? q{ (with MariaDB's client library, verify_ca checks the name too)} : q{} ) );
+}
+
+# A handshake is tried twice, so that one broken connection does not cost a session its encryption.
+sub _log_in_as_offered ( $self, $timeout ) {
+    my ( $config, $deadline ) = ( $self->config, now() + $timeout );
+    my $failed = $FAILED_HANDSHAKE{ $config->id };
+    if ( !$failed || now() > $failed->{until} ) {
+        my %tls = ( ssl => 1, ssl_optional => 1, $self->_tls_files, get_server_pubkey => $self->name eq 'mysql' );
+        for ( 1, 2 ) {
+            my $dbh = without_authorities( sub () { $self->_log_in( $config->ip, $timeout, %tls ) } );
+            return $dbh                             if $dbh;
+            return $self->_log_in_plainly($timeout) if ( DBI->err // 0 ) == NEEDS_SECURE_LOGIN;
+            return undef if !is_handshake_error( DBI->err, DBI->errstr ) || !( $timeout = seconds_left($deadline) );
+        }
+        $failed = { why => $self->from_driver( DBI->errstr ), until => now() + HANDSHAKE_AGAIN_SECONDS };
+    }
+    $self->_set_handshake_failure( $failed->{why} );
+    delete $FAILED_HANDSHAKE{ $config->id };
+    my $dbh = $self->_log_in_plainly($timeout) or return undef;
+    $FAILED_HANDSHAKE{ $config->id } = $failed;
+    return $dbh;
 }
 
 # As MariaDB builds it, Connector/C 3.4 refuses a server that has no TLS. MySQL's own library asks for the key that
@@ -114,7 +145,7 @@ sub _log_in ( $self, $host, $timeout, %options ) {
 sub _tls_files ($self) {
     my $config = $self->config;
     my %option = ( ssl_cert => 'ssl_client_cert', ssl_key => 'ssl_client_key' );
-    if ( $config->ssl_mode ne 'required' ) {
+    if ( $config->ssl_mode =~ /\Averify/ ) {
         $self->_refuse( 'ssl_mode=' . $config->ssl_mode . ' needs ssl_ca' ) if !defined $config->ssl_ca;
         $option{ssl_ca} = 'ssl_ca_file';
     }

@@ -9,6 +9,7 @@ use IO::Handle;
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Replay::Clients;
 use MasterHA::Node::Replay::Program;
+use MasterHA::Node::Tls qw(is_handshake_error);
 
 use constant {
     LARGEST_PACKET   => 1 << 30,
@@ -24,11 +25,12 @@ use constant NO_LIMITS =>
     . ' /*!50708 , max_execution_time = 0 */ /*M!100101 , max_statement_time = 0 */';
 
 # The pipeline `mysqlbinlog | mysql`. Takes { host, port, user, password } and, optionally, flavor, disable_log_bin,
-# client_bindir, client_libdir, and scratch_dir (a private directory with room for a copy of the log).
+# client_bindir, client_libdir, and scratch_dir (a private directory with room for a copy of the log), and ssl_mode.
+# TLS is used where it is offered. With keeps_tls, a failed handshake is an error, and no reason to do without.
 # Finds the clients and logs in, so what can be known to fail does so here, with nothing changed.
 sub new ( $class, $settings ) {
     my $self = bless { %$settings, clients => MasterHA::Node::Replay::Clients->new($settings) }, $class;
-    ( $self->{packet_limit} ) = $self->query('SELECT @@GLOBAL.max_allowed_packet') =~ /(\d+)/
+    ( $self->{packet_limit} ) = $self->_first_query('SELECT @@GLOBAL.max_allowed_packet') =~ /(\d+)/
         or die "$self->{host}:$self->{port} did not tell its max_allowed_packet\n";
     return $self;
 }
@@ -67,13 +69,31 @@ sub run ( $self, %job ) {
     die $error;
 }
 
+sub _first_query ( $self, $sql ) {
+    my $answer = eval { $self->query($sql) };
+    return $answer if defined $answer;
+    my $error = $@;
+    die $error if $self->{keeps_tls} || !is_handshake_error( $error =~ /ERROR (\d+)/ ? $1 : 0, $error );
+    $self->{has_failed_handshake} = 1;
+    warn "$self->{host}:$self->{port}: going on in plain text, as the TLS handshake fails: $error";
+    return $self->query($sql);
+}
+
+# MySQL's client takes an offer of TLS by itself. MariaDB's does so only from 10.10.
+sub _tls_options ($self) {
+    my $is_mariadb = $self->{clients}->flavor('mysql') eq 'mariadb';
+    return $is_mariadb        ? '--skip-ssl'          : '--ssl-mode=DISABLED' if $self->{has_failed_handshake};
+    return $self->{keeps_tls} ? '--ssl-mode=REQUIRED' : ()                    if !$is_mariadb;
+    return ( $self->{ssl_mode} // q{} ) eq 'disabled' ? () : '--ssl';
+}
+
 # From 11.4, MariaDB's client otherwise refuses a server that has no TLS.
 sub _login ($self) {
     my $clients = $self->{clients};
     my @lenient = $clients->flavor('mysql') eq 'mariadb' ? '--skip-ssl-verify-server-cert' : ();
     return ( map { "--$_=$self->{$_}" } qw(host port user) ), qw(--protocol=tcp --batch --connect-timeout=10),
         '--init-command=' . NO_LIMITS,
-        $clients->supported( mysql => '--get-server-public-key', @lenient );
+        $clients->supported( mysql => '--get-server-public-key', $self->_tls_options, @lenient );
 }
 
 # A file with no name: MySQL 5.7's mysqlbinlog takes a short read from a pipe for a damaged log.

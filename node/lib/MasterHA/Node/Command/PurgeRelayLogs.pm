@@ -24,7 +24,8 @@ sub run ( $class, @arguments ) {
 }
 
 sub _main ($options) {
-    local $SIG{PIPE} = 'IGNORE';
+    local $0                          = $0;         # overwrites the arguments, and with them the password, in ps
+    local $SIG{PIPE}                  = 'IGNORE';
     local @SIG{qw(HUP INT QUIT TERM)} = ( sub ( $signal, @ ) { die "stopped by SIG$signal\n" } ) x 4;
     _say_with_time('purge_relay_logs script started.');
 

@@ -7,6 +7,7 @@ no warnings 'experimental::signatures';
 use List::Util qw(first);
 
 use MasterHA::Node::Child qw(run_program);
+use MasterHA::Node::Tls   qw(is_handshake_error);
 
 # A backup's or a switchover's lock ends in an error after a second, and so does not pass for a stall.
 my $STATEMENTS =
@@ -16,26 +17,33 @@ my $STATEMENTS =
 
 # Makes the INSERT ping's write with the mysql client. Takes { host, port, user, password, timeout }.
 # Returns { outcome => 'written' | 'stalled' | 'failed', detail }. Only a write that hangs after a good login has stalled.
+# With handshake_failure, it was tried in plain text although the server offers TLS.
 sub try_write (%ping) {
     my $client = first { -f && -x } map { ( "$_/mysql", "$_/mariadb" ) } grep { m{\A/} } split /:/, $ENV{PATH} // '';
     return { outcome => 'failed', detail => 'the mysql client is not installed there' } if !$client;
 
     local $ENV{MYSQL_PWD}             = $ping{password} // '';
     local $ENV{MYSQL_TEST_LOGIN_FILE} = '/dev/null/none';        # ~/.mylogin.cnf is read in spite of --no-defaults
-    my @login = map { "--$_=$ping{$_}" } grep { length $ping{$_} } qw(host port user);
-    my $run   = run_program(
-        $ping{timeout},
-        [
-            $client, qw(--no-defaults --protocol=tcp --batch --unbuffered --skip-column-names),
-            @login,  "--execute=$STATEMENTS"
-        ]
-    );
+    my @login   = map { "--$_=$ping{$_}" } grep { length $ping{$_} } qw(host port user);
+    my @command = ( $client, qw(--no-defaults --protocol=tcp --batch --unbuffered --skip-column-names), @login );
+    my $write   = sub (@tls) { run_program( $ping{timeout}, [ @command, @tls, "--execute=$STATEMENTS" ] ) };
 
+    # MySQL's client takes an offer of TLS by itself. MariaDB's does so from 10.10, and insists on it from 11.4.
+    my $is_mariadb = run_program( $ping{timeout}, [ $client, qw(--no-defaults --version) ] )->{output} =~ /MariaDB/;
+    my $run        = $write->( $is_mariadb ? qw(--ssl --skip-ssl-verify-server-cert) : () );
+    my ( $failure, $number ) = $run->{output} =~ /^(ERROR (\d+).*)/m;
+    return _outcome( $run, $client, $ping{timeout} ) if !is_handshake_error( $number, $failure );
+
+    $run = $write->( $is_mariadb ? '--skip-ssl' : '--ssl-mode=DISABLED' );
+    return { %{ _outcome( $run, $client, $ping{timeout} ) }, handshake_failure => $failure };
+}
+
+sub _outcome ( $run, $client, $timeout ) {
     return { outcome => 'written', detail => '' } if $run->{status} == 0;
     if ( $run->{timed_out} ) {
-        return { outcome => 'stalled', detail => "the write did not finish within $ping{timeout} s" }
+        return { outcome => 'stalled', detail => "the write did not finish within $timeout s" }
             if $run->{output} =~ /^logged-in$/m;
-        return { outcome => 'failed', detail => "the login did not finish within $ping{timeout} s" };
+        return { outcome => 'failed', detail => "the login did not finish within $timeout s" };
     }
     my ($error) = $run->{output} =~ /(ERROR.*|.+\n?\z)/;
     return { outcome => 'failed', detail => ( $error // "$client failed" ) =~ s/\n\z//r };

@@ -4,6 +4,8 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
+use MasterHA::Node::Tls qw(is_handshake_error);
+
 use constant {
     FAILOVER_LOCK      => 'MHA_Master_High_Availability_Failover',
     CONNECT_SECONDS    => 10,
@@ -38,12 +40,18 @@ sub connect ( $class, $login ) {
     my $where  = $login->{socket} // join ':', grep { defined } @$login{qw(host port)};
     my $source = "DBI:$driver:" . join ';', map { "$_=$settings{$_}" } sort keys %settings;
     my @login  = ( ( map { $_ // q{} } @$login{qw(user password)} ), { PrintError => 0, AutoInactiveDestroy => 1 } );
-    my $dbh    = DBI->connect( $source, @login );
+    my $tls    = $login->{socket} ? q{} : ";${prefix}_ssl=1;${prefix}_ssl_optional=1";
+    my $dbh    = DBI->connect( "$source$tls", @login );
+    if ( !$dbh && $tls && is_handshake_error( DBI->err, DBI->errstr ) ) {
+        my $failure = DBI->errstr;
+        $dbh = DBI->connect( $source, @login );
+        warn "$where: going on in plain text, as the TLS handshake fails: $failure\n" if $dbh;
+    }
 
     # DBD::mysql 4.050 to 4.055 ignore get_server_pubkey, and then only TLS will do.
     $dbh = DBI->connect( "$source;${prefix}_ssl=1", @login ) if !$dbh && ( DBI->err // 0 ) == NEEDS_SECURE_LOGIN;
     die "cannot log in to $where: " . DBI->errstr . "\n"     if !$dbh;
-    $dbh->{"${prefix}_auto_reconnect"} = 0;                   # a new connection would not hold the lock
+    $dbh->{"${prefix}_auto_reconnect"} = 0;    # a new connection would not hold the lock
 
     $dbh->do('SET SESSION sql_select_limit = 18446744073709551615, sql_big_selects = 1');
     my $self = bless { dbh => $dbh, where => $where }, $class;
