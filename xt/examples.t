@@ -82,7 +82,7 @@ sub parsed ($example) {
 sub set_up () {
     is join( "\n", parsed($_)->warnings ), q{}, "$_->{file}: the config loads" for @configs;
     my $etc = $shell->root . '/etc/masterha';
-    spew( "$etc/$_", $shell->localise("$readme->{text}\n") ) for qw(app1.cnf conf.d/app1.cnf);
+    spew( "$etc/$_", $shell->localise("$readme->{text}\n"), '600' ) for qw(app1.cnf conf.d/app1.cnf);
     $db1->sql($_) for map { split /;\n?/, $_->{text} } take(qr/\ACREATE USER /);
 
     my ($client) = take(qr/\A\[client\]/);
