@@ -24,6 +24,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         my $manager = $cluster->start_manager('--keep_running');
         my $lock    = block_applier($db2);
         $cluster->ledger->write(3);
+        $db2->wait_until_received($db1);
         $db1->crash;
         $manager->wait_for_log(qr/Giving up.*Giving up.*Not monitoring/s);
         ok !$db2->is_writable, 'it is tried again, in vain while the cause lasts';

@@ -132,11 +132,18 @@ for my $combination ( usually('mysql-5.7:position') ) {
         is fail_over( $cluster, '--ssh_reachable=0' )->exit, 1, 'the failover is given up';
         ok $db2->is_writable, 'a writable replica is as it was';
 
-        my $relay_log = $db2->local_path( $db2->datadir . '/' . $db2->replica_status->{Relay_Log_File} );
-        wait_for 'db2 to purge its relay log', sub { $db2->sql('FLUSH RELAY LOGS'); !-e $relay_log }, 10;
+        is $db2->value('SELECT @@relay_log_purge'), 1, 'and purges again';
+
+        # As a restart with relay_log_recovery does, this deletes its relay logs.
+        my $status = $db2->stop_replica->replica_status;
+        $db2->change_source(
+            undef,
+            master_log_file => $status->{Relay_Master_Log_File},
+            master_log_pos  => $status->{Exec_Master_Log_Pos}
+        );
         $hook->succeed('stop');
         my $run = fail_over( $cluster, qw(--ssh_reachable=0 --ignore_last_failover --remove_dead_master_conf) );
-        is $run->exit, 0, 'the next one completes, although db2 has purged its relay logs';
+        is $run->exit, 0, 'the next one completes, although db2 has lost its relay logs';
         ok $db2->is_writable, 'and leaves that replica writable too';
         like $cluster->log, qr/Deleted server1 entry.*\nMaster failover to \S+ completed successfully[.]\n\z/s,
             'the config is edited before the report';
