@@ -150,7 +150,7 @@ sub _keep_from_children ($self) {
     return;
 }
 
-# The server is asked only if the driver is too old to tell.
+# The server is asked only if the driver cannot tell.
 sub _has_cipher ( $self, $timeout ) {
     my $driver = $self->driver;
     return !!0                                                    if $self->config->ssl_mode eq 'disabled';

@@ -47,7 +47,7 @@ sub async_attribute ($self) {
 }
 
 sub tells_cipher ($self) {
-    return ( 'DBD::' . $self->name )->VERSION >= ( $self->name eq 'mysql' ? 4.050 : 1.22 );
+    return $self->name eq 'MariaDB' && DBD::MariaDB->VERSION >= 1.22;
 }
 
 # We hold bytes; DBD::MariaDB takes and returns characters.
