@@ -7,7 +7,7 @@ use MasterHA::Config::Parameters qw(parameter_names);
 use MasterHA::Config::Reader;
 use MasterHA::Config::Resolver qw(resolve_names);
 use MasterHA::Config::Server;
-use MasterHA::Error qw(fail);
+use MasterHA::Error qw(attempt fail);
 use Time::HiRes     ();
 use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Str);
 
@@ -96,8 +96,14 @@ sub passwords ($self) {
     return uniq grep { length } map { ( $_->password, $_->repl_password ) } $self->servers, $self->binlog_servers;
 }
 
+# The sections that were set aside count too: their file does not follow a later chmod of the config.
 sub files_with_passwords ($self) {
-    return keys $self->_reader->has_password->%*;
+    require MasterHA::Config::Editor;
+    my $reader = MasterHA::Config::Reader->new;
+    attempt {
+        $reader->read_file($_) for MasterHA::Config::Editor->new( path => $self->path )->existing_aside_path // ()
+    };
+    return uniq map { keys $_->has_password->%* } $self->_reader, $reader;
 }
 
 # Equal for two configs with the same settings. It holds passwords: only compare it.

@@ -10,6 +10,7 @@ use Test::More;
 use MasterHA::Check::Secrets;
 use MasterHA::Cluster;
 use MasterHA::Config;
+use MasterHA::Config::Editor;
 use MasterHA::Hook::Call qw(escape_like_mha);
 use MasterHA::Report::Log;
 use Test::Files qw(checkout scratch write_file read_file);
@@ -177,6 +178,12 @@ for (@unsure) {
     };
 }
 
+subtest 'under sshd, a bash hook reads no .bashrc' => sub {
+    local @ENV{qw(HOME SSH_CLIENT SHLVL)} = ( scratch(q{}), '127.0.0.1 1 22', 0 );
+    write_file( '.bashrc', "exit 3\n" );
+    is run_hook( cluster_with( script( '#!/bin/bash', 'shell' ) ) )->{exit}, 10, 'it runs';
+};
+
 subtest 'our own programs need no finding' => sub {
     is findings_of( cluster_with( checkout($_) . ' -s db3' ) ), q{}, $_
         for qw(bin/masterha_secondary_check samples/scripts/master_ip_failover samples/scripts/master_ip_online_change);
@@ -200,6 +207,12 @@ subtest 'a config that others can read' => sub {
     like findings_of( cluster_with( $perl, q{}, "[other]\nrepl_password=x\n" ) ),
         qr{in \S*/global[.]cnf [(]mode 0644[)]\z},
         'the global one';
+
+    $cluster = cluster_with($perl);
+    my $aside = write_file( MasterHA::Config::Editor->new( path => scratch('app.cnf') )->aside_path,
+        "[server3]\npassword=x\n" );
+    chmod oct 644, $aside;
+    like findings_of($cluster), qr/in \Q$aside\E /, 'the sections that were set aside';
 };
 
 done_testing;

@@ -21,7 +21,7 @@ my $ASKS_IF_SOURCED = qr{
 }xm;
 
 my $STARTS_PROGRAM = qr{exec|sudo|ssh|env|nohup|timeout|perl|python[\d.]*|(?:ba)?sh|[^\s=#]*/\S+};
-my $PASSES_ON      = qr/(?:^\s*$STARTS_PROGRAM|^[^#\n]*\bgetopt)[ \t].*\$[{]?[\@*]/m;
+my $PASSES_ON      = qr/(?:^[ \t]*$STARTS_PROGRAM|^[^#\n]*\bgetopt)[ \t].*\$[{]?[\@*]/m;
 
 sub is_password ($argument) {
     return scalar $argument =~ /\A--\w+_password=/;
@@ -88,10 +88,10 @@ sub _in_python ( $program, @ ) {
         PYTHON
 }
 
-# The switches come after the swap, or -x would print it.
+# The switches come after the swap, or -x would print it. Under sshd, bash -c would read ~/.bashrc.
 sub _in_shell ( $program, @names ) {
     my $cases = join ' ', map { "--*=$_) MASTERHA_WORD=\$$_;;" } @names;
-    return '-c', join '; ',
+    return $program->interpreter->[-1] =~ /bash\z/ ? '--norc' : (), '-c', join '; ',
         qq{for MASTERHA_WORD do shift; case \$MASTERHA_WORD in $cases esac; set -- "\$\@" "\$MASTERHA_WORD"; done},
         "unset MASTERHA_WORD @names", ( map { "set $_" } $program->switches->@* ), '. "$0"';
 }
