@@ -125,7 +125,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
     };
 }
 
-for my $combination ( usually('mysql-5.7:gtid') ) {
+for my $combination ( usually(qw(mysql-5.7:position mariadb:gtid)) ) {
     subtest "$combination->{name}: a rejoin finds commits that wait for semi-sync" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         my $db1     = $cluster->server('db1');
@@ -137,9 +137,15 @@ for my $combination ( usually('mysql-5.7:gtid') ) {
         $db1->enable_semi_sync_source;
         my @sessions = waiting_commits($db1);
 
+        $cluster->ledger->start( on => ['db1'], writers => 8, wait => 0 );
+        wait_for 'more commits', sub {
+            10 <= grep { ( $_->{Info} // q{} ) =~ /\A(?:INSERT|COMMIT)/i } $db1->rows('SHOW PROCESSLIST');
+        };
+
         my $run = rejoin( $cluster, 'db1' );
-        ok !$db1->is_writable, 'it is made read-only' or diag $run->log;
+        is $db1->is_writable, 0, 'it is made read-only';
         is_deeply outcomes(@sessions), [qw(error error)], 'no client is told that it has committed';
+        is $cluster->ledger->stop->acknowledged('db1'), 0, 'nor one that connects again at once';
         like $run->log, qr/diverged/i, 'and with those commits it does not rejoin';
         ok !$db1->is_replicating, 'or replicate';
     };

@@ -8,13 +8,16 @@ use MasterHA::Operation::Rejoin::MasterGuard;
 use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
 use MasterHA::Operation::Rejoin::Recheck;
+use MasterHA::Operation::Rejoin::WaitingCommits;
 use Types::Standard qw(InstanceOf Object);
 
 # Brings a former master, or a replica that was left behind, back under the present master. Each step looks at the
 # server and does only what is missing, so a killed rejoin is simply run again.
 
-# Nothing is changed before open_journal. The proof is repeated once the server can no longer change under it.
+# Unless commits are waiting, nothing is changed before open_journal. The proof is repeated once the server can no longer
+# change under it.
 use constant STEPS => qw(
+    end_waiting_commits
     prove
     gather_events
     open_journal
@@ -41,6 +44,10 @@ sub run ($self) {
     $self->guard->unlock;
     $self->cluster->state->unlock;
     return $is_done ? 0 : die $error;
+}
+
+sub end_waiting_commits ($self) {
+    return MasterHA::Operation::Rejoin::WaitingCommits->new( opening => $self->opening )->end;
 }
 
 sub prove ($self) {

@@ -43,4 +43,11 @@ sub turn_off ($self) {
     return $self->server->set_globals( rpl_semi_sync_master_enabled => 'OFF' );
 }
 
+# The same where no snapshot has told whether the server has it, or under which name.
+sub turn_off_if_present ($self) {
+    my @switches = grep { MasterHA::Server::Dialect->old_name($_) eq 'rpl_semi_sync_master_enabled' }
+        map { $_->{Variable_name} } $self->server->rows(q{SHOW GLOBAL VARIABLES LIKE 'rpl\_semi\_sync\_%\_enabled'});
+    return $self->server->set_globals( map { $_ => 'OFF' } @switches );
+}
+
 1;
