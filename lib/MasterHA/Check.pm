@@ -15,6 +15,7 @@ use MasterHA::Decision::Health;
 use MasterHA::Decision::Holdings;
 use MasterHA::Decision::HostHealth;
 use MasterHA::Decision::KnownLoss;
+use MasterHA::Decision::LeaseHealth;
 use MasterHA::Decision::Retired     qw(corrected_findings);
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Clock           qw(wait_until);
@@ -166,6 +167,7 @@ sub _build_findings ($self) {
         $health->findings,
         $self->master_check->findings,
         $self->hosts->findings,
+        MasterHA::Decision::LeaseHealth->new( hosts => $self->hosts )->findings,
         @{ $self->_setup_findings },
         @{ $self->_lock_findings },
         MasterHA::Check::Secrets->new( cluster => $self->cluster )->findings

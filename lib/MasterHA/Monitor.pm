@@ -2,12 +2,15 @@ package MasterHA::Monitor;
 use MasterHA::Class;
 
 use List::Util qw(min);
+use MasterHA::Decision::LeaseHealth;
+use MasterHA::Decision::Quorum qw(voters);
 use MasterHA::Monitor::Evidence;
 use MasterHA::Monitor::Pinger;
 use MasterHA::Monitor::Recheck;
 use MasterHA::Monitor::Watch;
 use MasterHA::Node::Clock qw(now seconds_left);
-use Types::Standard       qw(Bool CodeRef InstanceOf Object);
+use MasterHA::Routing::Vip;
+use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Maybe Object);
 
 # Watches one master until it is dead. It never changes a server.
 
@@ -17,6 +20,10 @@ use constant { POLL_SECONDS => 0.02, RETRY_SECONDS => 0.1 };
 has checkup            => ( is => 'ro', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
 has [qw(board orders)] => ( is => 'ro', isa => Object, required => 1 );
 has may_fence          => ( is => 'ro', isa => Bool,   default  => 0 );
+
+# The caller's, if a failover follows the verdict. We renew it, and release it while the manager is paused.
+has lease => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
+has _terms_from => ( is => 'rw', isa => ArrayRef, default => sub { [ 0, q{} ] } );
 
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
@@ -74,7 +81,9 @@ sub _must_end ($self) {
 
 sub _note_good_ping ($self) {
     $self->board->touch;
-    $self->watch->look( $self->_is_well ? 0 : min( 1, $self->pinger->interval ) );
+    my $patience = $self->_is_well ? 0 : min( 1, $self->pinger->interval );
+    $self->watch->look($patience);
+    $self->_keep_lease($patience);
     return if $self->_is_well;
     $self->_is_well(1);
     $self->_set_has_pinged(1);
@@ -82,6 +91,31 @@ sub _note_good_ping ($self) {
     $self->board->set('PING_OK');
     return $self->log->info( sprintf q{Ping(%s) succeeded, waiting until MySQL doesn't respond..},
         $self->master->ping_type );
+}
+
+sub _keep_lease ( $self, $patience ) {
+    my $lease = $self->lease or return;
+    return $lease->release if $self->orders->pause;
+    my ( $checkup, $connected ) = ( $self->readiness->checkup, $self->watch->history->connected );
+    my ( $before, $listed ) = ( $self->_terms_from, join ' ', @{ $connected // [] } );
+    $self->_set_terms( $checkup, $connected )
+        if $checkup->has_live_master && ( $before->[0] != $checkup || $before->[1] ne $listed );
+    $self->_terms_from( [ $checkup, $listed ] );
+    return $lease->renew($patience);
+}
+
+# A lease that ran out while no failover could follow would only stop a healthy master.
+sub _set_terms ( $self, $checkup, $connected ) {
+    my ( $lease, $topology ) = ( $self->lease, $checkup->topology );
+    my $is_futile = grep { $_->code =~ /\A(?:error_marker|recent_failover|no_candidate)\z/ } $checkup->obstacles;
+    $lease->connected($connected);
+    $lease->learn(
+        $checkup->record->{identity},
+        $topology->master->variable('start_mark'),
+        MasterHA::Decision::LeaseHealth->new( hosts => $checkup->hosts )->routes
+    );
+    return $lease->set_terms( [ $is_futile ? () : map { $_->id } voters( $topology, $connected ) ],
+        vip => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->master ) );
 }
 
 # Until the next ping is due. Returns false at once if the master hangs up.
@@ -101,15 +135,18 @@ sub _rest ( $self, $deadline ) {
             map { $_->fd // () } $pinger,
             $self->watch
         );
-        return !!1 if $orders->end_monitoring;
-        return !!0 if $pinger->has_dropped;
+        $self->lease->release if $self->lease && $orders->pause;
+        return !!1            if $orders->end_monitoring;
+        return !!0            if $pinger->has_dropped;
     } while ( seconds_left($deadline) );
     return !!1;
 }
 
 sub _inquire ( $self, $since, $trouble ) {
     my ( $orders, $watch, $was_well ) = ( $self->orders, $self->watch, $self->_is_well );
+    $self->lease->doubt( !$watch->may_have_restarted && !$self->pinger->has_reconnected ) if $self->lease;
     my $inquiry = MasterHA::Monitor::Evidence->new(
+        lease     => $self->lease,
         cluster   => $self->cluster,
         checkup   => $self->readiness->interrupt,
         pinger    => $self->pinger,
@@ -125,7 +162,11 @@ sub _inquire ( $self, $since, $trouble ) {
     if ( my $evidence = $inquiry->run ) {
         $self->board->set('PING_FAILED');
         $self->log->warning("Master is down! @{[ $self->master->label ]}: $evidence->{reason}.");
-        return { %$evidence, record => $self->_last_record($inquiry) };
+        return {
+            %$evidence,
+            record           => $self->_last_record($inquiry),
+            lease_renewed_at => $self->lease && $self->lease->renewed_at
+        };
     }
     $watch->stop;
     $watch->lose_sight;
@@ -140,6 +181,7 @@ sub _last_record ( $self, $inquiry ) {
         alive_at    => $inquiry->alive_at,
         was_watched => $self->watch->had_sight_at( $inquiry->since ) && !$inquiry->has_gap
     ) // return undef;
+    $record->{lease}        = $self->lease && $self->lease->facts;
     $record->{port_refuses} = $inquiry->is_refused ? 1 : 0;
     $self->readiness->save($record) if !$self->may_fence;    # another process will fail over
     return $record;

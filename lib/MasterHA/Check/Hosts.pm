@@ -13,7 +13,7 @@ use Types::Standard               qw(ArrayRef HashRef InstanceOf Num);
 
 # Tries on every host, all at once and without blocking, what a failover will need there. It changes nothing.
 
-use constant ANSWER_SECONDS => 15;
+use constant { ANSWER_SECONDS => 15, LEASE_TRIAL_SECONDS => 600 };
 
 # A failover may need the session next.
 use constant SEARCH_SECONDS => 1;
@@ -105,11 +105,51 @@ sub _check_replica ( $self, $replica ) {
     $self->_ask( $config, check_fence => { option_file => $config->fence_option_file } )
         if defined $config->fence_option_file;
 
+    $self->_check_lease($replica);
+
     # Each knock leaves a refused login in the master's log.
     my $knock = $self->earlier->{ $config->section }{knock};
     return $self->answers->{ $config->section }{knock} = $knock if $knock && ( $knock->{answer} // q{} ) eq 'alive';
     return $self->_ask( $config,
         knock => { host => $channel->source_host, port => $channel->source_port, timeout => 1 } );
+}
+
+# The replica's host says where it replicates from; the master's host sees that and knocks; and the first sees the knock.
+# That leaves a refused login in the replica's log, so it is repeated seldom.
+sub _check_lease ( $self, $replica ) {
+    my ( $master, $config, $channel ) = ( $self->topology->master, $replica->config, $replica->channel );
+    return if !$master->is_alive || !$master->config->fence || !$channel->is_receiving;
+    my %route   = ( host => $config->ip, port => $config->port );
+    my $earlier = $self->earlier->{ $config->section }{lease};
+    my $result  = $self->answers->{ $config->section }{lease} = {};
+    my $failed  = sub ($text) { $result->{error} = $text };
+
+    my $seen = sub ($found) {
+        return $failed->("its host does not see the master's host as $route{source}") if !%{ $found->{probes} };
+        %$result = ( route => \%route, tried_at => now() );
+    };
+    my $knocked = sub ($found) {
+        $route{source} = $found->{source};
+        $self->_ask( $config, lease_probes => { %route{qw(source port)}, patience => 0.5 }, $seen, $failed );
+    };
+    my $placed = sub ($found) {
+        return %$result = %$earlier
+            if $earlier
+            && $earlier->{route}
+            && $earlier->{route}{address} eq $found->{address}
+            && now() - $earlier->{tried_at} < LEASE_TRIAL_SECONDS;
+        $route{address} = $found->{address};
+        $self->_ask(
+            $master->config,
+            try_lease => { voter => \%route, port => $master->variable('port') },
+            $knocked, $failed
+        );
+    };
+    return $self->_ask(
+        $config,
+        lease_route => { host => $channel->source_host, port => $channel->source_port },
+        $placed, $failed
+    );
 }
 
 # Binlogs are searched once for each set of errant GTIDs.
@@ -149,13 +189,14 @@ sub _describe_errant_transactions ($self) {
     return;
 }
 
-sub _ask ( $self, $config, $name, $arguments, $then = undef ) {
+# @then are called with the answer, and with the text of the node's error.
+sub _ask ( $self, $config, $name, $arguments, @then ) {
     my $host = $self->cluster->host($config);
     return if defined( ( $self->answers->{ $config->section }{hello} // {} )->{error} );
     my $error = attempt {
         $host->ask('preload') if !$host->is_open;    # so that a failover loads no code
         push @{ $self->_open },
-            { config => $config, name => $name, then => $then, request => $host->ask( $name, $arguments ) };
+            { config => $config, name => $name, then => \@then, request => $host->ask( $name, $arguments ) };
     };
     $self->answers->{ $config->section }{hello} = { error => error_text($error) } if $error;
     return;
@@ -169,7 +210,8 @@ sub _collect ( $self, $question ) {
         return;
     }
     $answers->{ $question->{name} } = $answer // { error => error_text($error) };
-    return $answer && $question->{then} && $question->{then}->($answer);
+    my $then = $question->{then}[ $answer ? 0 : 1 ] or return;
+    return $then->( $answer // error_text($error) );
 }
 
 # Of the master's current binlog. For one that does not answer, its replicas and the monitor's record speak.

@@ -8,6 +8,7 @@ use MasterHA::Daemon::RetiredList;
 use MasterHA::Daemon::Setback;
 use MasterHA::Daemon::ViewRefresher;
 use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Fence::Lease;
 use MasterHA::Monitor;
 use MasterHA::Node::Clock      qw(now);
 use MasterHA::Report::Topology qw(log_checkup);
@@ -47,6 +48,7 @@ has master                              => ( is => 'rwp',  isa => Object );
 has [qw(retirement heartbeat _standby)] => ( is => 'lazy', isa => Object );
 has _lookout                            => ( is => 'lazy', isa => Maybe [Object] );
 
+has _lease                  => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
 has _setback                => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Setback'] ] );
 has _began_without_replicas => ( is => 'rw', isa => Bool, default => 0 );
 has _retry_seconds          => ( is => 'rw', isa => Num,  default => 0 );
@@ -148,6 +150,7 @@ sub _accept ( $self, $checkup ) {
 sub _monitor ( $self, $checkup ) {
     my $monitor = MasterHA::Monitor->new(
         checkup  => $checkup,
+        lease    => $self->may_fence ? $self->_lease_of( $checkup->topology->master->config ) : undef,
         on_check => sub () { $self->_turn },
         map { $_ => $self->$_ } qw(board orders may_fence)
     );
@@ -155,10 +158,28 @@ sub _monitor ( $self, $checkup ) {
     $self->_began_without_replicas( !$checkup->topology->replicas );
     $self->board->set('INITIALIZING_MONITOR');
     my $evidence;
-    my $error = attempt { $evidence = $monitor->run };
+    my $error = eval { $evidence = $monitor->run; 1 } ? undef : $@;
+
+    # After a mere reload, monitoring goes on at once.
+    $self->_lease->release
+        if $self->_lease && !$evidence && ( $error || $self->orders->hold || !$self->orders->has_new_config );
     $self->has_started(1)    if $monitor->has_pinged || !$error;
     $self->_retry_seconds(0) if $monitor->has_pinged;
     return $error ? die $error : $evidence;
+}
+
+sub _lease_of ( $self, $config ) {
+    my $lease = $self->_lease;
+    return $self->_lease( MasterHA::Fence::Lease->new( cluster => $self->cluster, config => $config ) )
+        if !$lease || $lease->config->id ne $config->id;
+    $lease->config($config);
+    return $lease;
+}
+
+# The lease may have stopped a master that the failover then did not replace.
+sub _look_for_stopped_master ($self) {
+    my ( $lease, $setback ) = ( $self->_lease, $self->_setback );
+    return $lease && $setback && $setback->master && !$self->orders->hold && $lease->look_for_return;
 }
 
 sub _stand_by ($self) {
@@ -253,7 +274,7 @@ sub _build_heartbeat ($self) {
 
 sub _build__standby ($self) {
     return MasterHA::Daemon::Idle->new(
-        on_turn => sub () { $self->_refresh_mirror; $self->_turn },
+        on_turn => sub () { $self->_refresh_mirror; $self->_look_for_stopped_master; $self->_turn },
         map { $_ => $self->$_ } qw(cluster board orders retirement)
     );
 }

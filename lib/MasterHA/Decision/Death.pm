@@ -30,6 +30,9 @@ has [qw(replicas replicas_reached)] => ( is => 'ro', isa => Int, required => 1 )
 has process => ( is => 'ro', isa => Enum [qw(unknown running crashed shut_down)], default => 'unknown' );
 has [qw(has_fence has_shutdown_script)] => ( is => 'ro', isa => Bool, default => 0 );
 
+# Our own lease may have stopped it, and its host has not said yet.
+has may_be_stopped_by_lease => ( is => 'ro', isa => Bool, default => 0 );
+
 has secondary_check => ( is => 'ro', isa => Enum [qw(none running consents vetoes)], default => 'none' );
 
 # An INSERT ping that is still unanswered: not looked into yet, waiting for a lock or for semi-sync, or unexplained.
@@ -86,6 +89,7 @@ sub _doubt_of_stall ($self) {
 
 sub _doubt_of_silence ($self) {
     return 'the window has not passed' if $self->quiet_for < $self->window || !defined $self->port;
+    return 'its lease may have stopped it, and its host is being asked' if $self->may_be_stopped_by_lease;
     my @independent = grep { $_->{is_independent} } @{ $self->witnesses };
     return $self->_doubt_of_own_network // ( @independent
             && !grep( { $_->{answer} eq 'dead' } @independent ) ? 'no witness confirms that it is dead' : undef );

@@ -1,6 +1,7 @@
 package MasterHA::Decision::Rehearsal;
 use MasterHA::Class;
 
+use MasterHA::Decision::LeaseHealth;
 use MasterHA::Decision::Loss;
 use Types::Standard qw(HashRef InstanceOf Maybe);
 
@@ -36,6 +37,7 @@ sub protections ($self) {
     my @witnesses = map { $_->config->hostname } $hosts->witnesses;
     push @witnesses, 'secondary_check_script' if defined $config->secondary_check_script;
     my $weakness = $self->_semi_sync_weakness;
+    my $no_lease = MasterHA::Decision::LeaseHealth->new( hosts => $hosts )->why_no_lease;
     my $no_fence = $hosts->answer( $master, 'check_fence' )->{starts_read_only}
         && !defined $config->fence_option_file ? undef : $hosts->why_no_fence;
 
@@ -62,10 +64,12 @@ sub protections ($self) {
             _entry( 'fence', $no_fence, 'a crashed master restarts read-only, and the failover need not wait' ),
             _entry(
                 'cut_off_master',
-                $weakness && !defined $config->shutdown_script
-                ? 'it could go on taking writes; that needs semi-sync with a time-out of an hour, or a shutdown_script'
+                $no_lease && $weakness && !defined $config->shutdown_script
+                ? "it could go on taking writes, since there is no lease: $no_lease"
                 : undef,
-                $weakness ? 'shutdown_script is called' : 'it cannot acknowledge writes without its replicas'
+                !$no_lease  ? 'its lease runs out'
+                : $weakness ? 'shutdown_script is called'
+                :             'it cannot acknowledge writes without its replicas'
             ),
             _entry(
                 'witnesses', @witnesses ? undef : 'nobody but the manager judges whether the master is dead',

@@ -14,6 +14,7 @@ our @EXPORT_OK = qw(retired_by counts_again corrected_findings);
 #   operation, move, since   what retired it, that journal's id, and when
 #   moved                    the servers that left the old master
 #   keeps_vip                an old master whose host may have the virtual IP
+#   by_lease                 an old master whose mysqld its lease has stopped
 #   was_replica, left_with   a replica that was left behind, and the old master's id
 #   is_temporary             the failover has opened its new master, and is still moving replicas
 
@@ -29,9 +30,11 @@ sub retired_by ($journal) {
         since     => $journal->{ended_at},
         moved     => { map { $_ => 1 } $new, @repointed },
     );
+    my $fence = $journal->{commit}{fence} // {};
     return {
         ( map { $_ => { %entry, was_replica => 1, left_with => $old } } @left ),
-        $old => { %entry, keeps_vip => defined( ( $journal->{commit}{fence} // {} )->{keeps_vip} ) ? 1 : 0 },
+        $old =>
+            { %entry, keeps_vip => defined $fence->{keeps_vip} ? 1 : 0, $fence->{by_lease} ? ( by_lease => 1 ) : () },
     };
 }
 

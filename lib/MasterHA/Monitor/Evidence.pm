@@ -1,7 +1,7 @@
 package MasterHA::Monitor::Evidence;
 use MasterHA::Class;
 
-use List::Util qw(max min);
+use List::Util qw(first max min uniq);
 use MasterHA::Check::ReplicaProbe;
 use MasterHA::Check::Witness;
 use MasterHA::Decision::Death;
@@ -31,6 +31,8 @@ has pinger  => ( is => 'ro', isa => Object, required => 1, handles => [qw(config
 # The server ids that the master last listed as its replicas.
 has connected => ( is => 'ro', isa => Maybe [ArrayRef] );
 
+has lease => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
+
 # Waits up to that many seconds between two looks. A true result calls the inquiry off.
 has idle => ( is => 'ro', isa => CodeRef, required => 1 );
 
@@ -45,11 +47,11 @@ has quiet_since => ( is => 'rw', isa => Num, lazy => 1, default => sub ($self) {
 has alive_at => ( is => 'rw', isa => Num, lazy => 1, default => sub ($self) { $self->since } );
 has _begun_at => ( is => 'ro', isa => Num, default => sub { now() } );
 
-has [qw(_port _replicas _master_host)] => ( is => 'lazy', isa => Object );
-has [qw(_witnesses _voters)]           => ( is => 'lazy', isa => ArrayRef );
-has [qw(_secondary _was_cut_off)]      => ( is => 'rw' );
-has _said                              => ( is => 'rw', isa => Str, default => q{} );
-has _failures                          => ( is => 'rw', isa => Num, default => 0 );
+has [qw(_port _replicas _master_host)]          => ( is => 'lazy', isa => Object );
+has [qw(_witnesses _voter_sets)]                => ( is => 'lazy', isa => ArrayRef );
+has [qw(_secondary _was_cut_off _was_accepted)] => ( is => 'rw' );
+has _said                                       => ( is => 'rw', isa => Str, default => q{} );
+has _failures                                   => ( is => 'rw', isa => Num, default => 0 );
 
 sub window ($self) {
     return WINDOW_INTERVALS * $self->interval;
@@ -96,21 +98,24 @@ sub _look ( $self, $elapsed ) {
     $self->_replicas->counts_heartbeats( !$self->pinger->is_writing );
 
     my $receiver = $self->_replicas->poll;
-    $self->_note_contact($elapsed);
+    my ( $reached, $voters ) = $self->_worst_vote;
+    $self->_note_contact( $elapsed, is_majority( $reached, $voters ) );
+    $self->_look_after_lease;
 
     my $verdict = MasterHA::Decision::Death->new(
-        quiet_for           => now() - $self->quiet_since,
-        window              => $self->window,
-        port                => $self->_port->state,
-        witnesses           => [ map { $self->_testimony($_) } @{ $self->_witnesses } ],
-        receiving_replica   => $receiver,
-        replicas            => scalar @{ $self->_voters },
-        replicas_reached    => $self->_voters_reached,
-        process             => $self->_master_host->process,
-        has_fence           => $self->_has_fence,
-        has_shutdown_script => defined $self->config->shutdown_script,
-        secondary_check     => $self->_secondary_check,
-        write               => $self->pinger->write_state( ( $self->_port->state // q{} ) eq 'answers' ),
+        quiet_for               => now() - $self->quiet_since,
+        window                  => $self->window,
+        port                    => $self->_port->state,
+        witnesses               => [ map { $self->_testimony($_) } @{ $self->_witnesses } ],
+        receiving_replica       => $receiver,
+        replicas                => $voters,
+        replicas_reached        => $reached,
+        may_be_stopped_by_lease => !!( $self->lease && $self->lease->is_awaited ),
+        process                 => $self->_master_host->process,
+        has_fence               => $self->_has_fence,
+        has_shutdown_script     => defined $self->config->shutdown_script,
+        secondary_check         => $self->_secondary_check,
+        write                   => $self->pinger->write_state( ( $self->_port->state // q{} ) eq 'answers' ),
     )->verdict;
     $self->quiet_since( now() ) if $verdict->{state} eq 'alive';
     $self->alive_at( now() )    if $verdict->{is_heard};
@@ -118,14 +123,28 @@ sub _look ( $self, $elapsed ) {
 }
 
 # Silence while we were cut off ourselves is no evidence: the window begins again.
-sub _note_contact ( $self, $elapsed ) {
-    my $is_cut_off = !is_majority( $self->_voters_reached, scalar @{ $self->_voters } );
-    $self->quiet_since( now() ) if $self->_was_cut_off && !$is_cut_off;
-    return $self->_was_cut_off( $is_cut_off && $elapsed > $self->interval / 2 );
+sub _note_contact ( $self, $elapsed, $has_majority ) {
+    if ( $self->_was_cut_off && $has_majority ) {
+        $self->quiet_since( now() );
+        $self->lease->ask_anew if $self->lease;
+    }
+    return $self->_was_cut_off( !$has_majority && $elapsed > $self->interval / 2 );
 }
 
-sub _voters_reached ($self) {
-    return scalar grep { $self->_replicas->has_reached( $_->id ) } @{ $self->_voters };
+# A port that accepts and does not greet is what a master looks like that its lease has stopped.
+sub _look_after_lease ($self) {
+    my $lease = $self->lease or return;
+    $lease->ask_anew if $self->_port->accepts && !$self->_was_accepted;
+    $self->_was_accepted( $self->_port->accepts );
+    return $lease->look_after && $self->quiet_since( now() );
+}
+
+# Returns how many we reach, and of how many. A change of voters counts only once the master's host has confirmed it.
+sub _worst_vote ($self) {
+    my @votes = map {
+        [ scalar( grep { $self->_replicas->has_reached($_) } @$_ ), scalar @$_ ]
+    } @{ $self->_voter_sets };
+    return @{ ( first { !is_majority(@$_) } @votes ) // $votes[0] };
 }
 
 # A stalled process needs the option file; a crashed one may do with options of its own that start it read-only.
@@ -196,8 +215,11 @@ sub _build__port ($self) {
     );
 }
 
-sub _build__voters ($self) {
-    return [ voters( $self->checkup->topology, $self->connected ) ];
+sub _build__voter_sets ($self) {
+    return [
+        [ map { $_->id } voters( $self->checkup->topology, $self->connected ) ],
+        grep { @$_ } $self->lease ? $self->lease->voter_sets : ()
+    ];
 }
 
 sub _build__replicas ($self) {
@@ -205,8 +227,11 @@ sub _build__replicas ($self) {
     return MasterHA::Check::ReplicaProbe->new(
         cluster  => $self->cluster,
         replicas => [ $self->checkup->topology->replicas ],
-        others   => [ map { $_->config } grep { !$is_replica{ $_->id } } @{ $self->_voters } ],
-        pace     => $self->interval / 2
+        others   => [
+            map { $self->cluster->server_config($_) // () }
+                uniq grep { !$is_replica{$_} } map { @$_ } @{ $self->_voter_sets }
+        ],
+        pace => $self->interval / 2
     );
 }
 

@@ -17,6 +17,11 @@ has state       => ( is => 'rw', isa => Maybe [ Enum [qw(answers refused silent)
 has _knocks     => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 has _started_at => ( is => 'rw', isa => Num,      default => -9**9 );
 
+# Its host has taken a connection that is still waiting for a greeting.
+sub accepts ($self) {
+    return !!grep { $_->is_connected } @{ $self->_knocks };
+}
+
 sub poll ( $self, %timing ) {
     my $is_quick = !@{ $self->_knocks } && ( $self->state // 'refused' ) eq 'refused';
     if ( now() - $self->_started_at >= $timing{ $is_quick ? 'quick_pace' : 'pace' } ) {

@@ -39,8 +39,8 @@ has _inherited  => ( is => 'lazy', isa => HashRef );
 has _topology => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Decision::Topology'] ] );
 has _base => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
-has [qw(_started_at _seen_at)]                      => ( is => 'rw', isa => Num,  default => -9**9 );
-has [qw(_has_sight _is_restart_possible _may_list)] => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_started_at _seen_at)]                    => ( is => 'rw', isa => Num,  default => -9**9 );
+has [qw(_has_sight may_have_restarted _may_list)] => ( is => 'rw', isa => Bool, default => 0 );
 has [qw(_vitals _semi_sync _stuck _binlog_mark _before_reset _waiting_since)] => ( is => 'rw' );
 
 sub fd ($self) {
@@ -89,7 +89,7 @@ sub lose_sight ($self) {
 
 # Its settings may have changed too, and only a check reads those.
 sub note_new_session ($self) {
-    $self->_is_restart_possible(1);
+    $self->may_have_restarted(1);
     return $self->lose_sight;
 }
 
@@ -107,7 +107,7 @@ sub note_check ( $self, $checkup ) {
     $self->_base( { %$record, binlog_stem => $record->{binlog_stem} // $self->_base->{binlog_stem} } );
     $self->_may_list( !!$checkup->master_check->connected );
     $self->history->connected( $checkup->master_check->connected ) if $self->_seen_at < 0 || !$self->_may_list;
-    $self->_is_restart_possible(0);
+    $self->may_have_restarted(0);
     $self->_semi_sync(undef) if !$record->{semi_sync};
     $self->_note_binlog( $checkup->hosts->answer( $topology->master, 'check_logs' ) );
     $self->_review_break;
@@ -161,7 +161,7 @@ sub _note_look ( $self, $answer ) {
 sub _note_sight ( $self, $semi_sync ) {
     my $before = $self->_semi_sync;
     $self->_seen_at( now() );
-    $self->_has_sight( !$self->_is_restart_possible );
+    $self->_has_sight( !$self->may_have_restarted );
     $self->_semi_sync($semi_sync);
     $self->_progress->note_semi_sync( now(), $semi_sync // {} );
     my $is_standing =

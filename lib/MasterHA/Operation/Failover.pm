@@ -195,6 +195,7 @@ sub fence ($self) {
     my ( $old_master, $window_ends ) = ( $self->old_master, ( $self->evidence // {} )->{window_ends} );
     $self->ending->note( has_reached_fencing => 1 );
     $old_master->fence;
+    $old_master->dismiss_lease;
     return if $old_master->is_fenced || !seconds_left( $window_ends // 0 );
     $self->log->warning('The fence is not confirmed, so we wait out the usual window.');
     wait_until( seconds_left($window_ends), sub () { $self->guard->check; $old_master->answers(0.05) } );
@@ -215,6 +216,8 @@ sub level_new_master ($self) {
 
 sub commit ($self) {
     my $old_master = $self->old_master;
+
+    $old_master->wait_out_lease( $self->guard, ( $self->evidence // {} )->{lease_renewed_at} );
 
     # A host that is up refuses at once, so there we can afford to wait for a slow greeting.
     $self->_require_no_writer( $old_master->is_reachable && !$old_master->stays_down ? 1 : 0.05 );

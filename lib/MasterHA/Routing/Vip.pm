@@ -52,6 +52,11 @@ sub verify ( $self, $config ) {
         : undef;
 }
 
+# For the node that holds the lease, or undef.
+sub settings ( $self, $config ) {
+    return $self->is_configured($config) ? { _arguments($config) } : undef;
+}
+
 # For a dry run.
 sub describe ( $self, $old, $new ) {
     return if !$self->is_configured($new);

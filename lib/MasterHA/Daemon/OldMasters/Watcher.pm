@@ -7,10 +7,11 @@ use MasterHA::Cluster::Probes qw(probe_all);
 use MasterHA::Control::Client;
 use MasterHA::Daemon::OldMasters::Replica;
 use MasterHA::Daemon::OldMasters::Vip;
-use MasterHA::Error         qw(attempt error_kind error_text);
-use MasterHA::Node::Clock   qw(now seconds_left);
-use MasterHA::State::Alarms qw(save_alarm);
-use Types::Standard         qw(Bool HashRef InstanceOf Num Object);
+use MasterHA::Error          qw(attempt error_kind error_text);
+use MasterHA::Fence::Stopped qw(end_if_stopped);
+use MasterHA::Node::Clock    qw(now seconds_left);
+use MasterHA::State::Alarms  qw(save_alarm);
+use Types::Standard          qw(Bool HashRef InstanceOf Num Object);
 
 # Looks after one retired server. Once it is back, an old master must take no writes and hold no virtual IP, and a replica
 # must take nothing from an old master. Either may rejoin.
@@ -20,11 +21,11 @@ use constant { PROBE_SECONDS => 1.5, LONGEST_RETRY_SECONDS => 600, ALARM_SECONDS
 has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
 has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
 
-has _entry                                     => ( is => 'rw', isa => HashRef );
-has _address                                   => ( is => 'rw', isa => Object );
-has _is_back                                   => ( is => 'rw', isa => Bool,    default => 0 );
-has [qw(_next_look _next_rejoin _rejoin_wait)] => ( is => 'rw', isa => Num,     default => 0 );
-has _alarms                                    => ( is => 'ro', isa => HashRef, default => sub { {} } );
+has _entry                                               => ( is => 'rw', isa => HashRef );
+has _address                                             => ( is => 'rw', isa => Object );
+has _is_back                                             => ( is => 'rw', isa => Bool,    default => 0 );
+has [qw(_next_look _next_end _next_rejoin _rejoin_wait)] => ( is => 'rw', isa => Num,     default => 0 );
+has _alarms                                              => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub BUILD ( $self, $ ) {
     $self->_address( MasterHA::Daemon::OldMasters::Vip->new( map { $_ => $self->$_ } qw(cluster config) ) );
@@ -40,6 +41,7 @@ sub look ($self) {
     my $server = $self->cluster->server( $self->config );
     $self->_take_address;
     return if !$self->_needs_us;
+    $self->_end_stopped_process;
     if ( $server->is_connected && $server->connection->is_readable ) {    # it has hung up
         $server->disconnect;
         $self->_note_absence;
@@ -61,6 +63,15 @@ sub look ($self) {
     $self->_tell_manager if !$self->_is_back;
     $self->_is_back(1);
     return !$snapshot->is_writable && $self->config->auto_rejoin && $self->_address->is_settled && $self->_rejoin;
+}
+
+# A mysqld that its lease has stopped would stay so for ever.
+sub _end_stopped_process ($self) {
+    return if !$self->_entry->{by_lease} || $self->_is_back || seconds_left( $self->_next_end );
+    my $was_ended = end_if_stopped( $self->cluster, $self->config );
+    $self->_next_end( defined $was_ended ? 9**9**9 : now() + $self->config->ping_interval );
+    return $was_ended
+        && $self->log->info( $self->label . ': ended the mysqld that its lease had stopped. It starts read-only.' );
 }
 
 sub _look_at_master ( $self, $snapshot ) {

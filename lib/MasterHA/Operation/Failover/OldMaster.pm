@@ -2,7 +2,8 @@ package MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Demote;
-use MasterHA::Error              qw(attempt error_text fail);
+use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Fence::LeaseWait;
 use MasterHA::Host::Failure      qw(is_lost_session);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Recovery::Binlogs;
@@ -34,7 +35,7 @@ has fence_text                                 => ( is => 'rwp', isa => Str,  de
 # Fenced, and no supervisor can bring it back writable.
 has stays_down => ( is => 'rwp', isa => Bool, default => 0 );
 
-has _keeps_vip => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_keeps_vip _is_stopped_by_lease)] => ( is => 'rw', isa => Bool, default => 0 );
 
 # The facts that Decision::Loss needs about its binlog.
 has binlog_facts => ( is => 'ro', isa => HashRef, default => sub { { binlog_problem => 'it was not tried' } } );
@@ -102,8 +103,9 @@ sub fence_facts ($self) {
     return {
         is_fenced => $self->is_fenced ? 1 : 0,
         text      => $self->fence_text,
-        file      => $self->has_fence_file ? $self->config->fence_option_file : undef,
-        keeps_vip => $self->_keeps_vip     ? $self->config->master_vip        : undef,
+        by_lease  => $self->_is_stopped_by_lease ? 1                                : 0,
+        file      => $self->has_fence_file       ? $self->config->fence_option_file : undef,
+        keeps_vip => $self->_keeps_vip           ? $self->config->master_vip        : undef,
     };
 }
 
@@ -129,6 +131,31 @@ sub fence ($self) {
         ? "its mysqld is gone, and $file makes it start read-only"
         : 'its mysqld is gone, and starts read-only'
     );
+}
+
+# With its process gone the lease has nothing to stop, and must not take the virtual IP from that host later.
+sub dismiss_lease ($self) {
+    return if !$self->config->fence || !$self->_is_known_gone;
+    return attempt { $self->host->ask( lease => { name => $self->id, do => 'dismiss' } ) };
+}
+
+sub wait_out_lease ( $self, $guard, $renewed_at ) {
+    my $facts = $self->record->{lease};
+    return if !$facts || $self->is_fenced || $self->_is_known_gone;
+    my $doubt = MasterHA::Fence::LeaseWait->new(
+        facts => $facts,
+        defined $renewed_at ? ( renewed_at => $renewed_at ) : (),
+        map { $_ => $self->$_ } qw(cluster config)
+    )->run( sub () { $guard->check } );
+    $self->_is_stopped_by_lease(1);
+    return $self->_not_fenced("its lease should have run out, but $doubt") if defined $doubt;
+    return $self->_not_fenced('its lease has run out, but a restart would be writable')
+        if !$self->record->{has_fence} && !$self->record->{starts_read_only};
+    return $self->_fenced('its lease has run out, which stops its mysqld');
+}
+
+sub _is_known_gone ($self) {
+    return $self->is_reachable && ( $self->is_fenced || $self->record->{port_refuses} );
 }
 
 sub unfence ($self) {

@@ -4,7 +4,8 @@ use MasterHA::Class;
 use List::Util qw(all);
 use MasterHA::Cluster;
 use MasterHA::Decision::Lineage;
-use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Error          qw(attempt error_text fail);
+use MasterHA::Fence::Stopped qw(end_if_stopped);
 use MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Operation::Rejoin::ServerState;
 use MasterHA::State::Journal;
@@ -78,8 +79,19 @@ sub _own_in ( $self, $topology ) {
     my $own   = $topology->snapshot( $self->config->id )
         // fail( "$label is not a server in " . $self->cluster->config->path );
     return $own if $own->is_alive;
+    fail( "$label: its lease had stopped its mysqld, which has now been ended. Start it, then run this again",
+        kind => 'unreachable' )
+        if $own->is_dead
+        && !$self->is_dry_run
+        && $self->_is_replaced($topology)
+        && end_if_stopped( $self->cluster, $self->config );
     fail( "$label: " . $own->error . ( $own->is_dead ? '. Start its mysqld, then run this again' : q{} ),
         kind => $own->is_dead ? 'unreachable' : 'sql' );
+}
+
+sub _is_replaced ( $self, $topology ) {
+    my $master = $self->lineage->master_in( $topology, $self->config->id );
+    return $master && $master->is_alive && $master->id ne $self->config->id;
 }
 
 sub _master_in ( $self, $topology ) {

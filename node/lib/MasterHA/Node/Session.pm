@@ -9,8 +9,9 @@ use MasterHA::Node::Session::Channel;
 
 # All that a manager may ask. A group is loaded on first use, which keeps a cold login quick.
 my %REQUESTS_OF = (
-    'MasterHA::Node::Log::Later'    => ['count_later'],
-    'MasterHA::Node::Log::Requests' =>
+    'MasterHA::Node::Lease::Requests' => [qw(lease lease_route try_lease lease_probes)],
+    'MasterHA::Node::Log::Later'      => ['count_later'],
+    'MasterHA::Node::Log::Requests'   =>
         [qw(check_logs received relay_ends relay_start compare_history locate pin unpin cut list_transactions measure)],
     'MasterHA::Node::Log::Crashes'     => ['find_crash'],
     'MasterHA::Node::Log::Extra'       => [qw(summarize_extra)],

@@ -8,14 +8,17 @@ use Exporter 'import';
 use MasterHA::Node::Process qw(descriptors_of);
 use Socket                  qw(AF_INET AF_INET6 inet_ntop sockaddr_family unpack_sockaddr_in unpack_sockaddr_in6);
 
-our @EXPORT_OK = qw(listeners peer_uid socket_inodes);
+our @EXPORT_OK = qw(address_of connections listeners peer_uid socket_inodes);
 
-use constant { ESTABLISHED => '01', LISTEN => '0A' };
+use constant TIMER_TICKS => 100;
+
+# closing: this end has hung up first. closed: and so has the other, within the last minute.
+my %STATE = ( '01' => 'open', '0A' => 'listening', '06' => 'closed', map { $_ => 'closing' } qw(04 05 0B) );
 
 # The sockets that listen on a TCP port in our network namespace, each as { address, port, uid, inode }.
 # The uid is that of the process when it made the socket.
 sub listeners ($port) {
-    return map { +{ $_->%{qw(address port uid inode)} } } _sockets_on( $port, LISTEN );
+    return map { +{ $_->%{qw(address port uid inode)} } } _sockets_on( $port, 'listening' );
 }
 
 # The uid that owns the other end of an accepted connection, or undef if that end is not on this host or is closed.
@@ -25,7 +28,7 @@ sub peer_uid ($connection) {
 
     # The kernel's list can skip a line while other connections come and go. An orphaned socket has inode 0 and uid 0.
     for ( 1 .. 3 ) {
-        for my $socket ( _sockets_on( $theirs->{port}, ESTABLISHED ) ) {
+        for my $socket ( _sockets_on( $theirs->{port}, 'open' ) ) {
             next if $socket->{address} ne $theirs->{address} || !$socket->{inode};
             return $socket->{uid}
                 if $socket->{peer_address} eq $ours->{address} && $socket->{peer_port} == $ours->{port};
@@ -40,19 +43,32 @@ sub socket_inodes ($pid) {
     return { map { /\Asocket:\[([0-9]+)\]/ ? ( $1 => 1 ) : () } values %$descriptors };
 }
 
+sub address_of ($packed) {
+    return _endpoint($packed)->{address};
+}
+
 sub _sockets_on ( $port, $state ) {
-    my $hex_port = sprintf '%04X', $port;
-    my $wanted   = qr/\A *\d+: (\w+):$hex_port (\w+):(\w+) $state \S+ \S+ \S+ +(\d+) +\S+ +(\d+)/;
+    return grep { $_->{port} == $port && $_->{state} eq $state } connections($port);
+}
+
+# The TCP sockets with that port at either end: { address, port, peer_address, peer_port, state, timer, uid, inode }.
+sub connections ($port) {
+    my $hex_port = sprintf ':%04X ', $port;
     my @sockets;
     local $/ = "\n";
     for my $path (qw(/proc/net/tcp /proc/net/tcp6)) {
         open my $table, '<', $path or $path =~ /6/ ? next : die "Cannot read $path: $!\n";
         while ( my $line = <$table> ) {
-            my ( $address, $peer, $peer_port, $uid, $inode ) = $line =~ $wanted or next;
+            next if index( $line, $hex_port ) < 0;
+            my ( $address, $own_port, $peer, $peer_port, $state, $timer, $uid, $inode ) =
+                $line =~ /\A *\d+: (\w+):(\w+) (\w+):(\w+) (\w+) \S+ \w+:(\w+) \S+ +(\d+) +\S+ +(\d+)/
+                or next;
             push @sockets,
                 {
                 address      => _address_text( _from_hex($address) ),
-                port         => 0 + $port,
+                port         => hex $own_port,
+                state        => $STATE{$state} // 'other',
+                timer        => hex($timer) / TIMER_TICKS,
                 peer_address => _address_text( _from_hex($peer) ),
                 peer_port    => hex $peer_port,
                 uid          => 0 + $uid,

@@ -40,7 +40,7 @@ sub knock_all (@targets) {
 }
 
 # Does not block, except to look up a name: give it an address. Then poll is_ready.
-# A name with several addresses is tried at each.
+# A name with several addresses is tried at each. With keep_open, the connection lasts as long as this object.
 sub start ( $class, %target ) {
     my ( $host, $port, $timeout ) = map { $_ // '' } @target{qw(host port timeout)};
     die "a knock needs a host, a port and a time-out, not '$host', '$port' and '$timeout'\n"
@@ -54,8 +54,14 @@ sub start ( $class, %target ) {
     my @addresses = eval { resolve( $host, $port, $timeout ) };
     push $self->{attempts}->@*, _finished( {}, unknown => $@ =~ s/\n\z//r ) if !@addresses;
     push $self->{attempts}->@*, map { _connect($_) } @addresses;
+    $self->{kept}     = [ map { $_->{socket} // () } $self->{attempts}->@* ] if $target{keep_open};
     $self->{deadline} = now() + $timeout;
     return $self;
+}
+
+# Packed; only with keep_open.
+sub local_address ($self) {
+    return getsockname $self->{kept}[0];
 }
 
 sub deadline ($self) {

@@ -1,0 +1,263 @@
+package MasterHA::Fence::Lease;
+use MasterHA::Class;
+
+use List::Util                qw(any max);
+use MasterHA::Decision::Lease qw(can_be_held lease_seconds why_not_thaw LIFETIME_SECONDS);
+use MasterHA::Error           qw(attempt error_kind error_text);
+use MasterHA::Node::Clock     qw(now wait_until);
+use MasterHA::Server::Lock;
+use MasterHA::State::Journal;
+use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Num Str);
+
+# The manager's end of the lease that the master's host holds. It never waits for that host, unless asked to.
+
+use constant { ANSWER_SECONDS => 1, STALE_SECONDS => 0.2 };
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+has config => ( is => 'rw', isa => InstanceOf ['MasterHA::Config::Server'], required => 1 );
+
+# When we last sent anything that could prolong it.
+has renewed_at => ( is => 'rwp', isa => Num, default => -9**9 );
+
+# The server ids that the master listed last.
+has connected => ( is => 'rw', isa => Maybe [ArrayRef] );
+
+# What we want the holder to have; what it has confirmed; and what it may have by now. Each is { terms, text }.
+has [qw(_wanted _confirmed)] => ( is => 'rw', isa => Maybe [HashRef] );
+has _sent => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+
+has _known => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# The request under way: { request, at, offer }; and the last answer: { state, clock, boot_id, at, session }.
+has [qw(_question _answer)] => ( is => 'rw', isa => Maybe [HashRef] );
+
+has [qw(_is_in_doubt _is_awaited)]           => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_asked_at _confirmed_at _next_thaw)] => ( is => 'rw', isa => Num,  default => 0 );
+has _complaint                               => ( is => 'rw', isa => Str,  default => q{} );
+
+sub seconds ($self) {
+    return lease_seconds( $self->config->ping_interval );
+}
+
+# What a check has found. One that could not log in somewhere takes nothing away from the check before.
+sub learn ( $self, $identity, $start_mark, $routes ) {
+    my $known = $self->_known;
+    $known->{process}    = $identity if $identity || ( $known->{start_mark} // q{} ) ne $start_mark;
+    $known->{start_mark} = $start_mark;
+    $known->{routes}     = { %{ $known->{routes} // {} }, %$routes };
+    return;
+}
+
+# $voters are ids. With none, the lease never runs out.
+sub set_terms ( $self, $voters, %more ) {
+    my ( $process, $routes ) = @{ $self->_known }{qw(process routes)};
+    return $self->_wanted(undef) if !$process || !$self->config->fence;
+    my @able  = grep { $routes->{$_} } @$voters;
+    my @ids   = can_be_held( scalar @able, scalar @$voters ) ? @$voters : ();
+    my %terms = (
+        %more,
+        process  => { %$process{qw(boot_id pid start_time)} },
+        port     => $process->{port},
+        voters   => [ map { +{ id => $_, %{ $routes->{$_} // {} } } } @ids ],
+        seconds  => $self->seconds,
+        interval => $self->config->ping_interval,
+        lifetime => LIFETIME_SECONDS,
+    );
+    my $offer = { terms => \%terms, text => _text_of( \%terms ) };
+    return $self->_wanted && $self->_wanted->{text} eq $offer->{text} || $self->_wanted($offer);
+}
+
+# After a good ping. With $patience, waits that long for the holder to confirm.
+sub renew ( $self, $patience = 0 ) {
+    $self->_is_in_doubt(0);
+    return $self->release if !$self->_wanted;
+    for ( 1 .. ( $patience ? 2 : 1 ) ) {
+        $self->_collect or return;
+        $self->_answer ? $self->_send_renewal() : $self->_ask( do => 'report' );
+        last if !$patience || !wait_until( $patience, sub () { $self->_collect } ) || $self->_is_settled;
+    }
+    return;
+}
+
+# Nobody will fail over, so the master is left as we found it.
+sub release ($self) {
+    return if !@{ $self->_sent };
+    wait_until( ANSWER_SECONDS, sub () { $self->_collect } );
+    $self->_ask( do => 'release', $self->_deadline ) if $self->_answer && !$self->_question;
+    wait_until( ANSWER_SECONDS, sub () { $self->_collect } );
+    return $self->_forget;
+}
+
+# A ping has failed. $is_same_process is false if mysqld may have restarted since the terms were set.
+sub doubt ( $self, $is_same_process ) {
+    $self->_collect;
+
+    # A session that ended before this message may have told the holder to let go.
+    $self->_confirmed(undef) if !$is_same_process || !$self->_answer || !$self->_answer->{session}->is_open;
+    $self->_is_in_doubt(1);
+    return $self->config->fence && $self->_host->is_open && $self->_ask( do => 'report', is_in_doubt => 1 );
+}
+
+# While the pings fail. As long as its host answers we renew, since a failover can then fence it directly.
+# True if the lease had stopped the master, and we have let it go on.
+sub look_after ($self) {
+    return !!0 if !$self->config->fence || !$self->_collect || !$self->_host->is_open;
+    my $answer = $self->_answer;
+    return $self->_thaw if $answer && $answer->{state} eq 'stopped' && now() >= $self->_next_thaw;
+    return !!0          if now() - $self->_asked_at < $self->config->ping_interval / 2;
+    $answer && $answer->{state} eq 'held' && $self->_confirmed ? $self->_send_renewal() : $self->_ask( do => 'report' );
+    return !!0;
+}
+
+# After a failover that promoted nobody, while its master stays silent.
+sub look_for_return ($self) {
+    $self->_confirmed(undef);
+    attempt { $self->_host->open } if $self->config->fence;
+    return $self->look_after;
+}
+
+# We have been cut off, perhaps for longer than the lease. The old session would only wait for TCP's next retry.
+sub ask_anew ($self) {
+    my $question = $self->_question;
+    return              if !$self->_confirmed || now() - $self->renewed_at < $self->seconds;
+    $self->_host->close if $question && now() - $question->{at} > STALE_SECONDS;
+    $self->_collect and $self->_ask( do => 'report' );
+    return $self->_is_awaited( !!$self->_question );
+}
+
+# Its silence may be our own lease's doing, and its host has not said yet.
+sub is_awaited ($self) {
+    return $self->_is_awaited;
+}
+
+# The sets of voters that the holder may have, each a list of ids.
+sub voter_sets ($self) {
+    return if !$self->_confirmed || now() - $self->_confirmed_at > LIFETIME_SECONDS / 2;
+    return map {
+        [ map { $_->{id} } @{ $_->{terms}{voters} } ]
+    } @{ $self->_sent };
+}
+
+# For the master's record, as Fence::LeaseWait takes it; undef if no lease can be counted on.
+sub facts ($self) {
+    my @sets = $self->voter_sets;
+    return undef if !@sets || any { !@$_ } @sets;
+    my @terms = map { $_->{terms} } @{ $self->_sent };
+    return {
+        seconds    => max( map { $_->{seconds} } @terms ),
+        voter_sets => \@sets,
+        routes     =>
+            { map { $_->{id} => { %$_{qw(source port)} } } grep { $_->{source} } map { @{ $_->{voters} } } @terms },
+        good_until => time + int( $self->_confirmed_at - now() ) + LIFETIME_SECONDS - 60,
+    };
+}
+
+sub _send_renewal ($self) {
+    my $offer = $self->_is_in_doubt || $self->_is_settled ? undef : $self->_wanted;
+    push @{ $self->_sent }, $offer if $offer && !any { $_ == $offer } @{ $self->_sent };
+    $self->_set_renewed_at( now() );
+    $self->_ask(
+        do => 'renew',
+        $self->_deadline,
+        is_in_doubt => $self->_is_in_doubt ? 1 : 0,
+        terms       => $offer && $offer->{terms}
+    );
+    $self->_question->{offer} = $offer // $self->_confirmed if $self->_question;
+    return;
+}
+
+sub _is_settled ($self) {
+    return $self->_confirmed && $self->_confirmed == ( $self->_wanted // 0 ) && @{ $self->_sent } == 1;
+}
+
+sub _thaw ($self) {
+    my ( $cluster, $label ) = ( $self->cluster, $self->config->label );
+    my $topology = $cluster->survey( $self->config->id );
+    my $why      = why_not_thaw( $topology, $self->config->id, $self->connected ) // $self->_why_busy($topology);
+    $self->_next_thaw( now() + $self->config->ping_interval );
+    return $self->_complain("$label was stopped by its lease, and stays so: $why") if $why;
+
+    $self->log->warning("$label was stopped by its lease. Nobody has been promoted, so it goes on.");
+    $self->_set_renewed_at( now() );
+    $self->_ask( do => 'thaw', $self->_deadline );
+    return !!1;
+}
+
+sub _why_busy ( $self, $topology ) {
+    my ( $cluster, $is_locked ) = ( $self->cluster );
+    my $error = attempt {
+        $is_locked = MasterHA::State::Journal->find( $cluster->state ) || any {
+            defined MasterHA::Server::Lock->new(
+                server => $cluster->server( $_->config ),
+                name   => MasterHA::Server::Lock->FAILOVER
+            )->holder
+        } $topology->replicas;
+    };
+    return $error ? error_text($error) : $is_locked ? 'a failover may be under way' : undef;
+}
+
+# The holder's clock had passed that reading when we got it, so the lease cannot outlast its length from now.
+sub _deadline ($self) {
+    my $answer = $self->_answer;
+    return (
+        boot_id => $answer->{boot_id},
+        seconds => $self->seconds,
+        until   => $answer->{clock} + now() - $answer->{at} + $self->seconds
+    );
+}
+
+sub _ask ( $self, %message ) {
+    my $request;
+    $self->_asked_at( now() );
+    return $self->_answer(undef)
+        if attempt { $request = $self->_host->ask( lease => { %message, name => $self->config->id } ) };
+    return $self->_question( { request => $request, at => now() } );
+}
+
+# False while a request is under way.
+sub _collect ($self) {
+    my $question = $self->_question or return !!1;
+    my ( $request, $answer ) = ( $question->{request} );
+    return !!0 if !$request->is_ready;
+    my $error = attempt { $answer = $request->result( timeout => 0.001 ) };
+    $self->_question(undef);
+    $self->_is_awaited(0) if !$answer || $answer->{state} ne 'stopped' || $self->_complaint;
+    $self->_answer( $answer && { %$answer, at => now(), session => $request->session } );
+    $self->_complain( 'The lease: ' . error_text($error) ) if $error && error_kind($error) eq 'node';
+    $self->_confirmed(undef) if $error && ( error_kind($error) eq 'node' || !$self->_is_in_doubt );
+    return !!1               if !$answer;
+
+    $self->_confirmed(undef)        if $answer->{state} eq 'none';
+    return !!1                      if $answer->{state} ne 'held' || !$question->{offer};
+    $self->_set_renewed_at( now() ) if @{ $self->_sent } > 1;    # the old voters may have renewed it until now
+    $self->_confirmed( $question->{offer} );
+    $self->_sent( [ $question->{offer} ] );
+    $self->_confirmed_at( $question->{at} );
+    $self->_complaint(q{});
+    return !!1;
+}
+
+sub _forget ($self) {
+    $self->$_(undef) for qw(_confirmed _question _answer);
+    return $self->_sent( [] );
+}
+
+sub _complain ( $self, $text ) {
+    $self->log->warning("$text.") if $text ne $self->_complaint;
+    $self->_complaint($text);
+    $self->_is_awaited(0);
+    return !!0;
+}
+
+sub _host ($self) {
+    return $self->cluster->host( $self->config );
+}
+
+sub _text_of ($value) {
+    return
+          ref $value eq 'HASH'  ? join ',', map { "$_=" . _text_of( $value->{$_} ) } sort keys %$value
+        : ref $value eq 'ARRAY' ? join ';', map { _text_of($_) } @$value
+        :                         $value // q{};
+}
+
+1;

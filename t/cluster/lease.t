@@ -1,0 +1,102 @@
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
+use Test::Cluster;
+use Test::Daemon   qw(soon);
+use Test::Failover qw(no_perl_noise report_line);
+use Test::Lease    qw(is_stopped outlives_lease);
+use Test::More;
+use Test::Vip   qw(holders ip);
+use Test::Watch qw(wait_for_check);
+
+needs_root 'cutting the network';
+
+sub with_vip {
+    my ($cluster) = @_;
+    my $address = $cluster->server('db1')->ip =~ s/\d+\z/200/r;
+    ip( $cluster->server('db1')->host, "address add $address/24 dev eth0" );
+    $cluster->write_config( default => { master_vip => "$address/24" }, db2 => { candidate_master => 1 } );
+    return sub {
+        holders( $address, map { $_->host } $cluster->servers );
+    };
+}
+
+for my $combination ( usually('mysql-8.4:gtid') ) {
+    subtest "$combination->{name}: a master is cut off, but not from its clients" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $vip_holders ) = ( $cluster->server('db1'), with_vip($cluster) );
+        my $manager = $cluster->start_manager;
+        $cluster->ledger->start( writers => 2 )->wait_for_writes(10);
+        $cluster->partition( 'db1', [qw(manager db2 db3)] );
+        is $manager->finish, 0, 'the failover completes';
+        like $manager->log, qr/^fenced: .*its lease has run out/m, 'behind the lease';
+        is $vip_holders->(), 'db2', 'the old master has dropped the virtual IP';
+
+        $cluster->heal->ledger->wait_for_writes( 30, on => 'db2' );
+        $cluster->is_intact( master => 'db2', replicas => ['db3'], allow_loss => 1 );
+        ok is_stopped($db1), 'it stays stopped when the network is back';
+        like $cluster->run( 'masterha_rejoin', '--host=' . $db1->hostname )->log, qr/has now been ended. Start it/,
+            'a rejoin ends it';
+        ok soon( sub { !$db1->is_running } ), 'for good';
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: an idle master is cut off together with one of three replicas" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 4 );
+        my $db1     = $cluster->server('db1');
+        $cluster->write_config( db4 => { ignore_fail => 1 } );
+        my $manager = $cluster->start_manager('--keep_running');
+        my $session = $db1->connect('root');
+        $cluster->partition( [qw(db1 db4)], [qw(manager db2 db3)] );
+        wait_for 'db2 to take writes', sub { $cluster->server('db2')->is_writable };
+        ok is_stopped($db1), 'it is stopped by then';
+
+        $session->do( 'INSERT INTO app.marker VALUES (99)', { async => 1 } );
+        $cluster->heal;
+        $manager->wait_for_log(qr/ended the mysqld that its lease had stopped/);
+        local @$session{qw(HandleError RaiseError)} = ();
+        ok !$session->mysql_async_result, 'its first write, as root through the socket, is never acknowledged';
+    };
+}
+
+for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
+    subtest "$combination->{name}: a healthy master is not stopped" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        my $vip_holders = with_vip($cluster);
+        my $manager     = $cluster->start_manager;
+        $cluster->ledger->start if $combination->{gtid};
+
+        $manager->signal('STOP');
+        ok outlives_lease( $db1, $db2 ), 'while the manager is frozen';
+        $cluster->silence( [qw(manager db3)] );
+        ok outlives_lease( $db1, $db2 ), 'nor when its host and one of two replicas are gone';
+        $cluster->heal;
+        $manager->signal('CONT');
+        wait_for_check($cluster);
+
+        $_->stop_replica for $db2, $db3;
+        wait_for_check($cluster) for 1, 2;
+        unlike $manager->log, qr/stopped by its lease|Master is down/, 'nor while the manager watches with no replica';
+        $_->start_replica for $db2, $db3;
+        wait_for_check($cluster);
+
+        $cluster->silence( [qw(manager db1 db2 db3)] );
+        ok soon( sub { is_stopped($db1) && $vip_holders->() eq q{} } ), 'a blackout of every link stops it';
+        $cluster->heal;
+        ok soon( sub { !is_stopped($db1) && $vip_holders->() eq 'db1' } ), 'and it goes on by itself, with its address';
+        wait_for_check($cluster);
+        unlike $manager->log, qr/Master is down/, 'with no failover';
+
+        $manager->kill;
+        ok soon( sub { $db1->run( 'ps', 'ax' )->stdout !~ /masterha_node lease/ } ), 'a killed manager leaves no lease';
+        $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
+        no_perl_noise($manager);
+    };
+}
+
+done_testing;

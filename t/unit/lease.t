@@ -1,0 +1,51 @@
+#!/usr/bin/env perl
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
+use List::Util                qw(max);
+use MasterHA::Decision::Lease qw(can_be_held lease_seconds runs_out_at why_not_thaw);
+use MasterHA::Node::Lease::Voters;
+use Test::More;
+use Test::Property  qw(chance for_all);
+use Test::Snapshots qw(dead master replica topology);
+
+is_deeply [ map { lease_seconds($_) } 0.1, 1, 3 ], [ 2, 3, 9 ], 'a lease is three ping intervals, and 2 s at least';
+
+# The last renewal follows the ping before the one that fails, and the window ends three intervals after that one.
+cmp_ok runs_out_at( lease_seconds($_), 0, { a => -9 }, ['a'] ), '<', 4 * $_, "it fits the window at $_ s" for 1, 3, 10;
+
+is join( q{}, map { can_be_held(@$_) ? 1 : 0 } [ 0, 0 ], [ 0, 1 ], [ 1, 1 ], [ 1, 2 ], [ 1, 3 ], [ 2, 3 ] ), '001101',
+    'half of the voters must be able to renew it';
+is runs_out_at( 3, 0, { a => 0 },         [qw(a b)] ),   9**9**9, 'one of two that cannot be asked may renew for ever';
+is runs_out_at( 3, 0, { a => 0, b => 0 }, [qw(a b c)] ), 3.25,    'one of three cannot';
+is runs_out_at( 3, 0, { a => 0 }, ['a'], [qw(a b)] ), 9**9**9, 'the holder may still have the old voters';
+
+for_all "the manager never takes it for out before the holder does", 500, sub () {
+    my @ids    = ( 'a' .. 'e' )[ 0 .. rand 5 ];
+    my %heard  = map { $_ => rand 20 } @ids;
+    my $voters = MasterHA::Node::Lease::Voters->new( [ map { +{ id => $_ } } @ids ], 3306 );
+    $_->{heard_at} = $heard{ $_->{id} } for @{ $voters->{voters} };
+    my $renewed = rand 20;
+    my %known   = %heard{ grep { chance(0.8) } @ids };
+    my $true    = max( $renewed, $voters->half_were_heard_at ) + 3;
+    return runs_out_at( 3, $renewed, \%known, \@ids ) > $true ? undef : 'it did';
+};
+
+my %promoted =
+    ( variables => { read_only => 'OFF' }, status => { map { ( "Slave_${_}_Running" => 'No' ) } qw(IO SQL) } );
+for my $case (
+    [ 'nothing has changed',   [ replica(2),              replica(3) ],                qr/\A\z/ ],
+    [ 'another is master',     [ master(2),               replica( 3, source => 2 ) ], qr/no longer all follow/ ],
+    [ 'one has been detached', [ master(2),               replica(3) ],                qr/no longer all follow/ ],
+    [ 'one has been opened',   [ replica( 2, %promoted ), replica(3) ],                qr/promoted/ ],
+    [ 'one of two is silent',  [ replica(2),              dead(3) ],                   qr/too few/ ],
+    )
+{
+    my ( $name, $servers, $expected ) = @$case;
+    like why_not_thaw( topology( dead(1), @$servers ), '10.0.0.1:3306', undef ) // q{}, $expected, "a thaw: $name";
+}
+
+done_testing;
