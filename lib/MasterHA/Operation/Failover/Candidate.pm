@@ -6,6 +6,7 @@ use MasterHA::Error                   qw(attempt error_kind error_text fail is_o
 use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Operation::Failover::Holdups;
+use MasterHA::Operation::Failover::Proof qw(prove_caught_up);
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
 
@@ -128,7 +129,9 @@ sub _level ( $self, $candidate ) {
         $catch_up->run;
         $leveller->level;
     }
-    return $leveller->leave;
+    my $doubt = attempt { prove_caught_up( $self->recovery, $candidate ) };   # while its position is still the feeder's
+    $leveller->leave;
+    return $doubt && die $doubt;
 }
 
 # The sizes of the files in between are known only where the logs are.
