@@ -50,19 +50,26 @@ sub look ($self) {
     return $self->_note_absence if !$server->is_connected && !$self->_answers;
 
     $self->_next_look( now() + $self->config->ping_interval );
-    my $snapshot;
-    my $error = attempt { $snapshot = $server->snapshot };
+
+    # No snapshot of one that is writable: that can hang behind its commits.
+    my ( $server_id, $snapshot );
+    my $error = attempt {
+        if   ( $server->connect->is_writable ) { $server_id = $server->value('@@GLOBAL.server_id') }
+        else                                   { $snapshot  = $server->snapshot }
+    };
     return $self->_note_absence if $error && error_kind($error) ne 'sql';
     return $self->_alarm( refusing => 'It answers, but we cannot log in, so it may be '
             . ( $self->_entry->{was_replica} ? 'following the old master: ' : 'writable: ' )
             . error_text($error) )
         if $error;
 
-    if   ( $self->_entry->{was_replica} ) { $self->_look_at_replica() }
-    else                                  { $self->_look_at_master($snapshot) }
+    $self->_address->suspect if !$self->_is_back && !$self->_entry->{was_replica};
+    if    ( $self->_entry->{was_replica} ) { $self->_look_at_replica() }
+    elsif ($snapshot)                      { $self->_look_at_read_only($snapshot) }
+    else                                   { $self->_demote($server_id) }
     $self->_tell_manager if !$self->_is_back;
     $self->_is_back(1);
-    return !$snapshot->is_writable && $self->config->auto_rejoin && $self->_address->is_settled && $self->_rejoin;
+    return $snapshot && $self->config->auto_rejoin && $self->_address->is_settled && $self->_rejoin;
 }
 
 # A mysqld that its lease has stopped would stay so for ever.
@@ -74,9 +81,7 @@ sub _end_stopped_process ($self) {
         && $self->log->info( $self->label . ': ended the mysqld that its lease had stopped. It starts read-only.' );
 }
 
-sub _look_at_master ( $self, $snapshot ) {
-    $self->_address->suspect                                                     if !$self->_is_back;
-    return $self->_demote($snapshot)                                             if $snapshot->is_writable;
+sub _look_at_read_only ( $self, $snapshot ) {
     $self->log->info( $self->label . ', an old master, is back and read-only.' ) if !$self->_is_back;
     $self->cluster->survey if grep { $_->receiver_runs } @{ $snapshot->channels };    # it may have rejoined
     return;
@@ -114,7 +119,7 @@ sub _note_absence ($self) {
     return;
 }
 
-sub _demote ( $self, $snapshot ) {
+sub _demote ( $self, $server_id ) {
     my $master = $self->_rightful_master;
     return if !$self->_is_retired || $self->cluster->is_busy_with( $self->id );
     return $self->_alarm(
@@ -123,7 +128,7 @@ sub _demote ( $self, $snapshot ) {
     return $self->_alarm( left_writable => 'What answers at its address has the server_id of the master, '
             . $master->label
             . ', so it is left alone. Give each section an address that never moves.' )
-        if $snapshot->server_id == $master->server_id;
+        if $server_id == $master->server_id;
 
     my $error = attempt { MasterHA::Cluster::Demote->new( server => $self->cluster->server( $self->config ) )->run };
     return $self->_alarm(
