@@ -12,7 +12,7 @@ use MasterHA::Hook::Call qw(escape_like_mha);
 
 # In a checkout, a hook is told of this directory alone.
 use lib grep { -d } __FILE__ =~ s{MHA/DBHelper[.]pm\z}{../node/lib}r;
-use MasterHA::Node::Tls qw(is_handshake_error without_authorities);
+use MasterHA::Node::Tls qw(is_handshake_error look_for_tls without_authorities);
 use MHA::ManagerConst;
 use MHA::NodeUtil;
 
@@ -32,8 +32,11 @@ sub connect ( $self, $host, $port = undef, $user = undef, $password = undef, $ra
     # Without TLS, MySQL's library needs the first for caching_sha2_password, and Connector/C 3.4 the second.
     $source .= ';mysql_get_server_pubkey=1' if $driver eq 'mysql';
     local $ENV{MARIADB_TLS_DISABLE_PEER_VERIFICATION} = 1;
+    my $knock = _look( $host, $port || 3306 );
+    $tries ||= 2;
+    $tries-- if $knock->{timed_out} && $tries > 1;    # it has waited as long as a try
     my $dbh;
-    $dbh ||= _log_in( $source, $driver, @login ) for 1 .. $tries || 2;
+    $dbh ||= _log_in( $source, $driver, $knock->{offers_tls}, @login ) for 1 .. $tries;
     croak "Cannot connect to $host:" . ( $port || 3306 ) . ': ' . DBI->errstr if !$dbh && $raise_error;
     return undef                                                              if !$dbh;
 
@@ -46,11 +49,17 @@ sub connect ( $self, $host, $port = undef, $user = undef, $password = undef, $ra
     return $dbh;
 }
 
+# To the drivers, localhost is a socket file.
+sub _look ( $host, $port ) {
+    return {} if ( $ENV{MASTERHA_SSL_MODE} // q{} ) eq 'disabled' || !$host || $host eq 'localhost';
+    return eval { look_for_tls( $host =~ tr/[]//dr, $port, CONNECT_SECONDS ) } // {};
+}
+
 # DBD::mysql 4.050 to 4.055 ignore get_server_pubkey, and then only TLS will do.
-sub _log_in ( $source, $driver, @login ) {
+sub _log_in ( $source, $driver, $is_tls_offered, @login ) {
     my $quietly = { PrintError => 0, RaiseError => 0 };
-    my $tls = ( $ENV{MASTERHA_SSL_MODE} // q{} ) eq 'disabled' ? q{} : lc ";${driver}_ssl=1;${driver}_ssl_optional=1";
-    my $dbh = without_authorities( sub () { DBI->connect( "$source$tls", @login, $quietly ) } );
+    my $tls     = $is_tls_offered ? lc ";${driver}_ssl=1;${driver}_ssl_optional=1" : q{};
+    my $dbh     = without_authorities( sub () { DBI->connect( "$source$tls", @login, $quietly ) } );
     if ( !$dbh && $tls && is_handshake_error( DBI->err, DBI->errstr ) ) {
         my $failure = DBI->errstr;
         $dbh = DBI->connect( $source, @login, $quietly );

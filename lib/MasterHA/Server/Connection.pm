@@ -8,6 +8,7 @@ use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Driver;
 use MasterHA::Server::SessionSettings qw(session_settings);
+use Scalar::Util                      qw(refaddr weaken);
 use Types::Standard                   qw(Bool InstanceOf Int Object);
 
 # One SQL session. Statements are asynchronous, because the drivers' own time-outs count whole seconds of
@@ -18,6 +19,9 @@ use constant { STATEMENT_SECONDS => 15, ACCESS_DENIED => 1045 };
 # No connection, connection lost, server shutting down, session killed, idle too long, TLS broken off.
 # On an open session, any other error is an answer.
 my %IS_LOST = map { $_ => 1 } 2002, 2003, 2005, 2006, 2013, 2026, 2055, 1053, 1927, 4031;
+
+# The open sessions, by server id. While one lasts, its server has not been restarted with other TLS settings.
+my %OPEN;
 
 has config                                      => ( is => 'ro',   isa => Object, required => 1 );
 has driver                                      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Server::Driver'] );
@@ -33,11 +37,14 @@ sub _build_driver ($self) {
 sub open ( $self, $timeout ) {
     local $SIG{PIPE} = 'IGNORE';
     my $driver = $self->driver;
-    my $dbh    = $self->_log_in($timeout);
+    my ($sibling) = grep { $_ && !$_->is_readable } values %{ $OPEN{ $self->config->id } // {} };
+    $driver->is_tls_offered( $sibling->driver->is_tls_offered ) if $sibling;
+    my $dbh = $self->_log_in($timeout);
     $dbh->{ $driver->spell('auto_reconnect') } = 0;
     $self->_dbh($dbh);
     $self->_set_fd( $dbh->{ $driver->spell('sockfd') } );
     $self->_keep_from_children;
+    weaken( $OPEN{ $self->config->id }{ refaddr $self } = $self );
 
     # With a LIMIT of its own, because sql_select_limit is still the server's.
     my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version LIMIT 1', $timeout );
@@ -126,6 +133,7 @@ sub _by_name ( $names, $values ) {
 
 sub close ($self) {
     my $dbh = $self->_dbh or return;
+    delete $OPEN{ $self->config->id }{ refaddr $self };
     local $SIG{PIPE} = 'IGNORE';
     if ( $self->_owner == $$ ) {    # a forked child leaves its parent's session alone
         shutdown $self->_socket, 2 if $self->is_busy;    # or the driver waits for the statement, however long

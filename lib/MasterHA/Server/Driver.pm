@@ -5,14 +5,16 @@ use DBI                             ();
 use MasterHA::Error                 qw(fail);
 use MasterHA::Node::Clock           qw(now seconds_left);
 use MasterHA::Node::Probe::Resolver qw(resolve);
-use MasterHA::Node::Tls             qw(is_handshake_error without_authorities);
+use MasterHA::Node::Tls             qw(is_handshake_error look_for_tls without_authorities);
 use POSIX                           qw(ceil);
 use Socket                          qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
-use Types::Standard                 qw(Enum Maybe Object Str);
+use Time::HiRes                     ();
+use Types::Standard                 qw(Bool Enum Maybe Object Str);
 
 # Which DBD reaches one configured server, and how it spells things.
 
-use constant { RESOLVE_SECONDS => 1, SILENCE_SECONDS => 15, NEEDS_SECURE_LOGIN => 2061 };
+use constant { RESOLVE_SECONDS => 1, SILENCE_SECONDS => 15, NEEDS_SECURE_LOGIN => 2061, TOO_MANY_CONNECTIONS => 1040 };
+use constant KNOCK_LEAVES_SECONDS => 0.02;
 
 # A server logs each handshake that fails, so one that cannot do TLS with us is not asked at every login.
 use constant HANDSHAKE_AGAIN_SECONDS => 300;
@@ -20,6 +22,9 @@ my %FAILED_HANDSHAKE;
 
 has config => ( is => 'ro', isa => Object, required => 1 );
 has name => ( is => 'lazy', isa => Enum [qw(mysql MariaDB)] );
+
+# With ssl_mode=preferred. Unless it is given, the login begins with a knock to find out.
+has is_tls_offered => ( is => 'rw', isa => Maybe [Bool] );
 
 # Why ssl_mode=preferred has passed over an offer of TLS.
 has handshake_failure => ( is => 'rwp', isa => Maybe [Str] );
@@ -86,8 +91,25 @@ sub connect ( $self, $timeout ) {
             . ( $mode eq 'verify_ca' ? q{ (with MariaDB's client library, verify_ca checks the name too)} : q{} ) );
 }
 
-# A handshake is tried twice, so that one broken connection does not cost a session its encryption.
 sub _log_in_as_offered ( $self, $timeout ) {
+    my $log_in =
+        sub () { $self->is_tls_offered ? $self->_log_in_with_tls($timeout) : $self->_log_in_plainly($timeout) };
+    return $log_in->() if defined $self->is_tls_offered;
+
+    my $config = $self->config;
+    my $knock  = look_for_tls( $config->ip, $config->port, ceil($timeout) );
+    fail( $config->label . ": cannot connect: $knock->{detail}", kind => 'unreachable' ) if $knock->{answer} eq 'dead';
+    $self->is_tls_offered( $knock->{offers_tls} );
+    my $dbh = $log_in->();
+    return $dbh if $dbh || !defined $self->is_tls_offered || ( DBI->err // 0 ) != TOO_MANY_CONNECTIONS;
+
+    # The knock may still have had the one connection that is kept for administrators.
+    Time::HiRes::sleep(KNOCK_LEAVES_SECONDS);
+    return $log_in->();
+}
+
+# A handshake is tried twice, so that one broken connection does not cost a session its encryption.
+sub _log_in_with_tls ( $self, $timeout ) {
     my ( $config, $deadline ) = ( $self->config, now() + $timeout );
     my $failed = $FAILED_HANDSHAKE{ $config->id };
     if ( !$failed || now() > $failed->{until} ) {

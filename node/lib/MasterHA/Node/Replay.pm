@@ -9,11 +9,12 @@ use IO::Handle;
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Replay::Clients;
 use MasterHA::Node::Replay::Program;
-use MasterHA::Node::Tls qw(is_handshake_error);
+use MasterHA::Node::Tls qw(is_handshake_error look_for_tls);
 
 use constant {
     LARGEST_PACKET   => 1 << 30,
     PROGRESS_SECONDS => 0.25,
+    CONNECT_SECONDS  => 10,
 
     # mysqlbinlog turns all the row events of a statement into one base64 literal.
     TEXT_PER_BYTE => 1.4,
@@ -79,11 +80,15 @@ sub _first_query ( $self, $sql ) {
     return $self->query($sql);
 }
 
-# MySQL's client takes an offer of TLS by itself. MariaDB's does so only from 10.10.
+# MySQL's client does the right thing by itself.
 sub _tls_options ($self) {
     my $is_mariadb = $self->{clients}->flavor('mysql') eq 'mariadb';
     return $is_mariadb        ? '--skip-ssl'          : '--ssl-mode=DISABLED' if $self->{has_failed_handshake};
     return $self->{keeps_tls} ? '--ssl-mode=REQUIRED' : ()                    if !$is_mariadb;
+    $self->{is_tls_offered} //= look_for_tls( @$self{qw(host port)}, CONNECT_SECONDS )->{offers_tls};
+    die "$self->{host}:$self->{port} does not offer TLS here, as it does to the manager\n"
+        if $self->{keeps_tls} && !( $self->{is_tls_offered} // 1 );
+    return '--skip-ssl' if !$self->{is_tls_offered} && !$self->{keeps_tls};
     return ( $self->{ssl_mode} // q{} ) eq 'disabled' ? () : '--ssl';
 }
 
@@ -91,7 +96,8 @@ sub _tls_options ($self) {
 sub _login ($self) {
     my $clients = $self->{clients};
     my @lenient = $clients->flavor('mysql') eq 'mariadb' ? '--skip-ssl-verify-server-cert' : ();
-    return ( map { "--$_=$self->{$_}" } qw(host port user) ), qw(--protocol=tcp --batch --connect-timeout=10),
+    return ( map { "--$_=$self->{$_}" } qw(host port user) ), qw(--protocol=tcp --batch),
+        '--connect-timeout=' . CONNECT_SECONDS,
         '--init-command=' . NO_LIMITS,
         $clients->supported( mysql => '--get-server-public-key', $self->_tls_options, @lenient );
 }

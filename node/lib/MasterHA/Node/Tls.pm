@@ -5,12 +5,25 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
+use MasterHA::Node::Probe::Knock ();
 
-our @EXPORT_OK = qw(is_handshake_error without_authorities);
+our @EXPORT_OK = qw(is_handshake_error look_for_tls without_authorities);
 
 # What every login needs that takes TLS where it is offered. No client library falls back by itself from a failed handshake.
 
-use constant TLS_ERROR => 2026;
+use constant { TLS_ERROR => 2026, REFUSAL_SECONDS => 0.25 };
+
+# A knock's answer, with offers_tls. Ask for TLS only where that is true: if it is asked for and not offered, MariaDB's
+# library still takes the connection for secure, and sends a caching_sha2_password account's password as it is.
+sub look_for_tls ( $host, $port, $timeout ) {
+    my $knock = MasterHA::Node::Probe::Knock->start(
+        host           => $host,
+        port           => $port,
+        timeout        => $timeout,
+        after_greeting => REFUSAL_SECONDS
+    );
+    return { %{ $knock->answer }, offers_tls => $knock->offers_tls };
+}
 
 # MariaDB's library reports some under the number of a lost connection.
 sub is_handshake_error ( $number, $text ) {

@@ -6,7 +6,7 @@ no warnings 'experimental::signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(take_packet reply_to describe_greeting);
+our @EXPORT_OK = qw(take_packet reply_to describe_greeting greeting_offers_tls);
 
 # A server counts each handshake that is dropped, and blocks the host at max_connect_errors. A witness is a replica,
 # which could then not reconnect. A refused login is not counted, so a knock logs in as a user that does not exist.
@@ -21,6 +21,7 @@ use constant {
 
     # LONG_PASSWORD, PROTOCOL_41, SECURE_CONNECTION, PLUGIN_AUTH
     CAPABILITIES => 0x1 | 0x200 | 0x8000 | 0x8_0000,
+    CLIENT_SSL   => 0x800,
     LATIN1       => 8,
     MAX_PACKET   => 2048,
     MAX_SEQUENCE => 8,
@@ -62,6 +63,12 @@ sub describe_greeting ($packet) {
         ? sprintf( 'error %d: %s', map { $_ // 0 } unpack 'v a*', $packet->{body} ) =~ s/: #[0-9A-Z]{5}/: /r
         : 'greeting from ' . unpack( 'Z*', $packet->{body} ) =~ s/\A5[.]5[.]5-//r;
     return $text =~ tr/ -~/?/cr;
+}
+
+# Undef for an error in place of the greeting. The capabilities follow the version, the session id and 9 bytes of salt.
+sub greeting_offers_tls ($packet) {
+    my ($capabilities) = $packet->{type} == GREETING && $packet->{body} =~ /\A[^\0]*\0.{13}(..)/s ? unpack 'v', $1 : ();
+    return !defined $capabilities ? undef : $capabilities & CLIENT_SSL ? 1 : 0;
 }
 
 sub _packet ( $sequence, $payload ) {

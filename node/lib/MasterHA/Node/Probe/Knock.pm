@@ -11,7 +11,7 @@ use List::Util qw(any min);
 use Socket     qw(MSG_NOSIGNAL SOCK_STREAM);
 
 use MasterHA::Node::Clock            qw(now seconds_left);
-use MasterHA::Node::Probe::Handshake qw(take_packet reply_to describe_greeting);
+use MasterHA::Node::Probe::Handshake qw(take_packet reply_to describe_greeting greeting_offers_tls);
 use MasterHA::Node::Probe::Resolver  qw(resolve);
 
 our @EXPORT_OK = qw(knock knock_all);
@@ -41,6 +41,7 @@ sub knock_all (@targets) {
 
 # Does not block, except to look up a name: give it an address. Then poll is_ready.
 # A name with several addresses is tried at each. With keep_open, the connection lasts as long as this object.
+# after_greeting limits the wait for the rest of the handshake.
 sub start ( $class, %target ) {
     my ( $host, $port, $timeout ) = map { $_ // '' } @target{qw(host port timeout)};
     die "a knock needs a host, a port and a time-out, not '$host', '$port' and '$timeout'\n"
@@ -50,7 +51,7 @@ sub start ( $class, %target ) {
         || $timeout !~ /\A[0-9.][0-9.e-]*\z/
         || $timeout <= 0;
 
-    my $self      = bless { timeout => $timeout, attempts => [] }, $class;
+    my $self      = bless { timeout => $timeout, attempts => [], after_greeting => $target{after_greeting} }, $class;
     my @addresses = eval { resolve( $host, $port, $timeout ) };
     push $self->{attempts}->@*, _finished( {}, unknown => $@ =~ s/\n\z//r ) if !@addresses;
     push $self->{attempts}->@*, map { _connect($_) } @addresses;
@@ -73,10 +74,18 @@ sub is_connected ($self) {
     return any { $_->{connected} } $self->{attempts}->@*;
 }
 
+# Undef without a greeting.
+sub offers_tls ($self) {
+    return min map { $_->{offers_tls} // () } $self->{attempts}->@*;
+}
+
 # Never blocks. The clock is read first, so an answer that came while we were held up still counts.
 sub is_ready ($self) {
     my $is_late = !seconds_left( $self->{deadline} );
     _advance($_) for $self->_open_attempts;
+
+    $self->{deadline} = min( $self->{deadline}, now() + $self->{after_greeting} )
+        if $self->{after_greeting} && defined $self->offers_tls;
 
     my $is_settled = grep { $_->{greeted} && !$_->{socket} } $self->{attempts}->@*;
     return $self->_open_attempts ? 0 : 1 if !$is_late && !$is_settled;
@@ -138,7 +147,8 @@ sub _advance ($attempt) {
     return _finished( $attempt, unknown => 'something answers there, but not as MySQL does' ) if $@;
     return                                                                                    if !$packet;
 
-    $attempt->{greeted} //= describe_greeting($packet);
+    $attempt->{offers_tls} //= greeting_offers_tls($packet);
+    $attempt->{greeted}    //= describe_greeting($packet);
     my $reply = reply_to($packet) // return _logged_in($attempt);
     $attempt->{sent} .= $reply;
     return send $socket, $reply, MSG_NOSIGNAL;

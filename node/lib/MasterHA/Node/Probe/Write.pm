@@ -7,7 +7,9 @@ no warnings 'experimental::signatures';
 use List::Util qw(first);
 
 use MasterHA::Node::Child qw(run_program);
-use MasterHA::Node::Tls   qw(is_handshake_error);
+use MasterHA::Node::Tls   qw(is_handshake_error look_for_tls);
+
+use constant LOOK_SECONDS => 2;
 
 # A backup's or a switchover's lock ends in an error after a second, and so does not pass for a stall.
 my $STATEMENTS =
@@ -28,14 +30,18 @@ sub try_write (%ping) {
     my @command = ( $client, qw(--no-defaults --protocol=tcp --batch --unbuffered --skip-column-names), @login );
     my $write   = sub (@tls) { run_program( $ping{timeout}, [ @command, @tls, "--execute=$STATEMENTS" ] ) };
 
-    # MySQL's client takes an offer of TLS by itself. MariaDB's does so from 10.10, and insists on it from 11.4.
+    # MySQL's client does the right thing by itself. MariaDB's insists on a verified certificate from 11.4.
     my $is_mariadb = run_program( $ping{timeout}, [ $client, qw(--no-defaults --version) ] )->{output} =~ /MariaDB/;
-    my $run        = $write->( $is_mariadb ? qw(--ssl --skip-ssl-verify-server-cert) : () );
+    my $run        = $write->( $is_mariadb ? ( _tls_switch(%ping), '--skip-ssl-verify-server-cert' ) : () );
     my ( $failure, $number ) = $run->{output} =~ /^(ERROR (\d+).*)/m;
     return _outcome( $run, $client, $ping{timeout} ) if !is_handshake_error( $number, $failure );
 
     $run = $write->( $is_mariadb ? '--skip-ssl' : '--ssl-mode=DISABLED' );
     return { %{ _outcome( $run, $client, $ping{timeout} ) }, handshake_failure => $failure };
+}
+
+sub _tls_switch (%ping) {
+    return look_for_tls( $ping{host}, $ping{port} || 3306, LOOK_SECONDS )->{offers_tls} ? '--ssl' : '--skip-ssl';
 }
 
 sub _outcome ( $run, $client, $timeout ) {

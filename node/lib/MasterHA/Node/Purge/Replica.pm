@@ -4,7 +4,7 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-use MasterHA::Node::Tls qw(is_handshake_error);
+use MasterHA::Node::Tls qw(is_handshake_error look_for_tls);
 
 use constant {
     FAILOVER_LOCK      => 'MHA_Master_High_Availability_Failover',
@@ -40,7 +40,7 @@ sub connect ( $class, $login ) {
     my $where  = $login->{socket} // join ':', grep { defined } @$login{qw(host port)};
     my $source = "DBI:$driver:" . join ';', map { "$_=$settings{$_}" } sort keys %settings;
     my @login  = ( ( map { $_ // q{} } @$login{qw(user password)} ), { PrintError => 0, AutoInactiveDestroy => 1 } );
-    my $tls    = $login->{socket} ? q{} : ";${prefix}_ssl=1;${prefix}_ssl_optional=1";
+    my $tls    = _is_tls_offered($login) ? ";${prefix}_ssl=1;${prefix}_ssl_optional=1" : q{};
     my $dbh    = DBI->connect( "$source$tls", @login );
     if ( !$dbh && $tls && is_handshake_error( DBI->err, DBI->errstr ) ) {
         my $failure = DBI->errstr;
@@ -57,6 +57,13 @@ sub connect ( $class, $login ) {
     my $self = bless { dbh => $dbh, where => $where }, $class;
     $self->{is_mariadb} = $self->_value('SELECT VERSION()') =~ /MariaDB/;
     return $self;
+}
+
+# Where the defaults file has the port, it has the TLS settings too.
+sub _is_tls_offered ($login) {
+    my $port = $login->{port} // ( $login->{defaults_file} ? undef : 3306 );
+    return !!0 if $login->{socket} || $login->{host} eq 'localhost' || !$port;
+    return look_for_tls( $login->{host}, $port, CONNECT_SECONDS )->{offers_tls};
 }
 
 sub where ($self) {
