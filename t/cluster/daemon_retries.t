@@ -8,6 +8,7 @@ use Test::Cluster;
 
 use Test::Daemon   qw(says soon wait_for_view);
 use Test::Failover qw(block_applier no_perl_noise);
+use Test::Interrupt;
 use Test::More;
 
 # What a daemon does after a failover that did not succeed.
@@ -21,10 +22,18 @@ for my $combination ( usually('mariadb:gtid') ) {
             fence   => 1,
             default => { ping_interval => 0.1, apply_stall_timeout => 1, report_script => $report->command }
         );
-        my $manager = $cluster->start_manager('--keep_running');
-        my $lock    = block_applier($db2);
+        my %after_abort = ( class => 'MasterHA::Daemon::Loop', step => 'set_back', signal => 'STOP' );
+        my $manager     = $cluster->start_manager( '--keep_running', { env => Test::Interrupt::env(%after_abort) } );
+        my $lock        = block_applier($db2);
         $cluster->ledger->write(3);
         $db2->wait_until_received($db1);
+        $db1->crash;
+        wait_for 'the first try to end', sub { Test::Interrupt::has_stopped( $manager->pid ) };
+
+        # Like one in a long crash recovery, it runs but does not listen.
+        $db1->start( arguments => ['--skip-networking'] );
+        ok says( $cluster, qr/is being started again/, sub { $manager->signal('CONT') } ) && $db1->is_running,
+            'a master that is starting is left alone';
         $db1->crash;
         $manager->wait_for_log(qr/Giving up.*Giving up.*Not monitoring/s);
         ok !$db2->is_writable, 'it is tried again, in vain while the cause lasts';
