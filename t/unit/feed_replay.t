@@ -72,7 +72,8 @@ subtest "MariaDB's client does not insist on TLS" => sub {
             #!/bin/sh
             case "\$*" in *--help*) echo 'x $version'; echo '  --ssl-verify-server-cert';; *) echo "1 \$*";; esac
             END
-        my $replay = MasterHA::Node::Replay->new( { client_bindir => $dir, host => 'db', port => 1, user => 'u' } );
+        my $replay = MasterHA::Node::Replay->new(
+            { client_bindir => $dir, host => 'db', port => 1, user => 'u', is_tls_offered => 1 } );
         is $replay->query('DO 1') =~ /--skip-ssl-verify-server-cert/ ? 1 : 0, $is_told, $version;
     }
 };
