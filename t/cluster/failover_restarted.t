@@ -48,9 +48,7 @@ for my $combination ( usually(qw(mysql-8.0:position mariadb:gtid)) ) {
     };
 }
 
-for my $combination (
-    usually( 'mysql-8.4:position', { at_most => [qw(mysql-5.7 mysql-8.0 mysql-8.4 mysql-9.6 mariadb)] } ) )
-{
+for my $combination ( usually(qw(mysql-8.0:position mariadb:gtid)) ) {
     subtest "$combination->{name}: and what it has received, past the position that it shows" => sub {
         my $cluster = Test::Cluster->new( %$combination, server_options => { db2 => { skip_slave_start => '' } } );
         $cluster->write_config( db3 => { candidate_master => 1 } );

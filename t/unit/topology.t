@@ -57,7 +57,7 @@ subtest 'who is the master' => sub {
 };
 
 subtest 'servers out of place' => sub {
-    my %reset = ( status => { Master_Log_File => q{}, Slave_IO_Running => 'No' } );
+    my %reset = ( status => { Master_Log_File => q{}, Relay_Master_Log_File => q{}, Slave_IO_Running => 'No' } );
     check(
         [ 'a second writer', [ dead(1),   master(2),            replica(3) ],      'db1: db3; not_a_replica(db2)' ],
         [ 'a detached one',  [ dead(1),   replica( 2, %reset ), replica(3) ],      'db1: db3; not_a_replica(db2)' ],

@@ -50,9 +50,10 @@ sub applier_error ($self) {
     return "error $number: " . $self->status->{Last_SQL_Error};
 }
 
-# RESET SLAVE leaves a row behind that no longer follows anything.
+# RESET SLAVE leaves a row behind that no longer follows anything. After a crash MariaDB may know only what it executed.
 sub is_in_use ($self) {
-    return length $self->source_host && ( length $self->status->{Master_Log_File} || $self->receiver_runs );
+    return length $self->source_host
+        && ( length $self->status->{Master_Log_File} || $self->executed || $self->receiver_runs );
 }
 
 sub points_at ( $self, $address ) {

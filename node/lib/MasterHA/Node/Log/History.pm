@@ -18,7 +18,7 @@ use MasterHA::Node::Position qw(log_number log_stem);
 
 our @EXPORT_OK = qw(marks_of contradiction);
 
-use constant { MOST_FILES => 8, SAMPLE_LENGTH => HEADER_LENGTH + 8 };
+use constant { MOST_FILES => 8, MOST_EARLIER => 2, SAMPLE_LENGTH => HEADER_LENGTH + 8 };
 
 # Returns { current, earlier }, each newest first. The current ones reach back to the last transaction received.
 sub marks_of ($logs) {
@@ -28,8 +28,10 @@ sub marks_of ($logs) {
         my $head = $files->head($index);
         next if !$head->{format} || !$head->{anchor} && !$head->{is_described};
         last if $head->{master_id} != ( $master_id //= $head->{master_id} );
-        my $mark = _mark( $files, $index ) // next;
-        push @{ @current && @{ $current[-1]{events} } ? \@earlier : \@current }, $mark;
+        my $later = $earlier[-1] // ( @current && @{ $current[-1]{events} } ? $current[-1] : undef );
+        next if $later && _leads_to( $files, $index, $later );
+        push @{ $later ? \@earlier : \@current }, _mark( $files, $index ) // next;
+        last if @earlier == MOST_EARLIER;
     }
     return { current => \@current, earlier => \@earlier };
 }
@@ -51,6 +53,14 @@ sub contradiction ( $logs, @marks ) {
         return "the event that ends at $other->{end} in $entry->{path} is not the one that a replica was sent";
     }
     return undef;
+}
+
+# An earlier part of the same file says nothing new.
+sub _leads_to ( $files, $index, $mark ) {
+    my ( $head, $event ) = ( $files->head($index), $mark->{events}[0] );
+    return !!0 if ( $files->name_in($index) // q{} ) ne $mark->{file} || $head->{format}->written != $mark->{written};
+    return !$head->{anchor}
+        || $event && $head->{anchor}{pos} < $event->{end} - parse_header( pack 'H*', $event->{hex} )->{length};
 }
 
 sub _mark ( $files, $index ) {
