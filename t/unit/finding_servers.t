@@ -6,12 +6,19 @@ use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 
 use IO::Socket::IP;
+use MasterHA::Cluster;
 use MasterHA::Cluster::Probes qw(probe_all);
 use MasterHA::Cluster::Sources;
+use MasterHA::Config;
 use MasterHA::Config::Server;
-use Socket qw(inet_aton pack_sockaddr_in);
+use MasterHA::Daemon::Requests;
+use MasterHA::Report::Board;
+use MasterHA::Report::Log;
+use MasterHA::Report::StatusFile;
+use Socket      qw(inet_aton pack_sockaddr_in);
+use Test::Files qw(scratch write_file);
 use Test::More;
-use Test::Snapshots qw(channel);
+use Test::Snapshots qw(channel dead master snapshot topology);
 
 # Names that move, and packets that are lost.
 
@@ -41,6 +48,37 @@ subtest q{the name of a replica's source} => sub {
         );
         is "@{ $sources->addresses->{writer} }", $expected, $name;
     }
+};
+
+subtest q{the name of a configured server} => sub {
+    my %dns = map { ( "db$_" => "10.0.0.$_" ) } 1 .. 3;
+    local *MasterHA::Config::resolve_names          = sub ( $, @names ) { +{ %dns{@names} } };
+    local *MasterHA::Daemon::Requests::seconds_left = sub ($) { 0 };
+    write_file( scratch('app.cnf'), join q{}, map { "[server$_]\nhostname=db$_\n" } 1 .. 3 );
+    my $cluster = MasterHA::Cluster->new(
+        config => MasterHA::Config->load( conf => scratch('app.cnf'), global_conf => '/dev/null' )->resolve,
+        log    => MasterHA::Report::Log->new( file => scratch('log') ),
+    );
+    local *MasterHA::Cluster::last_survey = sub ($) { topology( master(1), snapshot(2), dead(3) ) };
+    my $board = MasterHA::Report::Board->new(
+        cluster => $cluster,
+        status  => MasterHA::Report::StatusFile->new( workdir => scratch('work'), app => 'app' )
+    );
+    $board->show_servers( $cluster->config->first, undef );
+    my $requests = MasterHA::Daemon::Requests->new( cluster => $cluster, board => $board );
+
+    for my $step (
+        [ { db1 => '10.0.0.7' }, '1 2 3', 'is kept while the server answers' ],
+        [ { db3 => '10.0.0.9' }, '1 2 3', 'also if one that is down has moved too' ],
+        [ { db1 => '10.0.0.1' }, '1 2 9', 'is followed when the server is down' ],
+        )
+    {
+        my ( $change, $expected, $name ) = @$step;
+        %dns = ( %dns, %$change );
+        $requests->follow_names;
+        is join( q{ }, map { $_->ip =~ /(\d+)\z/ } $cluster->config->servers ), $expected, $name;
+    }
+    ok $requests->has_new_config, 'and monitoring starts afresh';
 };
 
 subtest 'a probe whose first packet is lost' => sub {
