@@ -10,6 +10,7 @@ use Test::Failover qw(fail_over no_perl_noise report_line spread_replicas);
 use Test::More;
 use Test::Rejoin     qw(crash_and_fail_over rejoins);
 use Test::Switchover qw(is_refused is_under switch_to switches_to);
+use Test::Watch      qw(lose_host verdict_of wait_for_check);
 
 # The replicas' options, filters and logins through failovers, switchovers and rejoins.
 
@@ -91,6 +92,25 @@ for my $combination ( combinations('mariadb:gtid') ) {
         $db1->crash;
         like fail_over($cluster)->log, qr/is not elected: its Replicate_Ignore_Domain_Ids is '7'/, 'and passed over';
         ok $db3->is_writable && $db3->value('SELECT id FROM app.apart'), 'the new master has the row';
+    };
+
+    subtest 'the only replica that acknowledged a commit ignores its domain' => sub {
+        needs_root 'losing a host';
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        $cluster->write_config;
+        my $manager = $cluster->start_manager;
+        $db2->change_source( undef, ignore_domain_ids => \'(7)' );
+        $cluster->catch_up;
+        wait_for_check($cluster);
+        $cluster->hold('db3');
+        write_in_domain( $db1, 7 );
+        $cluster->ledger->write(2);
+        $cluster->catch_up('db2');
+        lose_host($cluster);
+        is $manager->finish, 1, 'the failover is refused';
+        ok !$db2->is_writable && !$db3->is_writable, 'nobody is promoted without the row';
+        unlike verdict_of($manager), qr/none lost/, 'and the loss is not denied';
     };
 
     subtest "MariaDB's heartbeat and domains" => sub {
