@@ -2,6 +2,7 @@ package MasterHA::Operation::Failover::Candidate;
 use MasterHA::Class;
 
 use MasterHA::Decision::Election;
+use MasterHA::Decision::Fitness       qw(narrower_filter);
 use MasterHA::Error                   qw(attempt error_kind error_text fail is_own_fault);
 use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Failover::FetchFromReplicas;
@@ -37,7 +38,7 @@ sub election ( $self, $held_up = $self->_held_up ) {
         holdings  => $recovery->holdings,
         requested => $self->requested,
         held_up   => $held_up,
-        excluded  => { %{ $recovery->dropped }, %{ $self->_excluded } },
+        excluded  => { $self->_narrower_than_dropped, %{ $recovery->dropped }, %{ $self->_excluded } },
     );
     my $election = MasterHA::Decision::Election->new(%rules);
     my @far      = $election->behind_across_files or return $election;
@@ -74,6 +75,19 @@ sub level_winner ($self) {
         undef $candidate if !$self->_try($candidate);
     }
     return $candidate;
+}
+
+# By id, with the reason. The election sees only the survivors, but one that has dropped out still has its rows.
+sub _narrower_than_dropped ($self) {
+    my ( $recovery, %why ) = $self->recovery;
+    for my $gone ( grep { $recovery->dropped->{ $_->id } && !$_->config->ignore_fail } $recovery->everyone ) {
+        for my $survivor ( grep { $_->config->check_repl_filter } $recovery->survivors ) {
+            my $filter = narrower_filter( map { [ $_->origin->{filters} // {}, $_->snapshot ] } $survivor, $gone )
+                // next;
+            $why{ $survivor->id } = "its $filter, so it drops or changes events that " . $gone->label . ' keeps';
+        }
+    }
+    return %why;
 }
 
 sub _try ( $self, $candidate ) {
