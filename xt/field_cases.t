@@ -138,7 +138,7 @@ for my $combination ( usually('mariadb:position') ) {
         my %login = ( default => { ssh_port => 2222, ssh_user => 'dba' } );
         $cluster->write_config( %login, fence => 1 );
         has_findings( $cluster, ['warning fence_ineffective db1'], 'a fence that such a user cannot hold' );
-        $cluster->write_config(%login);
+        $cluster->write_config( %login, fence => 'off' );
         has_findings( $cluster, [], "mysqld's own user" );
         my $manager = $cluster->spawn(
             Test::Cluster::Util::find_program('nohup'), $cluster->program('masterha_manager'),

@@ -264,7 +264,8 @@ sub _build_record ($self) {
         flush_log        => $master->variable('innodb_flush_log_at_trx_commit'),
         dies_with_binlog => ( $master->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER' ? 1 : 0,
         identity         => $hosts->answer( $master, 'identify' )->{identity},
-        has_fence        => defined $hosts->why_no_fence                                 ? 0 : 1,
+        has_fence        => defined $hosts->why_no_fence ? 0 : 1,
+        fence_file       => $hosts->answer( $master, 'check_fence' )->{file},
         starts_read_only => $hosts->answer( $master, 'check_fence' )->{starts_read_only} ? 1 : 0,
     };
 }

@@ -4,6 +4,7 @@ use MasterHA::Class;
 use List::Util qw(min);
 use MasterHA::Decision::LeaseHealth;
 use MasterHA::Decision::Quorum qw(voters);
+use MasterHA::Fence::Arming;
 use MasterHA::Monitor::Evidence;
 use MasterHA::Monitor::Pinger;
 use MasterHA::Monitor::Recheck;
@@ -12,7 +13,7 @@ use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Routing::Vip;
 use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Maybe Object);
 
-# Watches one master until it is dead. It never changes a server.
+# Watches one master until it is dead. With a lease it keeps the master fenced; without one it changes no server.
 
 use constant { POLL_SECONDS => 0.02, RETRY_SECONDS => 0.1 };
 
@@ -31,6 +32,7 @@ has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 has pinger     => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Pinger'] );
 has watch      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Watch'] );
 has readiness  => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Recheck'] );
+has _arming    => ( is => 'lazy', isa => InstanceOf ['MasterHA::Fence::Arming'] );
 has has_pinged => ( is => 'rwp',  isa => Bool, default => 0 );
 has _is_well   => ( is => 'rw',   isa => Bool, default => 0 );
 
@@ -71,6 +73,10 @@ sub _build_watch ($self) {
     return MasterHA::Monitor::Watch->new( cluster => $self->cluster, server => $self->pinger->server->twin );
 }
 
+sub _build__arming ($self) {
+    return MasterHA::Fence::Arming->new( cluster => $self->cluster );
+}
+
 sub _build_readiness ($self) {
     return MasterHA::Monitor::Recheck->new( map { $_ => $self->$_ } qw(checkup pinger watch board on_check) );
 }
@@ -84,6 +90,7 @@ sub _note_good_ping ($self) {
     my $patience = $self->_is_well ? 0 : min( 1, $self->pinger->interval );
     $self->watch->look($patience);
     $self->_keep_lease($patience);
+    $self->_tend_fence;
     return if $self->_is_well;
     $self->_is_well(1);
     $self->_set_has_pinged(1);
@@ -114,8 +121,19 @@ sub _set_terms ( $self, $checkup, $connected ) {
         $topology->master->variable('start_mark'),
         MasterHA::Decision::LeaseHealth->new( hosts => $checkup->hosts )->routes
     );
-    return $lease->set_terms( [ $is_futile ? () : map { $_->id } voters( $topology, $connected ) ],
-        vip => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->master ) );
+    return $lease->set_terms(
+        [ $is_futile ? () : map { $_->id } voters( $topology, $connected ) ],
+        arming => MasterHA::Fence::Arming->terms_of($checkup),
+        vip    => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->master )
+    );
+}
+
+sub _tend_fence ($self) {
+    my ( $lease, $readiness ) = ( $self->lease, $self->readiness );
+    return                            if !$lease;
+    return $self->_arming->note_pause if $self->orders->pause;
+    $self->_keep_lease(1) if $self->_arming->is_to_reopen( $readiness->checkup );    # the new process needs it first
+    return $self->_arming->tend( $readiness->checkup, $lease->is_held ) && $readiness->hurry;
 }
 
 # Until the next ping is due. Returns false at once if the master hangs up.
@@ -130,6 +148,7 @@ sub _rest ( $self, $deadline ) {
         $self->watch->advance;
         my $is_checking = $readiness->advance;
         return !!1 if $readiness->has_new_master;
+        $self->_tend_fence;
         $orders->wait(
             min( seconds_left($deadline), $is_checking ? POLL_SECONDS : () ),
             map { $_->fd // () } $pinger,
@@ -182,7 +201,8 @@ sub _last_record ( $self, $inquiry ) {
         was_watched => $self->watch->had_sight_at( $inquiry->since ) && !$inquiry->has_gap
     ) // return undef;
     $record->{lease}        = $self->lease && $self->lease->facts;
-    $record->{port_refuses} = $inquiry->is_refused ? 1 : 0;
+    $record->{is_armed}     = $self->_arming->is_armed ? 1 : 0;
+    $record->{port_refuses} = $inquiry->is_refused     ? 1 : 0;
     $self->readiness->save($record) if !$self->may_fence;    # another process will fail over
     return $record;
 }

@@ -71,7 +71,8 @@ for my $combination ( usually('mariadb:position') ) {
         is scalar $hook->calls('stopssh'), 1, 'and not tried again while nothing changes';
 
         $db1->start;
-        my $view = wait_for_view( $cluster, 'monitoring', sub { $_->{status} eq 'PING_OK' } );
+        my $view = wait_for_view( $cluster, 'monitoring', sub { $_->{status} eq 'PING_OK' && $_->{writer} } );
+        is scalar $hook->calls('start'), 1, 'the start hook gives back what the stop hook took';
         ok $db1->is_writable && $view->{writer},          'the master serves again, and is monitored';
         ok !-e $cluster->workdir . '/app.failover.error', 'with no marker in the way of a later failover';
         no_perl_noise($manager);

@@ -131,6 +131,7 @@ for my $combination ( usually(qw(mysql-5.7:position mariadb:gtid)) ) {
         my $db1     = $cluster->server('db1');
         $db1->sql('CREATE TABLE app.waiting (id INT PRIMARY KEY)');
         $cluster->catch_up;
+        $cluster->write_config( fence => 'off' );
         crash_and_fail_over( $cluster, 'db1', 'db2' );
         $db1->start;
         $db1->sql('SET GLOBAL read_only = 0');

@@ -63,7 +63,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: the only other replica is slow" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
-        $cluster->write_config( db2 => { fence_option_file => $db2->fence_file } );
+        $cluster->write_config( db1 => { fence => 'off' } );
         my $manager = $cluster->start_manager(@DAEMON);
         my $lock    = lock_db3_and_crash($cluster);
         monitors( $cluster, $db2 );

@@ -39,11 +39,12 @@ for my $combination ( usually('mariadb:position') ) {
         my $manager = $cluster->start_manager;
         $old->shutdown->start;
         my $pid = $old->pid;
-        wait_for 'monitoring to go on', sub { ( () = $manager->log =~ /succeeded, waiting until/g ) == 2 };
+        wait_for 'monitoring to go on',       sub { ( () = $manager->log =~ /succeeded, waiting until/g ) == 2 };
+        wait_for 'the master to be reopened', sub { $old->is_writable };
         is_deeply [ $old->pid, $old->is_running, $old->is_writable ], [ $pid, 1, 1 ], 'no failover, and no kill';
-        ok !-e $old->local_path( $old->fence_file ), 'no fence file';
         $manager->signal('TERM');
         is $manager->finish, 1, 'the manager is stopped';
+        ok !-e $old->local_path( $old->fence_file ), 'and leaves no fence file';
 
         $cluster->server($_)->stop_io_thread->start_io_thread for qw(db2 db3);
         $cluster->write_config( %PATIENT, default => { ping_interval => 0.3 } );
@@ -62,7 +63,7 @@ for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the old master restarts in mid-failover" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $old     = $cluster->server('db1');
-        $cluster->write_config( db3 => { candidate_master => 1 } );
+        $cluster->write_config( fence => 'off', db3 => { candidate_master => 1 } );
         spread_replicas($cluster);
         $old->crash;
         my $run = paused_at( $cluster, 'commit' );

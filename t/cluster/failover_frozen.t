@@ -81,7 +81,7 @@ for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: a promotion by hand during the stop hook" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $hook    = $cluster->hook->block('stopssh');
-        $cluster->write_config( default => { master_ip_failover_script => $hook->command } );
+        $cluster->write_config( fence => 'off', default => { master_ip_failover_script => $hook->command } );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         $db1->crash;
         my $run = $cluster->spawn( dead_switch($cluster) );

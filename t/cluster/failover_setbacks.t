@@ -119,7 +119,7 @@ for my $combination ( combinations('mariadb:position') ) {
     subtest 'shutdown_script kills mysqld, and a supervisor restarts it' => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $hook    = $cluster->hook->fail( stopssh => 10 );
-        $cluster->write_config( default => { shutdown_script => $hook->command } );
+        $cluster->write_config( fence => 'off', default => { shutdown_script => $hook->command } );
         $cluster->server('db1')->crash;
         my $run = paused_at( $cluster, 'commit' );
         $cluster->server('db1')->start;

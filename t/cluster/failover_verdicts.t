@@ -36,7 +36,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the master restarts without semi-sync while the manager is frozen" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
-        $cluster->write_config;
+        $cluster->write_config( fence => 'off' );
         my $manager = $cluster->start_manager;
         $manager->signal('STOP');
         $cluster->hold(qw(db2 db3))->server('db1')->crash->start;

@@ -47,6 +47,11 @@ sub state_is {
     return is_deeply node('inspect'), $expected, $name;
 }
 
+sub fence {
+    my (@more) = @_;
+    return { node( fence => @more )->%{qw(confirmed killed)} };
+}
+
 sub problems { return join "\n", node('check_fence')->{problems}->@* }
 
 sub restart_unfenced {
@@ -64,7 +69,8 @@ for my $combination ( grep { !$seen{ $_->{build} }++ } one_per_flavor ) {
             if $combination->{build} =~ /mariadb|5.7/;
         $server->sql(q{CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = 1, SOURCE_USER = 'nobody'})
             if $combination->{build} !~ /mariadb|5.7/;
-        is_deeply node('check_fence'), { effective => 1, problems => [], present => 0, starts_read_only => 0 },
+        is_deeply node('check_fence'),
+            { effective => 1, problems => [], present => 0, starts_read_only => 0, file => $server->fence_file },
             'would work';
         is_deeply [ glob $server->local_path( $server->conf_dir ) . '/conf.d/*' ], [], 'the check leaves nothing';
         state_is running => 0, 'a healthy server';
@@ -72,7 +78,7 @@ for my $combination ( grep { !$seen{ $_->{build} }++ } one_per_flavor ) {
         $server->sql('FLUSH BINARY LOGS');
         $server->crash;
         state_is gone => 0, 'a crash';
-        like node( fence => option_file => undef )->{why}, qr/could restart writable/, 'is no fence by itself';
+        like node( fence => is_off => 1 )->{why}, qr/could restart writable/, 'is no fence by itself';
 
         $server->start;
         state_is gone => 0, 'a crash, although recovery has closed the binlog since';
@@ -88,15 +94,17 @@ for my $combination ( grep { !$seen{ $_->{build} }++ } one_per_flavor ) {
         is $server->value('SELECT @@super_read_only'), 1,     'for administrators too' if !$server->is_mariadb;
         is $server->value('SELECT @@event_scheduler'), 'OFF', 'without events';
         is_deeply [ $server->replica_status->@{qw(Slave_IO_Running Slave_SQL_Running)} ], [qw(No No)], 'or replication';
-        is_deeply node('fence'), { confirmed => 1, killed => [] },          'and a repeated fence leaves it alone';
+        is_deeply fence(), { confirmed => 1, killed => [] }, 'and a repeated fence leaves it alone';
         is_deeply [ node('check_fence')->@{qw(present starts_read_only)} ], [ 1, 0 ], 'the file is not its own option';
 
         identify();
         if ( $server->build->is_modern ) {
             $server->sql('SET PERSIST_ONLY read_only = OFF');
-            like problems(), qr/SET PERSIST .* sets read_only to OFF/, 'a persisted variable would win';
-            $server->sql('RESET PERSIST');
-            is problems(), '', 'until it is reset';
+            is problems(), '', 'a persisted variable would win, and is no obstacle';
+            $server->crash;
+            is node('fence')->{confirmed}, 1, 'to a fence';
+            ok !$server->start->is_writable, 'which overrules it';
+            identify();
         }
         $server->shutdown;
         state_is gone => 1, 'a clean shutdown';
@@ -123,7 +131,7 @@ subtest 'two instances on a host' => sub {
 
     $server->freeze;
     state_is running => 0, 'a frozen server';
-    is_deeply node('fence'), { confirmed => 1, killed => [ $identity->{pid} ] }, 'is killed';
+    is_deeply fence(), { confirmed => 1, killed => [ $identity->{pid} ] }, 'is killed';
     $server->thaw;
 
     # A pipe among its option files holds a start after it has read the others, before it has a pid file or a port.
@@ -151,7 +159,7 @@ subtest 'two instances on a host' => sub {
     $server->shutdown( wait => 0 );
     wait_for 'the port to close',
         sub { $host->call( knock => { host => $server->ip, port => $server->port, timeout => 1 } )->{refused} };
-    is_deeply node('fence'), { confirmed => 1, killed => [] }, 'a clean shutdown may finish';
+    is_deeply fence(), { confirmed => 1, killed => [] }, 'a clean shutdown may finish';
     state_is gone => 1, 'and does';
 
     restart_unfenced();
@@ -160,16 +168,16 @@ subtest 'two instances on a host' => sub {
         'another machine';
     ok $server->is_running && !node('check_fence')->{present}, 'is not touched';
     is node( inspect => identity => $rebooted )->{same_boot}, 0, 'a reboot is seen';
-    is_deeply node( fence => identity => $rebooted ), { confirmed => 1, killed => [ $identity->{pid} ] },
+    is_deeply fence( identity => $rebooted ), { confirmed => 1, killed => [ $identity->{pid} ] },
         'and its server ended';
 
     is $neighbour->value('SELECT 1'), 1, 'the neighbour lived through it all';
     ( $server, $neighbour ) = ( $neighbour, $server );
     identify();
     is node( check_fence => option_file => undef )->{starts_read_only}, 1, 'its own options start it read-only';
-    like node( fence => option_file => undef )->{why}, qr/is still there/, 'which is no fence while it runs';
+    like node( fence => is_off => 1 )->{why}, qr/is still there/, 'which is no fence while it runs';
     $server->crash;
-    is_deeply node( fence => option_file => undef ), { confirmed => 1, killed => [] }, 'but is one after a crash';
+    is_deeply fence( is_off => 1 ), { confirmed => 1, killed => [] }, 'but is one after a crash';
 };
 
 subtest 'a supervisor that restarts mysqld at once' => sub {

@@ -4,7 +4,8 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Rejoin qw(rejoin rejoins state_of switch_to);
+use Test::Rejoin        qw(rejoin rejoins state_of switch_to);
+use Test::Cluster::Util qw(slurp);
 use Test::More;
 
 # db3 dies, then the master, under load. Both come back, and the master's role goes back to db1.
@@ -35,14 +36,14 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         $db1->start;
         my $before = state_of( $cluster, 'db1' );
         my $plan   = rejoin( $cluster, 'db1', '--dry_run' );
-        like $plan->stdout, qr/can rejoin.*Turn off the events `app`.`nightly`.*Attach it to .*Remove the fence/s,
+        like $plan->stdout, qr/can rejoin.*Turn off the events `app`.`nightly`.*Attach it to .*Change its fence/s,
             'the dry run has a plan'
             or diag $plan->stderr;
         is_deeply [ $plan->exit, state_of( $cluster, 'db1' ) ], [ 0, $before ], 'and changes nothing';
 
         rejoins( $cluster, 'db1' );
-        ok !$db1->is_writable,                       'it is read-only';
-        ok !-e $db1->local_path( $db1->fence_file ), 'its fence is lifted';
+        ok !$db1->is_writable, 'it is read-only';
+        unlike slurp( $db1->local_path( $db1->fence_file ) ), qr/skip_slave_start/, 'its fence lets it replicate';
         like $db1->value('SELECT CONCAT(status, " ", definer) FROM information_schema.events'),
             qr/SIDE_DISABLED root@/, 'its event is off';
         rejoins( $cluster, 'db1', 'a second run does no harm' );

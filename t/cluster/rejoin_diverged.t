@@ -66,6 +66,7 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->catch_up(qw(db3 db4));
         crash_and_fail_over( $cluster, db2 => 'db3', '--remove_dead_master_conf' );
         $db2->start->sql('SET GLOBAL read_only = 0');
+        $db2->sql('SET GLOBAL tx_read_only = 0') if $db2->is_mariadb;
         my @written = $ledger->write( 1, on => 'db2' );
         $run = refuses(
             $cluster, 'db2',

@@ -20,7 +20,7 @@ for my $combination ( usually('mysql-8.0:position') ) {
     subtest "a pair, with a cold login: $combination->{name}" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my $db1     = $cluster->server('db1');
-        $cluster->write_config( default => { repl_password => undef } );
+        $cluster->write_config( fence => 'off', default => { repl_password => undef } );
         $cluster->ledger->write(2);
         crash_and_fail_over( $cluster, db1 => 'db2' );
         $cluster->ledger->write(2);
@@ -66,7 +66,8 @@ for my $combination ( usually('mariadb:gtid') ) {
         $db1->start;
         $db1->sql( sprintf 'SET GLOBAL %s = %d', ( semi_sync( $db1, $_->[0] ) )[0], $_->[1] )
             for [ 'master|source', 1 ], [ 'slave|replica', 0 ];
-        $db1->sql(q{SET GLOBAL gtid_slave_pos = '0-1-1,1-7-900,9-7-5'}) if $db1->is_mariadb;
+        $db1->sql_unlogged( 'SET SESSION tx_read_only = 0', q{SET GLOBAL gtid_slave_pos = '0-1-1,1-7-900,9-7-5'} )
+            if $db1->is_mariadb;
         rejoins( $cluster, 'db1' );
 
         is_deeply [ sort split /\n+/, slurp( $cluster->config_file ) ], [ sort split /\n+/, $config ],

@@ -4,7 +4,8 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Failover qw(block_applier);
+use Test::Cluster::Util qw(slurp);
+use Test::Failover      qw(block_applier);
 use Test::Interrupt;
 use Test::Rejoin qw(crash_and_fail_over rejoin_command rejoins);
 use Test::More;
@@ -45,7 +46,7 @@ sub is_back {
     rejoins( $cluster, 'db1', $title );
     is_deeply [
         $cluster->problems( master => 'db3', replicas => ['db1'], timeout => 5 ),
-        grep( { -e } $db1->local_path( $db1->fence_file ) ),
+        slurp( $db1->local_path( $db1->fence_file ) ) =~ /(skip_slave_start)/,
         glob( $cluster->workdir . '/app.state/rejoin*' ),
         glob( $db1->local_path( $db1->path('/var/tmp') ) . '/masterha-*' ),
         ],

@@ -12,7 +12,7 @@ use Test::Rejoin qw(crash_and_fail_over refuses rejoins switch_to);
 for my $combination ( usually( 'mariadb:gtid', { at_most => ['mariadb:gtid'] } ) ) {
     my $cluster = Test::Cluster->new( %$combination, servers => 4 );
     my ( $ledger, $db1, $db2, $db3, $db4 ) = ( $cluster->ledger, $cluster->servers );
-    $cluster->write_config( map { $_ => { ignore_fail => 1 } } qw(db3 db4) );
+    $cluster->write_config( fence => 'off', map { $_ => { ignore_fail => 1 } } qw(db3 db4) );
     $cluster->catch_up;
     $db4->shutdown;
     $cluster->hold('db2');

@@ -109,8 +109,11 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['gtid'] } ) ) {
             default => { repl_user        => undef, repl_password => undef }
         );
         wait_for 'replication', sub { $db2->is_replicating && $db3->is_replicating };
-        has_findings( $cluster, [ 'warning no_witness', map { "warning no_ssh db$_" } 1 .. 3 ],
-            'the check only warns' );
+        has_findings(
+            $cluster,
+            [ 'warning no_witness', 'warning fence_ineffective db1', map { "warning no_ssh db$_" } 1 .. 3 ],
+            'the check only warns'
+        );
 
         my $manager = $cluster->start_manager;
         $cluster->hold('db3')->ledger->write(5);

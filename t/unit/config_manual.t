@@ -39,7 +39,7 @@ for my $name (qw(app1 app2)) {
         global_conf => checkout('samples/conf/masterha_default.cnf')
     );
     is_deeply [ $config->warnings ], [], "the sample $name loads without a warning";
-    is $config->first->fence_option_file, '/etc/mysql/conf.d/zz-masterha.cnf', 'and has the fence on';
+    ok $config->first->fence, 'and has the fence on';
 }
 
 done_testing;

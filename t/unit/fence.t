@@ -10,12 +10,13 @@ use File::Temp qw(tempdir);
 use POSIX      ();
 use Test::More;
 
-use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Node::Clock         qw(wait_until);
+use MasterHA::Node::Fence::Arming qw(disarm is_going_down);
 use MasterHA::Node::Fence::File;
 use MasterHA::Node::Fence::Launch qw(parse_option program_of);
 use MasterHA::Node::Fence::Requests;
 use MasterHA::Node::Fence::Servers qw(other_servers);
-use MasterHA::Node::Process        qw(boot_id is_running process_identity read_proc);
+use MasterHA::Node::Process        qw(boot_id can_still_act is_running process_identity read_proc);
 
 plan skip_all => "/proc hides other users' processes" if !-e '/proc/1/stat';
 
@@ -59,6 +60,11 @@ sub node {
     my ( $request, %more ) = @_;
     my %arguments = ( identity => $identity, option_file => $fence_file, timeout => 10, %more );
     return MasterHA::Node::Fence::Requests->can($request)->( \%arguments, undef );
+}
+
+sub fence {
+    my (@more) = @_;
+    return { node( fence => @more )->%{qw(confirmed killed)} };
 }
 
 sub problems { return join "\n", node( check_fence => @_ )->{problems}->@* }    ## no critic (RequireArgUnpacking)
@@ -159,8 +165,126 @@ subtest 'the file' => sub {
     unlink $fence_file;
 
     is node( fence => identity => undef )->{confirmed}, 0, 'without an identity nothing is confirmed';
-    is_deeply node( check_fence => identity => undef ), { present => 1 }, 'but the file is written';
+    is_deeply node( check_fence => identity => undef ), { present => 1, found => $fence_file, role => 'fenced' },
+        'but the file is written';
     like node( fence => identity => { pid => $$ } )->{why}, qr/not in a form/, 'a damaged identity is refused';
+};
+
+sub place {
+    my $answer = node( check_fence => option_file => undef );
+    return ( $answer->{file} // join "\n", $answer->{problems}->@* ) =~ s/\Q$dir\E/DIR/gr;
+}
+
+sub text_of {
+    my ($path) = @_;
+    open my $file, '<', $path or return 'none';
+    local $/ = undef;
+    return <$file>;
+}
+
+sub as_mysql {
+    my ($version) = @_;
+    return $identity->{build}->@{qw(groups version)} = ( [qw(mysqld server)], $version );
+}
+
+subtest 'it finds its own place' => sub {
+    set_up();
+    make_path("$dir/later.d");
+    spew( 'my.cnf', "!includedir $dir/conf.d\n!includedir $dir/later.d/\n" );
+    is place(), 'DIR/later.d/zz-masterha.cnf', 'the last included directory';
+    $identity->{launch}{defaults} = { 'defaults-group-suffix' => '@one' };
+    is place(), 'DIR/later.d/zz-masterha@one.cnf', 'under a name of its own where instances share it';
+    $identity->{launch}{defaults} = {};
+
+    spew( 'my.cnf', "[mysqld]\nport=1\n" );
+    like place(), qr/no place .* '!include \S+zz-masterha-1.cnf'/, 'with none, it says what to add';
+    spew( 'my.cnf', "!include $dir/zz-masterha-1.cnf\n" );
+    is place(), 'DIR/zz-masterha-1.cnf', 'and then takes that';
+    spew( 'my.cnf', "[mysqld]\nread_only\n" );
+    is_deeply [ node( check_fence => option_file => undef )->@{qw(effective file)} ], [ 1, undef ],
+        'a server that starts read-only needs none';
+
+    set_up();
+    my $neighbour = start_server("--datadir=$dir/other");
+    like place(), qr/another mysqld .* too.*no place/s, 'not a directory that a neighbour reads';
+    as_mysql(80_400);
+    is place(), 'DIR/data/masterha-fence.txt', 'but on MySQL 8 its persisted variables';
+    kill KILL => $neighbour->{pid};
+    is node( check_fence => is_off => 1 )->{effective}, 0, 'fence=off refuses them all';
+};
+
+subtest 'a file that 1.0 wrote, under any name' => sub {
+    set_up();
+    spew( 'conf.d/old.cnf',
+        "# Written by MasterHA: this server was the master, and has been failed over.\n[mysqld]\nread_only=1\n" );
+    is_deeply [ node( check_fence => option_file => undef )->@{qw(role file starts_read_only)} ],
+        [ 'fenced', "$dir/conf.d/old.cnf", 0 ], 'is found';
+    is_deeply node( unfence => option_file => undef )->{files}, ["$dir/conf.d/old.cnf"], 'and lifted';
+};
+
+subtest "MariaDB's privileged accounts" => sub {
+    for my $case (
+        [ 101_100, fenced  => qr/^read_only=1$ .* transaction_read_only=1 .* GLOBAL\ tx_read_only=0/msx ],
+        [ 110_800, armed   => qr/^read_only=1$ .* GLOBAL\ transaction_read_only=0/msx ],
+        [ 110_800, replica => qr/^read_only=1\nloose-super_read_only=1\n#/m ],
+        [ 120_001, replica => qr/^read_only=NO_LOCK_NO_ADMIN$/m ],
+        )
+    {
+        my ( $version, $role, $expected ) = @$case;
+        set_up();
+        $identity->{build}{version} = $version;
+        node( put_fence => role => $role );
+        like text_of($fence_file), $expected, "$version, $role";
+    }
+    set_up();
+    spew( 'conf.d/a.cnf', "[mysqld]\ninit-slave='DO 1'\n" );
+    node('fence');
+    unlike text_of($fence_file), qr/init_slave/, "the user's init_slave stays";
+};
+
+subtest 'persisted variables' => sub {
+    set_up();
+    as_mysql(80_400);
+    my $json = '{"Version":2,"mysql_dynamic_variables":{"max_connections":{"Metadata":{"Timestamp":1700000000000001},'
+        . '"Value":"77"},"read_only":{"Metadata":{"User":"root"},"Value":"OFF"}}}';
+    spew( 'data/mysqld-auto.cnf', $json );
+    is problems(),                 '', 'read_only=OFF is no obstacle';
+    is node('fence')->{confirmed}, 1,  'for a fence';
+    like text_of("$dir/data/mysqld-auto.cnf"), qr/"77".*"read_only":.*"Value":"ON"/, 'which overrules it';
+    is node('check_fence')->{starts_read_only}, 0, 'and knows that for its own doing';
+    is_deeply node('unfence')->{persisted}, { read_only => 'OFF' }, 'lifting it';
+    is text_of("$dir/data/mysqld-auto.cnf"), $json, 'puts everything back';
+    spew( 'data/mysqld-auto.cnf.backup', $json );
+    like problems(), qr/SET PERSIST .* sets read_only to OFF/, 'unless a backup would be read instead';
+};
+
+subtest 'arming' => sub {
+    set_up();
+    my $server = start_server();
+    @$identity{qw(pid start_time)} = @$server{qw(pid start_time)};
+    my %arm = ( role => 'armed', facts => { channels => [ "a\nb" x 3000 ] } );
+    node( put_fence => %arm, was => '' );
+    my $found = node('check_fence');
+    is_deeply [ @$found{qw(role holds has_restarted)}, $found->{facts}{channels} ],
+        [ 'armed', 1, 0, $arm{facts}{channels} ], 'the file keeps its facts';
+    unlike text_of($fence_file), qr/.{200}/, 'in lines that a server can read';
+    ok is_going_down( $server, 1 ), 'a server that has closed its port is on its way down';
+    is_deeply [ disarm($identity), text_of($fence_file) ], ['none'], 'letting go removes it';
+
+    node( put_fence => role => 'replica' );
+    ok !eval { node( put_fence => %arm, was => '' ) }, 'a manager that has slept through a switchover arms nothing';
+    disarm($identity);
+    is node('check_fence')->{role}, 'replica', 'and removes nothing';
+
+    node( put_fence => %arm, was => 'replica' );
+    node( fence     => timeout   => 1 );
+    is_deeply node( take_back_fence => facts => {} ), { file => $fence_file }, 'a daemon that gives up keeps it armed';
+    my $restart = start_server();
+    is_deeply [ disarm($identity) ], [$fence_file], 'a restart behind it keeps it, as proof';
+    is node( check_fence => identity => { %$identity, %$restart } )->{has_restarted}, 1, 'for the next manager';
+    kill KILL => $restart->{pid};
+    wait_until( 10, sub { !can_still_act($restart) } );
+    is_deeply node( take_back_fence => facts => {}, lets_go => 1 ), { file => undef }, 'one that is down does not';
 };
 
 subtest 'restarts that have no pid file or port yet' => sub {
@@ -170,13 +294,13 @@ subtest 'restarts that have no pid file or port yet' => sub {
     unlink "$dir/server";
     is scalar( grep { $_->{instance} eq 'same' } other_servers($identity) ), 2,
         'are seen, also when an upgrade has removed their binary';
-    is_deeply node('fence'), { confirmed => 1, killed => [ sort { $a <=> $b } map { $_->{pid} } values %same ] },
+    is_deeply fence(), { confirmed => 1, killed => [ sort { $a <=> $b } map { $_->{pid} } values %same ] },
         'and killed';
     is scalar( grep { is_running($_) } @other ), 2, 'other uses of the binary are not';
 
     next_tick();
     my $later = start_server();
-    is_deeply node('fence'), { confirmed => 1, killed => [] }, 'nor is a start after the file';
+    is_deeply fence(), { confirmed => 1, killed => [] }, 'nor is a start after the file';
     my $daemon = start_server('--daemonize');
     is_deeply node('fence')->{killed}, [ $daemon->{pid} ], 'unless its parent may have read the options before';
 
@@ -195,11 +319,10 @@ subtest 'the recorded process' => sub {
     set_up();
     my $server = start_server("--datadir=$dir/other");
     $identity->{pid} = $server->{pid};
-    is_deeply node('fence'), { confirmed => 1, killed => [] }, 'is not whoever has its pid now';
+    is_deeply fence(), { confirmed => 1, killed => [] }, 'is not whoever has its pid now';
 
     $identity->{start_time} = $server->{start_time};
-    is_deeply node( fence => timeout => 1 ), { confirmed => 1, killed => [ $server->{pid} ] },
-        'has only so long to shut down';
+    is_deeply fence( timeout => 1 ), { confirmed => 1, killed => [ $server->{pid} ] }, 'has only so long to shut down';
     is node('inspect')->{process}, 'gone', 'and is gone as a zombie';
 };
 

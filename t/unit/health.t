@@ -31,9 +31,11 @@ sub health ( $rules, @servers ) {
 # Three hosts that answer as they should, but for the changes: by server number and request.
 sub hosts ( $topology, %changes ) {
     my %good = (
-        check_logs  => { dir    => '/logs' },
-        check_place => { feeder => 1, free_bytes => 1e9 },
-        knock       => { answer => 'alive' }
+        check_logs  => { dir       => '/logs' },
+        check_place => { feeder    => 1, free_bytes => 1e9 },
+        knock       => { answer    => 'alive' },
+        identify    => { identity  => {} },
+        check_fence => { effective => 1 },
     );
     my %answers = map { ( "server$_" => { %good, hello => { machine => "db$_" }, %{ $changes{$_} // {} } } ) } 1 .. 3;
     return MasterHA::Decision::HostHealth->new( topology => $topology, answers => \%answers, machine => 'manager' );
@@ -114,9 +116,31 @@ subtest 'what the hosts say' => sub {
     my $by_gtid = topology( master( 1, gtids => uuid(1) . ':1' ), map { replica( $_, gtids => uuid(1) . ':1' ) } 2, 3 );
     my $failure = { error => 'it failed' };
     my @cases   = (
-        [ 'all is well',          {}, q{}, q{} ],
-        [ 'no SSH to the master', { 1 => { hello => $failure } }, ('warning no_ssh db1') x 2 ],
-        [ 'no SSH to a replica',  { 2 => { hello => $failure } }, 'error no_ssh db2', 'warning no_ssh db2' ],
+        [ 'all is well', {}, q{}, q{} ],
+        [
+            'no SSH to the master',
+            { 1 => { hello => $failure } },
+            ('warning fence_ineffective db1, warning no_ssh db1') x 2
+        ],
+        [
+            'no place for the fence',
+            { 1 => { check_fence => { problems => ['no place'] } } },
+            ('warning fence_ineffective db1') x 2
+        ],
+        [
+            'an armed master and a former one',
+            {
+                1 => { check_fence => { effective => 1, present => 1,    found => '/f', role => 'armed' } },
+                2 => { check_fence => { present   => 1, found   => '/f', role  => 'replica' } }
+            },
+            q{}, q{}
+        ],
+        [
+            'a replica behind a fence',
+            { 2 => { check_fence => { present => 1, found => '/f', role => 'fenced' } } },
+            ('warning fence_file_present db2') x 2
+        ],
+        [ 'no SSH to a replica', { 2 => { hello => $failure } }, 'error no_ssh db2', 'warning no_ssh db2' ],
         [
             'an unreadable binlog',
             { 1 => { check_logs => $failure } },
@@ -163,7 +187,7 @@ subtest 'protections' => sub {
             [ wait_point => 'AFTER_SYNC' ], [ wait_no_slave => 'ON' ];
         my $rehearsal = MasterHA::Decision::Rehearsal->new(
             topology  => $topology,
-            hosts     => hosts( $topology, %changes ),
+            hosts     => hosts( $topology, 1 => { check_fence => {} }, %changes ),
             semi_sync => $timeout && { is_active => 1, acknowledgers => 2, settings => \%settings }
         );
         return join ' ', map { $_->{name} } grep { $_->{available} } $rehearsal->protections;

@@ -150,12 +150,17 @@ sub _of_replication_password ( $self, $replica, $user ) {
 }
 
 sub _of_exempt_accounts ( $self, $master ) {
-    return if !defined $master->config->fence_option_file || defined $master->variable('super_read_only');
+    return
+           if !$master->config->fence
+        || $master->dialect->has_read_only_levels
+        || defined $master->variable('super_read_only');
     my $accounts = $self->_accounts($master);
     my @exempt   = $accounts->can_see_accounts ? @{ $accounts->read_only_exempt // [] } : () or return;
     return finding(
         note => 'fence_exempt_accounts',
-        $master, 'behind the fence, these accounts could still write: ' . join( ', ', @exempt ),
+        $master,
+        'these accounts can write to a former master that replicates, and behind the fence if they ask for READ WRITE: '
+            . join( ', ', @exempt ),
         'Let no application use them'
     );
 }

@@ -4,7 +4,8 @@ use MasterHA::Class;
 use MasterHA::Cluster::Origin qw(origin_of);
 use MasterHA::Decision::Disks qw(log_directories);
 use MasterHA::Decision::Holdings;
-use MasterHA::Error       qw(attempt error_kind error_text);
+use MasterHA::Error qw(attempt error_kind error_text);
+use MasterHA::Fence::File;
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::RelayLogs;
@@ -53,13 +54,14 @@ sub are_done ($self) {
 }
 
 sub _check_fence ( $self, $master ) {
-    my $config  = $master->config;
-    my %process = map { $_ => $master->variable($_) } qw(port datadir pid_file);
-    my $fence   = sub ($found) {
-        $self->_ask( $config,
-            check_fence => { identity => $found->{identity}, option_file => $config->fence_option_file } );
-    };
-    return $self->_ask( $config, identify => \%process, $fence );
+    my ( $config, %server ) = ( $master->config, $self->_fence_arguments($master) );
+    my $fence = sub ($found) { $self->_ask( $config, check_fence => { %server, identity => $found->{identity} } ) };
+    return $self->_ask( $config, identify => \%server, $fence );
+}
+
+sub _fence_arguments ( $self, $snapshot ) {
+    return MasterHA::Fence::File->new( cluster => $self->cluster, config => $snapshot->config, snapshot => $snapshot )
+        ->arguments;
 }
 
 sub _check_binlogs ( $self, $master, $where ) {
@@ -102,9 +104,7 @@ sub _check_replica ( $self, $replica ) {
         my $note = sub ($found) { $self->answers->{ $config->section }{free_bytes}{$dir} = $found->{free_bytes} };
         $self->_ask( $config, free_space => { dir => $dir }, $note );
     }
-    $self->_ask( $config, check_fence => { option_file => $config->fence_option_file } )
-        if defined $config->fence_option_file;
-
+    $self->_ask( $config, check_fence => { $self->_fence_arguments( $replica->snapshot ) } );
     $self->_check_lease($replica);
 
     # Each knock leaves a refused login in the master's log.

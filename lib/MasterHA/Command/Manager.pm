@@ -6,8 +6,9 @@ use MasterHA::Cluster::Takeover  qw(succeed_earlier_manager);
 use MasterHA::Config::Parameters qw(parameter);
 use MasterHA::Config::Value      qw(parse_value);
 use MasterHA::Daemon::Aftermath;
-use MasterHA::Daemon::Preload qw(warm_up);
-use MasterHA::Error           qw(attempt error_kind error_text);
+use MasterHA::Daemon::Preload     qw(warm_up);
+use MasterHA::Decision::Reopening qw(how_to_reopen);
+use MasterHA::Error               qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Report::View;
@@ -252,6 +253,8 @@ sub _fail_over ( $self, $case ) {
     my $error = $is_done ? undef : $@;
     die $error if $error && error_kind($error) eq 'signal';
     $self->_is_failing_over(0);
+    $self->_tell_how_to_reopen($failover)
+        if $error && $failover && !$self->keeps_running && error_kind($error) ne 'master_alive';
     return $code // die $error if $self->_must_stop && !$self->_has_followers_at_work;
 
     # With the journal still open it could not be undone, and would be resumed and given up in a tight loop.
@@ -265,6 +268,16 @@ sub _fail_over ( $self, $case ) {
     return $self->_go_on( $case->{dead}, $error, $failover )                         if $self->keeps_running;
     $self->linger( FAILOVER_ERROR => $self->flag('wait_on_failover_error'), $error ) if $error || $code;
     return $code // die $error;
+}
+
+# With the journal open, the way on is to finish the failover.
+sub _tell_how_to_reopen ( $self, $failover ) {
+    my $master = $failover->old_master;
+    return if !defined $master->fence_file || -e $self->cluster->state->path( MasterHA::State::Journal->FILE );
+    return $self->log->warning( $master->label
+            . ' starts read-only, behind its fence. '
+            . how_to_reopen( $self->config->path, $master->fence_file )
+            . '.' );
 }
 
 sub _new_failover ( $self, $case ) {

@@ -67,8 +67,7 @@ my @TABLE = (
         [ fence => 'boolean', 'inherited', 1,
             'Keep a master that has been replaced from [taking writes](safety.md#the-fence); `off` refuses that', is_new => 1 ],
         [ fence_option_file => 'absolute_path', 'inherited', undef,
-            'Turns the built-in fence on: the option file that a failover writes on the old master, so that it '
-                . 'restarts read-only', is_new => 1 ],
+            'Where the file of [the fence](safety.md#the-fence) goes, if not in the place that MasterHA finds', is_new => 1 ],
         [ master_binlog_dir => 'path_list', 'inherited', '/var/lib/mysql,/var/log/mysql',
             'Directories to search for binary logs' ],
         [ remote_workdir => 'path', 'inherited', '/var/tmp', q{Scratch directory on the server's host} ],

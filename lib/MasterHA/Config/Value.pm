@@ -135,8 +135,8 @@ sub _login ( $text, $ ) {
     die "must be a login name, not '$text'.\n";
 }
 
-sub _boolean ( $text, $ ) {
-    return 0 if $text =~ /\A0\z/;
+sub _boolean ( $text, $parameter ) {
+    return 0 if $text =~ /\A0\z/ || $parameter->{is_new} && $text =~ /\A(?:no|off|false)\z/i;
     return 1 if $text =~ /\A(?:[1-9]\d*|yes|on|true)\z/i;
     return ( 0, "is '$text', which is read as 0. MHA knows only 0 and 1, and may have taken it for 1. Write 0." )
         if $text =~ /\A(?:no|off|false)\z/i;

@@ -82,7 +82,7 @@ sub _is_proved_crash ($self) {
 sub _doubt_of_stall ($self) {
     return 'the window has not passed'                  if $self->quiet_for < $self->window;
     return 'a write is stalling, and we cannot see why' if $self->write ne 'stalled';
-    return 'a write is stalling, but without fence_option_file or shutdown_script nothing could stop the master'
+    return 'a write is stalling, but without the fence or a shutdown_script nothing could stop the master'
         if !$self->has_fence && !$self->has_shutdown_script;
     return $self->_doubt_of_own_network;
 }

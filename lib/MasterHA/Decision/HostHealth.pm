@@ -1,10 +1,11 @@
 package MasterHA::Decision::HostHealth;
 use MasterHA::Class;
 
-use List::Util                  qw(any none);
-use MasterHA::Decision::Disks   qw(full_disk);
-use MasterHA::Decision::Finding qw(finding findings_that_apply);
-use Types::Standard             qw(ArrayRef HashRef InstanceOf Str);
+use List::Util                      qw(any none);
+use MasterHA::Decision::Disks       qw(full_disk);
+use MasterHA::Decision::FenceHealth qw(of_fence_file of_missing_fence);
+use MasterHA::Decision::Finding     qw(finding findings_that_apply);
+use Types::Standard                 qw(ArrayRef HashRef InstanceOf Str);
 
 # What the hosts' answers say: can logs be read, events be fed, the master be fenced, and a death be witnessed?
 
@@ -62,7 +63,7 @@ sub witnesses ($self) {
 # Why the built-in fence would not hold, or undef.
 sub why_no_fence ($self) {
     my $master = $self->topology->master;
-    return 'fence_option_file is not set'        if !defined $master->config->fence_option_file;
+    return 'fence is off'                        if !$master->config->fence;
     return 'its host cannot be reached over SSH' if !$self->works( $master, 'hello' );
     my ( $process, $fence ) = map { $self->answer( $master, $_ ) } qw(identify check_fence);
     return $process->{why} // $process->{error} // 'its process is not known' if !$process->{identity};
@@ -71,15 +72,10 @@ sub why_no_fence ($self) {
 }
 
 sub _of_master ( $self, $master ) {
-    my @findings = $self->_fence_file($master);
-    my $why      = defined $master->config->fence_option_file && $self->why_no_fence;
-    push @findings,
-        finding(
-        warning => 'fence_ineffective',
-        $master, "the fence would not hold: $why",
-        'Until that is mended, a crash waits out 3 ping intervals and the old master stays unfenced',
-        effect => 'degrades'
-        ) if $why;
+    my @findings = (
+        of_fence_file( $master, $self->answer( $master, 'check_fence' ), 1 ),
+        of_missing_fence( $master, $self->why_no_fence )
+    );
     if ( my $error = $self->answer( $master, 'hello' )->{error} ) {
         return @findings,
             finding(
@@ -119,7 +115,7 @@ sub _of_replica ( $self, $replica ) {
     }
     my ( $logs, $place, $clients ) = map { $self->answer( $replica, $_ ) } qw(check_logs check_place check_clients);
     my $is_low = defined $place->{free_bytes} && $place->{free_bytes} < LOW_DISK_BYTES;
-    return $self->_fence_file($replica), $self->_of_full_disk($replica),
+    return of_fence_file( $replica, $self->answer( $replica, 'check_fence' ), 0 ), $self->_of_full_disk($replica),
         findings_that_apply(
         $replica,
         [
@@ -172,16 +168,6 @@ sub _can_be_fed ( $self, $replica ) {
 # GTID clusters can do without log files; and nothing that the user does makes encrypted ones readable.
 sub _severity_of_logs ( $self, $answer ) {
     return $self->topology->uses_gtid || $answer->{is_encrypted} ? 'warning' : 'error';
-}
-
-sub _fence_file ( $self, $server ) {
-    return if !$self->answer( $server, 'check_fence' )->{present};
-    return finding(
-        warning => 'fence_file_present',
-        $server,
-        $server->config->fence_option_file . ' is still there, so its next start is read-only with replication off',
-        'Remove that file'
-    );
 }
 
 sub _of_binlog_server ( $self, $config ) {

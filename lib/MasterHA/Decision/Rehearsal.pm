@@ -39,7 +39,7 @@ sub protections ($self) {
     my $weakness = $self->_semi_sync_weakness;
     my $no_lease = MasterHA::Decision::LeaseHealth->new( hosts => $hosts )->why_no_lease;
     my $no_fence = $hosts->answer( $master, 'check_fence' )->{starts_read_only}
-        && !defined $config->fence_option_file ? undef : $hosts->why_no_fence;
+        && !$config->fence ? undef : $hosts->why_no_fence;
 
     my %against = (
         'loss' => [

@@ -52,10 +52,12 @@ sub learn ( $self, $identity, $start_mark, $routes ) {
 sub set_terms ( $self, $voters, %more ) {
     my ( $process, $routes ) = @{ $self->_known }{qw(process routes)};
     return $self->_wanted(undef) if !$process || !$self->config->fence;
-    my @able  = grep { $routes->{$_} } @$voters;
-    my @ids   = can_be_held( scalar @able, scalar @$voters ) ? @$voters : ();
+    my @able = grep { $routes->{$_} } @$voters;
+    my @ids  = can_be_held( scalar @able, scalar @$voters ) ? @$voters : ();
+    $self->_known->{arming} = $more{arming} if $more{arming};
     my %terms = (
         %more,
+        arming   => $self->_known->{arming},
         process  => { %$process{qw(boot_id pid start_time)} },
         port     => $process->{port},
         voters   => [ map { +{ id => $_, %{ $routes->{$_} // {} } } } @ids ],
@@ -128,6 +130,11 @@ sub ask_anew ($self) {
 # Its silence may be our own lease's doing, and its host has not said yet.
 sub is_awaited ($self) {
     return $self->_is_awaited;
+}
+
+# Its holder is there, and will hear when we let go.
+sub is_held ($self) {
+    return !!$self->_confirmed;
 }
 
 # The sets of voters that the holder may have, each a list of ids.

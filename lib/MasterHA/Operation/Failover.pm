@@ -273,7 +273,7 @@ sub start_followers ($self) {
     my $promotion = $self->promotion;
     $promotion->followers->start;
     $self->ending->remark( $self->_inheritance->start_events );
-    $promotion->lift_old_fence;
+    $promotion->settle_fence( $self->may_leave_followers );
     $self->_new_record->complete;
     $self->ending->note( address_problem => $promotion->address_problem );
     return $self->may_leave_followers && wait_until( FOLLOWER_SECONDS, sub () { !$promotion->followers->are_running } );
@@ -355,8 +355,9 @@ sub _build_rescue ($self) {
 
 sub _build_ending ($self) {
     return MasterHA::Operation::Failover::Ending->new(
-        publisher => $self->_publisher( $self->journal ),
-        facts     => { notes => [], is_interactive => $self->prompt ? 1 : 0 },
+        publisher  => $self->_publisher( $self->journal ),
+        is_watched => $self->may_leave_followers,
+        facts      => { notes => [], is_interactive => $self->prompt ? 1 : 0 },
         $self->_parts(qw(recovery old_master options timeline rescue)),
     );
 }

@@ -4,6 +4,7 @@ use MasterHA::Class;
 use MasterHA::Error qw(error_text fail);
 use MasterHA::Operation::Switchover::Demotion;
 use MasterHA::Operation::Switchover::Ending;
+use MasterHA::Operation::Switchover::Fence;
 use MasterHA::Operation::Switchover::Followers;
 use MasterHA::Operation::Switchover::Promotion;
 use MasterHA::Operation::Switchover::Recheck;
@@ -21,6 +22,7 @@ use Types::Standard qw(InstanceOf Object);
 use constant STEPS_TO_COMMIT => qw(
     open_journal
     test_login
+    fence_old_master
     flush_tables
     drain_lag
     quiet_old_master
@@ -51,9 +53,10 @@ has roles => (
     required => 1,
     handles  => [qw(log guard journal)],
 );
-has timeline => ( is => 'ro',   isa => Object, default => sub { MasterHA::Report::Timeline->new } );
-has recheck  => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Switchover::Recheck'] );
-has [qw(block promotion demotion followers semi_sync events traffic undo ending)] => ( is => 'lazy', isa => Object );
+has timeline => ( is => 'ro', isa => Object, default => sub { MasterHA::Report::Timeline->new } );
+has recheck => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Switchover::Recheck'] );
+has [qw(block promotion demotion followers semi_sync events traffic fence undo ending)] =>
+    ( is => 'lazy', isa => Object );
 
 # Returns the exit code, 0 or 10.
 sub run ($self) {
@@ -73,6 +76,7 @@ sub resume ($self) {
 
 sub open_journal ($self) {
     $self->journal->note;
+    $self->fence->log_in;
     $self->promotion->prepare;
     return $self->followers->prepare;
 }
@@ -82,8 +86,9 @@ sub test_login ($self) {
     return $self->demotion->test_login;
 }
 
-sub flush_tables ($self) { return $self->block->flush_tables }
-sub drain_lag    ($self) { return $self->promotion->drain_lag( $self->followers->early( $self->semi_sync->needed ) ) }
+sub fence_old_master ($self) { return $self->fence->close_old_master }
+sub flush_tables     ($self) { return $self->block->flush_tables }
+sub drain_lag ($self) { return $self->promotion->drain_lag( $self->followers->early( $self->semi_sync->needed ) ) }
 
 sub quiet_old_master ($self) {
     $self->recheck->before_block;
@@ -149,6 +154,7 @@ sub demote_old_master ($self) {
 }
 
 sub tidy_up ($self) {
+    $self->fence->lift( $self->roles->new_master );
     $self->roles->give_back(qw(relay_log_purge slave_checkpoint_period));
     return $self->ending->add_problem( $self->traffic->problem // () );
 }
@@ -214,6 +220,10 @@ sub _build_events ($self) {
     return MasterHA::Operation::Switchover::ScheduledEvents->new( $self->_parts );
 }
 
+sub _build_fence ($self) {
+    return MasterHA::Operation::Switchover::Fence->new( $self->_parts );
+}
+
 sub _build_followers ($self) {
     return MasterHA::Operation::Switchover::Followers->new( $self->_parts );
 }
@@ -240,7 +250,7 @@ sub _build_ending ($self) {
 
 sub _build_undo ($self) {
     return MasterHA::Operation::Switchover::Undo->new(
-        $self->_parts(qw(block demotion followers events traffic ending recheck)) );
+        $self->_parts(qw(block demotion followers events traffic fence ending recheck)) );
 }
 
 1;

@@ -112,9 +112,9 @@ sub _verdict_lines ($self) {
     my ( $fence,   $pins )   = @$outcome{qw(fence pins)};
     return (
         sprintf( 'fenced: %s (%s)', $fence->{is_fenced} ? 'yes' : 'no', $fence->{text} ),
-        $fence->{file}    ? "Fence file on the old master: $fence->{file}. masterha_rejoin removes it." : (),
-        $commit           ? "loss verdict: $commit->{loss}{verdict} ($commit->{loss}{reason})"          : (),
-        $outcome->{spool} ? "The old master's last events are kept in $outcome->{spool}."               : (),
+        $fence->{file}    ? "Fence file on the old master: $fence->{file}. masterha_rejoin makes it a replica's." : (),
+        $commit           ? "loss verdict: $commit->{loss}{verdict} ($commit->{loss}{reason})"                    : (),
+        $outcome->{spool} ? "The old master's last events are kept in $outcome->{spool}."                         : (),
         $pins
         ? "Relay logs for the replicas left behind are kept on the new master: $pins->{logs}{dir}/*.masterha-$pins->{logs}{pin}."
         : (),

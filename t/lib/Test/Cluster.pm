@@ -309,7 +309,7 @@ rightly write again, call C<new_round>, as C<is_intact> does.
 
     write_config(
         default => { ping_interval => 1, repl_password => undef },    # undef leaves a key out
-        fence   => 1,                                                 # fence_option_file for every server
+        fence   => 1,                                                 # fence_option_file for every server; or 'off'
         db2     => { candidate_master => 1 },                         # [server2]
         db3     => undef,                                             # left out
         binlog1 => { hostname => ... },                               # any other section

@@ -107,9 +107,11 @@ sub _before_election ( $self, $promotion ) {
         : [ $is_reachable ? "$removal." : 'Its host cannot be reached over SSH, so it keeps the virtual IP.' ],
         $self->_hook( 'Withdraw the address.', ip_stop => %call ),
         [
-              !defined $dead->fence_option_file ? 'No fence: fence_option_file is not set.'
-            : !$is_reachable                    ? 'No fence: its host cannot be reached over SSH.'
-            :   'Fence it: write ' . $dead->fence_option_file . ' on its host, and end its mysqld if there is one.'
+              !$dead->fence  ? 'No fence: fence is off.'
+            : !$is_reachable ? 'No fence: its host cannot be reached over SSH.'
+            : 'Fence it: write '
+                . ( $dead->fence_option_file // 'a fence file' )
+                . ' on its host, and end its mysqld if there is one.'
         ],
         [
               $can_read ? 'Read its binlog past the furthest that any replica has received.'

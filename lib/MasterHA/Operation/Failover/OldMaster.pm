@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Cluster::Demote;
 use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Fence::File;
 use MasterHA::Fence::LeaseWait;
 use MasterHA::Host::Failure      qw(is_lost_session);
 use MasterHA::Node::Probe::Knock qw(knock);
@@ -29,8 +30,11 @@ has binlogs      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::Binl
 has is_reachable => ( is => 'lazy', isa => Bool );
 
 # How it was fenced, or why it is not.
-has [qw(is_fenced has_fence_file was_touched)] => ( is => 'rwp', isa => Bool, default => 0 );
+has [qw(is_fenced was_sent_fence was_touched)] => ( is => 'rwp', isa => Bool, default => 0 );
 has fence_text                                 => ( is => 'rwp', isa => Str,  default => 'no fence was tried' );
+
+# The file that makes it start read-only, as far as we know.
+has fence_file => ( is => 'rwp', isa => Maybe [Str], lazy => 1, builder => 1 );
 
 # Fenced, and no supervisor can bring it back writable.
 has stays_down => ( is => 'rwp', isa => Bool, default => 0 );
@@ -52,6 +56,10 @@ sub _build_binlogs ($self) {
         stem            => $self->record->{binlog_stem},
         why_unreachable => $self->is_reachable ? undef : 'its host cannot be reached over SSH',
     );
+}
+
+sub _build_fence_file ($self) {
+    return $self->record->{is_armed} ? $self->record->{fence_file} : undef;
 }
 
 sub _build_is_reachable ($self) {
@@ -103,27 +111,29 @@ sub fence_facts ($self) {
     return {
         is_fenced => $self->is_fenced ? 1 : 0,
         text      => $self->fence_text,
-        by_lease  => $self->_is_stopped_by_lease ? 1                                : 0,
-        file      => $self->has_fence_file       ? $self->config->fence_option_file : undef,
-        keeps_vip => $self->_keeps_vip           ? $self->config->master_vip        : undef,
+        by_lease  => $self->_is_stopped_by_lease ? 1 : 0,
+        file      => $self->fence_file,
+        keeps_vip => $self->_keeps_vip ? $self->config->master_vip : undef,
     };
 }
 
 sub fence ($self) {
-    my ( $file, $identity ) = ( $self->config->fence_option_file, $self->record->{identity} );
+    my ( $is_on, $identity ) = ( $self->config->fence, $self->record->{identity} );
     return $self->_not_fenced('its host cannot be reached over SSH') if !$self->is_reachable;
-    return $self->_not_fenced('fence_option_file is not set')        if !defined $file && !$identity;
+    return $self->_not_fenced('fence is off')                        if !$is_on && !$identity;
 
     my %process = ( port => $self->config->port, pid_file => $self->config->master_pid_file );
     my ( $answer, $error );
     $error = attempt { $identity //= $self->_call( identify => \%process )->{identity} };
-    ( $answer, $error ) = $self->_send_fence( $identity, $file ) if !$error;
+    ( $answer, $error ) = $self->_send_fence($identity) if !$error;
     return $self->_not_fenced( error_text($error) ) if $error;
+    my $file = $answer->{file};
+    $self->_set_fence_file($file) if defined $file;
     if ( my @killed = @{ $answer->{killed} } ) {
         $self->_set_was_touched(1);
         $self->log->warning( $self->label . ": ended its mysqld (pid @killed)." );
     }
-    return $self->_not_fenced( defined $file ? $answer->{why} : 'fence_option_file is not set' )
+    return $self->_not_fenced( $is_on ? $answer->{why} : 'fence is off' )
         if !$answer->{confirmed};
     $self->_set_stays_down(1);
     return $self->_fenced(
@@ -150,7 +160,7 @@ sub wait_out_lease ( $self, $guard, $renewed_at ) {
     $self->_is_stopped_by_lease(1);
     return $self->_not_fenced("its lease should have run out, but $doubt") if defined $doubt;
     return $self->_not_fenced('its lease has run out, but a restart would be writable')
-        if !$self->record->{has_fence} && !$self->record->{starts_read_only};
+        if !$self->record->{is_armed} && !$self->record->{starts_read_only};
     return $self->_fenced('its lease has run out, which stops its mysqld');
 }
 
@@ -158,12 +168,11 @@ sub _is_known_gone ($self) {
     return $self->is_reachable && ( $self->is_fenced || $self->record->{port_refuses} );
 }
 
-sub unfence ($self) {
-    my $file = $self->config->fence_option_file;
-    return if !defined $file || !$self->is_reachable;
-    my $error = attempt { $self->_call( unfence => { option_file => $file } ) };
-    return $self->log->error( $self->label . ": remove $file by hand: " . error_text($error) ) if $error;
-    $self->_set_has_fence_file(0);
+# For a failover that is given up. A daemon goes on watching, and reopens it if it restarts.
+sub take_back_fence ( $self, $is_watched ) {
+    return if !$self->config->fence || !$self->is_reachable;
+    my $error = attempt { $self->_set_fence_file( $self->_file->take_back( $self->record, $is_watched ) ) };
+    return $self->log->error( $self->label . ': its fence is still there: ' . error_text($error) ) if $error;
     return $self->_not_fenced('the fence was lifted when the failover was given up');
 }
 
@@ -212,12 +221,12 @@ sub _before ( $self, $step ) {
 }
 
 # Returns the answer and the error. A session that has died gets a second request, after a second look.
-sub _send_fence ( $self, $identity, $file ) {
-    my %request = ( identity => $identity, option_file => $file, timeout => FENCE_SECONDS );
+sub _send_fence ( $self, $identity ) {
+    my %request = ( $self->_file->arguments, identity => $identity, timeout => FENCE_SECONDS );
     my ( $answer, $error );
     for ( 1 .. 2 ) {
         $self->_before('fencing');
-        $self->_set_has_fence_file( defined $file );
+        $self->_set_was_sent_fence( $self->config->fence );
         $error = attempt { $answer = $self->host->call( fence => \%request, timeout => 10 ) };
         last if !$error || !is_lost_session($error);
     }
@@ -233,6 +242,13 @@ sub _remove_vip ($self) {
     $self->log->warning( error_text($error) ) if $error;
     $self->_keeps_vip( $error ? 1 : 0 );
     return $error ? 0 : 1;
+}
+
+sub _file ($self) {
+    return MasterHA::Fence::File->new(
+        known_path => $self->record->{fence_file},
+        map { $_ => $self->$_ } qw(cluster config)
+    );
 }
 
 sub _vip ($self) {

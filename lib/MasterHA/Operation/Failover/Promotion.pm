@@ -3,6 +3,8 @@ use MasterHA::Class;
 
 use MasterHA::Cluster::Repoint;
 use MasterHA::Error qw(attempt error_kind error_text fail);
+use MasterHA::Fence::Arming;
+use MasterHA::Fence::File;
 use MasterHA::Operation::Failover::Followers;
 use MasterHA::Operation::Failover::SemiSync;
 use MasterHA::Operation::Failover::WritableReplicas;
@@ -165,15 +167,22 @@ sub look_for_life ($self) {
     return $self->label . ': WARN: It was opened for writes, and has since stopped answering.';
 }
 
-# A file left from an earlier failover would make it read-only at its next restart.
-sub lift_old_fence ($self) {
-    my $file  = $self->config->fence_option_file // return;
-    my $error = attempt {
-        $self->recovery->guard->verify( $self->survivor->server );    # or it may be a later failover's fence
-        $self->survivor->relay_logs->call( unfence => { option_file => $file } );
+# A file from its time as a replica would make it read-only at its next restart. That is wanted only while it is watched.
+sub settle_fence ( $self, $is_watched ) {
+    my ( $survivor, $config ) = ( $self->survivor, $self->config );
+    my $file =
+        MasterHA::Fence::File->new( cluster => $self->cluster, config => $config, snapshot => $survivor->snapshot );
+    my $error = $survivor->relay_logs->why_unreachable // attempt {
+        $self->recovery->guard->verify( $survivor->server );    # or it may be a later failover's fence
+        $file->lift;
     };
-    $self->log->warning( $self->label . ": make sure that $file does not exist: " . error_text($error) ) if $error;
-    return;
+    return if !$config->fence;
+    return $self->log->warning(
+        $self->label . ': if it has a fence file, it restarts read-only: ' . error_text($error) )
+        if $error;
+    return if !$is_watched;
+    $error = attempt { $file->arm( MasterHA::Fence::Arming->facts_of( $survivor->server->snapshot ), was => q{} ) };
+    return $error && $self->log->warning( $self->label . ' is not armed: ' . error_text($error) );
 }
 
 # Returns 'done', 'skipped' or the reason why not.

@@ -4,6 +4,7 @@ use MasterHA::Class;
 use MasterHA::Config::Editor;
 use MasterHA::Control::Client;
 use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Fence::File;
 use MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Recovery::RelayLogs;
 use Types::Standard qw(InstanceOf);
@@ -22,7 +23,7 @@ has route => (
 sub run ($self) {
     my $scene = $self->scene;
     $self->restore_section;
-    $self->lift_fence;
+    $self->relax_fence;
     $self->release_pins;
     $scene->state->remove( spool => MasterHA::Operation::Rejoin::PositionMatch->spool_name( $scene->journal ) );
     $scene->log->warning($_) for $self->_semi_sync_advice;
@@ -40,24 +41,24 @@ sub restore_section ($self) {
     return $scene->log->info( "Put [$section] back into " . $scene->cluster->config->path . '.' );
 }
 
-sub fence_file ($self) {
-    return $self->_recorded_fence // $self->scene->config->fence_option_file;
-}
-
-# With the file in place, its next restart would not start replication.
-sub lift_fence ($self) {
-    my ( $scene, $answer ) = ( $self->scene );
-    my $file  = $self->fence_file // return $self->_check_next_start;
-    my $error = attempt { $answer = $self->_call( unfence => { option_file => $file } ) };
+# Behind the fence of a failover, its next restart would not start replication.
+sub relax_fence ($self) {
+    my ( $scene, $recorded, $why ) = ( $self->scene, $self->_recorded_fence );
+    my $file = MasterHA::Fence::File->new(
+        known_path => $recorded,
+        map { $_ => $scene->$_ } qw(cluster config snapshot)
+    );
+    my $error = attempt { $why = $file->keep_as_replica if $scene->deposition || $file->is_present };
     fail(     $scene->label
-            . " replicates, but its fence $file is still there: "
+            . " replicates, but its fence $recorded is still there: "
             . error_text($error)
             . '. Run this again once its host can be reached' )
-        if $error && defined $self->_recorded_fence;
-    return $scene->log->warning( $scene->label . ": make sure that $file does not exist: " . error_text($error) )
-        if $error;
-    $scene->log->info( $scene->label . ": removed the fence $file." ) if $answer->{removed};
-    return $self->_check_next_start;
+        if $error && defined $recorded;
+    return $scene->log->warning( $scene->label
+            . ': it may restart writable, or behind a fence that keeps replication off. Run this again once its host can be reached: '
+            . error_text($error) )
+        if $error && $scene->deposition && $scene->config->fence;
+    return $scene->config->fence ? $self->_warn_of_next_start($why) : $self->_check_next_start;
 }
 
 # The moves whose pins nobody needs once this server is back.
@@ -110,7 +111,13 @@ sub _check_next_start ($self) {
         $answer = $self->_call( check_fence => { identity => $identity } ) if $identity;
     };
     return if !$answer || $answer->{starts_read_only};
-    return $scene->log->warning( $scene->label . ': it would restart writable. Add read_only=1 to its option file.' );
+    return $self->_warn_of_next_start('fence is off');
+}
+
+sub _warn_of_next_start ( $self, $why ) {
+    return if !defined $why;
+    return $self->scene->log->warning( $self->scene->label
+            . ": it would restart writable. Add read_only=1 to its option file. It has no fence: $why" );
 }
 
 # Turning it on here would stall every commit until this server has caught up.

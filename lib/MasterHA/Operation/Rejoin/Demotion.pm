@@ -6,6 +6,7 @@ use MasterHA::Error qw(attempt error_text);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Events;
+use MasterHA::Server::FencedStart;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(InstanceOf);
 
@@ -22,8 +23,9 @@ sub run ($self) {
     my ( $scene, $route ) = ( $self->scene, $self->route );
     $scene->guard->verify( $scene->server );
     $self->_close_to_writes if $scene->snapshot->is_writable || $self->is_semi_sync_source;
-    $self->_stop_receiving  if $scene->channel && !$route->is_attached;
-    return                  if !$scene->deposition;
+    MasterHA::Server::FencedStart->new( server => $scene->server )->allow_transactions;
+    $self->_stop_receiving if $scene->channel && !$route->is_attached;
+    return                 if !$scene->deposition;
     $self->_stand_events_down;
     $self->_become_acknowledger if $self->should_acknowledge;
     return $self->_give_up_vip;

@@ -75,7 +75,9 @@ sub _tidying ($route) {
         $tidy->is_set_aside
         ? sprintf( 'Put [%s] back into %s.', $scene->config->section, $scene->cluster->config->path )
         : (),
-        defined $tidy->fence_file ? 'Remove the fence ' . $tidy->fence_file . ' if it is there.' : (),
+        !$scene->deposition     ? ()
+        : $scene->config->fence ? 'Change its fence, so that it restarts as a read-only replica.'
+        : 'Remove its fence, if it has one.',
         map { "Release the relay logs *.masterha-$_->{id}." } $tidy->spare_pins
     );
 }

@@ -49,6 +49,7 @@ sub _before_block ($self) {
         : (),
         $self->options->{pause_manager}            ? ['Have a running manager stand aside.']                 : (),
         $old->origin->{follows} && !$old->settings ? ["Test the old master's replication login."]            : (),
+        $old->config->fence                        ? ['Make the old master start read-only from now on.']    : (),
         $self->options->{flush_tables} ? [ 'Flush tables.', _on( $old, MasterHA::Server::Activity->FLUSH ) ] : (),
         ["Drain the new master's lag."],
         @events ? [ 'Disable these events on the old master; they run on the new one once it is open.', @events ] : (),

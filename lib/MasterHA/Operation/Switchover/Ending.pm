@@ -51,7 +51,11 @@ sub finish ($self) {
             exit_code   => %$errors || @{ $self->_problems } ? 10 : 0,
             is_promoted => 1,
             replicas    => \@replicas,
-            notes       => [ ( map { "ERROR: $_" } @{ $self->_problems } ), map { "WARN: $_" } @unlisted ],
+            notes       => [
+                ( map { "ERROR: $_" } @{ $self->_problems } ),
+                map { "WARN: $_" } @unlisted,
+                $self->journal->get('fence_warning') // ()
+            ],
         }
     );
     return $self->publish;

@@ -9,7 +9,7 @@ use Types::Standard                         qw(ArrayRef Bool Object);
 # Puts everything back as the journal says that it was. It looks at the servers, so it can be repeated.
 
 has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal old_master new_master)] );
-has [qw(block demotion followers events traffic ending recheck)] => ( is => 'ro', isa => Object, required => 1 );
+has [qw(block demotion followers events traffic fence ending recheck)] => ( is => 'ro', isa => Object, required => 1 );
 
 has _leftovers   => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 has _old_is_dead => ( is => 'rw', isa => Bool,     default => 0 );
@@ -51,6 +51,7 @@ sub run ( $self, $cause ) {
         $self->demotion->put_back;
         $self->events->put_back;
     }
+    $self->fence->lift( $self->old_master );
     $self->_try( sub () { $self->_require_no_late_write } ) if $journal->get('given_up') && $self->roles->may_be_open;
     $_->server->disconnect for $self->new_master, $self->roles->followers;
     $self->roles->give_back;

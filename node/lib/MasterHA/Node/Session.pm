@@ -13,10 +13,11 @@ my %REQUESTS_OF = (
     'MasterHA::Node::Log::Later'      => ['count_later'],
     'MasterHA::Node::Log::Requests'   =>
         [qw(check_logs received relay_ends relay_start compare_history locate pin unpin cut list_transactions measure)],
-    'MasterHA::Node::Log::Crashes'     => ['find_crash'],
-    'MasterHA::Node::Log::Extra'       => [qw(summarize_extra)],
-    'MasterHA::Node::Probe::Requests'  => [qw(hello knock addresses free_space stored_login try_ssh try_write)],
-    'MasterHA::Node::Fence::Requests'  => [qw(identify inspect last_binlog check_fence fence unfence)],
+    'MasterHA::Node::Log::Crashes'    => ['find_crash'],
+    'MasterHA::Node::Log::Extra'      => [qw(summarize_extra)],
+    'MasterHA::Node::Probe::Requests' => [qw(hello knock addresses free_space stored_login try_ssh try_write)],
+    'MasterHA::Node::Fence::Requests' =>
+        [qw(identify inspect last_binlog check_fence fence put_fence take_back_fence unfence)],
     'MasterHA::Node::Vip::Requests'    => [qw(check_vip add_vip remove_vip)],
     'MasterHA::Node::Mirror::Requests' => [qw(load_mirror save_mirror load_mirror_piece save_mirror_piece)],
     'MasterHA::Node::Feed::Requests'   =>

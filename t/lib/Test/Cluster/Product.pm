@@ -23,11 +23,12 @@ sub hook ( $self, $name = 'hook' ) {
 
 sub write_config ( $self, %given ) {
     my ( $fence, $app, $shared ) = ( delete $given{fence}, delete $given{app} // 'app', delete $given{default} // {} );
-    my %default = ( $self->_default_section($app), %$shared );
+    my $is_off  = ( $fence // '' ) eq 'off';
+    my %default = ( $self->_default_section($app), $is_off ? ( fence => 'off' ) : (), %$shared );
     my $text    = _section( 'server default', %default );
     for my $server ( $self->servers ) {
         my $own       = exists $given{ $server->name } ? delete $given{ $server->name } // next : {};
-        my %generated = _server_section( $server, $fence );
+        my %generated = _server_section( $server, $fence && !$is_off );
         delete @generated{ keys %$shared };
         $text .= _section( 'server' . $server->id, %generated, %$own );
     }

@@ -16,8 +16,8 @@ use constant HELP_TIMEOUT => 10;
 # With no option file and a data directory that cannot exist, the help touches nothing.
 my @HELP = qw(--no-defaults --datadir=/proc/self/none --verbose --help);
 
-# The option { files } and { groups } that a running server's binary reads. They differ between packages of the same
-# version, so the binary is asked, once for each session. Dies if it will not say.
+# The option { files } and { groups } that a running server's binary reads, and its { version }, as 80400. They
+# differ between packages of the same version, so the binary is asked, once for each session. Dies if it will not say.
 sub build_of ( $pid, $launch ) {
     state %known;
     open my $binary, '<', "/proc/$pid/exe" or die "cannot open the binary of process $pid: $!\n";
@@ -46,7 +46,12 @@ sub _ask ( $binary, $environment, $uid, $gid ) {
     my $help = run_program( HELP_TIMEOUT, [ '/proc/self/fd/' . fileno $binary, @HELP ], $prepare )->{output};
     my ( $files, $groups ) = $help =~ /^Default options are read .*\n(.*)\nThe following groups are read: (.*)/m
         or return undef;
-    return { files => [ split ' ', $files ], groups => [ split ' ', $groups ] };
+    my @version = $help =~ /\bVer ([0-9]+)[.]([0-9]+)[.]([0-9]+)/;
+    return {
+        files   => [ split ' ', $files ],
+        groups  => [ split ' ', $groups ],
+        version => @version ? 0 + sprintf( '%d%02d%02d', @version ) : 0,
+    };
 }
 
 1;

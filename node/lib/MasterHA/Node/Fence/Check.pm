@@ -19,11 +19,11 @@ sub fence_problems ( $identity, $file ) {
     my @problems = ( $file->obstacle // (), why_blind() // (), _private_view( $identity, $file ) );
     my $start    = eval { _start( $identity, $identity->{launch}, $file->as_written ) }
         // return ( @problems, 'cannot tell how the server would start: ' . $@ =~ s/\n\z//r );
-    return ( @problems, _not_read($file) ) if !$start->reads_fence;
+    return ( @problems, _not_read($file) ) if !$start->reads_fence && !$file->is_unread;
 
     my @overrides = ( $start->why_writable // (), $start->overrides );
     return @problems, ( map { $file->path . " would be overridden: $_" } @overrides ),
-        _other_readers( $identity, $file );
+        $file->is_unread ? () : _other_readers( $identity, $file );
 }
 
 # Why a start of the instance, as in $launch, would take writes; undef if it would not.

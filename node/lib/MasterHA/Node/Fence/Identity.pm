@@ -14,11 +14,11 @@ use MasterHA::Node::Fence::Servers     qw(server_pids open_files);
 use MasterHA::Node::Process            qw(boot_id is_running process_identity process_owner signal_process);
 use MasterHA::Node::Sockets            qw(listeners socket_inodes);
 
-our @EXPORT_OK = qw(identify_server check_host is_same_boot is_listening);
+our @EXPORT_OK = qw(identify_server find_server check_host is_same_boot is_listening);
 
 # Finds the mysqld that owns the port, and records it and what a restart of it would look like. Dies with the reason.
 sub identify_server ( $port, $datadir, $pid_file ) {
-    my $pid     = _find_server( $port, $datadir, $pid_file );
+    my $pid     = find_server( $port, $datadir, $pid_file );
     my $process = process_identity($pid) // die "process $pid has just ended\n";
     die "process $pid is in a container of its own, where a restart could not be followed\n"
         if _pid_namespace($pid) ne _pid_namespace('self');
@@ -61,7 +61,7 @@ sub is_listening ( $pid, $port ) {
 }
 
 # mysqld works in its data directory, which tells it from a proxy, and from an instance on another address.
-sub _find_server ( $port, $datadir, $pid_file ) {
+sub find_server ( $port, $datadir, $pid_file ) {
     die 'not a port: ' . ( $port // 'none' ) . "\n" if ( $port // '' ) !~ /\A[1-9][0-9]{0,4}\z/;
     my @listeners = listeners($port) or die "nothing listens on port $port here\n";
     my $is_server = sub ($pid) {

@@ -15,7 +15,7 @@ our @EXPORT_OK = qw(launch_of program_of parse_option);
 my %NAME_OF = (
     (
         map { $_ => $_ }
-            qw(datadir daemonize read_only super_read_only event_scheduler init_file persisted_globals_load)
+            qw(port datadir daemonize read_only super_read_only event_scheduler init_file persisted_globals_load)
     ),
     ( map { $_ => 'skip_replica_start' } qw(skip_slave_start skip_replica_start) ),
 );
@@ -50,6 +50,7 @@ sub program_of ($pid) {
 # [ name, value ] with the spellings undone (dashes, loose-, skip-, a bare switch), or nothing if it is of no interest.
 sub parse_option ( $word, $value ) {
     my $name = lc( $word =~ tr/-/_/r ) =~ s/\Aloose_//r;
+    return [ $name, 'ON' ] if $name eq 'init_slave';    # its text may be confidential
     if ( my $known = _known_name($name) ) { return [ $known, $value // 'ON' ] }
 
     my ( $prefix, $rest ) = $name =~ /\A(skip|disable|enable)_(.+)/ or return;
@@ -59,7 +60,7 @@ sub parse_option ( $word, $value ) {
 
 # MariaDB takes any unique prefix of a name.
 sub _known_name ($name) {
-    return undef if length $name < 6;
+    return $NAME_OF{$name} if length $name < 6;
     my $full = first { !index $_, $name } sort keys %NAME_OF;
     return $full && $NAME_OF{$full};
 }

@@ -9,11 +9,13 @@ use List::Util qw(uniq);
 
 use MasterHA::Node::Fence::Launch qw(parse_option);
 
-our @EXPORT_OK = qw(read_option_files group_suffix is_same_file);
+our @EXPORT_OK = qw(USUAL_FILES read_option_files group_suffix is_same_file);
 
 use constant { MAX_DEPTH => 10, WORLD_WRITABLE => 2 };
+use constant USUAL_FILES => qw(/etc/my.cnf /etc/mysql/my.cnf);
 
 # The options that a start would take from its files, in order, each as { name, value, source, is_fence }.
+# So is each directive, by the name !include or !includedir.
 # $fence, { path, text }, is read as if it were in place. Dies when a file that the server reads is closed to us.
 sub read_option_files ( $launch, $build, $fence = undef ) {
     return if $launch->{defaults}{'no-defaults'};
@@ -74,7 +76,8 @@ sub _read_file ( $reader, $path, $depth ) {
             next if $depth >= MAX_DEPTH;
             $target = _absolute( $reader->{launch}, $target );
             my @files = $directive eq 'include' ? $target : _files_in( $reader, $target );
-            push @options, map { _read_file( $reader, $_, $depth + 1 ) } @files;
+            push @options, { name => "!$directive", value => $target, source => $path },
+                map { _read_file( $reader, $_, $depth + 1 ) } @files;
         }
         elsif ( $line =~ /\A\s*\[([^\]]*?)\s*\]/ ) { $is_our_group = $reader->{groups}{ lc $1 } }
         elsif ($is_our_group) {
@@ -105,6 +108,7 @@ sub _files_in ( $reader, $directory ) {
 
 sub _is_fence ( $reader, $path ) {
     my $fence = $reader->{fence} // return 0;
+    return 1 if $path eq $fence->{path};
     my ( $directory,       $name )       = $path          =~ m{\A(.*/)(.*)\z}s;
     my ( $fence_directory, $fence_name ) = $fence->{path} =~ m{\A(.*/)(.*)\z}s;
     return $name eq $fence_name && is_same_file( $directory, $fence_directory ) ? 1 : 0;

@@ -4,15 +4,17 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-use MasterHA::Node::Clock        qw(now);
-use MasterHA::Node::Fence::Check qw(fence_problems why_writable);
+use MasterHA::Node::Clock         qw(now);
+use MasterHA::Node::Fence::Arming qw(disarm is_armed_for process_of);
+use MasterHA::Node::Fence::Check  qw(why_writable);
 use MasterHA::Node::Fence::File;
-use MasterHA::Node::Fence::Identity    qw(check_host identify_server is_same_boot);
-use MasterHA::Node::Fence::LastBinlog  qw(is_binlog_open was_binlog_closed);
-use MasterHA::Node::Fence::OptionFiles qw(group_suffix);
-use MasterHA::Node::Fence::Servers     qw(other_servers);
-use MasterHA::Node::Fence::Stop        qw(stop_instance);
-use MasterHA::Node::Process            qw(can_still_act why_blind);
+use MasterHA::Node::Fence::Identity   qw(check_host identify_server is_same_boot);
+use MasterHA::Node::Fence::LastBinlog qw(is_binlog_open was_binlog_closed);
+use MasterHA::Node::Fence::Place      qw(choose_place file_at files_in_place);
+use MasterHA::Node::Fence::Servers    qw(other_servers);
+use MasterHA::Node::Fence::Sketch     qw(sketch_server);
+use MasterHA::Node::Fence::Stop       qw(stop_instance);
+use MasterHA::Node::Process           qw(can_still_act why_blind);
 
 use constant { DEFAULT_TIMEOUT => 10, PROGRESS_INTERVAL => 0.25 };
 
@@ -42,57 +44,123 @@ sub last_binlog ( $arguments, $channel ) {
     return { %$logs, is_open => is_binlog_open("$logs->{dir}/$logs->{newest}") };
 }
 
-sub check_fence ( $arguments, $ ) {
-    my $identity = $arguments->{identity};
-    check_host($identity) if $identity;
-    my $file    = _file($arguments);
-    my $present = $file ? $file->is_present : 0;
-    return { present => $present } if !$identity;
+# The requests below take the server as { identity }, or else as { port, datadir, pid_file }; { option_file } where the
+# user has chosen the place; and { is_off } where the user has refused the fence.
 
-    my @problems = $file ? fence_problems( $identity, $file ) : 'fence_option_file is not set';
+# Without an identity it only says which file is there.
+sub check_fence ( $arguments, $ ) {
+    my ( $identity, $override ) = $arguments->@{qw(identity option_file)};
+    my ($present) = files_in_place( _server($arguments), $override );
+    my %found = ( present => $present ? 1 : 0, $present ? ( found => $present->path, role => $present->role ) : () );
+    return \%found if !$identity;
+
+    my $starts_read_only = _starts_read_only( $identity, $present // () );
+    my ( $file, @problems ) = $arguments->{is_off} ? ( undef, 'fence is off' ) : choose_place( $identity, $override );
+    @problems = why_blind() // () if !$file && $starts_read_only && !$arguments->{is_off};
     return {
+        %found,
         effective        => @problems ? 0 : 1,
         problems         => \@problems,
-        present          => $present,
-        starts_read_only => why_writable( $identity, $identity->{launch}, $present ? $file->as_absent : undef ) ? 0 : 1,
+        starts_read_only => $starts_read_only ? 1 : 0,
+        $file                                 ? ( file => $file->path )        : (),
+        $present && $present->role eq 'armed' ? _arming( $identity, $present ) : (),
     };
 }
 
 # Whatever stands in the way is an answer, not an error: the failover then goes on as one without a fence.
+# { known_file } is the place that the last check has found.
 sub fence ( $arguments, $channel ) {
-    my @killed;
-    my $is_confirmed = eval { _fence( $arguments, $channel, \@killed ); 1 };
-    return { confirmed => $is_confirmed ? 1 : 0, killed => \@killed, $is_confirmed ? () : ( why => _reason($@) ) };
+    my %done         = ( killed => [] );
+    my $is_confirmed = eval { _fence( $arguments, $channel, \%done ); 1 };
+    return { %done, confirmed => $is_confirmed ? 1 : 0, $is_confirmed ? () : ( why => _reason($@) ) };
 }
 
+# Ends no process. Takes { role, facts }, and { was }: the role that a file which is there must still have.
+sub put_fence ( $arguments, $ ) {
+    my ( $role, $facts, $override ) = $arguments->@{qw(role facts option_file)};
+    my $identity =
+        $arguments->{identity} ? _server($arguments) : identify_server( $arguments->@{qw(port datadir pid_file)} );
+    return {} if $role eq 'replica' && _starts_read_only( $identity, files_in_place( $identity, $override ) );
+    my ( $file, @problems ) = choose_place( $identity, $override );
+    return {}                          if !$file && !why_writable( $identity, $identity->{launch} );
+    die join( '; ', @problems ) . "\n" if @problems;
+
+    my $lock   = $file->hold;
+    my @others = grep { $_->path ne $file->path } files_in_place($identity);
+    for my $present ( grep { $_->is_present } $file, @others ) {
+        die $present->path . " has been changed by someone else\n"
+            if defined $arguments->{was} && $present->role ne $arguments->{was};
+    }
+    $file->put_in_place( $role, $facts && { process => process_of($identity), %$facts } );
+    undef $lock;
+    $_->remove for @others;
+    $file->put_in_place($role) if @others;    # they took their persisted variables along
+    return { file => $file->path };
+}
+
+# For a failover that is given up: the master is armed again, with these { facts } if its file has none.
+# With { lets_go } nobody will watch it. Returns the { file } if that stays.
+sub take_back_fence ( $arguments, $ ) {
+    my $identity = _server($arguments);
+    my ($file) = files_in_place( $identity, $arguments->@{qw(option_file known_file)} );
+    return {} if !$file || $file->role eq 'replica';
+    $file->put_in_place( armed => $file->facts // { process => process_of($identity), $arguments->{facts}->%* } );
+    return { file => $arguments->{lets_go} ? ( disarm( $identity, $file->path ) )[0] // undef : $file->path };
+}
+
+# { removed }, the { files }, and the { persisted } variables that have been set back, with their values.
 sub unfence ( $arguments, $ ) {
-    return { removed => MasterHA::Node::Fence::File->new( $arguments->{option_file} )->remove };
+    my ( @paths, %persisted );
+    for my $file ( files_in_place( _server($arguments), $arguments->@{qw(option_file known_file)} ) ) {
+        %persisted = ( %persisted, ( $file->remove // next )->%* );
+        push @paths, $file->path;
+    }
+    return { removed => @paths ? 1 : 0, files => \@paths, persisted => \%persisted };
+}
+
+sub _server ($arguments) {
+    my $identity = $arguments->{identity} // return sketch_server( $arguments->@{qw(port datadir pid_file)} );
+    check_host($identity);
+    return $identity;
+}
+
+# By its own options.
+sub _starts_read_only ( $identity, @present ) {
+    return @present < 2 && !why_writable( $identity, $identity->{launch}, map { $_->as_absent } @present );
+}
+
+sub _arming ( $identity, $file ) {
+    return (
+        facts         => $file->facts // {},
+        persists      => $file->persists,
+        has_restarted => is_armed_for( $file, $identity )               ? 0 : 1,
+        holds         => why_writable( $identity, $identity->{launch} ) ? 0 : 1,
+    );
 }
 
 # The file comes first: from then on no start is writable, and the starts before it are there to be found.
-sub _fence ( $arguments, $channel, $killed ) {
-    my $identity = $arguments->{identity};
-    check_host($identity) if $identity;
-    my $file = _file($arguments);
-    if ( !$identity ) {
-        $file->put_in_place if $file && !$file->is_present;
-        die "the server's process was not recorded while it was healthy, so it cannot be looked for\n";
-    }
-    return _confirm_unaided($identity) if !$file;
+sub _fence ( $arguments, $channel, $done ) {
+    my ( $identity, $server ) = ( $arguments->{identity}, _server($arguments) );
+    return _confirm_unaided($identity) if $identity && $arguments->{is_off};
+    my ( $file, @problems ) = _file( $arguments, $server );
+    my $since = $file && $file->put_in_place;
+    $done->{file} = $file->path if $file;
+    die "the server's process was not recorded while it was healthy, so it cannot be looked for\n" if !$identity;
+    die join( '; ', @problems ) . "\n" if !$file && why_writable( $identity, $identity->{launch} );
 
     my $stopped = stop_instance(
         identity => $identity,
-        since    => $file->put_in_place,
+        since    => $since                // MasterHA::Node::Fence::File::current_tick(),
         timeout  => $arguments->{timeout} // DEFAULT_TIMEOUT,
         on_wait  => _reporter($channel),
     );
-    @$killed = $stopped->{killed}->@*;
+    $done->{killed} = $stopped->{killed};
     die "$stopped->{left}[0]\n" if $stopped->{left}->@*;
     return _confirm_starts( $identity, $stopped->{restarts}->@* );
 }
 
 sub _confirm_unaided ($identity) {
-    die "process $identity->{pid} is still there, and fence_option_file is not set\n" if _is_running($identity);
+    die "process $identity->{pid} is still there, and the fence is off\n" if _is_running($identity);
     my @restarts = grep { $_->{instance} ne 'other' } other_servers($identity);
     die "cannot tell whether process $_->{process}{pid} is a restart of this server\n"
         for grep { $_->{instance} eq 'unsure' } @restarts;
@@ -122,11 +190,10 @@ sub _reporter ($channel) {
     };
 }
 
-sub _file ($arguments) {
-    return undef if !length $arguments->{option_file};
-    my $identity = $arguments->{identity};
-    return MasterHA::Node::Fence::File->new( $arguments->{option_file},
-        $identity ? group_suffix( $identity->{launch} ) : '' );
+sub _file ( $arguments, $server ) {
+    return undef if $arguments->{is_off};
+    my ($path) = grep { length } $arguments->@{qw(option_file known_file)};
+    return defined $path ? file_at( $server, $path ) : $server && choose_place( $server, undef );
 }
 
 sub _is_running ($identity) {

@@ -5,6 +5,8 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use MasterHA::Node::Fence::OptionFiles qw(read_option_files);
+use MasterHA::Node::Fence::Persisted   qw(persisted_entries persisted_path);
+use MasterHA::Node::Fence::Text        qw(parse_text);
 
 # What the next start of a server would come up with: its files, then its command line, then its persisted variables.
 # Takes { launch, build, datadir?, fence? }, and dies if a part of that cannot be read.
@@ -14,13 +16,28 @@ sub new ( $class, %start ) {
         map { +{ name => $_->[0], value => $_->[1], source => 'the command line' } } $start{launch}{options}->@*
     );
     my $self = bless { datadir => $start{datadir}, options => \@options }, $class;
-    push @options, $self->_persisted if $start{datadir} && _is_on( $self->value('persisted_globals_load') // 'ON' );
+    push @options, $self->_persisted( $start{fence} )
+        if $start{datadir} && is_on( $self->value('persisted_globals_load') // 'ON' );
     return $self;
 }
 
 sub value ( $self, $name ) {
     my $option = $self->_winner($name);
     return $option && $option->{value};
+}
+
+# What its !include or !includedir lines name.
+sub named_by ( $self, $directive ) {
+    return map { $_->{value} } $self->_all("!$directive");
+}
+
+sub files_with ( $self, $name ) {
+    return grep { m{\A/} } map { $_->{source} } $self->_all($name);
+}
+
+# Is it set anywhere but in a fence file?
+sub has_own ( $self, $name ) {
+    return scalar grep { !parse_text( _slurp( $_->{source} ) // '' ) } $self->_all($name);
 }
 
 sub reads_fence ($self) {
@@ -31,7 +48,7 @@ sub reads_fence ($self) {
 sub why_writable ($self) {
     my $read_only = $self->_winner('read_only');
     return 'none of its options sets read_only'                         if !$read_only;
-    return "$read_only->{source} sets read_only to $read_only->{value}" if !_is_on( $read_only->{value} );
+    return "$read_only->{source} sets read_only to $read_only->{value}" if !is_on( $read_only->{value} );
     return $self->_init_file_mentions(qr/read_only/i);
 }
 
@@ -39,31 +56,29 @@ sub why_writable ($self) {
 sub overrides ($self) {
     my %wanted = ( super_read_only => 1, skip_replica_start => 1, event_scheduler => 0 );
     my @losers =
-        grep { _is_on( $_->{value} ) != $wanted{ $_->{name} } } map { $self->_winner($_) // () } sort keys %wanted;
+        grep { is_on( $_->{value} ) != $wanted{ $_->{name} } } map { $self->_winner($_) // () } sort keys %wanted;
     return ( map { "$_->{source} sets $_->{name} to $_->{value}" } @losers ),
         $self->_init_file_mentions(qr/event_scheduler|START\s+(?:ALL\s+)?(?:SLAVE|REPLICA)/i) // ();
 }
 
 sub _winner ( $self, $name ) {
-    return ( grep { $_->{name} eq $name } $self->{options}->@* )[-1];
+    return ( $self->_all($name) )[-1];
 }
 
-sub _is_on ($value) {
+sub _all ( $self, $name ) {
+    return grep { $_->{name} eq $name } $self->{options}->@*;
+}
+
+sub is_on ($value) {
     return $value =~ /\A(?:1|on|true|no_lock(?:_no_admin)?)\z/i ? 1 : 0;
 }
 
 # SET PERSIST (MySQL 8) wins over every file and the command line.
-sub _persisted ($self) {
-    my $path = "$self->{datadir}/mysqld-auto.cnf";
-    return if !-e $path && $!{ENOENT};
-    my $json  = _slurp($path) // die "cannot read its persisted variables in $path: $!\n";
-    my $names = qr/(?:super_)?read_only|event_scheduler|init_file|skip_(?:slave|replica)_start/;
-    my @options;
-    while ( $json =~ /"($names)"\s*:\s*\{(?:\s*"Metadata"\s*:\s*\{[^{}]*\}\s*,)?\s*"Value"\s*:\s*"?([^",}]*)/g ) {
-        my ( $name, $value ) = ( $1, $2 );
-        push @options, { name => $name =~ s/slave/replica/r, value => $value, source => "SET PERSIST (in $path)" };
-    }
-    return @options;
+sub _persisted ( $self, $fence ) {
+    my ( $entries, $source ) = ( persisted_entries( $self->{datadir} ), persisted_path( $self->{datadir} ) );
+    my %values = ( ( map { $_ => $entries->{$_}{Value} } keys %$entries ), $fence ? $fence->{persisted}->%* : () );
+    return map { +{ name => s/slave/replica/r, value => $values{$_}, source => "SET PERSIST (in $source)" } }
+        grep { defined $values{$_} } sort keys %values;
 }
 
 sub _init_file_mentions ( $self, $pattern ) {

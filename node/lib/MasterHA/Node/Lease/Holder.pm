@@ -9,6 +9,7 @@ no warnings 'experimental::signatures';
 
 use List::Util                    qw(max min);
 use MasterHA::Node::Clock         qw(now seconds_left);
+use MasterHA::Node::Fence::Arming qw(disarm is_going_down);
 use MasterHA::Node::Lease::Socket qw(accept_client receive_message send_message);
 use MasterHA::Node::Lease::Voters;
 use MasterHA::Node::Process qw(boot_id process_status is_running signal_process);
@@ -61,7 +62,8 @@ sub _hang_up ( $self, $client ) {
     return if ( $self->{owner} // 0 ) != $client;
     undef $self->{owner};
     return if $self->{is_in_doubt} || $self->{has_run_out};
-    return now() - $self->{renewed_at} < $self->{terms}{interval} + FRESH_SECONDS && $self->_let_go;
+    return now() - $self->{renewed_at} < $self->{terms}{interval} + FRESH_SECONDS
+        && $self->_let_go( is_going_down( $self->{terms}->@{qw(process port)} ) );
 }
 
 # The manager's pings are failing, so an end of its session is no farewell.
@@ -108,7 +110,9 @@ sub _end ( $self, @ ) {
 }
 
 # Nobody watches this master any more.
-sub _let_go ($self) {
+sub _let_go ( $self, $stays_armed = 0 ) {
+    my $arming = !$stays_armed && $self->{terms} && $self->{terms}{arming};
+    eval { disarm( $arming->@{qw(identity option_file)} ) } if $arming;   # a file that stays only errs on the safe side
     return $self->{is_over} = 1;
 }
 

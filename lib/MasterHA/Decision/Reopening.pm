@@ -1,0 +1,42 @@
+package MasterHA::Decision::Reopening;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use List::Util qw(first);
+
+our @EXPORT_OK = qw(why_not_reopen how_to_reopen);
+
+# May a master that has restarted behind its fence take writes again? Only if nobody can have been promoted.
+#
+# Takes { topology, id, facts (from when it was armed), last_move, has_journal, has_watched (we armed it ourselves) }.
+sub why_not_reopen (%case) {
+    my ( $topology, $facts, $move ) = @case{qw(topology facts last_move)};
+    my $master = $topology->master;
+    return 'a failover or a switchover is unfinished' if $case{has_journal};
+    return 'it is no longer the one master of the replicas'
+        if !$master || !$master->is_alive || $master->id ne $case{id};
+
+    my $promoted = $move && $move->{commit}{new_master};
+    return "$promoted->{label} has been promoted since"
+        if $promoted && $promoted->{id} ne $case{id} && $move->{id} ne ( $facts->{last_move} // q{} );
+
+    my $writer = first { $_->is_alive && $_->is_writable } $topology->strays,
+        map { $_->snapshot } grep { !$_->channel->receiver_runs } $topology->replicas;
+    return $writer->label . ' is writable and does not replicate from it' if $writer;
+
+    my %was_stray = map  { $_ => 1 } @{ $facts->{strays} // [] };
+    my @lost      = grep { !$was_stray{ $_->id } && !$_->config->no_master } $topology->strays;
+    my $doubt     = first { $_->is_alive || !$case{has_watched} } @lost or return undef;
+    return $doubt->label . ( $doubt->is_alive ? ' has left it' : ' cannot be asked' ) . ', and may have been promoted';
+}
+
+# Without a full stop.
+sub how_to_reopen ( $config_path, $file ) {
+    my $reset = $file =~ /[.]txt\z/ ? ', run RESET PERSIST for read_only and super_read_only,' : q{};
+    return "masterha_manager --conf=$config_path reopens it if nobody has been promoted. "
+        . "By hand: remove $file on its host$reset and restart it";
+}
+
+1;

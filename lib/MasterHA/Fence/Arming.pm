@@ -1,0 +1,147 @@
+package MasterHA::Fence::Arming;
+use MasterHA::Class;
+
+use JSON::PP        ();
+use MasterHA::Error qw(attempt error_text);
+use MasterHA::Fence::File;
+use MasterHA::Fence::Reopening;
+use MasterHA::Server::SemiSync;
+use Types::Standard qw(Bool InstanceOf Maybe Str);
+
+# Sees to it that the master which we watch would start read-only, and reopens it when it has. Its host disarms it
+# when we let go.
+
+has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+
+# As far as we know, its next start is read-only.
+has is_armed => ( is => 'rwp', isa => Bool, default => 0 );
+
+has [qw(_has_armed _was_held)] => ( is => 'rw', isa => Bool, default => 0 );
+has _tended                    => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Check'] ] );
+has _complaint                 => ( is => 'rw', isa => Str, default => q{} );
+
+# What a restart would lose, from a snapshot of the master.
+sub facts_of ( $class, $master ) {
+    return {
+        is_writable => $master->is_writable                                    ? 1 : 0,
+        runs_events => ( $master->variable('event_scheduler') // q{} ) eq 'ON' ? 1 : 0,
+        semi_sync   => MasterHA::Server::SemiSync->settings_in($master),
+        channels    => [ map { $_->name } grep { $_->receiver_runs && $_->applier_runs } @{ $master->channels } ],
+    };
+}
+
+# For the terms of the lease: what its holder needs to disarm the master.
+sub terms_of ( $class, $checkup ) {
+    my $identity = $checkup->record->{identity} // return undef;
+    return {
+        identity    => { %$identity{qw(boot_id pid start_time port datadir launch build)} },
+        option_file => $checkup->topology->master->config->fence_option_file,
+    };
+}
+
+sub is_to_reopen ( $self, $checkup ) {
+    return $self->_is_new($checkup)
+        && $checkup->hosts->answer( $checkup->topology->master, 'check_fence' )->{has_restarted};
+}
+
+sub note_pause ($self) {
+    $self->_was_held(0);
+    return $self->_set_is_armed(0);
+}
+
+# With the latest check, as often as the caller likes. Only a host that holds our lease would disarm the master, and
+# one that has held it anew may have done so. True if a new check is due.
+sub tend ( $self, $checkup, $is_held ) {
+    my $is_held_anew = $is_held && !$self->_was_held && $self->_has_armed;
+    $self->_was_held($is_held);
+    $self->_set_is_armed(0) if $is_held_anew;
+    return $is_held_anew    if !$self->_is_new($checkup);
+    my $master = $checkup->topology->master;
+    my $found  = $checkup->hosts->answer( $master, 'check_fence' );
+    return !!0 if !$is_held && !$found->{has_restarted} && $master->config->fence;
+    $self->_tended($checkup);
+    $self->_set_is_armed( $found->{holds} || ( $found->{role} // q{} ) eq 'fenced' ? 1 : 0 ) if $found->{problems};
+    my $error =
+        attempt { $found->{has_restarted} ? $self->_reopen( $checkup, $found ) : $self->_arm( $checkup, $found ) };
+    my $complaint =
+         !$error                  ? q{}
+        : $found->{has_restarted} ? ' has restarted behind its fence, and is not reopened: ' . error_text($error)
+        :                           ' is not armed, and would restart writable: ' . error_text($error);
+    $self->log->error( $master->label . $complaint ) if $complaint && $complaint ne $self->_complaint;
+    $self->_complaint($complaint);
+    return !!( $is_held_anew || $found->{has_restarted} && !$error );
+}
+
+sub _is_new ( $self, $checkup ) {
+    return $checkup != ( $self->_tended // 0 ) && $checkup->has_live_master;
+}
+
+sub _arm ( $self, $checkup, $found ) {
+    my ( $master, $role ) = ( $checkup->topology->master, $found->{role} // q{} );
+    my $facts = $self->_facts( $checkup->topology, $master );
+    MasterHA::Fence::Reopening->forget_stop_hook( $self->cluster->state ) if $master->is_writable;
+    return $self->_file($master)->lift if !$master->config->fence && $role eq 'armed';
+    return                             if !$found->{effective} || !$found->{file};
+    return                             if $role eq 'fenced'    || $role eq 'replica' && !$master->is_writable;
+
+    my %known = %{ $found->{facts} // {} };
+    delete @known{qw(process last_move)};
+    return $self->_note_armed
+        if $found->{holds} && $found->{found} eq $found->{file} && _text_of( \%known ) eq _text_of($facts);
+    my $path = $self->_put( $checkup, $facts, $role );
+    return $role ne 'armed'
+        && $self->log->info( $master->label . ": while it is watched, $path makes it start read-only." );
+}
+
+sub _reopen ( $self, $checkup, $found ) {
+    my ( $cluster, $topology ) = ( $self->cluster, $checkup->topology );
+    my $config = $topology->master->config;
+
+    # One that was read-only is still opened if its own options would have done that.
+    my $opens = $found->{facts}{is_writable} || !$found->{starts_read_only};
+    MasterHA::Fence::Reopening->new(
+        cluster            => $cluster,
+        config             => $config,
+        facts              => $found->{facts},
+        has_watched        => $self->_has_armed,
+        should_be_writable => $opens ? 1 : 0,
+    )->run($topology);
+    $self->log->warning( $config->label
+            . ' has restarted, and nobody was promoted. It is '
+            . ( $opens ? 'writable again.' : 'read-only, as before.' ) );
+
+    my $master = $cluster->server($config)->snapshot;
+    $self->_file($master)->lift if $found->{persists} || !$config->fence;
+    return $config->fence && $self->_put( $checkup, $self->_facts( $topology, $master ), 'armed' );
+}
+
+sub _put ( $self, $checkup, $facts, $was ) {
+    my $master   = $checkup->topology->master;
+    my $identity = $checkup->hosts->answer( $master, 'identify' )->{identity};
+    my $move     = MasterHA::Fence::Reopening->last_promotion( $self->cluster->state );
+    my $path     = $self->_file($master)
+        ->arm( { %$facts, last_move => $move && $move->{id} }, identity => $identity, was => $was );
+    $self->_note_armed;
+    return $path;
+}
+
+sub _note_armed ($self) {
+    $self->_has_armed(1);
+    return $self->_set_is_armed(1);
+}
+
+# With what Decision::Reopening compares.
+sub _facts ( $self, $topology, $master ) {
+    return { %{ $self->facts_of($master) }, strays => [ map { $_->id } $topology->strays ] };
+}
+
+sub _file ( $self, $master ) {
+    return MasterHA::Fence::File->new( cluster => $self->cluster, config => $master->config, snapshot => $master );
+}
+
+# Whether a value is a number does not survive every journey.
+sub _text_of ($facts) {
+    return JSON::PP->new->canonical->encode($facts) =~ tr/"//dr;
+}
+
+1;

@@ -1,0 +1,51 @@
+package MasterHA::Operation::Switchover::Fence;
+use MasterHA::Class;
+
+use MasterHA::Error qw(attempt error_text);
+use MasterHA::Fence::File;
+use Types::Standard qw(InstanceOf);
+
+# How the two masters will start from now on. A switchover needs no SSH, so nothing here fails one.
+
+has roles => (
+    is       => 'ro',
+    isa      => InstanceOf ['MasterHA::Operation::Switchover::Members'],
+    required => 1,
+    handles  => [qw(log journal cluster old_master new_master)]
+);
+
+# The logins run beside the steps that follow.
+sub log_in ($self) {
+    attempt { $self->cluster->host( $_->config )->open } for $self->old_master, $self->new_master;
+    return;
+}
+
+# Before the block, so that no restart from then on makes two writers.
+sub close_old_master ($self) {
+    my ( $old, $why ) = ( $self->old_master );
+    return if !$old->config->fence;
+    my $error = attempt { $why = $self->_file($old)->keep_as_replica };
+    $why = error_text($error) if $error;
+    return if !defined $why;
+    my $text = $old->label . " may restart writable. Add read_only=1 to its option file. The fence failed: $why";
+    $self->log->warning($text);
+    return $self->journal->note( fence_warning => $text );
+}
+
+# For the one that is the master in the end.
+sub lift ( $self, $member ) {
+    my $error = attempt { $self->_file($member)->lift };
+    return if !$error || !$member->config->fence;
+    return $self->log->warning(
+        $member->label . ': if it has a fence file, it restarts read-only: ' . error_text($error) );
+}
+
+sub _file ( $self, $member ) {
+    return MasterHA::Fence::File->new(
+        cluster  => $self->cluster,
+        config   => $member->config,
+        snapshot => $member->snapshot->is_alive ? $member->snapshot : undef
+    );
+}
+
+1;

@@ -1,0 +1,40 @@
+package MasterHA::Server::FencedStart;
+use MasterHA::Class;
+
+use MasterHA::Server::Quote qw(quote_name quote_text);
+use MasterHA::Server::Sessions;
+use Types::Standard qw(InstanceOf);
+
+# Undoes what a start behind the fence has left in a running server, other than read_only.
+
+has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+
+# MariaDB's transactions start out read-only there, the applier's too. True if they did.
+sub allow_transactions ($self) {
+    my $server = $self->server;
+    my $name   = $server->dialect->series >= 11_001 ? 'transaction_read_only' : 'tx_read_only';
+    return !!0 if !$server->dialect->is_mariadb || !$server->is_on($name);
+    $server->set_globals( $name => 'OFF' );
+    return !!1;
+}
+
+# A session keeps the setting that it began with, so a pool that connected early could never write. Those of
+# $own_user set their own.
+sub end_early_sessions ( $self, $own_user ) {
+    my $sessions = MasterHA::Server::Sessions->new( server => $self->server );
+    return $sessions->end( map { $_->{Id} } grep { $_->{User} ne $own_user } $sessions->clients );
+}
+
+# The server writes what it has read from mysqld-auto.cnf back at the next SET PERSIST. Undef is for no value.
+sub persist ( $self, %values ) {
+    for my $name ( sort keys %values ) {
+        $self->server->rows(
+            defined $values{$name}
+            ? sprintf( 'SET PERSIST_ONLY %s = %s', quote_name($name), quote_text( $values{$name} ) )
+            : 'RESET PERSIST IF EXISTS ' . quote_name($name)
+        );
+    }
+    return;
+}
+
+1;

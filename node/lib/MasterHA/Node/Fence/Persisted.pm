@@ -1,0 +1,81 @@
+package MasterHA::Node::Fence::Persisted;
+use v5.26;
+use warnings;
+use feature 'signatures';
+no warnings 'experimental::signatures';
+
+use Exporter 'import';
+use IO::Handle;
+use JSON::PP ();
+use POSIX    ();
+
+use MasterHA::Node::PrivateDir qw(write_atomically);
+
+our @EXPORT_OK = qw(persisted_path persisted_entries is_ours can_persist persist);
+
+# The variables of SET PERSIST (MySQL 8), which win over every option file and the command line.
+
+use constant AUTHOR => 'masterha-fence';
+
+sub persisted_path ($datadir) {
+    return "$datadir/mysqld-auto.cnf";
+}
+
+# By name, each as { Value, Metadata }. Dies if they cannot be read.
+sub persisted_entries ($datadir) {
+    return { map { _entries_in($_) } _sections( _load($datadir) // {} ) };
+}
+
+sub is_ours ($entry) {
+    return $entry && ( $entry->{Metadata}{User} // '' ) eq AUTHOR;
+}
+
+# A backup is left by a write that was cut short, and is read in place of the file.
+sub can_persist ($datadir) {
+    my $path = persisted_path($datadir);
+    return !-l $path && !-e "$path.backup" && -d $datadir && ( $> == 0 || -o _ );
+}
+
+# Each change is a value, a whole entry to put back, or undef to remove it. $version is the server's, as 80400.
+sub persist ( $datadir, $version, %changes ) {
+    my $content = _load($datadir) // { Version => $version >= 80_029 ? 2 : 1 };
+    my $section = $content->{ $content->{Version} == 1 ? 'mysql_server' : 'mysql_dynamic_variables' } //= {};
+    for my $name ( sort keys %changes ) {
+        delete $_->{$name} for _sections($content);
+        my $change = $changes{$name} // next;
+        $section->{$name} =
+            ref $change
+            ? $change
+            : { Value => $change, Metadata => { Timestamp => time * 1_000_000, User => AUTHOR, Host => 'localhost' } };
+    }
+    return _save( $datadir, JSON::PP->new->utf8->canonical->encode($content) );
+}
+
+# The server passes over a file that it cannot read, and does not start with one that is torn.
+sub _save ( $datadir, $json ) {
+    my ( $path, @owner ) = ( persisted_path($datadir), ( stat $datadir )[ 4, 5 ] );
+    write_atomically( "$path.masterha", $json );
+    $> != 0 or POSIX::lchown( $owner[0], $owner[1], "$path.masterha" ) or die "cannot give $path to its server: $!\n";
+    rename "$path.masterha", $path or die "cannot write $path: $!\n";
+    if ( open my $directory, '<', $datadir ) { $directory->sync }
+    return;
+}
+
+sub _load ($datadir) {
+    my $path = persisted_path($datadir);
+    open my $file, '<:raw', $path
+        or return $!{ENOENT} ? undef : die "cannot read its persisted variables in $path: $!\n";
+    local $/ = undef;
+    my $content = eval { JSON::PP->new->utf8->decode( <$file> // '' ) };
+    return ref $content eq 'HASH' && $content->{Version} ? $content : die "cannot make sense of $path\n";
+}
+
+sub _sections ($parent) {
+    return map { ( $_, _sections($_) ) } grep { ref eq 'HASH' && !exists $_->{Value} } values %$parent;
+}
+
+sub _entries_in ($section) {
+    return %$section{ grep { ref $section->{$_} eq 'HASH' && exists $section->{$_}{Value} } keys %$section };
+}
+
+1;
