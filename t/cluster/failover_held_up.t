@@ -107,6 +107,22 @@ for my $combination ( usually('mariadb:gtid') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
 
+    subtest "$combination->{name}: only the locked candidate has the last commits, in a log that we cannot read" =>
+        sub {
+        my $cluster = with_candidate($combination)->hold('db3');
+        my ( $db1, $db2 ) = $cluster->servers;
+        my ($lock) = lock_on( $db2, 'FLUSH TABLES WITH READ LOCK' );
+        $cluster->ledger->write(3);
+        $db2->wait_until_received($db1);
+        $_->stop_sshd for $db1, $db2;
+        $db1->crash;
+        my $run = $cluster->spawn( dead_switch($cluster) );
+        $run->wait_for_log(qr/(?:waiting for a global lock.*){2}/s);
+        $lock->disconnect;
+        is $run->finish, $combination->{gtid} ? 0 : 10, 'the lock is waited for';
+        $cluster->is_intact( master => 'db2', replicas => [ $combination->{gtid} ? 'db3' : () ] );
+        };
+
     subtest "$combination->{name}: a momentary lock" => sub {
         my $cluster = with_candidate($combination);
         my ($lock) = lock_on( $cluster->server('db2'), 'FLUSH TABLES WITH READ LOCK' );

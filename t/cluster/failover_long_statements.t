@@ -10,12 +10,13 @@ use Test::More;
 
 # Appliers that work for long on one statement, and an ALTER whose second half never comes.
 
-sub crash_with_slow_statement ($cluster) {
+sub crash_with_slow_statement ( $cluster, $seconds ) {
     my ( $db1, @replicas ) = $cluster->servers;
     $cluster->ledger->write(2);
     $cluster->catch_up;
     $db1->sql($_)
-        for 'SET binlog_format = STATEMENT', 'INSERT INTO app.marker SELECT SLEEP(IF(@@GLOBAL.server_id = 1, 0, 4))';
+        for 'SET binlog_format = STATEMENT',
+        "INSERT INTO app.marker SELECT SLEEP(IF(\@\@GLOBAL.server_id = 1, 0, $seconds))";
     $_->wait_until_received($db1) for @replicas;
     return $db1->crash;
 }
@@ -24,7 +25,7 @@ for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: a statement that outlasts apply_stall_timeout" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         $cluster->write_config( default => { apply_stall_timeout => 1 } );
-        crash_with_slow_statement($cluster);
+        crash_with_slow_statement( $cluster, 4 );
         my $run = fail_over($cluster);
         is $run->exit, 0, 'the failover completes';
         like $run->log, qr/waiting for a statement that is still running/, 'and says what it waits for';
@@ -40,11 +41,12 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => [qw(mysql-8.0 mysq
         $db2->sql(q{CHANGE REPLICATION SOURCE TO PRIVILEGE_CHECKS_USER = 'applier'@'localhost'});
         $db2->start_replica;
         $cluster->write_config( default => { apply_stall_timeout => 2 } );
-        crash_with_slow_statement($cluster);
+        crash_with_slow_statement( $cluster, 9 );
         my $run = fail_over( $cluster, '--ssh_reachable=0' );
         is $run->exit, 0, 'the failover completes';
-        unlike $run->log, qr/feeding/, 'and does not feed the transaction again';
-        is $db2->value('SELECT COUNT(*) FROM app.marker'), 1, 'it was waited for';
+        unlike $run->log, qr/feeding/,                                       'and does not feed the transaction again';
+        like $run->log,   qr/waiting for a statement that is still running/, 'the worker is seen';
+        is $db2->value('SELECT COUNT(*) FROM app.marker'), 1, 'and waited for';
         $cluster->is_intact( master => 'db2', replicas => [] );
     };
 }

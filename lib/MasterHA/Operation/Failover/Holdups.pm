@@ -4,6 +4,7 @@ use MasterHA::Class;
 use List::Util            qw(max);
 use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now wait_until);
+use MasterHA::Node::Gtid  qw(gtid_set);
 use MasterHA::Server::Blockers;
 use MasterHA::Decision::Disks qw(full_disk log_directories);
 use Types::Standard           qw(Bool CodeRef HashRef InstanceOf Maybe Num);
@@ -100,8 +101,8 @@ sub _others_if_ready ( $self, $cause ) {
     my %held_up   = ( $candidate->id => $cause->{text} );
     while ( my $winner = $self->may_give_way && $self->elect->( \%held_up )->winner ) {
         last if $held_up{ $winner->id };
-        my $theirs;
-        my $error = attempt { $theirs = $self->_cause_on( $self->recovery->survivor( $winner->id ) ) };
+        my ( $other, $theirs ) = $self->recovery->survivor( $winner->id );
+        my $error = attempt { $theirs = $self->_need_of_candidate($other) // $self->_cause_on($other) };
         return \%held_up if !$error && !( $theirs && _is_no_better( $theirs, $cause ) );
         $held_up{ $winner->id } = $error ? 'an answer: ' . error_text($error) : $theirs->{text};
     }
@@ -109,6 +110,21 @@ sub _others_if_ready ( $self, $cause ) {
         $candidate->label . ": it is held up by $cause->{text}. No other replica can take its place now." )
         if !$self->_logged->{ $cause->{kind} }++;
     return undef;
+}
+
+# What lies only in a relay log that we cannot read, the other would have to fetch from the candidate.
+sub _need_of_candidate ( $self, $other ) {
+    my ( $recovery, $candidate ) = ( $self->recovery, $self->candidate );
+    return undef if !$recovery->uses_gtid;
+    my $missing = $recovery->wanted_gtids->minus( $candidate->channel->executed_gtids );
+    $missing = $missing->minus( $_->channel->held_gtids ) for grep { $_ != $candidate } $recovery->survivors;
+    return undef if $missing->is_empty;
+
+    $recovery->spool_for($other);
+    $missing = $missing->minus( gtid_set( $recovery->flavor, $_->{gtids} ) ) for @{ $recovery->tail->spool->pieces };
+    return $missing->is_empty
+        ? undef
+        : { kind => 'donor', text => 'transactions that only ' . $candidate->label . ' has' };
 }
 
 sub _is_no_better ( $theirs, $ours ) {
