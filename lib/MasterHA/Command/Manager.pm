@@ -286,6 +286,7 @@ sub _new_failover ( $self, $case ) {
         $case->{dead},
         evidence    => $case->{evidence},
         on_writable => sub ($new) { $self->_announce($new) },
+        will_watch  => sub () { $self->keeps_running && !$self->_must_stop },
         $self->keeps_running ? ( may_leave_followers => 1, on_report => $on_report ) : ()
     );
 }

@@ -71,6 +71,15 @@ has on_writable => ( is => 'ro', isa => Maybe [CodeRef] );
 has may_leave_followers => ( is => 'ro', isa => Bool, default => 0 );
 has on_report => ( is => 'ro', isa => Maybe [CodeRef] );
 
+# Says whether the caller will go on to monitor whoever is master in the end.
+has will_watch => (
+    is      => 'ro',
+    isa     => CodeRef,
+    default => sub {
+        sub () { 0 }
+    }
+);
+
 has guard    => ( is => 'ro', isa => Object, default => sub { MasterHA::Cluster::Locks->new } );
 has timeline => ( is => 'ro', isa => Object, default => sub { MasterHA::Report::Timeline->new } );
 has [qw(old_master opening candidacy rescue ending)] => ( is => 'lazy', isa => Object );
@@ -273,7 +282,7 @@ sub start_followers ($self) {
     my $promotion = $self->promotion;
     $promotion->followers->start;
     $self->ending->remark( $self->_inheritance->start_events );
-    $promotion->settle_fence( $self->may_leave_followers );
+    $promotion->settle_fence( $self->will_watch->() );
     $self->_new_record->complete;
     $self->ending->note( address_problem => $promotion->address_problem );
     return $self->may_leave_followers && wait_until( FOLLOWER_SECONDS, sub () { !$promotion->followers->are_running } );
@@ -356,7 +365,7 @@ sub _build_rescue ($self) {
 sub _build_ending ($self) {
     return MasterHA::Operation::Failover::Ending->new(
         publisher  => $self->_publisher( $self->journal ),
-        is_watched => $self->may_leave_followers,
+        will_watch => $self->will_watch,
         facts      => { notes => [], is_interactive => $self->prompt ? 1 : 0 },
         $self->_parts(qw(recovery old_master options timeline rescue)),
     );

@@ -5,7 +5,7 @@ use MasterHA::Decision::Reopening qw(how_to_reopen);
 use MasterHA::Error               qw(attempt error_kind error_text fail);
 use MasterHA::Fence::Reopening;
 use MasterHA::Operation::Failover::Cleanup;
-use Types::Standard qw(Bool HashRef InstanceOf Object);
+use Types::Standard qw(CodeRef HashRef InstanceOf Object);
 
 # The two ways out of a failover that has begun: finishing it, or giving it up.
 
@@ -18,8 +18,8 @@ has recovery => (
 has [qw(old_master publisher timeline rescue)] => ( is => 'ro', isa => Object,  required => 1 );
 has options                                    => ( is => 'ro', isa => HashRef, required => 1 );
 
-# A daemon will go on watching whoever is master.
-has is_watched => ( is => 'ro', isa => Bool, default => 0 );
+# As the failover has it.
+has will_watch => ( is => 'ro', isa => CodeRef, required => 1 );
 
 # What the steps have achieved so far. It grows into the outcome that the report and the history show.
 has facts => ( is => 'ro', isa => HashRef, required => 1 );
@@ -82,18 +82,17 @@ sub _advice ( $self, $setback ) {
         if $setback;
     my $has_run_hook =
         $self->facts->{address_was_withdrawn} && defined $self->old_master->config->master_ip_failover_script;
-    my ( $file, $conf ) = ( $self->old_master->fence_file, $self->old_master->cluster->config->path );
-    return 'No server was promoted, and the replicas are back on the old master.'
-        . (
-        defined $file ? ' That starts read-only, behind its fence. ' . how_to_reopen( $conf, $file ) . '.'
-        : $self->old_master->was_sent_fence
-        ? ' If that has restarted meanwhile, it is read-only until it restarts again.'
-        : q{}
-        )
-        . (
-        $has_run_hook ? ' If it stays the master, give it back the address that master_ip_failover_script took.'
-        : q{}
-        );
+    return join q{ }, 'No server was promoted, and the replicas are back on the old master.', $self->_fence_advice,
+        $has_run_hook ? 'If it stays the master, give it back the address that master_ip_failover_script took.' : ();
+}
+
+sub _fence_advice ($self) {
+    my $master = $self->old_master;
+    return
+        'That starts read-only, behind its fence. '
+        . how_to_reopen( $master->cluster->config->path, $master->fence_file ) . '.'
+        if defined $master->fence_file;
+    return $master->was_sent_fence ? 'If that has restarted meanwhile, it is read-only until it restarts again.' : ();
 }
 
 # Returns the kind of the error that has kept the journal open, or an empty string.
@@ -114,7 +113,7 @@ sub _undo ( $self, $kind, $text ) {
     attempt { $self->rescue->name_sources; $self->recovery->find_top }
     if !$is_alive && $journal->get('are_stopped') && !$self->recovery->tail->end;
     my $left_at = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery )->undo($is_alive);
-    $old_master->take_back_fence( $self->is_watched ) if $old_master->was_sent_fence || $journal->is_resumed;
+    $old_master->take_back_fence( $self->will_watch->() ) if $old_master->was_sent_fence || $journal->is_resumed;
     attempt { MasterHA::Fence::Reopening->note_stop_hook( $old_master->cluster->state, $old_master->config ) }
     if $old_master->was_touched && defined $old_master->config->master_ip_failover_script;
 

@@ -24,8 +24,8 @@ sub sketch_server ( $port, $datadir, $pid_file ) {
         port       => $port,
         boot_id    => boot_id(),
         pid        => $$,
-        start_time => 0,    # no process has both
-        build      => { files => [USUAL_FILES], groups => [qw(mysqld server)] },
+        start_time => 0,                                                                         # no process has both
+        build      => { files => [ grep { -e } USUAL_FILES ], groups => [qw(mysqld server)] },
     );
     return eval { listeners($port) ? _running( \%sketch, $datadir, $pid_file ) : _stopped( \%sketch ) };
 }
