@@ -19,7 +19,7 @@ my @TABLE = (
         [ node_label => 'text', 'own', undef, 'Shown in topology drawings' ],
         [ user => 'text', 'inherited', 'root', 'Administrative MySQL account' ],
         [ password => 'secret', 'inherited', '', 'Its password' ],
-        [ ssl_mode => 'choice', 'inherited', 'disabled', q{TLS for the manager's SQL connections},
+        [ ssl_mode => 'choice', 'inherited', 'preferred', q{TLS for the manager's SQL connections},
             choices => [qw(disabled preferred required verify_ca verify_identity)], is_new => 1 ],
         [ ssl_ca => 'path', 'inherited', undef, q{CA file, on the manager's host}, is_new => 1 ],
         [ ssl_cert => 'path', 'inherited', undef, q{Client certificate, on the manager's host}, is_new => 1 ],

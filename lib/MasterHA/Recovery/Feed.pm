@@ -80,7 +80,7 @@ sub _is_from_here ($self) {
            defined $survivor->relay_logs->why_unreachable
         && $survivor->flavor eq 'mysql'
         && $survivor->settings->{gtid}
-        && $self->config->ssl_mode eq 'disabled';
+        && !$self->config->requires_tls;
 }
 
 sub _upload ( $self, $route, $from ) {
