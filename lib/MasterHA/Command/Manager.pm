@@ -6,7 +6,7 @@ use MasterHA::Cluster::Takeover  qw(succeed_earlier_manager);
 use MasterHA::Config::Parameters qw(parameter);
 use MasterHA::Config::Value      qw(parse_value);
 use MasterHA::Daemon::Aftermath;
-use MasterHA::Daemon::Preload     qw(warm_up);
+use MasterHA::Daemon::Preload     qw(warm_hosts warm_up);
 use MasterHA::Decision::Reopening qw(how_to_reopen);
 use MasterHA::Error               qw(attempt error_kind error_text);
 use MasterHA::Http::Process;
@@ -171,6 +171,7 @@ sub _open ( $self, $listen ) {
     $self->orders->start;
     $self->_start_aftermath if $self->keeps_running;
     $self->cluster->log_in_everywhere;    # the logins take as long as this
+    warm_hosts( $self->cluster );
     warm_up();
     return if $self->supervisor || !defined $listen;
 

@@ -8,6 +8,7 @@ use File::Path ();
 use MasterHA::Daemon::Loop;
 use MasterHA::Daemon::OldMasters;
 use MasterHA::Daemon::Requests;
+use MasterHA::Error qw(attempt);
 use MasterHA::Hook::Scripts;
 use MasterHA::Hook::Trace;
 use MasterHA::Host;
@@ -17,7 +18,7 @@ use MasterHA::Report::Board;
 use MasterHA::Server::Driver;
 use Sub::Defer ();
 
-our @EXPORT_OK = qw(warm_up);
+our @EXPORT_OK = qw(warm_up warm_hosts);
 
 # Loads and compiles now what would otherwise wait for its first use. A failover then spends no time on it, and does not
 # depend on files that an upgrade has replaced since; and the managers under one supervisor share one copy.
@@ -27,6 +28,14 @@ sub warm_up () {
     node_code();
     MasterHA::Server::Driver->preload;
     Sub::Defer::undefer_all();
+    return;
+}
+
+# The first look at a mysqld takes its host a tenth of a second. A new master must not go unrecorded for that long.
+sub warm_hosts ($cluster) {
+    for my $config ( grep { !$_->no_master } $cluster->config->servers ) {
+        attempt { $cluster->host($config)->ask( identify => { port => $config->port } ) };
+    }
     return;
 }
 

@@ -260,7 +260,9 @@ sub carry_semi_sync ($self) {
     return $self->promotion->semi_sync->before_writes;
 }
 
+# The hook may open the new master.
 sub activate_address ($self) {
+    $self->_new_record->ask_host if defined $self->promotion->config->master_ip_failover_script;
     return $self->ending->note(
         address_was_activated => $self->promotion->activate_address( $self->ending->hook_facts ) );
 }

@@ -22,7 +22,7 @@ has [qw(_request _identity)] => ( is => 'rw' );
 # Does not wait for the answer.
 sub ask_host ($self) {
     my $survivor = $self->survivor;
-    return if defined $survivor->relay_logs->why_unreachable;
+    return if $self->_request || defined $survivor->relay_logs->why_unreachable;
     my %process = map { $_ => $survivor->snapshot->variable($_) } qw(port datadir pid_file);
     attempt { $self->_request( $survivor->host->ask( identify => \%process ) ) };
     return;
