@@ -108,8 +108,10 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         my ( $db1, $db2 ) = $cluster->servers;
         $db1->sql('CREATE TABLE app.waiting (id INT PRIMARY KEY)');
+
+        # With the fence, its lease would end it.
         $cluster->write_config(
-            default => { ping_interval    => 0.2, ssh_connection_timeout => 1 },
+            default => { ping_interval    => 0.2, ssh_connection_timeout => 1, fence => 'off' },
             db2     => { candidate_master => 1 }
         );
         my $manager = $cluster->start_manager('--keep_running');
