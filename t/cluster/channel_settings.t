@@ -6,7 +6,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::DropIn   qw(cause_of checked has_findings);
-use Test::Failover qw(fail_over no_perl_noise report_line spread_replicas);
+use Test::Failover qw(fail_over no_perl_noise paused_at report_line spread_replicas);
 use Test::More;
 use Test::Rejoin     qw(crash_and_fail_over rejoins);
 use Test::Switchover qw(is_refused is_under switch_to switches_to);
@@ -92,6 +92,19 @@ for my $combination ( combinations('mariadb:gtid') ) {
         $db1->crash;
         like fail_over($cluster)->log, qr/is not elected: its Replicate_Ignore_Domain_Ids is '7'/, 'and passed over';
         ok $db3->is_writable && $db3->value('SELECT id FROM app.apart'), 'the new master has the row';
+    };
+
+    subtest 'the replica without a filter dies during the failover' => sub {
+        my $cluster =
+            Test::Cluster->new( %$combination, server_options => { db2 => { replicate_ignore_db => 'other' } } );
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        $cluster->catch_up->write_config;
+        $db1->crash;
+        my $run = paused_at( $cluster, 'stop_receiving' );
+        $db3->crash;
+        is $run->signal('CONT')->finish, 1, 'the failover is refused';
+        like $run->log, qr/No server can become the new master: .*its Replicate_Ignore_DB is 'other'/, 'for the filter';
+        ok !$db2->is_writable, 'and the filtered one is not promoted';
     };
 
     subtest 'the only replica that acknowledged a commit ignores its domain' => sub {
