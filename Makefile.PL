@@ -29,10 +29,12 @@ WriteMakefile(
         $driver                 => 0,
         'Config::Tiny'          => 0,
         'DBI'                   => 0,
+        'File::BOM'             => 0,
         'Import::Into'          => 0,
         'Log::Dispatch'         => 0,
         'Moo'                   => '2.003',
         'Parallel::ForkManager' => 0,
+        'Text::Levenshtein'     => 0,
         'Type::Tiny'            => '1.004',
     },
     META_MERGE => {

@@ -7,7 +7,8 @@
 %global completions %{_datadir}/bash-completion/completions
 
 # rpm finds the modules that are loaded with "use". Mojolicious is optional, and the examples need nothing.
-%global __requires_exclude ^perl\\((Mojo|MasterHA|MHA::)
+# File::BOM and Text::Levenshtein may have to come from CPAN, where rpm does not see them.
+%global __requires_exclude ^perl\\((Mojo|MasterHA|MHA::|File::BOM|Text::Levenshtein)
 %global __requires_exclude_from ^%{_docdir}/
 
 Name:           masterha
@@ -55,7 +56,9 @@ Requires:       perl(Log::Dispatch)
 Requires:       perl(Log::Dispatch::Code)
 Requires:       perl(Pod::Text)
 Recommends:     logrotate
+Recommends:     perl(File::BOM)
 Recommends:     perl(Mojolicious)
+Recommends:     perl(Text::Levenshtein)
 Provides:       mha4mysql-manager = %{version}-%{release}
 Obsoletes:      mha4mysql-manager < 1
 

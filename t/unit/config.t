@@ -124,15 +124,15 @@ subtest 'files as people save them' => sub {
     is $expected->[0]{password}, "\xC3\xA0", 'the clean file';
     my $text    = decode( 'UTF-8', $clean =~ s/\n/\r\n/gr );
     my %variant = (
-        'BOM'                => "\xEF\xBB\xBF$clean",
-        'CR'                 => $clean =~ tr/\n/\r/r,
-        'tabs and blanks'    => $clean =~ s/=/\t= /gr =~ s/\n/ \t\n\t/gr,
-        'no-break spaces'    => $clean =~ s/^/\xC2\xA0/mgr,
-        'upper case'         => $clean =~ tr/a-z/A-Z/r,
-        'no last line end'   => $clean =~ s/\n\z//r,
-        'comment on header'  => $clean =~ s/\]/] # note/gr,
-        'Latin-1 comment'    => $clean =~ s/\xC3\xA9/\xE9/r,
-        'UTF-16 without BOM' => encode( 'UTF-16LE', $text ),
+        'BOM'               => "\xEF\xBB\xBF$clean",
+        'CR'                => $clean                  =~ tr/\n/\r/r,
+        'tabs and blanks'   => $clean                  =~ s/=/\t= /gr =~ s/\n/ \t\n\t/gr,
+        'no-break spaces'   => $clean                  =~ s/^/\xC2\xA0/mgr,
+        'upper case'        => $clean                  =~ tr/a-z/A-Z/r,
+        'no last line end'  => $clean                  =~ s/\n\z//r,
+        'comment on header' => $clean                  =~ s/\]/] # note/gr,
+        'Latin-1 comment'   => $clean                  =~ s/\xC3\xA9/\xE9/r,
+        'BOM, then Latin-1' => "\xEF\xBB\xBF" . $clean =~ s/\xC3\xA9/\xE9/r,
         map { $_ => encode( $_, "\x{FEFF}$text" ) } qw(UTF-16LE UTF-16BE UTF-32LE),
     );
     is_deeply settings( load( $variant{$_} ) ), $expected, $_ for sort keys %variant;
@@ -170,10 +170,11 @@ subtest 'errors' => sub {
     like $errors[$_], qr/app\.1\.cnf \Q$expected[$_]/, $expected[$_] for 0 .. $#expected;
     unlike "@errors", qr/hunter2/,                     'a broken line is not quoted';
 
-    like error_of("\e[1m$SERVER"),      qr/line 1: .*colour code/, 'pasted from a terminal';
-    like error_of(''),                  qr/No server is defined/,  'empty';
-    like error_of("\0\1\2"),            qr/binary data/,           'binary';
-    like error_of("\xFF\xFE\0\xD8a\0"), qr/not valid UTF-16LE/,    'broken UTF-16';
+    like error_of("\e[1m$SERVER"),                  qr/line 1: .*colour code/, 'pasted from a terminal';
+    like error_of(''),                              qr/No server is defined/,  'empty';
+    like error_of("\0\1\2"),                        qr/binary data/,           'binary';
+    like error_of("\xFF\xFE\0\xD8a\0"),             qr/not valid UTF-16LE/,    'broken UTF-16';
+    like error_of( encode( 'UTF-16LE', $SERVER ) ), qr/save it as UTF-8/,      'UTF-16 without a byte order mark';
     like error_of("${SERVER}[server2]\nhostname=localhost\nip=127.0.0.1\nssh_ip=::1\n"),
         qr/\[server2\] and \[server1\] are both 127.0.0.1:3306/, 'one server twice';
     like eval { MasterHA::Config->load( conf => scratch('none'), global_conf => $NO_GLOBAL ) } // "$@",

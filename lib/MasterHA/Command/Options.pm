@@ -2,18 +2,23 @@ package MasterHA::Command::Options;
 use MasterHA::Class;
 use re '/a';
 
-# Reads a command line as MHA's Getopt::Long does: any case, one dash or two, any unique prefix. Getopt::Long itself
-# cannot be used, because each flag that we add would make some abbreviation in somebody's script ambiguous.
+# Reads a command line as MHA does: any case, one dash or two, any unique prefix. Getopt::Long's own abbreviations are
+# off, because each flag that we add would make one in somebody's script ambiguous: MHA's flags get the first claim.
 
 use Carp                       ();
+use Getopt::Long               ();
 use List::Util                 qw(uniq);
-use MasterHA::Config::Spelling qw(nearest distance);
+use MasterHA::Config::Spelling qw(nearest);
+use Text::Levenshtein          qw(distance);
 use Types::Standard            qw(ArrayRef HashRef Str);
 
-my %NUMBER = (
-    i => [ qr/\A[-+]?\d+\z/,                 'a whole number' ],
-    f => [ qr/\A[-+]?(?:\d+\.?\d*|\.\d+)\z/, 'a number' ],
-);
+my $FLAG = qr/\A--?([^=]+)(=?)/;
+my %NEEDS =
+    ( '' => 'takes no value', '=s' => 'needs a value', '=i' => 'needs a whole number', '=f' => 'needs a number' );
+
+# It stops at the first word that it cannot use, and leaves that to us.
+my $GETOPT = Getopt::Long::Parser->new(
+    config => [qw(no_auto_abbrev ignore_case getopt_compat prefix_pattern=--|- require_order pass_through)] );
 
 # Getopt spec => default. A spec is name|alias, then nothing, =s, =i or =f; @ makes it repeatable.
 has [qw(flags new_flags)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -30,12 +35,18 @@ sub BUILD ( $self, $ ) {
 }
 
 sub parse ( $self, @words ) {
-    while ( defined( my $word = shift @words ) ) {
-        last if $word eq '--';
-        my ( $name, $value ) = $word =~ /\A--?([^=]+)(?:=(.*))?\z/s;
-        if    ( !defined $name )                                  { $self->_stray($word) }
-        elsif ( my $flag = $self->_find( lc $name ) )             { $self->_take( $flag, $value, \@words ) }
-        elsif ( !defined $value && @words && $words[0] !~ /\A-/ ) { shift @words }    # its value, perhaps a password
+    my @specs = map { $self->_spec($_) } uniq map { /$FLAG/ ? lc $1 : () } @words;
+    while (@words) {
+        $GETOPT->getoptionsfromarray( \@words, @specs );
+        my $word = shift @words;
+        last if ( $word // '--' ) eq '--';
+        my ( $name, $has_value ) = $word =~ $FLAG;
+        if    ( !defined $name )                             { $self->_stray($word) }
+        elsif ( my $flag = $self->_flag_called( lc $name ) ) { $self->_malformed($flag) }
+        else {
+            $self->_unknown( lc $name );
+            shift @words if !$has_value && @words && $words[0] !~ /\A-/;    # its value, perhaps a password
+        }
     }
     $self->_stray($_) for @words;
     return $self;
@@ -55,7 +66,7 @@ sub _declared ( $self, $name ) {
 sub _by_name ( $defaults, $is_new ) {
     my %by_name;
     for my $spec ( keys %$defaults ) {
-        my ( $names, $type, $is_list ) = $spec =~ /\A([\w|?]+)(?:=([sif])(@)?)?\z/
+        my ( $names, $type, $is_list ) = $spec =~ /\A([\w|]+)(=[sif]|)(@?)\z/
             or Carp::confess("Bad flag spec $spec");
         my @names = split /\|/, $names;
         my %flag  = ( name => $names[0], type => $type, is_list => $is_list, is_new => $is_new, is_given => 0 );
@@ -65,17 +76,24 @@ sub _by_name ( $defaults, $is_new ) {
     return \%by_name;
 }
 
-sub _find ( $self, $name ) {
-    my $new_name = $name =~ tr/-/_/r;
-    my @matches  = _matches( $self->_old, $name );
-    return $matches[0]                            if @matches == 1;
-    return $self->_new->{$new_name}               if $self->_new->{$new_name};
-    @matches = _matches( $self->_new, $new_name ) if !@matches;
-    return $matches[0]                            if @matches == 1;
-    return $self->_unknown($name)                 if !@matches;
-    push $self->problems->@*,
-        "--$name is ambiguous: it could be " . join( ' or ', sort map { "--$_->{name}" } @matches ) . '.';
-    return undef;
+# Declares a flag to Getopt::Long as the user has spelt it.
+sub _spec ( $self, $name ) {
+    my $flag = $self->_flag_called($name) // return;
+    return "$name$flag->{type}" => sub ( $, $value ) {
+        $value += 0 if $flag->{type} ne '=s';
+        $flag->{value}    = $flag->{is_list} ? [ $flag->{is_given} ? $flag->{value}->@* : (), $value ] : $value;
+        $flag->{is_given} = 1;
+    };
+}
+
+sub _flag_called ( $self, $name ) {
+    my @flags = $self->_candidates($name);
+    return @flags == 1 ? $flags[0] : undef;
+}
+
+sub _candidates ( $self, $name ) {
+    my ( $new_name, @old ) = ( $name =~ tr/-/_/r, _matches( $self->_old, $name ) );
+    return @old == 1 ? @old : $self->_new->{$new_name} // ( @old ? @old : _matches( $self->_new, $new_name ) );
 }
 
 sub _matches ( $flags, $name ) {
@@ -83,12 +101,13 @@ sub _matches ( $flags, $name ) {
 }
 
 sub _unknown ( $self, $name ) {
+    my $candidates = join ' or ', sort map { "--$_->{name}" } $self->_candidates($name);
+    return push $self->problems->@*, "--$name is ambiguous: it could be $candidates." if $candidates;
     my $guess = nearest( $name =~ tr/-/_/r, keys $self->_old->%*, keys $self->_new->%* );
 
     # To carry on after --dryrun would be to do the real thing.
     my $list = $guess && $self->_new->{$guess} && distance( $name, $guess ) <= 2 ? $self->errors : $self->problems;
-    push @$list, "Unknown options: --$name" . ( $guess ? " (did you mean --$guess?)" : '' );
-    return undef;
+    return push @$list, "Unknown options: --$name" . ( $guess ? " (did you mean --$guess?)" : '' );
 }
 
 sub _stray ( $self, $word ) {
@@ -96,21 +115,8 @@ sub _stray ( $self, $word ) {
     return;
 }
 
-sub _take ( $self, $flag, $value, $words ) {
-    my ( $type,    $list ) = ( $flag->{type}, $flag->{is_new} ? $self->errors : $self->problems );
-    my ( $pattern, $kind ) = ( $NUMBER{ $type // '' } // [ qr/\A/, 'a value' ] )->@*;
-    return push @$list, "--$flag->{name} takes no value." if !$type && defined $value;
-    if ( $type && !defined $value && @$words && $words->[0] =~ $pattern ) {
-        $value = shift @$words;
-    }
-    elsif ( $type && ( !length $value || $value !~ $pattern ) ) {
-        return push @$list, "--$flag->{name} needs $kind.";
-    }
-
-    $value            = !$type ? 1 : $NUMBER{$type} ? 0 + $value : $value;
-    $flag->{value}    = $flag->{is_list} ? [ $flag->{is_given} ? $flag->{value}->@* : (), $value ] : $value;
-    $flag->{is_given} = 1;
-    return;
+sub _malformed ( $self, $flag ) {
+    return push @{ $flag->{is_new} ? $self->errors : $self->problems }, "--$flag->{name} $NEEDS{ $flag->{type} }.";
 }
 
 1;

@@ -5,24 +5,25 @@ use re '/a';
 # An INI file as a list of lines, from which its exact bytes can be put together again.
 
 use Config::Tiny    ();
+use Encode          ();
+use File::BOM       qw(get_encoding_from_bom);
 use MasterHA::Error qw(fail);
-use Types::Standard qw(ArrayRef HashRef Maybe Str);
+use Types::Standard qw(ArrayRef HashRef Str);
 
 use constant { MAX_BYTES => 1024 * 1024, MAX_LINE_BYTES => 16 * 1024, MAX_LINES_HELD => 50_000 };
 
-my $UTF8_BOM = "\xEF\xBB\xBF";
 my $LINE_END = qr/\r{1,2}\n|\r|\n/;
 
 # No-break and zero-width spaces and stray byte order marks, as they come with text pasted from a web page.
-my $BLANK = qr/\s|\xC2\xA0|\xE2\x80[\x8B\xAF]|\xE3\x80\x80|$UTF8_BOM/;
+my $BLANK = qr/\s|\xC2\xA0|\xE2\x80[\x8B\xAF]|\xE3\x80\x80|\xEF\xBB\xBF/;
 
 has [qw(path text)] => ( is => 'ro', isa => Str, required => 1 );
 
 # Each has number, text, end and section, and one of: is_header, key and value, problem, or nothing (a comment).
 has lines => ( is => 'lazy', isa => ArrayRef [HashRef] );
 
-has bom => ( is => 'ro', isa => Str, default => '' );
-has wide_encoding => ( is => 'ro', isa => Maybe [Str] );
+has bom      => ( is => 'ro', isa => Str, default => '' );
+has encoding => ( is => 'ro', isa => Str, default => 'UTF-8' );
 
 sub read ( $class, $path ) {
     open my $handle, '<:raw', $path or fail("Cannot read the config file $path: $!. Check its name and permissions.");
@@ -33,11 +34,11 @@ sub from_handle ( $class, $handle, $path ) {
     defined CORE::read( $handle, my $bytes, MAX_BYTES + 1 ) or fail("Cannot read the config file $path: $!.");
     fail("$path is larger than 1 MB, which no config file is. Check the file name.") if length $bytes > MAX_BYTES;
 
-    my $encoding = _wide_encoding($bytes);
-    $bytes = _recode( $bytes, $encoding, 'UTF-8', $path ) if $encoding;
-    fail("$path holds binary data, not text. Check the file name, or save it as UTF-8.") if $bytes =~ /\0/;
-    my $bom = $bytes =~ s/\A$UTF8_BOM// ? $UTF8_BOM : '';
-    return $class->new( path => $path, text => $bytes, bom => $bom, wide_encoding => $encoding );
+    my ( $encoding, $bom_length ) = get_encoding_from_bom($bytes);
+    my $bom  = substr $bytes, 0, $bom_length, '';
+    my $text = _recode( $bytes, $encoding ||= 'UTF-8', 'UTF-8', $path );
+    fail("$path holds binary data, not text. Check the file name, or save it as UTF-8.") if $text =~ /\0/;
+    return $class->new( path => $path, text => $text, bom => $bom, encoding => $encoding );
 }
 
 sub parse ( $class, $text ) {
@@ -72,8 +73,7 @@ sub line_end ($self) {
 
 # The bytes of a file that holds this text and is saved as this one was.
 sub encode ( $self, $text ) {
-    my $bytes = $self->bom . $text;
-    return $self->wide_encoding ? _recode( $bytes, 'UTF-8', $self->wide_encoding, $self->path ) : $bytes;
+    return $self->bom . _recode( $text, 'UTF-8', $self->encoding, $self->path );
 }
 
 # Only the fixed words of a name may be in any case: MHA takes [server_a] and [server_A] for two servers.
@@ -101,16 +101,9 @@ sub _parse_line ($text) {
     return ( key       => $key =~ s/$BLANK+\z//r =~ tr/A-Z/a-z/r, value => $value );
 }
 
-sub _wide_encoding ($bytes) {
-    return 'UTF-32LE' if $bytes =~ /\A\xFF\xFE\0\0/;
-    return 'UTF-32BE' if $bytes =~ /\A\0\0\xFE\xFF/;
-    return 'UTF-16LE' if $bytes =~ /\A(?:\xFF\xFE|(?:[\t-~]\0){2})/;
-    return 'UTF-16BE' if $bytes =~ /\A(?:\xFE\xFF|(?:\0[\t-~]){2})/;
-    return undef;
-}
-
+# What is not UTF-16 or UTF-32 stays as it is, valid or not: a password in Latin-1 must reach the server unchanged.
 sub _recode ( $bytes, $from, $to, $path ) {
-    require Encode;
+    return $bytes if $from eq $to;
     return
         eval { Encode::encode( $to, Encode::decode( $from, $bytes, Encode::FB_CROAK() ) ) }
         // fail("$path: the text is not valid $from. Save the file again, as UTF-8.");
