@@ -3,11 +3,13 @@ use MasterHA::Class;
 
 # The base of every manager command: a command line in, an exit code out. A subclass gives flags() and run().
 
+use Encode ();
 use IO::Handle;
 use MasterHA;
 use MasterHA::Command::Options;
-use MasterHA::Error qw(fail error_kind error_text);
-use Types::Standard qw(ArrayRef InstanceOf Str);
+use MasterHA::Error          qw(fail error_kind error_text);
+use MasterHA::Report::Fields qw(as_text);
+use Types::Standard          qw(ArrayRef InstanceOf Str);
 
 has _arguments => ( is => 'ro',   isa => ArrayRef [Str], init_arg => 'arguments', default => sub { [] } );
 has options    => ( is => 'lazy', isa => InstanceOf ['MasterHA::Command::Options'] );
@@ -79,14 +81,10 @@ sub prints_json ($self) {
     return lc( $self->_flag_if_declared('format') // q{} ) eq 'json' ? 1 : 0;
 }
 
-# Sorted JSON. Our strings are bytes: UTF-8 passes through, and anything else is taken for Latin-1.
+# Sorted JSON. Our strings are bytes.
 sub print_json ( $self, $data ) {
     require JSON::PP;
-    for my $line ( split /^/, JSON::PP->new->canonical->pretty->encode($data) ) {
-        utf8::decode($line);
-        utf8::encode($line);
-        print $line;
-    }
+    print Encode::encode( 'UTF-8', as_text( JSON::PP->new->canonical->pretty->encode($data) ) );
     return;
 }
 

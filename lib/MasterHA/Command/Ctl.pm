@@ -4,6 +4,7 @@ extends 'MasterHA::Command';
 
 use List::Util qw(first max);
 use MasterHA::Config;
+use JSON::PP                    ();
 use MasterHA::Config::Directory qw(configs_in);
 use MasterHA::Control::Client;
 use MasterHA::Error            qw(attempt error_kind error_text fail);
@@ -134,8 +135,9 @@ sub _history ( $self, $state ) {
     my @entries = MasterHA::State::Journal->moves( $state, $self->flag('limit') );
     unshift @entries, map { $_->data } MasterHA::State::Journal->find($state) // ();
     splice @entries, $self->flag('limit') if @entries > $self->flag('limit');
-    my @moves = map { describe_move($_) } @entries;
-    return 0, history_text( $state->app, @moves ), moves => \@moves;
+    my @moves    = map { describe_move($_) } @entries;
+    my $as_bytes = JSON::PP->new->decode( JSON::PP->new->utf8->encode( \@moves ) );
+    return 0, history_text( $state->app, @moves ), moves => $as_bytes;
 }
 
 sub _client ($state) {
