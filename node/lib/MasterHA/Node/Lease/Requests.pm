@@ -10,6 +10,7 @@ use MasterHA::Node::Detach qw(detach);
 use MasterHA::Node::Lease::Holder;
 use MasterHA::Node::Lease::Socket qw(connect_to listen_as receive_message send_message);
 use MasterHA::Node::Lease::Voters;
+use MasterHA::Node::Probe::Knock    ();
 use MasterHA::Node::Probe::Resolver qw(resolve);
 use MasterHA::Node::Process         qw(boot_id);
 use MasterHA::Node::Sockets         qw(address_of connections);
@@ -57,6 +58,9 @@ sub try_lease ( $arguments, $ ) {
 sub lease_probes ( $arguments, $ ) {
     my ( $source, $port ) = $arguments->@{qw(source port)};
     my @probes;
+
+    # To the master's host, our own knocks that wait in its queue look like a replica that is still connected.
+    MasterHA::Node::Probe::Knock::close_queued();
     wait_until(
         $arguments->{patience} // 0,
         sub () {

@@ -35,8 +35,12 @@ sub probe ( $class, $voter ) {
     return MasterHA::Node::Probe::Knock->start( $voter->%{qw(host port)}, timeout => PROBE_SECONDS, keep_open => 1 );
 }
 
+# A connection that mysqld has not accepted has no inode.
 sub connected_addresses ( $class, $port ) {
-    return { map { $_->{peer_address} => 1 } grep { $_->{port} == $port && $_->{state} eq 'open' } connections($port) };
+    return {
+        map  { $_->{peer_address} => 1 }
+        grep { $_->{port} == $port && $_->{state} eq 'open' && $_->{inode} } connections($port)
+    };
 }
 
 sub half_were_heard_at ($self) {

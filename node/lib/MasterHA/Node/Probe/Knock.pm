@@ -114,6 +114,10 @@ sub answer ($self) {
     };
 }
 
+sub close_queued () {
+    return %queued = ();
+}
+
 sub _open_attempts ($self) {
     return grep { $_->{socket} } $self->{attempts}->@*;
 }
