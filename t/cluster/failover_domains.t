@@ -100,6 +100,19 @@ for my $with_host ( 0, 1 ) {
     };
 }
 
+subtest 'a filtered candidate whose threads were both stopped, with a backlog' => sub {
+    my $cluster = new_cluster();
+    $cluster->server($_)->change_source( undef, do_domain_ids => \'(0)' ) for qw(db2 db3);
+    $cluster->write_config( fence => 1, db2 => { no_master => 1 } );
+    my $db3 = $cluster->catch_up->server('db3')->stop_sql_thread;
+    write_as( $cluster, "gtid_domain_id = $_" ) for 0, 7, 0;
+    $db3->wait_until_received( $cluster->server('db1') )->stop_io_thread;
+    write_as( $cluster, "gtid_domain_id = $_" ) for 7, 0;
+
+    crash_and_fail_over($cluster);
+    is_deeply notes_on( $cluster, qw(db2 db3) ), [ 3, 3 ], 'each row of its domain once';
+};
+
 subtest 'a domain from an earlier life, which no binlog holds' => sub {
     my $cluster = new_cluster( options => { log_slave_updates => 0 } );
     my $db2     = $cluster->server('db2')->stop_replica;

@@ -47,6 +47,26 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
     };
 }
 
+# It reconnects by GTID, and skips the numbers that it already has.
+for my $combination ( combinations('mariadb:gtid') ) {
+    subtest "$combination->{name}: a replica that has gone on in the new history" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $master, $replica ) = $cluster->servers;
+        $cluster->write_config( fence => 1 );
+        $master->sql('CREATE TABLE app.notes (note char(3))');
+        $cluster->catch_up->hold('db2');
+        reset_binlog($master);
+        insert( $master, new => 20 );
+        $cluster->release('db2');
+        wait_for 'it to go on', sub { $replica->gtid_executed eq $master->gtid_executed };
+        $master->crash;
+
+        my $run = fail_over($cluster);
+        cmp_ok $replica->value('SELECT COUNT(*) FROM app.notes'), '<', 20, 'it has skipped some';
+        like $run->log, qr/^loss verdict: unknown .*replicas may have skipped part of it/m, 'and the verdict says so';
+    };
+}
+
 # Each file is begun in a second of its own, and the relay logs turn over at other times than the binlogs.
 for my $combination ( usually('mysql-5.7:gtid') ) {
     subtest "$combination->{name}: rotations, reconnections and purges are one history" => sub {

@@ -23,14 +23,18 @@ use constant { MOST_FILES => 8, MOST_EARLIER => 2, SAMPLE_LENGTH => HEADER_LENGT
 # Returns { current, earlier }, each newest first. The current ones reach back to the last transaction received.
 sub marks_of ($logs) {
     my $files = MasterHA::Node::Log::RelayFiles->new($logs);
-    my ( $master_id, @current, @earlier ) = ( $logs->{master_server_id} );
+    my ( $master_id, $has_turned, @current, @earlier ) = ( $logs->{master_server_id} );
     for my $index ( grep { defined } ( reverse $files->indexes )[ 0 .. MOST_FILES - 1 ] ) {
         my $head = $files->head($index);
-        next if !$head->{format} || !$head->{anchor} && !$head->{is_described};
-        last if $head->{master_id} != ( $master_id //= $head->{master_id} );
-        my $later = $earlier[-1] // ( @current && @{ $current[-1]{events} } ? $current[-1] : undef );
-        next if $later && _leads_to( $files, $index, $later );
-        push @{ $later ? \@earlier : \@current }, _mark( $files, $index ) // next;
+        $has_turned ||= $head->{rotate} if !$head->{anchor};
+        next                            if !$head->{format} || !$head->{anchor} && !$head->{is_described};
+        last                            if $head->{master_id} != ( $master_id //= $head->{master_id} );
+
+        # The history can change only where the master has sent a Rotate.
+        my $is_earlier = @current && @{ $current[-1]{events} };
+        my $mark       = !$is_earlier || $has_turned && $head->{anchor} ? _mark( $files, $index ) : undef;
+        $has_turned = $head->{rotate} || $has_turned && !$mark;
+        push @{ $is_earlier ? \@earlier : \@current }, $mark // next;
         last if @earlier == MOST_EARLIER;
     }
     return { current => \@current, earlier => \@earlier };
@@ -53,14 +57,6 @@ sub contradiction ( $logs, @marks ) {
         return "the event that ends at $other->{end} in $entry->{path} is not the one that a replica was sent";
     }
     return undef;
-}
-
-# An earlier part of the same file says nothing new.
-sub _leads_to ( $files, $index, $mark ) {
-    my ( $head, $event ) = ( $files->head($index), $mark->{events}[0] );
-    return !!0 if ( $files->name_in($index) // q{} ) ne $mark->{file} || $head->{format}->written != $mark->{written};
-    return !$head->{anchor}
-        || $event && $head->{anchor}{pos} < $event->{end} - parse_header( pack 'H*', $event->{hex} )->{length};
 }
 
 sub _mark ( $files, $index ) {
