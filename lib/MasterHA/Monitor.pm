@@ -11,7 +11,8 @@ use MasterHA::Monitor::Recheck;
 use MasterHA::Monitor::Watch;
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Routing::Vip;
-use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Maybe Object);
+use Scalar::Util    qw(weaken);
+use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Maybe Num Object);
 
 # Watches one master until it is dead. With a lease it keeps the master fenced; without one it changes no server.
 
@@ -34,7 +35,10 @@ has watch      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Watch']
 has readiness  => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Recheck'] );
 has _arming    => ( is => 'lazy', isa => InstanceOf ['MasterHA::Fence::Arming'] );
 has has_pinged => ( is => 'rwp',  isa => Bool, default => 0 );
-has _is_well   => ( is => 'rw',   isa => Bool, default => 0 );
+# When the ping was sent that has failed, and how it failed.
+has _trouble   => ( is => 'rw', isa => Maybe [ArrayRef] );
+has _next_ping => ( is => 'rw', isa => Num,  default => 0 );
+has _is_well   => ( is => 'rw', isa => Bool, default => 0 );
 
 sub log ($self) {
     return $self->cluster->log;
@@ -51,17 +55,36 @@ sub run ($self) {
     local $SIG{CONT} = sub (@) { $self->watch->lose_sight };
     my $evidence;
     until ( $evidence || $self->_must_end ) {
-        my $sent_at = now();
-        my $trouble = $self->pinger->ping;
-        if ( !defined $trouble ) {
+        if ( $self->_ping ) {
             $self->_note_good_ping;
-            next if $self->_rest( $sent_at + $self->pinger->interval );
-            ( $sent_at, $trouble ) = ( now(), 'the connection dropped' );
+            $self->_rest;
         }
-        $evidence = $self->_inquire( $sent_at, $trouble );
+        $evidence = $self->_inquire( @{ $self->_trouble } ) if $self->_trouble;
     }
     $_->stop for $self->pinger, $self->watch, $self->readiness;
     return $evidence;
+}
+
+sub _ping ($self) {
+    my $sent_at = now();
+    my $trouble = $self->pinger->ping;
+    $self->_next_ping( $sent_at + $self->pinger->interval );
+    return !$self->_trouble( defined $trouble ? [ $sent_at, $trouble ] : undef );
+}
+
+sub _has_hung_up ($self) {
+    return $self->pinger->has_dropped && $self->_trouble( [ now(), 'the connection dropped' ] );
+}
+
+# While a check waits for a server. True if the master is in trouble.
+sub _ping_meanwhile ($self) {
+    return !!1 if $self->_has_hung_up;
+    return !!0 if seconds_left( $self->_next_ping );
+    return !!1 if !$self->_ping;
+    $self->board->touch;
+    $self->watch->look_aside;
+    $self->lease->renew if $self->lease && !$self->orders->pause;
+    return !!0;
 }
 
 sub _build_pinger ($self) {
@@ -78,7 +101,11 @@ sub _build__arming ($self) {
 }
 
 sub _build_readiness ($self) {
-    return MasterHA::Monitor::Recheck->new( map { $_ => $self->$_ } qw(checkup pinger watch board on_check) );
+    weaken( my $monitor = $self );
+    return MasterHA::Monitor::Recheck->new(
+        on_wait => sub () { $monitor->_ping_meanwhile },
+        map { $_ => $self->$_ } qw(checkup pinger watch board on_check)
+    );
 }
 
 sub _must_end ($self) {
@@ -136,8 +163,8 @@ sub _tend_fence ($self) {
     return $self->_arming->tend( $readiness->checkup, $lease->is_held ) && $readiness->hurry;
 }
 
-# Until the next ping is due. Returns false at once if the master hangs up.
-sub _rest ( $self, $deadline ) {
+# Until the next ping is due, or the master is in trouble.
+sub _rest ($self) {
     my ( $pinger, $readiness, $orders ) = ( $self->pinger, $self->readiness, $self->orders );
     do {
         if ( $orders->wants_check ) {
@@ -147,18 +174,17 @@ sub _rest ( $self, $deadline ) {
         }
         $self->watch->advance;
         my $is_checking = $readiness->advance;
-        return !!1 if $readiness->has_new_master;
+        return if $readiness->has_new_master || $self->_trouble;
         $self->_tend_fence;
         $orders->wait(
-            min( seconds_left($deadline), $is_checking ? POLL_SECONDS : () ),
+            min( seconds_left( $self->_next_ping ), $is_checking ? POLL_SECONDS : () ),
             map { $_->fd // () } $pinger,
             $self->watch
         );
         $self->lease->release if $self->lease && $orders->pause;
-        return !!1            if $orders->end_monitoring;
-        return !!0            if $pinger->has_dropped;
-    } while ( seconds_left($deadline) );
-    return !!1;
+        return                if $orders->end_monitoring || $self->_has_hung_up;
+    } while ( seconds_left( $self->_next_ping ) );
+    return;
 }
 
 sub _inquire ( $self, $since, $trouble ) {

@@ -67,12 +67,12 @@ for my $combination (one_per_flavor) {
         $manager->wait_for_log(qr/there is no failover: it answers db\d/);
         wait_for 'the window to pass', sub { $failures->() == 1 };
         $recovery->( sub { $cluster->heal } );
-        pass 'the manager alone is cut off from the master: the witnesses see it';
+        unlike $manager->log, qr/Master is down/, 'the manager alone is cut off from the master: the witnesses see it';
 
         $cluster->silence('manager');
         $manager->wait_for_log(qr/there is no failover: the manager reaches only 0 of 2 replicas/);
         $recovery->( sub { $cluster->heal } );
-        pass 'the manager is cut off from everything: it does nothing';
+        unlike $manager->log, qr/Master is down/, 'the manager is cut off from everything: it does nothing';
 
         $recovery->(
             sub {

@@ -79,7 +79,8 @@ for my $case (
     ],
     [ 'MariaDB: ... of another server',       mariadb( '0-1-99', 500 ), undef, [ piece( @TAIL, '0-7-5' ) ], qr/0-7-5/ ],
     [ '... with the position to show for it', mariadb( '0-1-99', 900 ), undef, [ piece( @TAIL, '0-7-5' ) ], undef ],
-    [ 'MariaDB: another has executed more',   mariadb( '0-1-7', 500 ), mariadb( '0-1-9', 900 ), [], qr/0-1-9.*db3/ ],
+    [ 'MariaDB: ... after a restart',         mariadb( '0-1-7', 500 ),  mariadb( '0-1-9', 4 ),   [], qr/0-1-9.*db3/ ],
+    [ 'MariaDB: another has executed more',   mariadb( '0-1-7', 500 ),  mariadb( '0-1-9', 900 ), [], qr/0-1-9.*db3/ ],
     )
 {
     my ( $name, $candidate, $other, $pieces, $expected ) = @$case;

@@ -9,6 +9,8 @@ use Types::Standard          qw(ArrayRef Bool Dict HashRef InstanceOf Maybe Str)
 # Has the candidate applied every transaction that was saved, and all that another replica has executed?
 # It compares what the servers report afterwards, and on purpose uses none of the code that chose what to feed.
 
+use constant START_OF_FILE => 4;
+
 my $Channel = InstanceOf ['MasterHA::Server::Channel'];
 
 has candidate => ( is => 'ro', isa => $Channel, required => 1 );
@@ -48,6 +50,10 @@ sub _lack ( $self, $position, $gtids ) {
         return $missing->is_empty ? undef : $missing->text;
     }
     return undef if defined $gtids && $self->_has_sequences($gtids);
+
+    # A MariaDB replica that has restarted shows the start of a file, whatever it holds.
+    undef $position
+        if defined $gtids && $position && $position->{pos} <= START_OF_FILE && $self->_knows_servers_of($gtids);
     return undef if $position ? $self->_has_reached($position) : !defined $gtids;
     return join ' at ', $gtids // (), $position ? 'the commits up to ' . position_text($position) : ();
 }
@@ -57,6 +63,11 @@ sub _has_sequences ( $self, $gtids ) {
     my %held = $self->candidate->status->{Gtid_Slave_Pos} =~ /(\d+-\d+)-(\d+)/ag;
     my %seen = $gtids                                     =~ /(\d+-\d+)-(\d+)/ag;
     return all { ( $held{$_} // -1 ) >= $seen{$_} } keys %seen;
+}
+
+sub _knows_servers_of ( $self, $gtids ) {
+    my %held = $self->candidate->status->{Gtid_Slave_Pos} =~ /(\d+-\d+)-(\d+)/ag;
+    return all { $held{$_} } $gtids =~ /(\d+-\d+)-\d+/ag;
 }
 
 # A position may be further by events that are no commit, such as a rotation. A piece that spans them shows that.

@@ -5,6 +5,7 @@ use List::Util qw(max min);
 use MasterHA::Check;
 use MasterHA::Error               qw(attempt error_text);
 use MasterHA::Node::Clock         qw(now);
+use MasterHA::Server::Wait        qw(while_waiting);
 use MasterHA::State::MasterRecord qw(save_record);
 use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Num Str);
 
@@ -20,6 +21,9 @@ has board   => ( is => 'ro',  isa => InstanceOf ['MasterHA::Report::Board'],   r
 
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
+
+# Called while a check waits for a server. Returns true once the master is in trouble.
+has on_wait => ( is => 'ro', isa => CodeRef, required => 1 );
 
 has has_new_master => ( is => 'rwp', isa => Bool, default => 0 );
 has _running       => ( is => 'rw' );
@@ -53,8 +57,7 @@ sub advance ($self) {
     my $is_due = $watch->wants_check || now() - $self->_checked_at >= $self->_rest_seconds;
     if ( !$self->_running && $is_due && !$watch->is_looking ) {
         $watch->wants_check(0);
-        $self->_running(
-            MasterHA::Check->new( map { $_ => $self->checkup->$_ } qw(cluster markers) )->start( $self->checkup ) );
+        $self->_start_check;
     }
     my $running = $self->_running or return !!0;
     return !!1 if !$running->is_done;
@@ -64,6 +67,13 @@ sub advance ($self) {
     $self->_adopt($running);
     $self->on_check->();
     return !!0;
+}
+
+# A server that is slow to answer must not keep the master from being pinged. A check that a failed ping cut short is void.
+sub _start_check ($self) {
+    my ( $check, $is_void ) = MasterHA::Check->new( map { $_ => $self->checkup->$_ } qw(cluster markers) );
+    while_waiting( sub () { $is_void ||= $self->on_wait->() }, sub () { $check->start( $self->checkup ) } );
+    return $self->_running( $is_void ? undef : $check );
 }
 
 # Something has happened that a check which is under way may have missed.

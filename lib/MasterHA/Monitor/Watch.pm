@@ -69,6 +69,12 @@ sub look ( $self, $seconds = 0 ) {
     return $self->advance($seconds);
 }
 
+# The same while a check is at work, whose session is then not to be had.
+sub look_aside ($self) {
+    $self->advance;
+    return $self->is_looking || $self->look( LEAST_SECONDS / 2 );
+}
+
 sub advance ( $self, $seconds = 0 ) {
     my ( $vitals, $answer ) = ( $self->_vitals // return );
     return $self->stop if attempt { $answer = $vitals->poll($seconds) };

@@ -3,11 +3,12 @@ use MasterHA::Class;
 
 use Fcntl                        qw(F_SETFD FD_CLOEXEC);
 use MasterHA::Error              qw(attempt error_kind error_text fail);
-use MasterHA::Node::Clock        qw(now seconds_left);
+use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Driver;
 use MasterHA::Server::SessionSettings qw(session_settings);
+use MasterHA::Server::Wait            qw(wait_for_answer);
 use Scalar::Util                      qw(refaddr weaken);
 use Types::Standard                   qw(Bool InstanceOf Int Object);
 
@@ -99,11 +100,7 @@ sub start ( $self, $sql ) {
 
 # True once the answer is in. On an idle session it means that the server has hung up.
 sub is_readable ( $self, $timeout = 0 ) {
-    my $deadline = now() + $timeout;
-    vec( my $wanted = q{}, $self->fd, 1 ) = 1;
-    my $found;
-    do { $found = select my $ready = $wanted, undef, undef, seconds_left($deadline) } while $found < 0 && $!{EINTR};
-    return $found != 0;
+    return wait_for_answer( now() + $timeout, $self->fd );
 }
 
 sub finish ( $self, $timeout = STATEMENT_SECONDS ) {

@@ -13,6 +13,7 @@ use MasterHA::Server::Filters qw(filter_variables);
 use MasterHA::Server::Quote   qw(quote_text);
 use MasterHA::Server::Sessions;
 use MasterHA::Server::Snapshot;
+use MasterHA::Server::Wait qw(wait_for_answer);
 
 our @EXPORT_OK = qw(take_snapshots run_on_all channels_from correct_gtid_slave_pos);
 
@@ -51,10 +52,8 @@ sub run_on_all ( $seconds, @jobs ) {
     my %answers  = map  { $_->[0]->id => { results => [] } } @jobs;
     my @running  = grep { _start_next( $_, $answers{ $_->[0]->id } ) } @jobs;
     while (@running) {
-        my $watched = q{};
-        vec( $watched, $_->[0]->connection->fd, 1 ) = 1 for @running;
-        select $watched, undef, undef, seconds_left($deadline);
-        @running = grep { _advance( $_, $answers{ $_->[0]->id }, $deadline ) } @running;
+        $deadline = now() if !wait_for_answer( $deadline, map { $_->[0]->connection->fd } @running );
+        @running  = grep { _advance( $_, $answers{ $_->[0]->id }, $deadline ) } @running;
     }
     return \%answers;
 }

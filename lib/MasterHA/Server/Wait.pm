@@ -1,0 +1,34 @@
+package MasterHA::Server::Wait;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+use List::Util            qw(min);
+use MasterHA::Node::Clock qw(seconds_left);
+
+our @EXPORT_OK = qw(wait_for_answer while_waiting);
+
+use constant SLICE_SECONDS => 0.1;
+
+my %meanwhile;
+
+# True if one of the descriptors became readable before the deadline.
+sub wait_for_answer ( $deadline, @descriptors ) {
+    my $wanted = q{};
+    vec( $wanted, $_, 1 ) = 1 for @descriptors;
+    my ( $job, $found ) = ( $meanwhile{job} );
+    local $meanwhile{job} = undef;
+    do {
+        $found = select my $ready = $wanted, undef, undef, min( seconds_left($deadline), $job ? SLICE_SECONDS : () );
+    } while $found < 0 ? $!{EINTR} : !$found && seconds_left($deadline) && !( $job && $job->() );
+    return $found != 0;
+}
+
+# Runs $work. Whenever a server keeps it waiting, $job is called; if that returns true, the wait times out at once.
+sub while_waiting ( $job, $work ) {
+    local $meanwhile{job} = $job;
+    return $work->();
+}
+
+1;
