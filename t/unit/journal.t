@@ -97,7 +97,8 @@ subtest 'a write that is killed or fails leaves the journal before it' => sub {
     write_file( $journal->path . '.1.tmp', '{"format":1,"st' );
     is JOURNAL->find($state)->get('step'), 1, 'half a draft beside it does no harm';
 
-    mkdir $journal->path . ".$$.tmp" or die $!;
+    no warnings qw(once redefine);    ## no critic (ProhibitNoWarnings)
+    local *IO::Handle::sync = sub (@) { !!0 };
     like refusal( sub () { $journal->note( step => 2 ) } ), qr/\Aio: Cannot keep state: .*manager_workdir/, 'an error';
     is JOURNAL->find($state)->get('step'), 1, 'and no change';
 };

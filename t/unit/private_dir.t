@@ -7,7 +7,7 @@ use FindBin;
 use lib "$FindBin::Bin/../../node/lib";
 use Test::More;
 
-use MasterHA::Node::PrivateDir qw(private_dir write_atomically);
+use MasterHA::Node::PrivateDir qw(private_dir replace_file write_atomically);
 
 my $top = tempdir( CLEANUP => 1 );
 
@@ -76,6 +76,15 @@ subtest 'an atomic write' => sub {
     symlink "$dir/f", "$dir/link" or die $!;
     write_atomically( "$dir/link", 'three' );
     is slurp("$dir/f"), 'two', 'replaces a link instead of following it';
+};
+
+subtest 'a file that is not replaced' => sub {
+    my $dir = private_dir("$top/kept");
+    mkdir "$dir/taken" or die $!;
+    my $handle = replace_file( "$dir/taken", sub { 1 } );
+    ok !$handle && $!{EISDIR}, 'the cause is in $!';
+    is replace_file( "$dir/unwanted", sub { 0 } ), undef, 'the writer can decline';
+    is_deeply [ glob "$dir/*" ], ["$dir/taken"], 'and neither leaves a draft';
 };
 
 done_testing;

@@ -4,12 +4,13 @@ use MasterHA::Class;
 # A config file that no other editor can change for as long as this object lives.
 
 use Cwd   qw(realpath);
-use Fcntl qw(:flock O_CREAT O_EXCL O_RDWR O_WRONLY);
+use Fcntl qw(:flock O_RDWR);
 use IO::Handle;
 use MasterHA::Config::Document;
-use MasterHA::Error       qw(fail);
-use MasterHA::Node::Clock qw(wait_until);
-use Types::Standard       qw(FileHandle InstanceOf Str);
+use MasterHA::Error            qw(fail);
+use MasterHA::Node::Clock      qw(wait_until);
+use MasterHA::Node::PrivateDir qw(replace_file sync_directory_of write_all);
+use Types::Standard            qw(FileHandle InstanceOf Str);
 
 use constant LOCK_SECONDS => 10;
 
@@ -63,20 +64,11 @@ sub write_companion ( $self, $path, $bytes ) {
 # Returns the system's error, or nothing.
 sub _swap_in ( $self, $path, $bytes ) {
     my ( $mode, $uid, $gid ) = ( stat $self->_handle )[ 2, 4, 5 ];
-    my $temporary = sprintf '%s.%d.%x.tmp', $path, $$, rand 2**32;
-    sysopen my $handle, $temporary, O_WRONLY | O_CREAT | O_EXCL, oct 600 or return $!;
-    my $is_done =
-           chown( $uid, $gid, $handle )
-        && chmod( $mode & oct 7777, $handle )
-        && _write( $handle, $bytes )
-        && $handle->sync
-        && rename( $temporary, $path );
-    if ( !$is_done ) {
-        my $error = $!;
-        unlink $temporary;
-        return $error;
-    }
-    if ( open my $directory, '<', $path =~ s{[^/]*\z}{.}r ) { $directory->sync }
+    my $fill = sub ( $new, $ ) {
+        chown( $uid, $gid, $new ) && chmod( $mode & oct 7777, $new ) && write_all( $new, $bytes ) && $new->sync;
+    };
+    replace_file( $path, $fill ) or return $!;
+    sync_directory_of($path);
     return;
 }
 
@@ -84,19 +76,12 @@ sub _swap_in ( $self, $path, $bytes ) {
 sub _write_over ( $self, $bytes ) {
     my $handle = $self->_handle;
     my $size   = sysseek $handle, 0, 2;
-    if ( length $bytes > $size && !_write( $handle, substr $bytes, $size ) ) {
+    if ( length $bytes > $size && !write_all( $handle, substr $bytes, $size ) ) {
         truncate $handle, $size;
         return 0;
     }
-    return sysseek( $handle, 0, 0 ) && _write( $handle, $bytes ) && truncate( $handle, length $bytes ) && $handle->sync;
-}
-
-sub _write ( $handle, $bytes ) {
-    while ( length $bytes ) {
-        my $written = syswrite $handle, $bytes or return 0;
-        substr $bytes, 0, $written, '';
-    }
-    return 1;
+    return
+        sysseek( $handle, 0, 0 ) && write_all( $handle, $bytes ) && truncate( $handle, length $bytes ) && $handle->sync;
 }
 
 1;

@@ -5,10 +5,11 @@ use re '/a';
 # WORKDIR/APP.master_status.health: "PID<tab>CODE:NAME<tab>master:HOST". Its writer keeps it open and locked.
 # The work dir may be /var/tmp, so the name is only ever renamed onto, or opened without following a link.
 
-use Carp                  ();
-use Fcntl                 qw(:flock O_CREAT O_EXCL O_NOFOLLOW O_NONBLOCK O_RDONLY O_WRONLY);
-use MasterHA::Error       qw(fail);
-use MasterHA::Node::Clock qw(wait_until);
+use Carp                       ();
+use Fcntl                      qw(:flock O_NOFOLLOW O_NONBLOCK O_RDONLY);
+use MasterHA::Error            qw(fail);
+use MasterHA::Node::Clock      qw(wait_until);
+use MasterHA::Node::PrivateDir qw(replace_file write_all);
 use MasterHA::Report::StatusFile::Process;
 use Types::Standard qw(Str);
 
@@ -137,13 +138,8 @@ sub _is_taken_over ($self) {
 # Not synced: after a crash of the host the file means nothing anyway.
 sub _replace ( $self, $line ) {
     $self->_make_workdir;
-    my $temporary = sprintf '%s.%d.%x.tmp', $self->path, $$, rand 2**32;
-    sysopen my $handle, $temporary, O_WRONLY | O_CREAT | O_EXCL, oct 644 or return 0;
-    flock $handle, LOCK_EX | LOCK_NB;
-    return $self->_handle($handle)
-        if ( syswrite( $handle, $line ) // 0 ) == length $line && rename $temporary, $self->path;
-    do { local $! = 0; unlink $temporary };
-    return 0;
+    my $fill = sub ( $new, $ ) { flock $new, LOCK_EX | LOCK_NB; write_all( $new, $line ) };
+    return $self->_handle( replace_file( $self->path, $fill, mode => oct 644 ) // return 0 );
 }
 
 # On a full disk, the block that the file already has is still ours.

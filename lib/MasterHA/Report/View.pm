@@ -1,12 +1,12 @@
 package MasterHA::Report::View;
 use MasterHA::Class;
 
-use Cwd                     ();
-use Digest::MD5             qw(md5_hex);
-use Fcntl                   qw(O_CREAT O_NOFOLLOW O_TRUNC O_WRONLY);
-use JSON::PP                ();
-use MasterHA::Error         qw(attempt error_text fail);
-use MasterHA::Node::Process qw(is_running process_identity);
+use Cwd                        ();
+use Digest::MD5                qw(md5_hex);
+use JSON::PP                   ();
+use MasterHA::Error            qw(attempt error_text fail);
+use MasterHA::Node::PrivateDir qw(replace_file write_all);
+use MasterHA::Node::Process    qw(is_running process_identity);
 use MasterHA::State;
 use Time::HiRes     ();
 use Types::Standard qw(HashRef InstanceOf);
@@ -130,9 +130,8 @@ sub _write ($self) {
 }
 
 sub _write_to ( $self, $state, $pinged_at, %more ) {
-    my ( $path, $is_ours ) = ( $state->path(FILE) );
-    my $error = attempt { $is_ours = $state->directory; _replace( $path, { %{ $self->_fields }, %more }, $pinged_at ) };
-    unlink "$path.new" if $error && $is_ours;
+    my $path  = $state->path(FILE);
+    my $error = attempt { $state->directory; _replace( $path, { %{ $self->_fields }, %more }, $pinged_at ) };
     $self->_written( $error ? undef : $path );
     return $error;
 }
@@ -151,14 +150,10 @@ sub _alarm_about ($error) {
 # Not synced: after a crash of the host the file means nothing anyway.
 sub _replace ( $path, $fields, $pinged_at ) {
     my $text = "{\n" . join( ",\n", map { qq{"$_":$fields->{$_}} } sort keys %$fields ) . "\n}\n";
-    local $SIG{XFSZ} = 'IGNORE';
-    my $file;
-    return
-           if sysopen( $file, "$path.new", O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, oct 600 )
-        && ( syswrite( $file, $text ) // 0 ) == length $text
-        && close($file)
-        && Time::HiRes::utime( $pinged_at, $pinged_at, "$path.new" )
-        && rename "$path.new", $path;
+    my $fill = sub ( $new, $name ) {
+        write_all( $new, $text ) && close($new) && Time::HiRes::utime( $pinged_at, $pinged_at, $name );
+    };
+    return if replace_file( $path, $fill, suffix => '.new' );    # one name, so that killed writers leave no pile
     fail( "Cannot write $path: $!", kind => 'io' );
 }
 

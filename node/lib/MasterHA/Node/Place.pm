@@ -7,7 +7,7 @@ no warnings 'experimental::signatures';
 use Digest::MD5;
 use Fcntl                      qw(LOCK_EX LOCK_NB O_RDONLY);
 use MasterHA::Node::Clock      qw(wait_until);
-use MasterHA::Node::PrivateDir qw(private_dir write_atomically);
+use MasterHA::Node::PrivateDir qw(private_dir replace_file write_all write_atomically);
 use POSIX                      ();
 
 use constant { LOCK_SECONDS => 20, PROGRESS_BYTES => 8 << 20 };
@@ -109,8 +109,7 @@ sub write_record ( $self, $name, $fields ) {
 # For what means nothing after a reboot, and so need not wait for the disk.
 sub jot_record ( $self, $name, $fields ) {
     my $path = $self->path($name);
-    open my $fh, '>', "$path.tmp" or die "cannot write $path: $!\n";
-    print {$fh} _record_text($fields) and close $fh and rename "$path.tmp", $path or die "cannot write $path: $!\n";
+    replace_file( $path, sub ( $fh, $ ) { write_all( $fh, _record_text($fields) ) } ) or die "cannot write $path: $!\n";
     return;
 }
 

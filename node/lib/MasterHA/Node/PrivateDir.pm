@@ -5,18 +5,20 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use Fcntl qw(O_CREAT O_EXCL O_RDONLY O_WRONLY S_IMODE S_IRWXG S_IRWXO S_IRWXU S_IRUSR S_IWUSR);
+use Fcntl          qw(O_CREAT O_EXCL O_RDONLY O_RDWR S_IMODE S_IRWXG S_IRWXO S_IRWXU);
+use File::Basename qw(dirname);
 use IO::Handle;
 use Time::HiRes ();
 
-our @EXPORT_OK = qw(keep_from_ageing private_dir write_atomically);
+our @EXPORT_OK =
+    qw(keep_from_ageing make_parents private_dir replace_file sync_directory_of write_all write_atomically);
 
 use constant KEEP_SECONDS => 5 * 365 * 86_400;
 
 # Work directories are often under /var/tmp, where any user can plant a name before we get there.
 sub private_dir ($path) {
     $path =~ s{(?<=.)/+\z}{}s;    # with a trailing slash, lstat follows a link
-    _make_parents($path);
+    make_parents( $path, oct 755 );
     mkdir $path, S_IRWXU or $!{EEXIST} or die "cannot create the directory $path: $!\n";
 
     my ( $mode, $owner ) = ( lstat $path )[ 2, 4 ];
@@ -39,55 +41,59 @@ sub keep_from_ageing ($file) {
     return;
 }
 
-# $content is the bytes, or a function that returns them chunk by chunk and then undef. If it dies, nothing changes.
-sub write_atomically ( $path, $content, $mode = S_IRUSR | S_IWUSR ) {
-    my $draft = "$path.$$.tmp";
+# Calls $fill with the handle and name of a new file beside $path, and if that returns true, renames the file to $path.
+# Returns the handle. Otherwise nothing has changed and nothing is left, and $! says why. No link is followed.
+sub replace_file ( $path, $fill, %how ) {
+    my $draft = $path . ( $how{suffix} // sprintf '.%d.%x.tmp', $$, rand 2**32 );
+    unlink $draft if $how{suffix};
+    sysopen my $fh, $draft, O_RDWR | O_CREAT | O_EXCL, $how{mode} // oct 600 or return undef;
+    local ( $@, $SIG{XFSZ} ) = ( q{}, 'IGNORE' );
+    return $fh if eval { $fill->( $fh, $draft ) && rename $draft, $path };
+    my $errno = 0 + $!;
     unlink $draft;
-    sysopen my $fh, $draft, O_WRONLY | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR or die "cannot write $path: $!\n";
-    my $written = eval {
-        local $SIG{XFSZ} = 'IGNORE';
-        if ( ref $content ) {
-            while ( defined( my $chunk = $content->() ) ) { _write_all( $fh, $chunk, $path ) }
-        }
-        else { _write_all( $fh, $content, $path ) }
+    undef $fh;
+    die $@ if $@;
+    $! = $errno;    ## no critic (RequireLocalizedPunctuationVars)
+    return undef;
+}
+
+# For what must outlast a crash. $content is the bytes, or a function that returns them chunk by chunk and then undef.
+sub write_atomically ( $path, $content, $mode = oct 600, @owner ) {
+    my @whole = $content;
+    my $next  = ref $content ? $content : sub () { shift @whole };
+    my $fill  = sub ( $fh, $draft ) {
+        while ( defined( my $chunk = $next->() ) ) { return !!0 if !write_all( $fh, $chunk ) }
         keep_from_ageing($draft);
-        chmod $mode, $fh and $fh->sync and close $fh and rename $draft, $path or die "cannot write $path: $!\n";
+        return ( !@owner || chown @owner, $fh ) && chmod( $mode, $fh ) && $fh->sync && close $fh;
     };
-    if ( !$written ) {
-        my $error = $@;
-        unlink $draft;
-        die $error;
-    }
-    _sync_directory( _parent($path) );
+    replace_file( $path, $fill ) or die "cannot write $path: $!\n";
+    sync_directory_of($path)     or die "cannot sync the directory of $path: $!\n";
     return;
 }
 
-sub _write_all ( $fh, $bytes, $path ) {
+sub write_all ( $fh, $bytes ) {
     my $done = 0;
     while ( $done < length $bytes ) {
-        $done += syswrite( $fh, $bytes, length($bytes) - $done, $done ) // die "cannot write $path: $!\n";
+        my $written = syswrite $fh, $bytes, length($bytes) - $done, $done;
+        return !!0 if !$written && ( defined $written || !$!{EINTR} );
+        $done += $written // 0;
     }
-    return;
+    return !!1;
 }
 
 # Some file systems cannot sync a directory, and say so with EINVAL.
-sub _sync_directory ($directory) {
-    sysopen my $fh, $directory, O_RDONLY or die "cannot open the directory $directory: $!\n";
-    $fh->sync or $!{EINVAL} or die "cannot sync the directory $directory: $!\n";
-    return;
+sub sync_directory_of ($path) {
+    my $fh;
+    return sysopen( $fh, dirname($path), O_RDONLY ) && ( $fh->sync || $!{EINVAL} );
 }
 
-sub _make_parents ($path) {
-    my $parent = _parent($path);
-    return if -d $parent || $parent eq $path;
-    _make_parents($parent);
-    mkdir $parent, oct 755 or $!{EEXIST} or die "cannot create the directory $parent: $!\n";
+sub make_parents ( $path, $mode = oct 777 ) {
+    my $parent = dirname($path);
+    return if -d $parent;
+    require File::Path;
+    File::Path::make_path( $parent, { mode => $mode, error => \my $errors } );
+    die "cannot create the directory $parent: ", values %{ $errors->[0] }, "\n" if @$errors;
     return;
-}
-
-sub _parent ($path) {
-    return q{.} if $path !~ m{/};
-    return $path =~ s{/+[^/]*\z}{}r || q{/};
 }
 
 1;

@@ -7,10 +7,10 @@ no warnings 'experimental::signatures';
 # What save_binary_logs and apply_diff_relay_logs share: options, the place of the relay logs, and output files.
 
 use Exporter 'import';
-use Fcntl          qw(O_CREAT O_EXCL O_RDWR S_IRUSR S_IWUSR);
 use File::Basename qw(basename dirname);
 use IO::Handle;
-use MasterHA::Node::Command qw(usage_error);
+use MasterHA::Node::Command    qw(usage_error);
+use MasterHA::Node::PrivateDir qw(make_parents replace_file);
 
 our @EXPORT_OK =
     qw(shared_options run_subcommand require_options relay_log_in_info check_writable write_file write_log);
@@ -53,35 +53,32 @@ sub relay_log_in_info ( $options, $default_datadir ) {
 }
 
 sub check_writable ($path) {
-    my ( undef, $draft ) = _draft($path);
-    unlink $draft or die "cannot remove $draft: $!\n";
+    write_file( $path, sub ($) { !!0 } );
     return;
 }
 
 # Calls $write with a sink for the bytes. If it returns true, the file gets its name; else nothing is left.
 sub write_file ( $path, $write ) {
-    my ( $handle, $draft ) = _draft($path);
-    local $SIG{XFSZ} = 'IGNORE';
-    my $sink    = sub ($bytes) { print {$handle} $bytes or die "cannot write $path: $!\n" };
-    my $is_kept = eval {
-        $write->($sink)
-            && ( $handle->flush && $handle->sync && rename( $draft, $path ) || die "cannot write $path: $!\n" );
+    die "$path is not a regular file\n" if -e $path && !-f _;
+    make_parents($path);
+    my $is_wanted = !!1;
+    my $fill      = sub ( $handle, $ ) {
+        $is_wanted = $write->( sub ($bytes) { print {$handle} $bytes or die "cannot write $path: $!\n" } );
+        return $is_wanted && $handle->flush && $handle->sync;
     };
-    return !!1 if $is_kept;
-    my $error = $@;
-    unlink $draft;
-    die $error if $error;
-    return !!0;
+    return !!1 if replace_file( $path, $fill );
+    return $is_wanted ? die "cannot write $path: $!\n" : !!0;
 }
 
 # The same for a log, which in text mode goes through mysqlbinlog. $write returns its Format, or false for no file.
 sub write_log ( $options, $path, $write ) {
     return write_file( $path, $write ) if $options->{handle_raw_binlog};
+    require File::Temp;
     require MasterHA::Node::Command::LogText;
     return write_file(
         $path,
         sub ($sink) {
-            my ( $log, $draft ) = _draft("$path.log");
+            my ( $log, $draft ) = File::Temp::tempfile("$path.log.XXXXXX");
             unlink $draft;
             my $format = $write->( sub ($bytes) { print {$log} $bytes or die "cannot write $draft: $!\n" } )
                 or return !!0;
@@ -90,19 +87,6 @@ sub write_log ( $options, $path, $write ) {
             return !!1;
         }
     );
-}
-
-# Logs hold users' data and the directory may be shared, so a draft is private and never follows a link.
-sub _draft ($path) {
-    die "$path is not a regular file\n" if -e $path && !-f _;
-    my ( $dir, $draft ) = ( dirname($path), "$path.$$.tmp" );
-    if ( !-d $dir ) {
-        require File::Path;
-        File::Path::make_path( $dir, { error => \my $errors } );
-        die "cannot create the directory $dir: ", values %{ $errors->[0] }, "\n" if @$errors;
-    }
-    sysopen my $handle, $draft, O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR or die "cannot write $path: $!\n";
-    return $handle, $draft;
 }
 
 1;

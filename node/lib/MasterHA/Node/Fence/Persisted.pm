@@ -7,7 +7,6 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 use IO::Handle;
 use JSON::PP ();
-use POSIX    ();
 
 use MasterHA::Node::PrivateDir qw(write_atomically);
 
@@ -53,12 +52,7 @@ sub persist ( $datadir, $version, %changes ) {
 
 # The server passes over a file that it cannot read, and does not start with one that is torn.
 sub _save ( $datadir, $json ) {
-    my ( $path, @owner ) = ( persisted_path($datadir), ( stat $datadir )[ 4, 5 ] );
-    write_atomically( "$path.masterha", $json );
-    $> != 0 or POSIX::lchown( $owner[0], $owner[1], "$path.masterha" ) or die "cannot give $path to its server: $!\n";
-    rename "$path.masterha", $path or die "cannot write $path: $!\n";
-    if ( open my $directory, '<', $datadir ) { $directory->sync }
-    return;
+    return write_atomically( persisted_path($datadir), $json, oct 600, $> == 0 ? ( stat $datadir )[ 4, 5 ] : () );
 }
 
 sub _load ($datadir) {
