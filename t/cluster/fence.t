@@ -115,6 +115,35 @@ for my $combination ( grep { !$seen{ $_->{build} }++ } one_per_flavor ) {
     };
 }
 
+for my $combination ( usually( 'mysql-9.6:gtid', { at_most => [qw(mysql-8.0:gtid mysql-8.4:gtid mysql-9.6:gtid)] } ) ) {
+    subtest "places other than an included directory, on $combination->{build}" => sub {
+        set_up( db1 => %$combination, servers => 1 );
+        my ( $options, $persisted ) =
+            map { $server->local_path($_) } $server->conf_dir . '/my.cnf', $server->datadir . '/mysqld-auto.cnf';
+        spew( $options, slurp($options) =~ s/^!includedir.*//mr );
+        $server->crash;
+        is node( fence => option_file => undef )->{confirmed}, 1, 'the persisted variables';
+        is $server->start->value('SELECT @@super_read_only'),  1, 'start it read-only';
+        $server->crash;
+        node( unfence => option_file => undef );
+        ok $server->start->is_writable, 'until they are lifted';
+        return if !$cluster->can_partition;    # the rest needs an /etc/mysql of the host's own
+
+        $server->crash;
+        unlink $persisted;
+        node( fence => option_file => undef, identity => undef, port => $server->port );
+        ok !$server->start->is_writable, 'also if only its port is known, and not its version';
+
+        node( unfence => option_file => undef );
+        rename $options, "$options.extra";
+        $identity->{launch}{defaults} = { 'defaults-extra-file' => '/etc/mysql/my.cnf.extra' };
+        $identity->@{qw(pid start_time)} =
+            $host->call( identify => { port => $server->port } )->{identity}->@{qw(pid start_time)};
+        is node( check_fence => option_file => undef )->{file}, '/etc/mysql/my.cnf',
+            'a default file that does not exist';
+    };
+}
+
 subtest 'two instances on a host' => sub {
     set_up( db1 => build => 'mariadb', servers => 2, hosts => { db2 => 'db1' } );
     my $neighbour = $cluster->server('db2');

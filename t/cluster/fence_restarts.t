@@ -12,9 +12,10 @@ use Test::Failover      qw(no_perl_noise report_line);
 use Test::More;
 use Test::Rejoin     qw(crash_and_fail_over rejoins);
 use Test::Switchover qw(switches_to);
+use Test::Vip        qw(client_writes ip);
 
 # A restart fits into the window.
-my %PATIENT = ( default => { ping_interval => 4 }, db2 => { candidate_master => 1 } );
+my %PATIENT = ( default => { ping_interval => 3 }, db2 => { candidate_master => 1 } );
 
 sub role_of ( $server, $path = $server->fence_file ) {
     my $text = -e $server->local_path($path) ? slurp( $server->local_path($path) ) : return 'none';
@@ -128,9 +129,12 @@ for my $combination (other_per_flavor) {
             spew( $options, slurp($options) =~ s/^!includedir.*//mr );
             $db1->sql('SET PERSIST read_only = OFF, max_connections = 77');
         }
-        $cluster->write_config(%PATIENT);
+        my $vip = $db1->ip =~ s/\d+\z/100/r;
+        ip( $db1, "address add $vip/24 dev eth0" );
+        $cluster->write_config( %PATIENT, default => { ping_interval => 3, master_vip => "$vip/24" } );
         my $manager = $cluster->start_manager;
         lose_power( $cluster, $db1 );
+        ip( $db1, "address del $vip/24 dev eth0" );
         $manager->kill;
         boot( $cluster, $db1 );
         ok !$db1->is_writable, 'with the manager gone too, it boots read-only';
@@ -140,6 +144,7 @@ for my $combination (other_per_flavor) {
         $cluster->server($_)->stop_io_thread->start_io_thread for qw(db2 db3);
         $manager = $cluster->start_manager;
         ok soon( sub { $db1->is_writable } ), 'the next manager reopens it' or diag $manager->log;
+        is client_writes( $cluster, $vip ), 'db1', 'with its address';
         $manager->signal('TERM');
         $manager->finish;
         no_perl_noise($manager);

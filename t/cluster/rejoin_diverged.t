@@ -24,6 +24,12 @@ sub saved_ids {
     return [ sort { $a <=> $b } keys %ids ];
 }
 
+sub open_by_hand {
+    my ($server) = @_;
+    return $server->sql( 'SET GLOBAL read_only = 0'
+            . ( $server->is_mariadb ? ', GLOBAL tx_read_only = 0, SESSION tx_read_only = 0' : q{} ) );
+}
+
 # What restoring a backup of $master would leave, for a server that differs only in its ledger.
 sub rebuild {
     my ( $server, $master ) = @_;
@@ -65,8 +71,7 @@ for my $combination ( usually('mariadb:position') ) {
 
         $cluster->catch_up(qw(db3 db4));
         crash_and_fail_over( $cluster, db2 => 'db3', '--remove_dead_master_conf' );
-        $db2->start->sql('SET GLOBAL read_only = 0');
-        $db2->sql('SET GLOBAL tx_read_only = 0') if $db2->is_mariadb;
+        open_by_hand( $db2->start );
         my @written = $ledger->write( 1, on => 'db2' );
         $run = refuses(
             $cluster, 'db2',
@@ -97,7 +102,7 @@ for my $combination ( usually('mariadb:position') ) {
                 title => 'a binlog that has lost its end is no proof'
             );
         }
-        $db3->sql('SET GLOBAL read_only = 0');
+        open_by_hand($db3);
         my @later = $ledger->write( 1, on => 'db3' );
         $run = refuses(
             $cluster, 'db3',
