@@ -39,7 +39,7 @@ sub draft_journal ($self) {
     my ( $topology, $dead ) = ( $self->topology, $self->dead );
     my @replicas = $topology->replicas;
     my %origins  = map { $_->id => origin_of($_) } @replicas;
-    $_->{source_server_id} //= $self->record->{server_ids}{ $dead->id } for values %origins;
+    $_->{source_server_id} = $self->_master_id( $_->{source_server_id} ) for values %origins;
 
     my $journal = MasterHA::State::Journal->draft(
         $self->cluster->state, 'failover',
@@ -53,6 +53,13 @@ sub draft_journal ($self) {
     );
     $journal->data->{spool} = $journal->id;
     return $journal;
+}
+
+# A replica that was repointed and has never connected still shows the server id of the master before.
+sub _master_id ( $self, $shown ) {
+    my %known = %{ $self->record->{server_ids} // {} };
+    my $own   = delete $known{ $self->dead->id } // return $shown;
+    return !defined $shown || grep( { $_ == $shown } values %known ) ? $own : $shown;
 }
 
 # An aborted failover may have spooled the only copy of some events. It still fits if no replica has moved since.
