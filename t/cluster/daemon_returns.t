@@ -44,7 +44,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         my $cluster = Test::Cluster->new( %$combination, servers => 4, sources => { db4 => 'db3' } );
         my ( $db1, $db2, $db3, $db4 ) = $cluster->servers;
         $cluster->write_config(
-            default => { ping_interval    => 0.1 },
+            default => { ping_interval    => 0.1, fence => 'off' },
             db3     => { ignore_fail      => 1 },
             db4     => { multi_tier_slave => 1 },
         );
@@ -133,7 +133,8 @@ for my $combination ( usually(qw(mysql-5.7:position mariadb:gtid)) ) {
         my $db1     = $cluster->server('db1');
         $db1->sql('CREATE TABLE app.waiting (id INT PRIMARY KEY)');
         $cluster->catch_up;
-        $cluster->write_config( fence => 'off' );
+        $cluster->write_config( fence   => 'off' );
+        $cluster->write_config( default => { fence => 'off' } );
         crash_and_fail_over( $cluster, 'db1', 'db2' );
         $db1->start;
         $db1->sql('SET GLOBAL read_only = 0');

@@ -69,7 +69,7 @@ sub corrected_findings ( $topology, $move, @findings ) {
     return (
         map { finding( error => 'left_outside', $_, $cause, 'Keep it read-only, and attach it with masterha_rejoin' ) }
             @posers ), grep {
-        $_->code !~ /\A(?:master_read_only|no_master)\z/
+        $_->code !~ /\A(?:master_read_only|master_down|no_master)\z/
             && ( $_->code ne 'not_a_replica' || $_->host ne $promoted->label )
             } @findings;
 }
