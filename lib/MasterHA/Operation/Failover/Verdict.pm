@@ -83,9 +83,9 @@ sub _refuse ( $self, $known ) {
     fail(
         sprintf(
             'Refusing to replace %s: %s. Bring it back; or, to give those commits up, run: masterha_master_switch '
-                . '--conf=%s --master_state=dead --dead_master_host=%s --dead_master_port=%d --accept_loss%s',
-            $dead->label,    $why,        $cluster->config->path,
-            $dead->hostname, $dead->port, -e $self->journal->path ? ' --ignore_last_failover' : q{}
+                . '--conf=%s --master_state=dead --dead_master_host=%s --dead_master_port=%d --accept_loss',
+            $dead->label,    $why, $cluster->config->path,
+            $dead->hostname, $dead->port
         ),
         kind => 'known_loss'
     );
