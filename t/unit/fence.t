@@ -13,6 +13,7 @@ use Test::More;
 use MasterHA::Node::Clock         qw(wait_until);
 use MasterHA::Node::Fence::Arming qw(disarm is_going_down);
 use MasterHA::Node::Fence::File;
+use MasterHA::Node::Fence::Json   qw(from_json to_json);
 use MasterHA::Node::Fence::Launch qw(parse_option program_of);
 use MasterHA::Node::Fence::Requests;
 use MasterHA::Node::Fence::Servers qw(other_servers);
@@ -240,6 +241,15 @@ subtest "MariaDB's privileged accounts" => sub {
     spew( 'conf.d/a.cnf', "[mysqld]\ninit-slave='DO 1'\n" );
     node('fence');
     unlike text_of($fence_file), qr/init_slave/, "the user's init_slave stays";
+};
+
+subtest 'JSON' => sub {
+    my $text = <<'END' =~ s/\n//r;
+{"a":[1,-2,1.50,true,null,{},[],"7"],"b\"":"\\\u000a","c":12345678901234567890123}
+END
+    is to_json( from_json($text) ),              $text,                         'comes back as it was';
+    is from_json(q( "\u00e9\ud83d\ude00\/\t" )), "\xc3\xa9\xf0\x9f\x98\x80/\t", 'escapes become UTF-8';
+    ok !eval { from_json($_); 1 }, "not: $_" for '', '{"a":1', '{"a" 1}', '[1 2]', '[1,]', '{} x';
 };
 
 subtest 'persisted variables' => sub {

@@ -6,7 +6,7 @@ no warnings 'experimental::signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(frame take_frame encode decode
+our @EXPORT_OK = qw(frame take_frame encode decode is_number
     GREETING PROTOCOL CHUNK_SIZE REQUEST DATA UPLOAD_END PROGRESS RESULT FAILURE);
 
 # The node prints GREETING, PROTOCOL and a newline; whatever comes before that is a shell profile's noise.
@@ -51,7 +51,7 @@ sub encode ($value) {
     return pack 'a (N/a*)*', 'a', map { encode($_) } @$value                                  if $kind eq 'ARRAY';
     return $value ? 'n1' : 'n0'                              if $kind eq 'JSON::PP::Boolean';
     die "a $kind reference cannot travel over the session\n" if $kind;
-    return _is_number($value) ? "n$value" : 's' . _bytes($value);
+    return is_number($value) ? "n$value" : 's' . _bytes($value);
 }
 
 sub decode ($bytes) {
@@ -68,7 +68,7 @@ sub decode ($bytes) {
 }
 
 # Numbers stay numbers, since answers end up in JSON reports. "&" works on digits only if an operand is a number.
-sub _is_number ($value) {
+sub is_number ($value) {
     no warnings 'numeric';    ## no critic (ProhibitNoWarnings)
     return !utf8::is_utf8($value) && length( ( my $empty = '' ) & $value ) && 0 + $value eq $value;
 }

@@ -164,9 +164,7 @@ sub _note     ($self) { return ( $self->_parsed // {} )->{note} // {} }
 sub _has_mode ($self) { return ( ( stat $self->{path} )[2] & oct 777 ) == MODE }
 
 sub _noted_datadir ($self) {
-    my $datadir = $self->_note->{datadir} // return undef;
-    utf8::downgrade( $datadir, 1 );
-    return $datadir;
+    return $self->_note->{datadir};
 }
 
 sub _parsed ($self) {

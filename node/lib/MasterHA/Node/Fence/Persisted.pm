@@ -6,9 +6,9 @@ no warnings 'experimental::signatures';
 
 use Exporter 'import';
 use IO::Handle;
-use JSON::PP ();
 
-use MasterHA::Node::PrivateDir qw(write_atomically);
+use MasterHA::Node::Fence::Json qw(from_json to_json);
+use MasterHA::Node::PrivateDir  qw(write_atomically);
 
 our @EXPORT_OK = qw(persisted_path persisted_entries is_ours can_persist persist);
 
@@ -47,7 +47,7 @@ sub persist ( $datadir, $version, %changes ) {
             ? $change
             : { Value => $change, Metadata => { Timestamp => time * 1_000_000, User => AUTHOR, Host => 'localhost' } };
     }
-    return _save( $datadir, JSON::PP->new->utf8->canonical->encode($content) );
+    return _save( $datadir, to_json($content) );
 }
 
 # The server passes over a file that it cannot read, and does not start with one that is torn.
@@ -60,7 +60,7 @@ sub _load ($datadir) {
     open my $file, '<:raw', $path
         or return $!{ENOENT} ? undef : die "cannot read its persisted variables in $path: $!\n";
     local $/ = undef;
-    my $content = eval { JSON::PP->new->utf8->decode( <$file> // '' ) };
+    my $content = eval { from_json( <$file> // '' ) };
     return ref $content eq 'HASH' && $content->{Version} ? $content : die "cannot make sense of $path\n";
 }
 

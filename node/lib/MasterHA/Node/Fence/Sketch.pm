@@ -4,7 +4,6 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-use Cwd qw(realpath);
 use Exporter 'import';
 
 use MasterHA::Node::Fence::Identity    qw(find_server);
@@ -41,7 +40,10 @@ sub _stopped ($sketch) {
     my $start   = MasterHA::Node::Fence::Start->new( launch => $launch, build => $build );
     my $datadir = ( $start->value('datadir') // '/var/lib/mysql' ) =~ s{/+\z}{}r;
     return undef if ( $start->value('port') // 3306 ) ne $sketch->{port} || !-d "$datadir/mysql";
-    return _complete( $sketch, $launch, realpath($datadir) );
+
+    # With its links resolved, as a running server shows it.
+    opendir my $directory, $datadir or return undef;
+    return _complete( $sketch, $launch, readlink( '/proc/self/fd/' . fileno $directory ) // $datadir );
 }
 
 sub _complete ( $sketch, $launch, $datadir ) {

@@ -5,8 +5,9 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use JSON::PP   ();
 use List::Util qw(first);
+
+use MasterHA::Node::Fence::Json qw(from_json to_json);
 
 our @EXPORT_OK = qw(settings_text note_text parse_text);
 
@@ -41,7 +42,7 @@ sub settings_text ( $role, $server ) {
 
 # In short lines: the server reads the rest of a long one as an option.
 sub note_text ($note) {
-    return join '', map { "#: $_\n" } unpack '(a100)*', JSON::PP->new->ascii->canonical->encode($note);
+    return join '', map { "#: $_\n" } unpack '(a100)*', to_json($note);
 }
 
 # Returns { role, settings, note, boot, tick }, or undef if the file is not ours.
@@ -51,7 +52,7 @@ sub parse_text ($text) {
     return {
         role     => $role,
         settings => $text =~ s/^#(?::| In place since) .*\n//gmr,
-        note     => eval { JSON::PP->new->decode( join '', $text =~ /^#: (.*)/gm ) } // {},
+        note     => eval { from_json( join '', $text =~ /^#: (.*)/gm ) } // {},
         boot     => $boot,
         tick     => $tick,
     };
