@@ -133,7 +133,6 @@ for my $combination ( usually(qw(mysql-5.7:position mariadb:gtid)) ) {
         my $db1     = $cluster->server('db1');
         $db1->sql('CREATE TABLE app.waiting (id INT PRIMARY KEY)');
         $cluster->catch_up;
-        $cluster->write_config( fence   => 'off' );
         $cluster->write_config( default => { fence => 'off' } );
         crash_and_fail_over( $cluster, 'db1', 'db2' );
         $db1->start;
