@@ -36,9 +36,8 @@ subtest 'sessions through a real sshd' => sub {
         error_of( sub { host_of( $cluster, 'db2', ssh_options => "-o UserKnownHostsFile=$known $more" )->call('hello') }
         );
     };
-    is $login->( '-E ' . $cluster->dir . '/ssh.log -o LogLevel=DEBUG' ), 'no error', 'a new host key is accepted';
-    like slurp($known),                       qr/ssh-ed25519/,                  'and learnt';
-    like slurp( $cluster->dir . '/ssh.log' ), qr/kex: algorithm: (?!sntrup)\w/, 'after a quick key exchange';
+    is $login->(''), 'no error', 'a new host key is accepted';
+    like slurp($known), qr/ssh-ed25519/, 'and learnt';
     spew( $known, '* ' . slurp( $cluster->dir . '/ssh/user.pub' ) );
     like $login->(''), qr/\Aunreachable: .*Host key verification failed/, 'a changed one is refused';
     is $login->('-o StrictHostKeyChecking=no'), 'no error', 'unless ssh_options says otherwise';

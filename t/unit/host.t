@@ -13,7 +13,7 @@ use Test::More;
 
 use MasterHA::Error qw(error_kind);
 use MasterHA::Host;
-use MasterHA::Host::SshOptions qw(faster_cipher faster_key_exchange login_options);
+use MasterHA::Host::SshOptions qw(faster_cipher login_options);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::Frame      qw(encode decode);
 use MasterHA::Node::Process    qw(process_identity process_status is_running);
@@ -207,31 +207,10 @@ subtest 'options' => sub {
         unreachable => 'unmatched quote',
         'a bad quote';
 
-    is_deeply [ faster_key_exchange("port 22\nkexalgorithms sntrup761,mlkem768,curve25519-a,curve25519-b,ecdh\n") ],
-        [ '-o', 'KexAlgorithms=mlkem768,curve25519-a,curve25519-b,sntrup761,ecdh' ], 'the slow key exchange moves back';
-    is_deeply [ faster_key_exchange("kexalgorithms $_\n") ], [], "$_ is left alone"
-        for 'sntrup761,ecdh', 'ecdh,curve25519';
     is_deeply [ faster_cipher("port 22\nciphers chacha20-poly1305,aes128-ctr,aes128-gcm\@x,aes256-gcm\@x\n") ],
         [ '-o', 'Ciphers=aes128-gcm@x,aes256-gcm@x,chacha20-poly1305,aes128-ctr' ], 'the fast ciphers move ahead';
     is_deeply [ faster_cipher("ciphers $_\n") ], [], "$_ is left alone"
         for 'chacha20,aes128-ctr', 'aes256-ctr,aes128-gcm';
-};
-
-subtest 'OpenSSH 7.4, which goes on after a changed host key' => sub {
-    my $old     = fake_ssh('7.4p1');
-    my $program = 'my $h = MasterHA::Host->new( config => ssh_config( ssh_options => shift ) );'
-        . 'print eval { $h->call("hello"); "served" } // $@';
-    my $login = sub {
-        local $ENV{PATH} = "$old:$ENV{PATH}";
-        open my $run, '-|', $^X, ( map { "-I$_" } @INC ), qw(-MMasterHA::Host -MTest::FakeSsh=ssh_config -e), $program,
-            '--', @_
-            or die $!;
-        return join '', <$run>;
-    };
-    is $login->(''), 'served', 'a known or new key is fine';
-    local $ENV{FAKE_SSH_BEFORE} = 'echo "@ WARNING: REMOTE HOST IDENTIFICATION HAS CHANGED! @" >&2';
-    like $login->(''), qr/Cannot log in .* host key has changed/, 'we refuse a changed one';
-    is $login->('-o StrictHostKeyChecking=no'), 'served', 'unless told not to';
 };
 
 done_testing;

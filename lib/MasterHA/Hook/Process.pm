@@ -7,6 +7,7 @@ use MasterHA::Class;
 use MasterHA::Hook::Result;
 use MasterHA::Hook::Terminal;
 use MasterHA::Node::Clock qw(now wait_until);
+use MasterHA::Node::Spawn qw(spawn_program);
 use POSIX                 qw(WNOHANG);
 use Time::HiRes           ();
 use Types::Standard       qw(ArrayRef Bool FileHandle HashRef InstanceOf Maybe Num Str);
@@ -32,17 +33,17 @@ sub start ($self) {
     $self->_deadline( now() + $self->timeout );
     $self->_terminal( MasterHA::Hook::Terminal->if_ours ) if !$self->in_background;
 
-    my $pid = fork;
-    if ( !defined $pid ) {
-        $self->_finish( exit_code => 126, text => "could not be started: $!" );
-        return $self;
-    }
-    if ( !$pid ) {
-        eval { $self->_become_hook; 1 } or print {*STDERR} "Cannot run a hook: $@";
-        POSIX::_exit(126);
-    }
+    # The configured text is for the shell to read. Our arguments are not, so they go in as positional parameters.
+    my @arguments = $self->arguments->@*;
+    my $pid       = spawn_program(
+        [ '/bin/sh', '-c', $self->command . ( @arguments ? ' "$@"' : '' ), 'sh', @arguments ],
+        leads   => 'group',
+        streams => [ $self->_stdin, $self->stdout, $self->stderr ],
+        prepare => sub () { $self->_prepare_child },
+        failure => 126,
+    );
+    $self->_finish( exit_code => 126, text => "could not be started: $!" ) if !$pid;
     $self->_pid($pid);
-    POSIX::setpgid( $pid, $pid );    # here too, so that the group exists before we might signal it
     return $self;
 }
 
@@ -120,37 +121,21 @@ sub _end_group ( $self, $grace ) {
 }
 
 ## no critic (RequireLocalizedPunctuationVars)
-sub _become_hook ($self) {
-    $SIG{$_} = 'DEFAULT' for qw(INT QUIT TERM PIPE ALRM CHLD);
-    POSIX::sigprocmask( POSIX::SIG_SETMASK, POSIX::SigSet->new );
-    POSIX::setpgid( 0, 0 );
+sub _prepare_child ($self) {
     if ( $self->_terminal ) {
         $self->_terminal->give_to($$);
         $SIG{TSTP} = 'IGNORE';    # Ctrl-Z would stop the hook while no shell is there to take the terminal back
     }
     $self->trace->leave if $self->trace;
-    $self->_set_descriptors;
     @ENV{ keys $self->environment->%* } = values $self->environment->%*;
-
-    # The configured text is for the shell to read. Our arguments are not, so they go in as positional parameters.
-    my @arguments = $self->arguments->@*;
-    exec '/bin/sh', '-c', $self->command . ( @arguments ? ' "$@"' : '' ), 'sh', @arguments or die "$!\n";
+    return;
 }
 
-sub _set_descriptors ($self) {
-
-    # A background process that reads a terminal is stopped, and ssh reads its stdin.
-    my $has_no_input = $self->in_background || !$self->_terminal && POSIX::isatty(0);
-    POSIX::dup2( POSIX::open( '/dev/null', POSIX::O_RDONLY ), 0 ) if $has_no_input;
-    POSIX::dup2( fileno $self->stdout,                        1 ) if $self->stdout;
-    POSIX::dup2( fileno $self->stderr,                        2 ) if $self->stderr;
-
-    # A daemon that the hook starts would keep our SQL connections, and so our locks, alive.
-    my $listing;
-    my @open = opendir( $listing, '/proc/self/fd' ) ? grep { /\A\d+\z/ } readdir $listing : 3 .. 4095;
-    undef $listing;
-    POSIX::close($_) for grep { $_ > 2 } @open;
-    return;
+# Undef for ours. A background process that reads a terminal is stopped, and ssh reads its stdin.
+sub _stdin ($self) {
+    return undef if !$self->in_background && ( $self->_terminal || !POSIX::isatty(0) );
+    open my $nothing, '<', '/dev/null' or return undef;
+    return $nothing;
 }
 
 1;

@@ -4,7 +4,7 @@ use MasterHA::Class;
 use Types::Standard qw(InstanceOf);
 
 use MasterHA::Error            qw(error_text);
-use MasterHA::Host::SshOptions qw(login_options option_words sets_option);
+use MasterHA::Host::SshOptions qw(login_options);
 
 use constant SPARE_SECONDS => 5;
 
@@ -14,34 +14,19 @@ has [qw(from to)] => ( is => 'ro', isa => InstanceOf ['MasterHA::Host'], require
 has _pending => ( is => 'rw' );
 
 sub BUILD ( $self, $ ) {
-    $self->_pending( $self->_ask('accept-new') );
+    my $config    = $self->to->config;
+    my @arguments = ( login_options($config), '--', $config->ssh_ip // $config->ssh_host, 'exit 0' );
+    $self->_pending(
+        $self->from->ask( try_ssh => { arguments => \@arguments, timeout => $config->ssh_connection_timeout } ) );
     return;
 }
 
 # Waits. Returns why the login failed, or undef if it worked.
 sub problem ($self) {
-    my $login = eval { $self->_result( $self->_pending ) } // return error_text($@);
-
-    # Before 7.6, ssh can learn new host keys only by also accepting changed ones, with a warning.
-    if ( $login->{output} =~ /unsupported option "accept-new"/ ) {
-        $login = eval { $self->_result( $self->_ask('no') ) } // return error_text($@);
-        return 'its host key has changed'
-            if $login->{output} =~ /IDENTIFICATION HAS CHANGED/
-            && !sets_option( 'StrictHostKeyChecking', option_words( $self->to->config->ssh_options ) );
-    }
+    my $timeout = $self->to->config->ssh_connection_timeout + SPARE_SECONDS;
+    my $login   = eval { $self->_pending->result( timeout => $timeout ) } // return error_text($@);
     return undef if $login->{ok};
     return ( grep { /\S/ } split /[\r\n]+/, $login->{output} )[-1] // 'ssh failed without a message';
-}
-
-sub _ask ( $self, $host_key_policy ) {
-    my $config = $self->to->config;
-    my @arguments =
-        ( login_options( $config, $host_key_policy ), '--', $config->ssh_ip // $config->ssh_host, 'exit 0' );
-    return $self->from->ask( try_ssh => { arguments => \@arguments, timeout => $config->ssh_connection_timeout } );
-}
-
-sub _result ( $self, $pending ) {
-    return $pending->result( timeout => $self->to->config->ssh_connection_timeout + SPARE_SECONDS );
 }
 
 1;

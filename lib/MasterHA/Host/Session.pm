@@ -40,8 +40,8 @@ has _last_id  => ( is => 'rw', default => 0 );
 has _deadline => ( is => 'rw' );                           # of the login, or of ssh's last words
 has _refusal  => ( is => 'rw' );                           # [ kind, message ] once closed
 
-has _started                             => ( is => 'ro', default => sub { now() } );
-has [qw(_key_has_changed _was_extended)] => ( is => 'rw' );
+has _started      => ( is => 'ro', default => sub { now() } );
+has _was_extended => ( is => 'rw' );
 
 sub start ( $self, $code ) {
     $self->_deadline( now() + $self->login_timeout );
@@ -83,7 +83,7 @@ sub ask ( $self, $name, $arguments, %options ) {
     $self->_turn->mark(1);
     $self->_outbox->add($frame);
     $self->_outbox->add_upload( $id, $from ) if $from;
-    $self->_write                            if $self->_may_write;
+    $self->_write;
     return $request;
 }
 
@@ -146,7 +146,7 @@ sub _move ( $self, $seconds ) {
     my $ssh = $self->ssh;
     my ( $readable, $writable ) = ( '', '' );
     vec( $readable, fileno $ssh->$_, 1 ) = 1 for grep { !$self->_ended->{$_} } qw(output errors);
-    vec( $writable, fileno $ssh->input, 1 ) = 1 if !$self->_outbox->is_empty && $self->_may_write;
+    vec( $writable, fileno $ssh->input, 1 ) = 1 if !$self->_outbox->is_empty;
     return 0 if select( $readable, $writable, undef, $seconds ) < 1;
 
     $self->_turn->mark(1);
@@ -172,11 +172,6 @@ sub _is_idle ($self) {
     return $self->ssh && $self->is_logged_in && !$self->_waiting->%* && $self->_outbox->is_empty;
 }
 
-# Where we must refuse a changed host key ourselves, no request leaves before the greeting. The code is no secret.
-sub _may_write ($self) {
-    return $self->is_logged_in || !$self->ssh->accepts_changed_key || $self->_outbox->has_code;
-}
-
 sub _write ($self) {
     $self->_set_last_progress( now() ) if $self->_outbox->write_to( $self->ssh->input );
     return;
@@ -185,7 +180,6 @@ sub _write ($self) {
 sub _read_messages ($self) {
     my $messages = $self->_messages;
     $self->_read( errors => $messages );
-    $self->_key_has_changed(1) if $$messages =~ /IDENTIFICATION HAS CHANGED/;
     $$messages = substr $$messages, -(KEPT_TEXT) if length $$messages > KEPT_TEXT;
     return;
 }
@@ -226,8 +220,6 @@ sub _find_greeting ($self) {
     return $self->_unreachable("its masterha_node speaks protocol $1; install the manager's version") if $1 != PROTOCOL;
 
     $self->_read_messages;
-    return $self->_unreachable('its host key has changed')
-        if $self->ssh->accepts_changed_key && $self->_key_has_changed;
     return $self->_logged_in;
 }
 

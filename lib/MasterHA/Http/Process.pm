@@ -4,6 +4,7 @@ use MasterHA::Class;
 use File::Spec            ();
 use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now wait_until);
+use MasterHA::Node::Spawn qw(spawn_program);
 use POSIX                 qw(WNOHANG);
 use Socket                qw(AF_INET AF_INET6 AF_UNIX MSG_DONTWAIT MSG_NOSIGNAL SOCK_STREAM SOL_SOCKET SOMAXCONN
     SO_REUSEADDR inet_pton pack_sockaddr_in pack_sockaddr_in6);
@@ -117,32 +118,16 @@ sub _cannot_listen ( $self, $why, $remedy ) {
 
 sub _spawn ( $self, $listener ) {
     socketpair my $ours, my $theirs, AF_UNIX, SOCK_STREAM, 0 or fail( "Cannot serve HTTP: $!", kind => 'http' );
-    my $parent = $$;
-    my $pid    = fork // fail( "Cannot start the HTTP server: $!", kind => 'http' );
-    _become_server( $listener, $theirs, $parent, $self->listen ) if !$pid;
+    local $ENV{PERL5LIB} = join ':', @LIBRARIES;
+    my $pid = spawn_program(
+        [ $^X, '-MMasterHA::Http::Server', '-e', 'MasterHA::Http::Server::run(@ARGV)', "$$", $self->listen ],
+        streams => [ $listener, $theirs, $theirs ],
+        signals => { map { $_ => 'IGNORE' } qw(HUP INT USR1 USR2 PIPE) },    # the group's are meant for the parent
+    ) // fail( "Cannot start the HTTP server: $!", kind => 'http' );
     $self->_set_pid($pid);
     $self->_channel($ours);
     $self->_started_at( now() );
     return $self->_send_clusters;
-}
-
-# The listener becomes its standard input, and the channel to us its output and error.
-sub _become_server ( $listener, $channel, @arguments ) {
-    local @SIG{qw(HUP INT USR1 USR2)} = ('IGNORE') x 4;    # sent to the process group, these are meant for the parent
-    local $SIG{TERM} = 'DEFAULT';
-    POSIX::sigprocmask( POSIX::SIG_SETMASK, POSIX::SigSet->new );
-    POSIX::dup2( fileno $listener, 0 );
-    POSIX::dup2( fileno $channel, $_ ) for 1, 2;
-
-    # The drivers' sockets survive an exec, and would keep our locks alive.
-    my $listing;
-    my @open = opendir( $listing, '/proc/self/fd' ) ? grep { /\A\d+\z/ } readdir $listing : 3 .. 4095;
-    undef $listing;
-    POSIX::close($_) for grep { $_ > 2 } @open;
-
-    local $ENV{PERL5LIB} = join ':', @LIBRARIES;
-    exec $^X, '-MMasterHA::Http::Server', '-e', 'MasterHA::Http::Server::run(@ARGV)', @arguments
-        or POSIX::_exit(127);
 }
 
 # One line of names and directories, in hex since both are any bytes. A child that does not read is replaced.

@@ -1,7 +1,8 @@
 package MasterHA::Process::Background;
 use MasterHA::Class;
 
-use MasterHA::Error qw(error_kind error_text fail);
+use MasterHA::Error       qw(error_kind error_text fail);
+use MasterHA::Node::Spawn qw(spawn);
 use MasterHA::Process::StopSignal;
 use POSIX           ();
 use Time::HiRes     ();
@@ -18,9 +19,10 @@ has pid => ( is => 'rwp' );
 
 sub start ($self) {
     my $guard = MasterHA::Process::StopSignal->new;
-    my $pid   = fork;
+    my $stop  = sub ( $name, @ ) { $guard->signal($name); fail( "Got signal $name", kind => 'signal' ) };
+    my %how   = ( keeps => [ 0, 1, 2 ], signals => { map { $_ => $stop } qw(INT QUIT TERM) } );
+    my $pid   = spawn( sub () { $self->_work($guard) }, %how );
     $self->log->error( 'Cannot start ' . $self->name . ": $!" ) if !defined $pid;
-    $self->_work($guard)                                        if defined $pid && !$pid;
     $self->_set_pid($pid);
     return $self;
 }
@@ -42,25 +44,13 @@ sub stop ($self) {
 sub _work ( $self, $guard ) {
     my $is_done = eval {
         local $0 = $0 =~ s/ .*//sr . ': ' . $self->name;
-        local @SIG{qw(INT QUIT TERM)} =
-            ( sub ( $name, @ ) { $guard->signal($name); fail( "Got signal $name", kind => 'signal' ) } ) x 3;
-        _drop_inherited();
         $self->job->( sub ($seconds) { $guard->check; Time::HiRes::sleep($seconds); $guard->check } );
         1;
     };
     my $error = $@;
     eval { $self->log->error( ucfirst $self->name . ' has failed: ' . error_text($error) ) }
         if !$is_done && error_kind($error) ne 'signal';
-    POSIX::_exit(0);
-}
-
-# Replaced rather than closed, so that no inherited handle can come to mean a new file.
-sub _drop_inherited () {
-    opendir my $listing, '/proc/self/fd' or fail("cannot list /proc/self/fd: $!");
-    my @inherited = grep { /\A\d+\z/a && $_ > 2 && $_ != fileno $listing } readdir $listing;
-    open my $nothing, '+<', '/dev/null' or fail("cannot open /dev/null: $!");
-    POSIX::dup2( fileno $nothing, $_ ) for @inherited;
-    return;
+    return 0;
 }
 
 1;

@@ -10,13 +10,11 @@ our @EXPORT_OK = qw(fake_ssh ssh_config);
 # Writes an `ssh` that runs the command on this machine, and returns its directory, for PATH.
 # It appends its arguments to DIRECTORY/calls, and first runs the shell code in $ENV{FAKE_SSH_BEFORE}, with $host set.
 sub fake_ssh {
-    my ($version) = @_;
-    $version //= '9.2p1';
     my $directory = tempdir( CLEANUP => 1 );
     open my $script, '>', "$directory/ssh" or die "ssh: $!";
     print {$script} <<"SH";
 #!/bin/sh
-case \$1 in -V) echo OpenSSH_$version >&2; exit;; -G) exit;; esac
+[ "\$1" != -G ] || exit
 echo "\$*" >> $directory/calls
 while [ "\$1" != -- ]; do shift; done
 host=\$2

@@ -5,6 +5,7 @@ use List::Util qw(max min);
 use MasterHA::Config;
 use MasterHA::Error       qw(error_text);
 use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Node::Spawn qw(spawn);
 use POSIX                 ();
 use Types::Standard       qw(Bool Num Object Str);
 
@@ -31,15 +32,10 @@ sub is_due ($self) {
     return !$self->pid && !$self->is_dismissed && !seconds_left( $self->_due_at );
 }
 
-# Signals are held across the fork, so that none finds the child with the supervisor's handlers.
 sub start ( $self, $manage ) {
-    my ( $all, $before ) = ( POSIX::SigSet->new, POSIX::SigSet->new );
-    $all->fillset;
-    POSIX::sigprocmask( POSIX::SIG_BLOCK, $all, $before );
-    my $pid = fork;
-    _become( $manage, $before ) if defined $pid && !$pid;
-    my $why = "$!";
-    POSIX::sigprocmask( POSIX::SIG_SETMASK, $before );
+    my %signals = ( USR1 => 'IGNORE', map { $_ => 'DEFAULT' } grep { ref $SIG{$_} } qw(INT HUP QUIT TERM CHLD) );
+    my $pid     = spawn( sub () { _become($manage) }, signals => \%signals );
+    my $why     = "$!";
 
     $self->_set_started_at( now() );
     return $self->_try_again("cannot be started: $why") if !$pid;
@@ -100,17 +96,11 @@ sub _try_again ( $self, $what ) {
         $self->app . ": its manager $what. Starting it again " . ( $wait ? "in $wait s." : 'now.' ) );
 }
 
-sub _become ( $manage, $signal_mask ) {
-    my $code = eval {
-        my @signals = grep { ref $SIG{$_} } qw(INT HUP QUIT TERM CHLD);
-        local @SIG{@signals} = ('DEFAULT') x @signals;
-        local $SIG{USR1} = 'IGNORE';
-        POSIX::sigprocmask( POSIX::SIG_SETMASK, $signal_mask );
-        srand;
-        $manage->();
-    };
+sub _become ($manage) {
+    srand;
+    my $code = eval { $manage->() };
     print {*STDERR} error_text($@), "\n" if !defined $code;
-    POSIX::_exit( $code // 1 );
+    return $code // 1;
 }
 
 1;

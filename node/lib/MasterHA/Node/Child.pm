@@ -7,6 +7,7 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 
 use MasterHA::Node::Clock qw(now seconds_left wait_until);
+use MasterHA::Node::Spawn qw(spawn);
 
 our @EXPORT_OK = qw(run_child run_program);
 
@@ -14,16 +15,14 @@ use constant MAX_OUTPUT => 1024 * 1024;
 
 # Runs $work->($output_handle) in a child for at most $seconds. Returns { output, status, timed_out }.
 sub run_child ( $seconds, $work ) {
-    require POSIX;
     pipe my $reader, my $writer or die "cannot make a pipe: $!\n";
     binmode $_ for $reader, $writer;
-    my $pid = fork // die "cannot fork: $!\n";
-    if ( !$pid ) {
-        setpgrp;
-        eval { $work->($writer); 1 } and POSIX::_exit(0);
+    my $child = sub () {
+        return 0 if eval { $work->($writer); 1 };
         syswrite $writer, "$@";
-        POSIX::_exit(127);
-    }
+        return 127;
+    };
+    my $pid = spawn( $child, leads => 'group' ) // die "cannot fork: $!\n";
     undef $writer;
 
     local $? = 0;

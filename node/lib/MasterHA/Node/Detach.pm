@@ -5,7 +5,7 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use POSIX ();
+use MasterHA::Node::Spawn qw(spawn);
 
 our @EXPORT_OK = qw(detach);
 
@@ -15,13 +15,13 @@ use constant START_SECONDS => 30;
 # $work calls its argument once it is under way, and then we return; if it dies before that, so do we.
 sub detach ( $title, $keep, $work ) {
     pipe my $answer, my $report or die "cannot make a pipe: $!\n";
-    my $child = fork // die "cannot fork: $!\n";
-    if ( !$child ) {
-        POSIX::setsid();
-        my $grandchild = fork;
-        _run( $title, $keep, $report, $work ) if defined $grandchild && !$grandchild;
-        POSIX::_exit(0);
-    }
+    my %signals =
+        ( HUP => 'IGNORE', PIPE => 'IGNORE', map { $_ => 'DEFAULT' } qw(INT TERM QUIT ALRM CHLD __DIE__ __WARN__) );
+    my %how   = ( leads => 'group', signals => \%signals, keeps => [ map { fileno $_ } $report, @$keep ] );
+    my $start = sub () {
+        spawn( sub () { _run( $title, $report, $work ) }, %how ) ? 0 : 1;
+    };
+    my $child = spawn( $start, leads => 'session' ) // die "cannot fork: $!\n";
     close $report or die "cannot close a pipe: $!\n";
     waitpid $child, 0;
 
@@ -33,30 +33,15 @@ sub detach ( $title, $keep, $work ) {
     die $word || "$title died while starting\n";
 }
 
-sub _run ( $title, $keep, $report, $work ) {
-    local $0                                                 = $title;
-    local @SIG{qw(HUP PIPE)}                                 = ('IGNORE') x 2;
-    local @SIG{qw(INT TERM QUIT ALRM CHLD __DIE__ __WARN__)} = ('DEFAULT') x 7;
-    my $done = eval {
-        POSIX::setpgid( 0, 0 );
-        umask oct 77;
-        _let_go_of_all_but( $report, @$keep );
+sub _run ( $title, $report, $work ) {
+    local $0 = $title;
+    umask oct 77;
+    return 0 if eval {
         $work->( sub () { syswrite $report, "\0"; undef $report } );
         1;
     };
-    syswrite $report, $@ if !$done && $report;
-    POSIX::_exit( $done ? 0 : 1 );
-}
-
-# Perl still has handles on these descriptors, so their numbers must stay taken.
-sub _let_go_of_all_but (@handles) {
-    open my $null, '+<', '/dev/null' or die "cannot open /dev/null: $!\n";
-    my %keep = map { fileno $_ => 1 } $null, @handles;
-    opendir my $listing, '/proc/self/fd' or die "cannot list /proc/self/fd: $!\n";
-    my @descriptors = grep { /\A\d+\z/ && !$keep{$_} } readdir $listing;
-    closedir $listing;
-    POSIX::dup2( fileno $null, $_ ) for grep { -l "/proc/self/fd/$_" } @descriptors;
-    return;
+    syswrite $report, $@ if $report;
+    return 1;
 }
 
 1;

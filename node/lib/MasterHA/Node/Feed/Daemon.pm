@@ -11,6 +11,7 @@ use MasterHA::Node::Detach         qw(detach);
 use MasterHA::Node::Feed::Listener qw(listen_anew listen_beside port_of);
 use MasterHA::Node::Feed::Owners   qw(uid_of_peer);
 use MasterHA::Node::Process        qw(is_running process_identity signal_process);
+use MasterHA::Node::Spawn          qw(spawn);
 use POSIX                          ();
 use Socket                         qw(IPPROTO_TCP TCP_NODELAY);
 
@@ -105,8 +106,8 @@ sub _accept_until_idle ( $listener, $uid, $serve, $note ) {
             next;
         }
         pipe my $tether, my $lifeline or next;
-        my $pid = fork // next;
-        _be_connection( $socket, $tether, [ $listener, $lifeline, values %lifelines ], $serve, $note ) if !$pid;
+        my @not_ours = ( $listener, $lifeline, values %lifelines );
+        my $pid      = spawn( sub () { _be_connection( $socket, $tether, \@not_ours, $serve, $note ) } ) // next;
         $lifelines{$pid} = $lifeline;
     }
     return;
@@ -123,7 +124,7 @@ sub _be_connection ( $socket, $tether, $not_ours, $serve, $note ) {
         $serve->( $socket, $note );
         1;
     } or $note->( error => $@ );
-    POSIX::_exit(0);
+    return 0;
 }
 
 1;

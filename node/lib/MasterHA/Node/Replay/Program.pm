@@ -5,6 +5,7 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use MasterHA::Node::Clock qw(now seconds_left);
+use MasterHA::Node::Spawn qw(spawn_program);
 use POSIX                 ();
 
 use constant KEPT_BYTES => 8192;
@@ -21,16 +22,8 @@ sub start ( $class, $command, %how ) {
     my $stdin = $how{stdin};
     $stdin or open $stdin, '<', '/dev/null' or die "cannot open /dev/null: $!\n";
 
-    my $pid = fork // die "cannot fork: $!\n";
-    if ( !$pid ) {
-        local $SIG{PIPE} = 'DEFAULT';
-        POSIX::dup2( fileno $stdin,  0 );
-        POSIX::dup2( fileno $stdout, 1 );
-        POSIX::dup2( fileno $stderr, 2 );
-        no warnings 'exec';    ## no critic (ProhibitNoWarnings)
-        exec { $command->[0] } @$command or syswrite $stderr, "$command->[0]: $!\n";
-        POSIX::_exit(127);
-    }
+    my $pid = spawn_program( $command, streams => [ $stdin, $stdout, $stderr ], inherits => 1 )
+        // die "cannot fork: $!\n";
     my %self = ( pid => $pid, path => $command->[0], errors => $errors, output => $output, said => q{} );
     return bless { %self, password => $how{password} }, $class;
 }
@@ -92,7 +85,7 @@ sub _own_words ($self) {
     }
     else {
         my $name = $self->{path} =~ s{.*/}{}r;
-        $said = join q{ }, grep { /\A(?:ERROR\b|\Q$self->{path}\E:|\Q$name\E:)/ } split /\n/, $said;
+        $said = join q{ }, grep { /\A(?:ERROR\b|cannot run |\Q$self->{path}\E:|\Q$name\E:)/ } split /\n/, $said;
     }
     $said =~ s/\Q$self->{password}\E/.../g if length $self->{password};
     return substr $said =~ tr/\x00-\x1F/ /r, 0, 1000;

@@ -8,8 +8,8 @@ no warnings 'experimental::signatures';
 
 use Digest::MD5;
 use Exporter 'import';
-use File::Basename qw(dirname);
-use POSIX          ();
+use File::Basename        qw(dirname);
+use MasterHA::Node::Spawn qw(spawn_program);
 
 our @EXPORT_OK = qw(check_login send_file);
 
@@ -43,12 +43,8 @@ sub _ssh ( $options, $command, $input ) {
         'ssh', Text::ParseWords::shellwords( $options->{ssh_options} // q{} ),
         @SSH_DEFAULTS, '-p', $options->{scp_port}, '-l', $options->{scp_user}, '--', $options->{scp_host}, $command
     );
-    my $pid = fork // die "cannot start ssh: $!\n";
-    if ( !$pid ) {
-        if ( open STDIN, '<', $input ) { exec {'ssh'} @ssh }
-        print {*STDERR} "cannot start ssh: $!\n";
-        POSIX::_exit(127);
-    }
+    open my $stdin, '<', $input or die "cannot read $input: $!\n";
+    my $pid = spawn_program( \@ssh, streams => [$stdin] ) // die "cannot start ssh: $!\n";
     waitpid $pid, 0;
     die "SSH to $options->{scp_user}\@$options->{scp_host}, port $options->{scp_port}, failed\n" if $?;
     return;
