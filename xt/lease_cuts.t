@@ -6,7 +6,6 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../t/lib", "$FindBin::Bin/../lib", "$FindBin::Bin/../node/lib";
 use Test::Cluster;
-use Test::Lease qw(is_stopped);
 use Test::More;
 
 needs_root 'cutting the network';
@@ -42,7 +41,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         $cluster->ledger->start;
         $cluster->partition( [qw(manager db2 db3)], 'db1', one_way => 1 );
         is $manager->finish, 0, 'the failover completes';
-        ok is_stopped( $cluster->server('db1') ), 'behind the lease';
+        ok $cluster->server('db1')->is_frozen, 'behind the lease';
         $cluster->ledger->wait_for_writes( 10, on => ( $manager->log =~ /New master is (db\d)/ )[0] );
         is $cluster->ledger->stop->verdict('db2')->{overlaps}, 0, 'there was one writer at a time';
     };

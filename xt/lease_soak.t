@@ -8,7 +8,6 @@ use FindBin;
 use lib "$FindBin::Bin/../t/lib", "$FindBin::Bin/../lib", "$FindBin::Bin/../node/lib";
 use POSIX         ();
 use Test::Cluster qw(eventually);
-use Test::Lease   qw(is_stopped);
 use Test::More;
 
 use constant LOSS_SECONDS => 30;
@@ -28,7 +27,7 @@ sub start_burner {
 # For the last third the manager is frozen, so that the replicas alone renew the lease.
 sub runs_on {
     my ( $cluster, $manager, $seconds, $name ) = @_;
-    my $has_stopped = sub { sleep 1; is_stopped( $cluster->server('db1') ) };
+    my $has_stopped = sub { sleep 1; $cluster->server('db1')->is_frozen };
     my $was_stopped = eventually( $has_stopped, $seconds * 2 / 3 );
     $manager->signal('STOP');
     $was_stopped ||= eventually( $has_stopped, $seconds / 3 );

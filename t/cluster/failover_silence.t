@@ -24,7 +24,7 @@ for my $combination (other_per_flavor) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
         like $manager->log, qr/Saved 10 transactions .* from the relay logs of db2/,
             "the candidate's gap came from db2";
-        is report_line( $manager, 'fenced' ),       'no',      'it could not be fenced';
+        is report_line( $manager, 'fenced' ),       'yes',     'its lease has fenced it';
         is report_line( $manager, 'loss verdict' ), 'unknown', 'and nothing proves that it had no more';
         no_perl_noise($manager);
     };

@@ -6,7 +6,7 @@ use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../
 use Test::Cluster;
 use Test::Daemon   qw(soon);
 use Test::Failover qw(no_perl_noise report_line);
-use Test::Lease    qw(is_stopped outlives_lease);
+use Test::Lease    qw(outlives_lease);
 use Test::More;
 use Test::Vip   qw(holders ip);
 use Test::Watch qw(wait_for_check);
@@ -36,7 +36,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
 
         $cluster->heal->ledger->wait_for_writes( 30, on => 'db2' );
         $cluster->is_intact( master => 'db2', replicas => ['db3'], allow_loss => 1 );
-        ok is_stopped($db1), 'it stays stopped when the network is back';
+        ok $db1->is_frozen, 'it stays stopped when the network is back';
         like $cluster->run( 'masterha_rejoin', '--host=' . $db1->hostname )->log, qr/has now been ended. Start it/,
             'a rejoin ends it';
         ok soon( sub { !$db1->is_running } ), 'for good';
@@ -53,7 +53,7 @@ for my $combination ( usually('mariadb:position') ) {
         my $session = $db1->connect('root');
         $cluster->partition( [qw(db1 db4)], [qw(manager db2 db3)] );
         wait_for 'db2 to take writes', sub { $cluster->server('db2')->is_writable };
-        ok is_stopped($db1), 'it is stopped by then';
+        ok $db1->is_frozen, 'it is stopped by then';
 
         $session->do( 'INSERT INTO app.marker VALUES (99)', { async => 1 } );
         $cluster->heal;
@@ -86,9 +86,9 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
         wait_for_check($cluster);
 
         $cluster->silence( [qw(manager db1 db2 db3)] );
-        ok soon( sub { is_stopped($db1) && $vip_holders->() eq q{} } ), 'a blackout of every link stops it';
+        ok soon( sub { $db1->is_frozen && $vip_holders->() eq q{} } ), 'a blackout of every link stops it';
         $cluster->heal;
-        ok soon( sub { !is_stopped($db1) && $vip_holders->() eq 'db1' } ), 'and it goes on by itself, with its address';
+        ok soon( sub { !$db1->is_frozen && $vip_holders->() eq 'db1' } ), 'and it goes on by itself, with its address';
         wait_for_check($cluster);
         unlike $manager->log, qr/Master is down/, 'with no failover';
 

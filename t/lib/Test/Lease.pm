@@ -3,26 +3,22 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-# Sees the lease from outside: a stopped mysqld, and the probes that renew it.
+# Sees the lease from outside, by the probes that renew it.
 
 use Exporter 'import';
-use Test::Cluster::Util qw(slurp wait_for);
+use Test::Cluster::Util qw(wait_for);
 
-our @EXPORT_OK = qw(is_stopped outlives_lease);
+our @EXPORT_OK = qw(outlives_lease);
 
 # At the tests' ping interval, this many probes take longer than a lease.
 use constant PROBES => 6;
-
-sub is_stopped ($server) {
-    return slurp( '/proc/' . $server->pid . '/stat' ) =~ /.*\) T /s ? 1 : 0;
-}
 
 # True if the master runs on while that replica alone, or with others, renews its lease.
 sub outlives_lease ( $master, $replica ) {
     my $probes = sub () { $replica->row(q{SHOW GLOBAL STATUS LIKE 'Aborted_connects'})->{Value} };
     my $goal   = $probes->() + PROBES;
-    wait_for 'the lease to be renewed, or to run out', sub { is_stopped($master) || $probes->() >= $goal };
-    return !is_stopped($master);
+    wait_for 'the lease to be renewed, or to run out', sub { $master->is_frozen || $probes->() >= $goal };
+    return !$master->is_frozen;
 }
 
 1;

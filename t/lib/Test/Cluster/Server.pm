@@ -16,7 +16,6 @@ has [qw(name build gtid options passwords)] => ( is => 'ro', required => 1 );
 has [qw(channel tls)]                       => ( is => 'ro' );
 has usual_port                              => ( is => 'ro', default => 3306 );
 has port                                    => ( is => 'lazy' );
-has is_frozen                               => ( is => 'rwp' );
 has after_crash                             => ( is => 'ro', default => sub { {} } );
 has host => (
     is       => 'ro',
@@ -57,7 +56,6 @@ sub start ( $self, %how ) {
 
     # The shell reaps mysqld at once, whoever kills it, as an init system would.
     $self->{process} = $self->spawn( 'sh', '-c', '"$@"; exit', 'supervisor', @mysqld, ( $how{arguments} // [] )->@* );
-    $self->_set_is_frozen(0);
     return $how{wait} // 1 ? $self->wait_until_up : $self;
 }
 
@@ -95,19 +93,23 @@ sub shutdown ( $self, %how ) {
     return $self;
 }
 
+# By a test, or by its lease.
+sub is_frozen ($self) {
+    my $pid = $self->pid;
+    return $pid && slurp("/proc/$pid/stat") =~ /.*\) T /s ? 1 : 0;
+}
+
 sub freeze ($self) {
     my $pid = $self->signal('STOP')->pid;
     wait_for $self->name . ' to freeze', sub {
         !grep { slurp($_) =~ /.*\) [^T] /s } glob "/proc/$pid/task/*/stat";
     };
-    $self->_set_is_frozen(1);
     return $self;
 }
 
 # Something may have killed it meanwhile.
 sub thaw ($self) {
     kill 'CONT', $self->pid // ();
-    $self->_set_is_frozen(0);
     return $self;
 }
 

@@ -45,11 +45,11 @@ sub try_lease ( $arguments, $ ) {
     my $voter = $arguments->{voter};
     die "the master's host sees no connection from $voter->{address}\n"
         if !MasterHA::Node::Lease::Voters->connected_addresses( $arguments->{port} )->{ $voter->{address} };
-    state $knock;
-    $knock = MasterHA::Node::Lease::Voters->probe($voter);
+    my $knock  = MasterHA::Node::Lease::Voters->probe($voter);
     my $answer = $knock->answer;
     die "the master's host cannot reach $voter->{host}:$voter->{port} ($answer->{detail})\n"
         if $answer->{answer} ne 'alive';
+    wait_until( 1, sub () { $knock->was_closed } );
     return { source => address_of( $knock->local_address ) };
 }
 

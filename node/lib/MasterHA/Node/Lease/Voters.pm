@@ -7,7 +7,6 @@ no warnings 'experimental::signatures';
 # The master's contact with its voters. An idle replica sends nothing for half a minute, so we knock at its port; but
 # only while its host has a connection to the master, which a failover takes away by stopping its IO thread.
 
-use List::Util            qw(min);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Node::Probe::Knock;
 use MasterHA::Node::Sockets qw(connections);
@@ -55,7 +54,8 @@ sub advance ( $self, $is_needed ) {
         $probe->{voter}{heard_at} = $probe->{at} if $probe->{at} > $probe->{voter}{heard_at};
         undef $is_needed;
     }
-    $self->{probes} = [ grep { !$_->{is_done} || now() - $_->{at} < PROBE_SECONDS } $self->{probes}->@* ];
+    $self->{probes} =
+        [ grep { !$_->{is_done} || now() - $_->{at} < PROBE_SECONDS && !$_->{knock}->was_closed } $self->{probes}->@* ];
     return if !$is_needed || seconds_left( $self->{next_at} );
 
     my ( $at, $is_connected ) = ( now(), $self->connected_addresses( $self->{port} ) );
@@ -66,9 +66,7 @@ sub advance ( $self, $is_needed ) {
 }
 
 sub rest_seconds ( $self, $until_needed ) {
-    my @probes = $self->{probes}->@*;
-    return POLL_SECONDS if grep { !$_->{is_done} } @probes;
-    return min( $until_needed || seconds_left( $self->{next_at} ), @probes ? PROBE_SECONDS : () );
+    return $self->{probes}->@* ? POLL_SECONDS : $until_needed || seconds_left( $self->{next_at} );
 }
 
 1;

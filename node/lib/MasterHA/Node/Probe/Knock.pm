@@ -65,6 +65,11 @@ sub local_address ($self) {
     return getsockname $self->{kept}[0];
 }
 
+# The same: has the server hung up?
+sub was_closed ($self) {
+    return !grep { !_has_hung_up($_) } $self->{kept}->@*;
+}
+
 sub deadline ($self) {
     return $self->{deadline};
 }
