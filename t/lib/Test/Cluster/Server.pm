@@ -95,7 +95,7 @@ sub shutdown ( $self, %how ) {
 
 # By a test, or by its lease.
 sub is_frozen ($self) {
-    my $pid = $self->pid;
+    my $pid = $self->is_running && ( $self->{process}{mysqld} //= $self->pid );    # finding it reads all of /proc
     return $pid && slurp("/proc/$pid/stat") =~ /.*\) T /s ? 1 : 0;
 }
 
