@@ -3,13 +3,18 @@ use v5.26;
 use warnings;
 
 use FindBin;
-use lib "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
+use lib "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib", "$FindBin::Bin/../lib";
 use Test::More;
 
+use MasterHA::Decision::Election;
+use MasterHA::Decision::Health;
+use MasterHA::Decision::Holdings;
 use MasterHA::Node::Purge::Replica;
+use MasterHA::Server;
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Driver;
-use MasterHA::Server::Lock;
+use MasterHA::Server::Survey qw(take_snapshots);
+use Test::Snapshots          qw(master server_config topology);
 
 # What we say to servers and client libraries that the cluster tests do not have.
 
@@ -21,9 +26,7 @@ sub stub {
     return bless \%methods, 'Stub';
 }
 
-for my $name (
-    qw(do quote selectall_arrayref selectrow_arrayref value dialect connection label id ip port user password ssl_mode))
-{
+for my $name (qw(do quote selectall_arrayref selectrow_arrayref label id ip port user password ssl_mode)) {
     no strict 'refs';    ## no critic (ProhibitNoStrict)
     *{"Stub::$name"} = sub {
         my ( $self, @arguments ) = @_;
@@ -35,8 +38,6 @@ sub dialect { my ($version) = @_; return MasterHA::Server::Dialect->new( version
 
 subtest 'dialects' => sub {
     for (
-        [ '5.5.62-log',         'STOP SLAVE',                   'SHOW MASTER STATUS' ],
-        [ '5.6.51-91.0-log',    'STOP SLAVE',                   'SHOW MASTER STATUS' ],
         [ '5.7.44-48-log',      q{STOP SLAVE FOR CHANNEL ''},   'SHOW MASTER STATUS' ],
         [ '8.0.36-28',          q{STOP REPLICA FOR CHANNEL ''}, 'SHOW MASTER STATUS' ],
         [ '8.4.3-3',            q{STOP REPLICA FOR CHANNEL ''}, 'SHOW BINARY LOG STATUS' ],
@@ -50,14 +51,22 @@ subtest 'dialects' => sub {
     }
 };
 
-subtest 'a second named lock would release the first' => sub {
-    MasterHA::Server::Lock->agree_to_takeover('us');
-    for ( [ '5.6.51', 1 ], [ '5.7.20', 2 ], [ '10.0.38-MariaDB', 2 ] ) {
-        my ( $version, $locks ) = @$_;
-        my $server =
-            stub( dialect => dialect($version), connection => stub( id => 1 ), value => sub { @said = @_; 1 } );
-        MasterHA::Server::Lock->new( server => $server, name => 'x' )->take;
-        is scalar( () = $said[0] =~ /GET_LOCK/g ), $locks, "$version takes $locks";
+subtest 'servers that are too old' => sub {
+    ok dialect($_)->is_supported, "$_ is not" for qw(5.7.8 8.0.11 10.2.44-MariaDB 5.5.5-10.11.6-MariaDB);
+    no warnings qw(once redefine);    ## no critic (ProhibitNoWarnings)
+    local *MasterHA::Server::Connection::_log_in             = sub { {} };
+    local *MasterHA::Server::Connection::_set_fd             = sub { };
+    local *MasterHA::Server::Connection::_keep_from_children = sub { };
+    local *MasterHA::Server::Connection::close               = sub { };
+    for my $version (qw(5.5.62-log 5.6.51-91.0-log 5.7.7-rc 10.0.38-MariaDB 5.5.5-10.1.48-MariaDB)) {
+        local *MasterHA::Server::Connection::rows = sub { +{ id => 1, version => $version } };
+        my ($old) = take_snapshots( MasterHA::Server->new( config => server_config(2) ) );
+        ok !$old->is_dead, "$version is not taken for dead";
+        my $holdings = MasterHA::Decision::Holdings->new( replicas => [],        uses_gtid       => 0 );
+        my $election = MasterHA::Decision::Election->new( holdings => $holdings, master_is_alive => 1 );
+        my $health = MasterHA::Decision::Health->new( topology => topology( master(1), $old ), election => $election );
+        like join( "\n", map { $_->text } $health->findings ),
+            qr/it runs \Q$version\E, and MasterHA needs .*Upgrade it/, 'and the check refuses it by name';
     }
 };
 

@@ -58,9 +58,9 @@ sub _absence ( $self, $snapshot ) {
 
 sub _refusing ( $severity, $snapshot, %more ) {
     my $remedy =
-        $snapshot->has_no_connections_left
-        ? 'It has no connections left: end idle sessions, or raise max_connections'
-        : 'Check its user, password, privileges and TLS settings in the config';
+          $snapshot->has_no_connections_left ? 'It has no connections left: end idle sessions, or raise max_connections'
+        : $snapshot->is_too_old              ? 'Upgrade it'
+        :                                      'Check its user, password, privileges and TLS settings in the config';
     return finding( $severity, 'server_refuses', $snapshot, $snapshot->error, $remedy, effect => 'degrades', %more );
 }
 

@@ -90,11 +90,9 @@ sub has_idle_role ($self) {
 # { has_user, has_password } of a MySQL channel whose settings are in a table. The password itself is not read.
 sub stored_login ( $self, $channel ) {
     my $rows = $self->_rows_if_allowed(
-        q{SELECT user_name <> '' AS has_user, user_password <> '' AS has_password FROM mysql.slave_master_info}
-            . (
-            $self->server->dialect->is_mysql_since( 5, 7, 6 ) ? ' WHERE channel_name = ' . quote_text($channel) : q{}
-            )
-    );
+              q{SELECT user_name <> '' AS has_user, user_password <> '' AS has_password FROM mysql.slave_master_info}
+            . ' WHERE channel_name = '
+            . quote_text($channel) );
     return $rows && $rows->[0];
 }
 

@@ -49,7 +49,9 @@ sub open ( $self, $timeout ) {
 
     # With a LIMIT of its own, because sql_select_limit is still the server's.
     my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version LIMIT 1', $timeout );
-    $self->rows( session_settings( MasterHA::Server::Dialect->new( version => $session->{version} ) ), $timeout );
+    my $dialect = MasterHA::Server::Dialect->new( version => $session->{version} );
+    $self->_refuse_old( $dialect->version ) if !$dialect->is_supported;
+    $self->rows( session_settings($dialect), $timeout );
     $self->_set_id( $session->{id} );
     $self->version( $session->{version} );
     $self->_set_is_encrypted( $self->_has_cipher($timeout) );
@@ -162,6 +164,15 @@ sub _has_cipher ( $self, $timeout ) {
     return !!length $self->_dbh->{ $driver->spell('ssl_cipher') } if $driver->tells_cipher;
     my ($cipher) = $self->rows( q{SHOW SESSION STATUS LIKE 'Ssl_cipher'}, $timeout );
     return !!( $cipher && length $cipher->{Value} );
+}
+
+sub _refuse_old ( $self, $version ) {
+    $self->close;
+    fail(
+        $self->config->label . ": it runs $version, and MasterHA needs MySQL 5.7.8 or MariaDB 10.2, or later",
+        kind   => 'sql',
+        number => MasterHA::Server::Dialect::NOT_SUPPORTED
+    );
 }
 
 sub _refuse_plain_text ($self) {

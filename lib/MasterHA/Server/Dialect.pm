@@ -6,6 +6,8 @@ use Types::Standard qw(ArrayRef Int Str);
 
 # How one server version spells things. The rest of the code writes MASTER and SLAVE, as MySQL 5.7 does.
 
+use constant NOT_SUPPORTED => 1235;    # the servers' error number for it
+
 has version => ( is => 'ro', isa => Str, required => 1 );
 has _numbers => ( is => 'lazy', isa => ArrayRef [Int] );
 
@@ -41,22 +43,22 @@ sub is_since ( $self, $version ) {
     return ( $self->series <=> $major * 1000 + $minor || $self->_numbers->[2] <=> $patch ) >= 0;
 }
 
+# Older ones lack channels, super_read_only or a status that shows an idle applier.
+sub is_supported ($self) {
+    return $self->is_since( $self->is_mariadb ? '10.2.0' : '5.7.8' );
+}
+
 sub says_replica ($self) {
     return $self->is_mysql_since( 8, 0, 26 );
 }
 
 sub has_super_read_only ($self) {
-    return $self->is_mysql_since( 5, 7, 8 );
+    return !$self->is_mariadb;
 }
 
 # NO_LOCK and NO_LOCK_NO_ADMIN, beyond ON.
 sub has_read_only_levels ($self) {
     return $self->is_mariadb && $self->series >= 12_000;
-}
-
-# Before that, a session's second GET_LOCK releases its first.
-sub holds_many_locks ($self) {
-    return $self->is_mariadb || $self->is_mysql_since( 5, 7, 5 );
 }
 
 sub show_channels ($self) {
@@ -74,25 +76,24 @@ sub show_binlog_status ($self) {
 # UUID_SHORT holds the second at which the server started, which tells a restart more exactly than Uptime does.
 sub select_gtids ($self) {
     my @names =
-          $self->is_mariadb             ? qw(gtid_slave_pos gtid_current_pos gtid_binlog_pos gtid_binlog_state)
-        : $self->is_mysql_since( 5, 6 ) ? qw(gtid_executed gtid_purged)
-        :                                 'server_id';
+        $self->is_mariadb
+        ? qw(gtid_slave_pos gtid_current_pos gtid_binlog_pos gtid_binlog_state)
+        : qw(gtid_executed gtid_purged);
     return 'SELECT ' . join ', ', 'UUID_SHORT() >> 24 AS start_mark', map { "\@\@GLOBAL.$_ AS $_" } @names;
 }
 
 # Channel settings that the status leaves out.
 sub select_channel_settings ($self) {
-    return $self->is_mysql_since( 5, 7 )
-        ? 'SELECT * FROM performance_schema.replication_connection_configuration'
-        . ' JOIN performance_schema.replication_applier_configuration USING (CHANNEL_NAME)'
-        : undef;
+    return undef if $self->is_mariadb;
+    return 'SELECT * FROM performance_schema.replication_connection_configuration'
+        . ' JOIN performance_schema.replication_applier_configuration USING (CHANNEL_NAME)';
 }
 
 # MariaDB has the count in its status.
 sub select_heartbeats ($self) {
-    return $self->is_mysql_since( 5, 7 )
-        ? 'SELECT channel_name AS name, count_received_heartbeats AS heartbeats FROM performance_schema.replication_connection_status'
-        : undef;
+    return undef if $self->is_mariadb;
+    return
+        'SELECT channel_name AS name, count_received_heartbeats AS heartbeats FROM performance_schema.replication_connection_status';
 }
 
 # $verb is START, STOP or RESET; $detail a thread or ALL; $channel a quoted name, or undef for the default channel.
@@ -124,10 +125,7 @@ sub _reworded ( $self, $sql ) {
 
 # MySQL applies a statement with no channel clause to every channel, so the default one is named too.
 sub _for_channel ( $self, $verb, $rest, $channel ) {
-    my @words =
-          $self->is_mariadb                ? ( $verb, $channel, $rest )
-        : $self->is_mysql_since( 5, 7, 6 ) ? ( $verb, $rest, 'FOR CHANNEL', $channel // q{''} )
-        :                                    ( $verb, $rest );
+    my @words = $self->is_mariadb ? ( $verb, $channel, $rest ) : ( $verb, $rest, 'FOR CHANNEL', $channel // q{''} );
     return join ' ', grep { defined && length } @words;
 }
 

@@ -33,7 +33,7 @@ sub take ( $self, $wait_seconds = 0 ) {
     my $timeout = $wait_seconds + ANSWER_SECONDS;
     my $take    = sprintf 'GET_LOCK(%s, %d)', $self->_name, $wait_seconds;
     $take = sprintf 'IF(%s, 1 + GET_LOCK(%s, 0), 0)', $take, $self->_mark($replaceable_as)
-        if defined $replaceable_as && $server->dialect->holds_many_locks;
+        if defined $replaceable_as;
     return !!0 if !$server->value( $take, $timeout );
     $self->_set_session_id( $server->connection->id );
     return !!1;

@@ -98,7 +98,7 @@ sub _gtid_option ( $self, $use ) {
     my $dialect = $self->server->dialect;
     return ( MASTER_USE_GTID => !$use ? 'no' : $use eq 'current_pos' ? 'current_pos' : 'slave_pos' )
         if $dialect->is_mariadb;
-    return $dialect->is_mysql_since( 5, 6 ) ? ( MASTER_AUTO_POSITION => $use ? 1 : 0 ) : ();
+    return ( MASTER_AUTO_POSITION => $use ? 1 : 0 );
 }
 
 # The one option that a CHANGE does not keep: MySQL resets it with the address, MariaDB every time.

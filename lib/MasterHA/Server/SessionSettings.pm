@@ -26,9 +26,8 @@ my @EVERYWHERE = (
 sub session_settings ($dialect) {
     my $has_new_name = $dialect->is_mariadb ? $dialect->series >= 11_001 : $dialect->is_mysql_since( 5, 7, 20 );
     return 'SET NAMES utf8mb4, SESSION ' . join ', ', @EVERYWHERE,
-        $has_new_name                                      ? 'transaction_read_only = 0' : 'tx_read_only = 0',
-        $dialect->is_mysql_since( 5, 7, 8 )                ? 'max_execution_time = 0'    : (),
-        $dialect->is_mariadb && $dialect->series >= 10_001 ? 'max_statement_time = 0'    : ();
+        $has_new_name        ? 'transaction_read_only = 0' : 'tx_read_only = 0',
+        $dialect->is_mariadb ? 'max_statement_time = 0'    : 'max_execution_time = 0';
 }
 
 1;

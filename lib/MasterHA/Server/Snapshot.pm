@@ -4,7 +4,8 @@ use MasterHA::Class;
 use MasterHA::Node::Gtid      qw(gtid_set);
 use MasterHA::Node::Position  qw(log_stem);
 use MasterHA::Server::Filters qw(filters_in);
-use Types::Standard           qw(ArrayRef Bool Enum HashRef InstanceOf Int Maybe Object Str);
+use MasterHA::Server::Dialect;
+use Types::Standard qw(ArrayRef Bool Enum HashRef InstanceOf Int Maybe Object Str);
 
 # What one server said at one moment. Decisions read these and never touch a server.
 
@@ -31,6 +32,10 @@ sub is_dead  ($self) { return $self->state eq 'dead' }
 
 sub has_no_connections_left ($self) {
     return ( $self->error_number // 0 ) == TOO_MANY_CONNECTIONS;
+}
+
+sub is_too_old ($self) {
+    return ( $self->error_number // 0 ) == MasterHA::Server::Dialect::NOT_SUPPORTED;
 }
 
 sub variable ( $self, $name ) {

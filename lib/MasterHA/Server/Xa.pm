@@ -16,7 +16,7 @@ has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 
 sub prepared ($self) {
     my ( $server, @rows ) = ( $self->server );
     my $error = attempt {
-        @rows = $server->rows( $server->dialect->is_mysql_since( 5, 7, 5 ) ? 'XA RECOVER CONVERT XID' : 'XA RECOVER' );
+        @rows = $server->rows( $server->dialect->is_mariadb ? 'XA RECOVER' : 'XA RECOVER CONVERT XID' );
     };
     if ($error) {
         die $error if error_kind($error) ne 'sql' || $error->number != XAER_RMERR;
@@ -61,7 +61,7 @@ sub _may_have_any ($self) {
 }
 
 sub _id_in ( $self, $row ) {
-    my $bytes = $self->server->dialect->is_mysql_since( 5, 7, 5 ) ? pack 'H*', $row->{data} =~ s/\A0x//r : $row->{data};
+    my $bytes = $self->server->dialect->is_mariadb ? $row->{data} : pack 'H*', $row->{data} =~ s/\A0x//r;
     my @parts = unpack "a$row->{gtrid_length} a$row->{bqual_length}", $bytes;
     return join ',', ( map { /\A[\w .:\/-]*\z/a ? "'$_'" : sprintf "X'%s'", unpack 'H*', $_ } @parts ),
         $row->{formatID};
