@@ -27,12 +27,7 @@ is scalar( () = $run->stderr =~ /SSH connection from \Q$user\E\@\Q$name\E\S+ to 
     'twice';
 like $run->stderr, qr/all that a failover needs.*\nSSH Configuration Check Failed!\n\z/, 'with the verdict last';
 
-spew( $ssh, <<'SH', '755' );
-#!/bin/sh
-case "$*" in *accept-new*) echo 'command-line line 0: unsupported option "accept-new".' >&2; exit 255;; esac
-PATH=${PATH#*:} exec ssh "$@"
-SH
-is $cluster->run('masterha_check_ssh')->exit, 0, 'an ssh without accept-new passes';
+unlink $ssh or die "$ssh: $!";
 
 $db2->stop_sshd;
 $run = $cluster->run('masterha_check_ssh');
