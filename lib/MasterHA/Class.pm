@@ -30,17 +30,20 @@ sub _known_arguments ( $class, %arguments ) {
     return \%arguments;
 }
 
-# Moo compiles an isa anew into every accessor and constructor, which costs start-up time and about 4 MB.
-# So the type is checked by a trigger instead, and where a lazy value is built.
+# Moo compiles an isa anew into every accessor and constructor, which costs a manager 11 MB and 0.13 s.
+# So the type is checked by a trigger instead, and where a default is built.
 sub _checked_by_call ( $name, %spec ) {
     my $type  = delete $spec{isa} or return %spec;
     my $check = sub ( $self, $value ) {
         return $type->check($value) ? $value : Carp::croak( ref($self) . "'s $name: " . $type->get_message($value) );
     };
     $spec{trigger} = $check;
-    return %spec if $spec{is} ne 'lazy' && !$spec{lazy};
-
-    my $builder = delete $spec{default} // delete $spec{builder} // 1;
+    if ( exists $spec{default} && !ref $spec{default} ) {
+        $type->assert_valid( $spec{default} );
+        return %spec;
+    }
+    my $builder = delete $spec{default} // delete $spec{builder} // ( $spec{is} eq 'lazy' );
+    return %spec              if !$builder;
     $builder = "_build_$name" if $builder eq '1';
     return %spec, default => sub ($self) { $check->( $self, scalar $self->$builder ) };
 }

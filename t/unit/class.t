@@ -6,6 +6,8 @@ use FindBin;
 use lib "$FindBin::Bin/../../lib";
 use Test::More;
 
+our $EAGER;
+
 package Sample {
     use MasterHA::Class;
     use Types::Standard qw(Int);
@@ -19,12 +21,15 @@ package Sample {
     has inline             => ( is => 'lazy', isa => Int, builder => sub ($self) { $self->source } );
     has defaulted          => ( is => 'ro',   isa => Int, lazy    => 1, default => sub ($self) { $self->source } );
 
+    has eager => ( is => 'ro', isa => Int, default => sub ($self) { $EAGER // 0 } );
+
     sub _build_built ($self) { return $self->source }
 }
 
 my %way = (
     fixed  => sub { Sample->new( fixed => @_ )->fixed },
     second => sub { Sample->new->second(@_) },
+    eager  => sub { local $EAGER = shift; Sample->new->eager },
     inner  => sub { Sample->new->_set_inner(@_) },
 );
 for my $name (qw(built named inline defaulted)) {
@@ -35,5 +40,7 @@ for my $name ( sort keys %way ) {
     like eval { $way{$name}->('seven') } // $@, qr/\ASample's $name: .*"seven".*Int/, 'and no other';
 }
 like eval { Sample->new( fixd => 1 ) } // $@, qr/\ASample has no attribute fixd/, 'a misspelt argument is refused';
+like eval { Sample::has( constant => is => 'ro', isa => Sample::Int, default => 'seven' ) } // $@, qr/"seven".*Int/,
+    'and so is a constant default of the wrong type';
 
 done_testing;
