@@ -9,6 +9,7 @@ use File::Temp                  qw(tempdir);
 use JSON::PP                    qw(decode_json);
 use MasterHA::Config::Directory qw(configs_in);
 use MasterHA::State;
+use MasterHA::State::Journal;
 use MasterHA::State::Pause qw(load_pause save_pause);
 use Test::Cluster::Process;
 use Test::Cluster::Util qw(checkout spew);
@@ -61,5 +62,12 @@ is_deeply [ $status->exit, $app->{status}, $app->{paused}{reason} ], [ 2, 'NOT_R
 like $broken->{error}, qr/has no hostname/, 'beside a cluster that cannot be asked';
 is run( ctl => $conf, 'resume' )->stdout, "app: resumed.\n", 'can be ended without a manager';
 is load_pause($state),                    undef,             'for good';
+
+my $journal = MasterHA::State::Journal->draft( $state, 'failover' );
+$journal->note;
+$journal->close( outcome => { exit_code => 1, error => "caf\xC3\xA9 \xE2\x82\xAC \xFF" } );
+is decode_json( run( ctl => $conf, qw(history --format=json) )->stdout )->{moves}[0]{error},
+    "caf\xE9 \x{20AC} \x{FFFD}",
+    'the history is UTF-8 in JSON, whatever a server said';
 
 done_testing;

@@ -104,6 +104,10 @@ none_in \@manager, 'only Server talks to a database', sub ($file) {
     return ( grep { /\ADB[ID]\b/ } imports_of($file) ), code_of($file) =~ /(\bDBI->|->rows[(])/g;
 };
 
+none_in [ @manager, @node ], 'only Node::Spawn forks', sub ($file) {
+    return $file =~ m{/Node/Spawn[.]pm\z} ? () : code_of($file) =~ /(?<!cannot )\b(fork)\b/g;
+};
+
 none_in \@node, 'the node knows nothing of the manager', sub ($file) {
     return grep { /\A(?:MasterHA|MHA)\b/ && !/\AMasterHA::Node\b/ } dependencies_of($file);
 };

@@ -2,9 +2,10 @@ package MasterHA::Report::Log;
 use MasterHA::Class;
 use re '/a';
 
-use Fcntl           qw(O_APPEND O_CREAT O_NONBLOCK O_WRONLY F_SETFL);
-use Scalar::Util    qw(weaken);
-use Types::Standard qw(ArrayRef Enum InstanceOf Maybe Str);
+use Fcntl                      qw(O_APPEND O_CREAT O_NONBLOCK O_WRONLY F_SETFL);
+use MasterHA::Node::PrivateDir qw(write_all);
+use Scalar::Util               qw(weaken);
+use Types::Standard            qw(ArrayRef Enum InstanceOf Maybe Str);
 
 has file => ( is => 'ro', isa => Maybe [Str] );
 has level => ( is => 'ro', isa => Enum [qw(debug info notice warning error)], default => 'info' );
@@ -88,12 +89,13 @@ sub _printable ( $self, $text ) {
 }
 
 # One unbuffered append, so that lines of forked children neither mix nor appear twice. Never dies.
+# Log::Dispatch::File would block on a FIFO that nobody reads, overlook a short write, and lend hooks no handle.
 sub _write ( $self, $text ) {
     local $! = 0;
     local @SIG{qw(PIPE XFSZ)} = ('IGNORE') x 2;
     if ( defined( my $file = $self->file ) ) {
         my $handle = $self->_current_handle;
-        if ( $handle && _write_all( $handle, $text ) ) {
+        if ( $handle && write_all( $handle, $text ) ) {
             $self->_is_failing(0);
             return;
         }
@@ -103,16 +105,6 @@ sub _write ( $self, $text ) {
     }
     print {*STDERR} $text;
     return;
-}
-
-sub _write_all ( $handle, $text ) {
-    while ( length $text ) {
-        my $written = syswrite $handle, $text;
-        next     if !defined $written && $!{EINTR};
-        return 0 if !$written;
-        substr $text, 0, $written, '';
-    }
-    return 1;
 }
 
 # Follows the name, so log rotation needs no signal.
