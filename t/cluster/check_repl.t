@@ -26,7 +26,8 @@ sub changes_nothing ( $cluster, $name, @command ) {
     my @statements =
         statements_during( $cluster, sub () { $files = host_files($cluster); $run = $cluster->run(@command) } );
     ok scalar @statements, "$name asks the servers";
-    is_deeply [ grep { !/\A(?:SELECT (?!GET_LOCK)|SHOW |SET NAMES )/i } @statements ], [], 'and only reads';
+    is_deeply [ grep { !/\A(?:(?:SET STATEMENT \w+ = 0 FOR )?SELECT (?!GET_LOCK)|SHOW |SET NAMES )/i } @statements ],
+        [], 'and only reads';
     is_deeply host_files($cluster),              $files, 'it leaves no file on any host';
     is_deeply [ glob $cluster->workdir . '/*' ], [],     'nor in the work dir';
     no_perl_noise($run);
@@ -154,8 +155,9 @@ for my $combination (one_per_flavor) {
             'SET timestamp = DEFAULT', 'DELETE FROM app.ledger WHERE id = -1';
         wait_for 'db2 to lag', sub { $db2->replica_status->{Seconds_Behind_Master} > 30 };
         $db3->wait_until_applied($db1);
-        has_findings( $cluster, ['error lag db2'], 'lag' );
-        has_findings( $cluster, [], 'unless it is allowed', '--seconds_behind_master=1000' );
+        has_findings( $cluster, [ 'error lag db2', 'warning replica_locked db2' ], 'lag' );
+        has_findings( $cluster, ['warning replica_locked db2'], 'unless it is allowed',
+            '--seconds_behind_master=1000' );
         $lock->disconnect;
         $cluster->catch_up;
 

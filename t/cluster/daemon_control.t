@@ -9,7 +9,7 @@ use Test::Cluster qw(spew);
 use MasterHA::Control::Client;
 use MasterHA::State;
 use MasterHA::State::Journal;
-use Test::Daemon   qw(ctl ctl_json id_of is_monitored obstacles_of role_of says soon view_of wait_for_view);
+use Test::Daemon   qw(ctl ctl_json id_of is_monitored role_of says soon view_of wait_for_view);
 use Test::Failover qw(no_perl_noise);
 use Test::More;
 
@@ -42,9 +42,9 @@ for my $combination ( combinations('mariadb:position') ) {
         is ctl( $cluster, 'status' )->exit, 3, 'status fails';
         ok says( $cluster, $can, sub { unlink $marker } ), 'and so is its removal';
 
-        ok says( $cluster, qr/$cannot.*it is down/, sub { $db3->crash } ), 'a dead replica';
-        is obstacles_of( view_of($cluster) ), 'server_down', 'is an obstacle in the view';
-        ok says( $cluster, $can, sub { $db3->start } ), 'until it is back';
+        ok says( $cluster, qr/it is down/, sub { $db3->crash } ), 'a dead replica';
+        is view_of($cluster)->{readiness}, 'degraded', 'would be left behind';
+        ok says( $cluster, qr/No longer so.*it is down/, sub { $db3->start } ), 'until it is back';
 
         ok says( $cluster, qr/SSH/,               sub { $db2->stop_sshd } ),  'a host without SSH';
         ok says( $cluster, qr/No longer so.*SSH/, sub { $db2->start_sshd } ), 'is logged in to again';
