@@ -114,7 +114,7 @@ for my $combination ( usually('mariadb') ) {
         my ( $subject, $body ) = $log =~ /^----- Failover Report -----\n\n(.*?)\n\n(.*? completed successfully[.]\n)/ms;
         is $subject, "app: MySQL Master failover $old to $new succeeded", "the report's subject";
         my $by_position = $combination->{gtid} ? q{} : 'Applying all logs succeeded. ';
-        is_deeply [ grep { !/\A(?:fenced|loss verdict):/ } split /\n/, $body ],
+        is_deeply [ grep { !/\A(?:fenced|Fence file on the old master|loss verdict):/ } split /\n/, $body ],
             [
             "Master $old is down!",
             q{},
