@@ -24,19 +24,20 @@ use MasterHA::Node::Probe::Requests ();
 use MasterHA::Server::Accounts;
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord qw(load_record recall_server_ids);
-use Types::Standard               qw(ArrayRef HashRef InstanceOf Object);
+use Types::Standard               qw(ArrayRef HashRef);
 
 # One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
-has markers => ( is => 'ro', isa => Object, required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1 );
+has markers => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
 
 # For Decision::Health.
 has rules => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
-has topology             => ( is => 'rwp',  isa => InstanceOf ['MasterHA::Decision::Topology'] );
-has [qw(election hosts)] => ( is => 'lazy', isa => Object );
-has findings             => ( is => 'lazy', isa => ArrayRef );
+has topology => ( is => 'rwp',  isa => 'MasterHA::Decision::Topology' );
+has election => ( is => 'lazy', isa => 'MasterHA::Decision::Election' );
+has hosts    => ( is => 'lazy', isa => 'MasterHA::Decision::HostHealth' );
+has findings => ( is => 'lazy', isa => ArrayRef );
 
 # As State::MasterRecord describes it.
 has record => ( is => 'lazy', isa => HashRef );
@@ -44,7 +45,7 @@ has record => ( is => 'lazy', isa => HashRef );
 # The record as a failover would find it: the stored one, unless a monitor gives its own before findings are asked for.
 has memory => ( is => 'rw', isa => HashRef, lazy => 1, builder => 1 );
 
-has master_check => ( is => 'rwp', isa => InstanceOf ['MasterHA::Check::Master'] );
+has master_check => ( is => 'rwp', isa => 'MasterHA::Check::Master' );
 
 has [qw(_host_checks _grants _seen_at)]  => ( is => 'rw' );
 has [qw(_setup_findings _lock_findings)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );

@@ -5,9 +5,11 @@ use experimental 'signatures';
 
 use Carp ();
 use Import::Into;
-use Moo ();
+use Moo             ();
+use Types::Standard qw(InstanceOf);
 
 # The preamble of every manager class: Moo, Perl 5.26 features, signatures and a strict constructor.
+# An isa is a type, or the name of a class.
 sub import ($class) {
     my $target = caller;
     Moo->import::into($target);
@@ -33,7 +35,8 @@ sub _known_arguments ( $class, %arguments ) {
 # Moo compiles an isa anew into every accessor and constructor, which costs a manager 11 MB and 0.13 s.
 # So the type is checked by a trigger instead, and where a default is built.
 sub _checked_by_call ( $name, %spec ) {
-    my $type  = delete $spec{isa} or return %spec;
+    my $type = delete $spec{isa} or return %spec;
+    $type = InstanceOf [$type] if !ref $type;
     my $check = sub ( $self, $value ) {
         return $type->check($value) ? $value : Carp::croak( ref($self) . "'s $name: " . $type->get_message($value) );
     };

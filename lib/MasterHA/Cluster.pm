@@ -14,7 +14,7 @@ use MasterHA::Server::Snapshot;
 use MasterHA::Server::Survey qw(take_snapshots);
 use MasterHA::State;
 use MasterHA::State::Journal;
-use Types::Standard qw(Bool HashRef InstanceOf Maybe Num Object Str);
+use Types::Standard qw(Bool HashRef Maybe Num Str);
 
 # The configured servers and hosts, with the sessions that we keep to them from monitoring into a failover.
 
@@ -24,13 +24,13 @@ use constant { SUSPECT_SECONDS => 1.5, DOWN_SECONDS => 0.5, RETIRED_SECONDS => 0
 # This often a retired server gets as long as one that is down, since it may be far away.
 use constant LONGER_LOOK_SECONDS => 30;
 
-has config            => ( is => 'rwp', isa => InstanceOf ['MasterHA::Config'], required => 1 );
-has log               => ( is => 'ro',  isa => Object, required => 1 );
-has keep_stdout_clean => ( is => 'ro',  isa => Bool,   default  => 0 );
+has config            => ( is => 'rwp', isa => 'MasterHA::Config',      required => 1 );
+has log               => ( is => 'ro',  isa => 'MasterHA::Report::Log', required => 1 );
+has keep_stdout_clean => ( is => 'ro',  isa => Bool, default => 0 );
 
-has state      => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
-has encryption => ( is => 'lazy', isa => InstanceOf ['MasterHA::Cluster::Encryption'] );
-has hooks      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Hook::Scripts'], clearer => '_clear_hooks' );
+has state      => ( is => 'lazy', isa => 'MasterHA::State' );
+has encryption => ( is => 'lazy', isa => 'MasterHA::Cluster::Encryption' );
+has hooks      => ( is => 'lazy', isa => 'MasterHA::Hook::Scripts', clearer => '_clear_hooks' );
 
 # server_ids: what each server's was when it last answered.
 # ssh_problems: by id, why the last health check could not log in.
@@ -39,7 +39,7 @@ has [qw(server_ids ssh_problems _servers _hosts _was_dead _is_suspect)] =>
 
 has _sources => (
     is      => 'ro',
-    isa     => InstanceOf ['MasterHA::Cluster::Sources'],
+    isa     => 'MasterHA::Cluster::Sources',
     default => sub { MasterHA::Cluster::Sources->new },
     handles => ['addresses']
 );
@@ -53,7 +53,7 @@ has retired => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has promoted => ( is => 'rw', isa => Maybe [Str] );
 
 # What the last survey saw, those servers included.
-has last_survey => ( is => 'rwp', isa => InstanceOf ['MasterHA::Decision::Topology'] );
+has last_survey => ( is => 'rwp', isa => 'MasterHA::Decision::Topology' );
 
 sub _build_state ($self) {
     return $self->_with_mirror( MasterHA::State->for_config( $self->config ) );

@@ -9,12 +9,12 @@ use MasterHA;
 use MasterHA::Command::Options;
 use MasterHA::Error          qw(fail error_kind error_text);
 use MasterHA::Report::Fields qw(as_text);
-use Types::Standard          qw(ArrayRef InstanceOf Str);
+use Types::Standard          qw(ArrayRef Str);
 
 has _arguments => ( is => 'ro',   isa => ArrayRef [Str], init_arg => 'arguments', default => sub { [] } );
-has options    => ( is => 'lazy', isa => InstanceOf ['MasterHA::Command::Options'] );
-has config     => ( is => 'lazy', isa => InstanceOf ['MasterHA::Config'] );
-has log        => ( is => 'lazy', isa => InstanceOf ['MasterHA::Report::Log'] );
+has options    => ( is => 'lazy', isa => 'MasterHA::Command::Options' );
+has config     => ( is => 'lazy', isa => 'MasterHA::Config' );
+has log        => ( is => 'lazy', isa => 'MasterHA::Report::Log' );
 
 # [ config ] or [ undef, error ]: the log needs the config too, and init_conf_load_script should run only once.
 has _loaded => ( is => 'lazy', isa => ArrayRef );

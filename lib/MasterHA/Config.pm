@@ -28,10 +28,9 @@ has overrides   => ( is => 'ro', isa => HashRef, default => sub { {} } );
 # Also lists the servers that --remove_dead_master_conf has set aside.
 has with_removed => ( is => 'ro', isa => Bool, default => 0 );
 
-has _reader =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Config::Reader'], default => sub { MasterHA::Config::Reader->new } );
+has _reader => ( is => 'ro', isa => 'MasterHA::Config::Reader', default => sub { MasterHA::Config::Reader->new } );
 has [qw(_servers _binlog_servers)] => ( is => 'rw', isa => ArrayRef [ InstanceOf ['MasterHA::Config::Server'] ] );
-has _addresses => ( is => 'rw', isa => HashRef [Str], default => sub { {} } );
+has _addresses                     => ( is => 'rw', isa => HashRef [Str], default => sub { {} } );
 
 # Of the files, just before they were read.
 has _stamp => ( is => 'rw', isa => Str );

@@ -12,16 +12,17 @@ use MasterHA::Monitor::Watch;
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Routing::Vip;
 use Scalar::Util    qw(weaken);
-use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Maybe Num Object);
+use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Maybe Num);
 
 # Watches one master until it is dead. With a lease it keeps the master fenced; without one it changes no server.
 
 use constant { POLL_SECONDS => 0.02, RETRY_SECONDS => 0.1 };
 
 # The check that found the master.
-has checkup            => ( is => 'ro', isa => InstanceOf ['MasterHA::Check'], required => 1, handles => ['cluster'] );
-has [qw(board orders)] => ( is => 'ro', isa => Object, required => 1 );
-has may_fence          => ( is => 'ro', isa => Bool,   default  => 0 );
+has checkup   => ( is => 'ro', isa => 'MasterHA::Check',            required => 1, handles => ['cluster'] );
+has board     => ( is => 'ro', isa => 'MasterHA::Report::Board',    required => 1 );
+has orders    => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
+has may_fence => ( is => 'ro', isa => Bool, default => 0 );
 
 # The caller's, if a failover follows the verdict. We renew it, and release it while the manager is paused.
 has lease => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
@@ -30,10 +31,10 @@ has _terms_from => ( is => 'rw', isa => ArrayRef, default => sub { [ 0, q{} ] } 
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 
-has pinger     => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Pinger'] );
-has watch      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Watch'] );
-has readiness  => ( is => 'lazy', isa => InstanceOf ['MasterHA::Monitor::Recheck'] );
-has _arming    => ( is => 'lazy', isa => InstanceOf ['MasterHA::Fence::Arming'] );
+has pinger     => ( is => 'lazy', isa => 'MasterHA::Monitor::Pinger' );
+has watch      => ( is => 'lazy', isa => 'MasterHA::Monitor::Watch' );
+has readiness  => ( is => 'lazy', isa => 'MasterHA::Monitor::Recheck' );
+has _arming    => ( is => 'lazy', isa => 'MasterHA::Fence::Arming' );
 has has_pinged => ( is => 'rwp',  isa => Bool, default => 0 );
 # When the ping was sent that has failed, and how it failed.
 has _trouble   => ( is => 'rw', isa => Maybe [ArrayRef] );

@@ -9,13 +9,13 @@ use MasterHA::Server::Dialect;
 use MasterHA::Server::Quote qw(quote_text);
 use MasterHA::Server::Replication;
 use MasterHA::Server::Survey qw(take_snapshots);
-use Types::Standard          qw(CodeRef HashRef InstanceOf Int Maybe Object);
+use Types::Standard          qw(CodeRef HashRef InstanceOf Int Maybe);
 
 # One configured server and our session with it.
 
 use constant { CONNECT_SECONDS => 3, LATE_SECONDS => 0.3, BINLOG_SECONDS => 1 };
 
-has config    => ( is => 'rw',  isa => Object, required => 1, handles => [qw(id label)] );
+has config    => ( is => 'rw',  isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
 has dialect   => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Dialect'] ] );
 has server_id => ( is => 'rwp', isa => Maybe [Int] );
 has _spelling => ( is => 'rw',  isa => HashRef, default => sub { {} } );

@@ -9,7 +9,7 @@ use MasterHA::Node::PrivateDir qw(keep_from_ageing private_dir write_atomically)
 use MasterHA::Node::Process    qw(is_running process_identity);
 use MasterHA::Process::Tree    qw(stop_tree);
 use MasterHA::State::Json      qw(decode_bytes);
-use Types::Standard            qw(HashRef Maybe Object Str);
+use Types::Standard            qw(HashRef InstanceOf Maybe Str);
 
 # WORKDIR/APP.state: what the manager remembers. The work dir may be /var/tmp, so this directory is private.
 
@@ -24,7 +24,7 @@ has _lock             => ( is => 'rw' );
 has history_index => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # A Cluster::Mirror, with mirror_state=1.
-has mirror => ( is => 'rw', isa => Maybe [Object] );
+has mirror => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Cluster::Mirror'] ] );
 
 sub for_config ( $class, $config ) {
     return $class->new( workdir => $config->first->manager_workdir, app => $config->app );

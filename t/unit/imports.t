@@ -84,6 +84,12 @@ none_in \@manager, 'the arrows point one way', sub ($file) {
     return grep { !$is_allowed{ part_of($_) } } dependencies_of($file);
 };
 
+none_in \@manager, 'a type names its class, and that class exists', sub ($file) {
+    my $code = code_of($file);
+    return $code =~ /^use Types::Standard .*\b(Object)\b/m,
+        grep { !-f checkout( 'lib/' . s{::}{/}gr . '.pm' ) && part_of($_) ne 'Node' } $code =~ /'(MasterHA::[\w:]+)'/g;
+};
+
 none_in [ files_in('bin') ], 'a script only calls its command', sub ($file) {
     return grep { !/\A(?:FindBin|MasterHA::Command::\w+)\z/ } dependencies_of($file);
 };

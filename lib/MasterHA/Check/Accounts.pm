@@ -8,15 +8,14 @@ use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Holdings;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Server::Accounts;
-use Types::Standard qw(InstanceOf);
 
 # May our account do what a failover needs, and could the replicas log in to each possible new master?
 
 use constant LONGEST_MYSQL_REPLICATION_PASSWORD => 32;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],              required => 1 );
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'],   required => 1 );
-has hosts    => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'], required => 1 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',              required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology',   required => 1 );
+has hosts    => ( is => 'ro', isa => 'MasterHA::Decision::HostHealth', required => 1 );
 
 sub findings ($self) {
     my $topology = $self->topology;

@@ -10,7 +10,7 @@ use MasterHA::Node::Clock qw(now);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::RelayLogs;
 use MasterHA::State::MasterRecord qw(load_record);
-use Types::Standard               qw(ArrayRef HashRef InstanceOf Num);
+use Types::Standard               qw(ArrayRef HashRef Num);
 
 # Tries on every host, all at once and without blocking, what a failover will need there. It changes nothing.
 
@@ -19,8 +19,8 @@ use constant { ANSWER_SECONDS => 15, LEASE_TRIAL_SECONDS => 600 };
 # A failover may need the session next.
 use constant SEARCH_SECONDS => 1;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
 
 # The answers of the check before: what has once worked and rarely changes is not asked again.
 has earlier => ( is => 'ro', isa => HashRef, default => sub { {} } );

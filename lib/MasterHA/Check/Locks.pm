@@ -4,7 +4,6 @@ use MasterHA::Class;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt);
 use MasterHA::Server::Blockers;
-use Types::Standard qw(InstanceOf);
 
 # What would hold up a replica in a failover now: other sessions' locks, and offline_mode.
 
@@ -15,8 +14,8 @@ my %EFFECT_OF = (
     row    => 'its SQL thread has to wait',
 );
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
 
 sub findings ($self) {
     return map { ( $self->_of_locks($_), _of_offline_mode($_) ) } $self->topology->replicas;

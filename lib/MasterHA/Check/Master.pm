@@ -8,13 +8,12 @@ use MasterHA::Error               qw(attempt);
 use MasterHA::Server::ConnectedReplicas;
 use MasterHA::Server::Events;
 use MasterHA::Server::SemiSync;
-use Types::Standard qw(ArrayRef HashRef InstanceOf Maybe);
+use Types::Standard qw(ArrayRef HashRef Maybe);
 
 # What only the master can say: who replicates from it, and whether it can still take and log commits.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
-has topology =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1, handles => ['master'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1, handles => ['master'] );
 
 # The server ids of its replicas; and { settings, is_active, acknowledgers }. Each is undef if it has not said.
 has connected => ( is => 'rwp', isa => Maybe [ArrayRef] );

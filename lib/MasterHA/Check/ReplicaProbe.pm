@@ -6,15 +6,15 @@ use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Probe::Knock;
 use MasterHA::Server::Reception;
-use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Num Object);
+use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Num);
 
 # Watches the direct replicas without ever waiting for one: do they answer us, and do they still receive?
 # Thread states prove nothing: after a kernel panic they say Yes for a long time.
 
 use constant PATIENCE_SECONDS => 5;
 
-has cluster => ( is => 'ro', isa => Object, required => 1 );
-has replicas => ( is => 'ro', isa => ArrayRef [Object], required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1 );
+has replicas => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Decision::Replica'] ], required => 1 );
 
 # The configs of further servers to ask, which did not answer the last check.
 has others => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Config::Server'] ], default => sub { [] } );

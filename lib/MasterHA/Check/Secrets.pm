@@ -7,14 +7,13 @@ use MasterHA::Config::Parameters qw(parameters);
 use MasterHA::Decision::Finding  qw(finding);
 use MasterHA::Hook::Passwords    qw(why_visible);
 use MasterHA::Hook::Scripts      qw(mask_passwords);
-use Types::Standard              qw(InstanceOf);
 
 # Where somebody else could read a password: in a file, in the process list or on the network.
 
 my @GET_PASSWORDS = qw(master_ip_failover_script master_ip_online_change_script secondary_check_script);
 my @COMMANDS      = map { $_->{name} } grep { $_->{type} eq 'command' } parameters();
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['config'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['config'] );
 
 sub findings ($self) {
     return $self->_of_files, $self->_of_hooks, $self->_of_commands,

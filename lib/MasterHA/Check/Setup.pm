@@ -8,13 +8,12 @@ use MasterHA::Config::Witnesses   qw(witnesses_in witnesses_on);
 use MasterHA::Decision::Finding   qw(finding);
 use MasterHA::Routing::Vip;
 use Text::ParseWords qw(shellwords);
-use Types::Standard  qw(InstanceOf);
 
 # The checks that are made once, at the start: accounts, hooks and the virtual IP.
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],              required => 1 );
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'],   required => 1 );
-has hosts    => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'], required => 1 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',              required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology',   required => 1 );
+has hosts    => ( is => 'ro', isa => 'MasterHA::Decision::HostHealth', required => 1 );
 
 sub findings ($self) {
     my $topology    = $self->topology;

@@ -3,11 +3,12 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(Bool Enum Maybe Num Object);
+use Types::Standard       qw(Bool Enum Maybe Num);
 
 # A replica's host, asked over SSH whether the master greets it at the address that the replica uses.
 
-has [qw(host replica)] => ( is => 'ro', isa => Object, required => 1 );
+has host    => ( is => 'ro', isa => 'MasterHA::Host',              required => 1 );
+has replica => ( is => 'ro', isa => 'MasterHA::Decision::Replica', required => 1 );
 
 # It saw the master while that was healthy, and is neither the manager's machine nor the master's.
 has is_independent => ( is => 'ro', isa => Bool, default => 0 );

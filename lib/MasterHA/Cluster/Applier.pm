@@ -8,13 +8,13 @@ use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Process::Progress;
 use MasterHA::Server::Blockers;
 use MasterHA::Server::PendingAlter;
-use Types::Standard qw(InstanceOf Object);
 
 # Waits for one replica's SQL thread to get somewhere.
 
-has replication     => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Replication'], required => 1 );
-has snapshot        => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Snapshot'],    required => 1 );
-has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
+has replication => ( is => 'ro', isa => 'MasterHA::Server::Replication', required => 1 );
+has snapshot    => ( is => 'ro', isa => 'MasterHA::Server::Snapshot',    required => 1 );
+has log         => ( is => 'ro', isa => 'MasterHA::Report::Log',         required => 1 );
+has guard       => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',      required => 1 );
 
 # The goal is a position, a GTID set or both. Returns true once it is reached. Options:
 #   may_stop  the relay log ends at the goal, on a transaction boundary, so the applier may be left stopped

@@ -6,7 +6,6 @@ use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::SemiSync;
 use MasterHA::Server::Sessions;
-use Types::Standard qw(InstanceOf);
 
 # Closes a former master to writes, and tells no client that a commit has succeeded which no replica has acknowledged.
 #
@@ -19,8 +18,8 @@ use Types::Standard qw(InstanceOf);
 
 use constant { QUEUE_SECONDS => 5, KILL_SECONDS => 0.1 };
 
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
-has _sessions => ( is => 'lazy', isa => InstanceOf ['MasterHA::Server::Sessions'] );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
+has _sessions => ( is => 'lazy', isa => 'MasterHA::Server::Sessions' );
 
 sub has_waiting_commits ($self) {
     $self->server->connect;

@@ -3,15 +3,15 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt);
-use Types::Standard             qw(HashRef InstanceOf);
+use Types::Standard             qw(HashRef);
 
 # With ssl_mode=preferred, whoever can hide a server's offer of TLS gets plain text. So we remember who has offered it,
 # from run to run, and no such session is opened in silence.
 
 use constant FILE => 'tls.json';
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'],       required => 1 );
-has log   => ( is => 'ro', isa => InstanceOf ['MasterHA::Report::Log'], required => 1 );
+has state => ( is => 'ro', isa => 'MasterHA::State',       required => 1 );
+has log   => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 
 # By server id. The findings are about the last login to each.
 has _has_offered            => ( is => 'lazy', isa => HashRef, builder => sub ($self) { $self->_stored } );

@@ -7,14 +7,14 @@ use MasterHA::Process::StopSignal;
 use MasterHA::Server::Lock;
 use MasterHA::Server::Survey qw(run_on_all);
 use POSIX                    qw(ceil);
-use Types::Standard          qw(HashRef InstanceOf);
+use Types::Standard          qw(HashRef);
 
 # Our right to go on: the failover lock on each server, no stop signal, and in a forked child a living parent.
 
 has _locks => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has _stop => (
     is      => 'ro',
-    isa     => InstanceOf ['MasterHA::Process::StopSignal'],
+    isa     => 'MasterHA::Process::StopSignal',
     default => sub { MasterHA::Process::StopSignal->new },
     handles => [qw(signal check)],
 );

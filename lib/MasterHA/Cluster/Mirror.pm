@@ -9,7 +9,7 @@ use MasterHA::Cluster::Mirror::Pieces;
 use MasterHA::Error                 qw(attempt error_kind error_text fail);
 use MasterHA::Node::Mirror::Version qw(compare_versions MIRROR_FORMAT);
 use Time::HiRes                     ();
-use Types::Standard                 qw(ArrayRef Bool HashRef Object);
+use Types::Standard                 qw(ArrayRef Bool HashRef);
 
 # With mirror_state=1, a copy of the work dir on the database hosts, so that a manager on another host can go on where
 # this one stops. It elects nobody: the locks on the servers decide who acts, and this only tells which copy is newest.
@@ -17,10 +17,10 @@ use Types::Standard                 qw(ArrayRef Bool HashRef Object);
 # Which copy the work dir corresponds to: { generation, step, holders, spool, markers, digest }.
 use constant STAMP => 'mirror.json';
 
-has cluster => ( is => 'ro', isa => Object, required => 1, weak_ref => 1, handles => [qw(log state)] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, weak_ref => 1, handles => [qw(log state)] );
 
-has _contents => ( is => 'lazy', isa => Object );
-has _hosts    => ( is => 'rw',   isa => Object );
+has _contents => ( is => 'lazy', isa => 'MasterHA::Cluster::Mirror::Contents' );
+has _hosts    => ( is => 'rw',   isa => 'MasterHA::Cluster::Mirror::Hosts' );
 
 # Has this operation begun its generation?
 has _has_begun => ( is => 'rw', isa => Bool, default => 0 );

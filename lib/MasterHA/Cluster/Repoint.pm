@@ -5,16 +5,16 @@ use MasterHA::Decision::Address qw(is_side_network source_address);
 use MasterHA::Error             qw(attempt error_text fail);
 use MasterHA::Node::Clock       qw(wait_until);
 use MasterHA::Server::SourceList;
-use Types::Standard qw(ArrayRef InstanceOf Maybe Object Str);
+use Types::Standard qw(ArrayRef Maybe Str);
 
 # Points replicas at one source, and sees them receive from it.
 
 use constant { CONNECT_SECONDS => 10, AUTHENTICATION_FAILED => 2061 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1 );
 
 # The configs of the source, and of the one that the replicas followed before.
-has [qw(source old_source)] => ( is => 'ro', isa => Object, required => 1 );
+has [qw(source old_source)] => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
 
 # The account that the source itself replicated with: the default for repl_user.
 has source_user => ( is => 'ro', isa => Maybe [Str] );

@@ -13,18 +13,18 @@ use MasterHA::Http::Process;
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Report::View;
 use MasterHA::State::Journal;
-use Types::Standard qw(Bool InstanceOf Maybe Object);
+use Types::Standard qw(Bool InstanceOf Maybe);
 
 # masterha_manager: monitors, and fails over; once, or with --keep_running whenever it must.
 
 # To the supervisor, if we are one of many.
-has line => ( is => 'ro', isa => Maybe [Object] );
+has line => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Supervisor::Socket'] ] );
 
-has _watch => ( is => 'rw', isa => Maybe [Object] );
+has _watch => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Loop'] ] );
 
 # With --keep_running.
 has _aftermath                        => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Aftermath'] ] );
-has _http                             => ( is => 'rw', isa => Maybe [Object] );
+has _http                             => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Http::Process'] ] );
 has [qw(_is_failing_over _must_stop)] => ( is => 'rw', isa => Bool, default => 0 );
 
 sub flags ($self) {

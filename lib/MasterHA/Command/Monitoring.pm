@@ -8,14 +8,18 @@ use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Report::StatusFile;
 use MasterHA::State::Markers;
 use POSIX           ();
-use Types::Standard qw(Maybe Object);
+use Types::Standard qw(HasMethods Maybe);
 
 # What the commands that watch or replace a master share: their flags, the status file and stop signals.
 
-has [qw(cluster markers status board orders)] => ( is => 'lazy', isa => Object );
+has cluster => ( is => 'lazy', isa => 'MasterHA::Cluster' );
+has markers => ( is => 'lazy', isa => 'MasterHA::State::Markers' );
+has status  => ( is => 'lazy', isa => 'MasterHA::Report::StatusFile' );
+has board   => ( is => 'lazy', isa => 'MasterHA::Report::Board' );
+has orders  => ( is => 'lazy', isa => 'MasterHA::Daemon::Requests' );
 
 # That of the operation which is under way.
-has guard => ( is => 'rw', isa => Maybe [Object] );
+has guard => ( is => 'rw', isa => Maybe [ HasMethods ['signal'] ] );
 
 sub monitor_flags ($self) {
     return (

@@ -5,14 +5,12 @@ use MasterHA::Config::Directory qw(configs_in);
 use MasterHA::Daemon::Preload   qw(warm_up);
 use MasterHA::Daemon::Supervisor;
 use MasterHA::Error qw(fail);
-use Types::Standard qw(InstanceOf);
 
 # masterha_manager --conf_dir: one manager for each config, forked from here so that all share the loaded code.
 
 use constant ONE_CLUSTER_FLAGS => qw(conf check_only interactive new_master_host new_master_port);
 
-has command =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Command::Manager'], required => 1, handles => [qw(flag log)] );
+has command => ( is => 'ro', isa => 'MasterHA::Command::Manager', required => 1, handles => [qw(flag log)] );
 
 sub run ($self) {
     my $command = $self->command;

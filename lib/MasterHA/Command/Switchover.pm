@@ -8,14 +8,14 @@ use MasterHA::Error                   qw(fail);
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Operation::Switchover;
 use MasterHA::Operation::Switchover::Prepare;
-use Types::Standard qw(Maybe Object);
+use Types::Standard qw(InstanceOf Maybe);
 
 # masterha_master_switch --master_state=alive
 
 use constant LONGEST_BLOCK => 86_400;
 
 # The last switchover that has begun.
-has _switchover => ( is => 'rw', isa => Maybe [Object] );
+has _switchover => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Operation::Switchover'] ] );
 
 sub flags ($self) {
     my %config_flags = $self->config_flags;

@@ -10,7 +10,7 @@ use MasterHA::Config::Document;
 use MasterHA::Error            qw(fail);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(replace_file sync_directory_of write_all);
-use Types::Standard            qw(FileHandle InstanceOf Str);
+use Types::Standard            qw(FileHandle Str);
 
 use constant LOCK_SECONDS => 10;
 
@@ -19,7 +19,7 @@ has path => ( is => 'ro', isa => Str, required => 1 );
 # The file behind any symlink, so that the link survives.
 has real_path => ( is => 'lazy', isa => Str, builder => sub ($self) { realpath( $self->path ) // $self->path } );
 
-has document => ( is => 'lazy', isa => InstanceOf ['MasterHA::Config::Document'] );
+has document => ( is => 'lazy', isa => 'MasterHA::Config::Document' );
 has _handle  => ( is => 'lazy', isa => FileHandle );
 
 sub _build_document ($self) {

@@ -5,11 +5,11 @@ use MasterHA::Control::Socket qw(connect_in receive send_message take_message);
 use MasterHA::Error           qw(attempt fail);
 use MasterHA::Node::Clock     qw(now seconds_left);
 use MasterHA::Report::View;
-use Types::Standard qw(InstanceOf Num);
+use Types::Standard qw(Num);
 
 # Asks the running manager for something. It drops a request whose sender has gone, so giving up is safe.
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
+has state => ( is => 'ro', isa => 'MasterHA::State', required => 1 );
 
 # Longer than a health check that waits for a silent host.
 has timeout => ( is => 'ro', isa => Num, default => 30 );

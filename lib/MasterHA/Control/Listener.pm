@@ -2,13 +2,13 @@ package MasterHA::Control::Listener;
 use MasterHA::Class;
 
 use MasterHA::Control::Socket qw(SOCKET_FILE listen_in receive send_message take_message unblock);
-use Types::Standard           qw(ArrayRef InstanceOf);
+use Types::Standard           qw(ArrayRef);
 
 # The manager's end of the control socket. It never blocks.
 
 use constant MOST_CALLERS => 32;
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
+has state => ( is => 'ro', isa => 'MasterHA::State', required => 1 );
 
 # Each is { socket, buffer, request, is_gone }.
 has _callers                    => ( is => 'rw', isa => ArrayRef, default => sub { [] } );

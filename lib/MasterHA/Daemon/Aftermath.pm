@@ -7,7 +7,7 @@ use Types::Standard qw(ArrayRef CodeRef InstanceOf Maybe Str);
 # What is left of a failover once its new master takes writes: slow replicas, and report_script. They run in processes
 # of their own, so the manager monitors meanwhile, and looks in on them from time to time.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
 
 # Called when such a failover has ended.
 has on_end => ( is => 'ro', isa => CodeRef, required => 1 );

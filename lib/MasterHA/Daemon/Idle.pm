@@ -5,7 +5,7 @@ use List::Util      qw(first min);
 use MasterHA::Error qw(attempt);
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord ();
-use Types::Standard               qw(CodeRef InstanceOf Object);
+use Types::Standard               qw(CodeRef);
 
 # What the manager does while it may not monitor: it holds no lock and changes nothing, but goes on surveying,
 # so that the view stays true and load balancers keep their master.
@@ -13,8 +13,10 @@ use Types::Standard               qw(CodeRef InstanceOf Object);
 # A switchover is short, and clients wait for the view.
 use constant HELD_SECONDS => 0.1;
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has [qw(board orders retirement)] => ( is => 'ro', isa => Object, required => 1 );
+has cluster    => ( is => 'ro', isa => 'MasterHA::Cluster',             required => 1, handles => ['log'] );
+has board      => ( is => 'ro', isa => 'MasterHA::Report::Board',       required => 1 );
+has orders     => ( is => 'ro', isa => 'MasterHA::Daemon::Requests',    required => 1 );
+has retirement => ( is => 'ro', isa => 'MasterHA::Daemon::RetiredList', required => 1 );
 
 # Called before each survey.
 has on_turn => ( is => 'ro', isa => CodeRef, required => 1 );

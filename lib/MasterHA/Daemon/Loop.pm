@@ -14,20 +14,22 @@ use MasterHA::Node::Clock      qw(now);
 use MasterHA::Report::Topology qw(log_checkup);
 use MasterHA::State::Journal;
 use MasterHA::State::Pause qw(pause_text);
-use Types::Standard        qw(Bool CodeRef HashRef InstanceOf Maybe Num Object);
+use Types::Standard        qw(Bool CodeRef HasMethods HashRef InstanceOf Maybe Num);
 
 # Monitors whoever is master, and stands by while it may not. After every break it checks the whole cluster again,
 # so that no failover rests on what was true before.
 
 use constant { FIRST_RETRY_INTERVALS => 5, LONGEST_RETRY_SECONDS => 60 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has [qw(board orders markers)] => ( is => 'ro', isa => Object, required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',          required => 1, handles => ['log'] );
+has board   => ( is => 'ro', isa => 'MasterHA::Report::Board',    required => 1 );
+has orders  => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
+has markers => ( is => 'ro', isa => 'MasterHA::State::Markers',   required => 1 );
 
 # For the check at the start, as Decision::Health takes them.
 has rules                         => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has [qw(may_fence keeps_running)] => ( is => 'ro', isa => Bool,    default => 0 );
-has prompt                        => ( is => 'ro', isa => Maybe [Object] );
+has prompt                        => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 
 # Called every few seconds.
 has on_turn => (
@@ -44,9 +46,11 @@ has must_wait_for_followers => ( is => 'ro', isa => Maybe [CodeRef] );
 # From then on an error of the checks is reported, but does not keep us from monitoring.
 has has_started => ( is => 'rw', isa => Bool, default => 0 );
 
-has master                              => ( is => 'rwp',  isa => Object );
-has [qw(retirement heartbeat _standby)] => ( is => 'lazy', isa => Object );
-has _lookout                            => ( is => 'lazy', isa => Maybe [Object] );
+has master     => ( is => 'rwp',  isa => 'MasterHA::Config::Server' );
+has retirement => ( is => 'lazy', isa => 'MasterHA::Daemon::RetiredList' );
+has heartbeat  => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher' );
+has _standby   => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
+has _lookout   => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::OldMasters'] ] );
 
 has _lease                  => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
 has _setback                => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Setback'] ] );

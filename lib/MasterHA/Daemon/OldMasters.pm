@@ -7,14 +7,14 @@ use MasterHA::Daemon::OldMasters::Watcher;
 use MasterHA::Error qw(attempt);
 use MasterHA::Process::Background;
 use MasterHA::State::Alarms qw(load_alarms);
-use Types::Standard         qw(HashRef InstanceOf);
+use Types::Standard         qw(HashRef);
 
 # Watches for the return of old masters, and of the replicas that were left behind with them. That can mean waiting for
 # a slow host, a rejoin or a hook, so each server has a process of its own.
 
 use constant ROUND_SECONDS => 0.1;
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
 
 # By server id: { process, digest of what it was started with }.
 has _lookouts => ( is => 'ro', isa => HashRef, default => sub { {} } );

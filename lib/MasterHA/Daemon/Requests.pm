@@ -6,18 +6,19 @@ use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Process::StopSignal;
 use MasterHA::State::Pause qw(forget_pause is_over load_pause pause_text save_pause);
-use Types::Standard        qw(ArrayRef Bool CodeRef InstanceOf Int Maybe Num Object);
+use Types::Standard        qw(ArrayRef Bool CodeRef Int Maybe Num);
 
 # What others ask of a running manager, by signal or through the control socket. Every idle moment is spent here.
 
 use constant READ_AT_START => qw(manager_workdir manager_log log_level http_listen);
 use constant LOOK_UP_PINGS => 30;
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has board => ( is => 'ro', isa => Object, required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
+has board => ( is => 'ro', isa => 'MasterHA::Report::Board', required => 1 );
 
 # Carries a stop signal that some eval has swallowed.
-has guard => ( is => 'ro', isa => Object, default => sub { MasterHA::Process::StopSignal->new } );
+has guard =>
+    ( is => 'ro', isa => 'MasterHA::Process::StopSignal', default => sub { MasterHA::Process::StopSignal->new } );
 
 # Called after each wait.
 has on_idle => ( is => 'rw', isa => Maybe [CodeRef] );

@@ -4,14 +4,14 @@ use MasterHA::Class;
 use MasterHA::Decision::Retired   qw(retired_by);
 use MasterHA::Error               qw(attempt error_text);
 use MasterHA::State::MasterRecord ();
-use Types::Standard               qw(Bool InstanceOf Str);
+use Types::Standard               qw(Bool Str);
 
 # Keeps the cluster's list of old masters, and of replicas that were left behind, until they have rejoined.
 # Moves come from the history, whoever made them; a survey takes a server off the list.
 
 use constant FILE => 'retired.json';
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['state'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['state'] );
 
 # Without it, only moves that end while this process runs count, and nothing is saved.
 has is_lasting => ( is => 'ro', isa => Bool, default => 0 );

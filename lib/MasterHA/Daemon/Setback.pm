@@ -13,8 +13,8 @@ use constant ANSWER_SECONDS => 2;
 # A hook has said no, someone else has been at work, or our own code is at fault: no time cures these.
 my %NEEDS_OPERATOR = map { $_ => 1 } qw(hook stale rival bug);
 
-has cluster           => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],        required => 1 );
-has markers           => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Markers'], required => 1 );
+has cluster           => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1 );
+has markers           => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
 has [qw(status text)] => ( is => 'ro', isa => Str, required => 1 );
 has until             => ( is => 'ro', isa => Num, required => 1 );
 

@@ -6,7 +6,7 @@ use MasterHA::Daemon::Supervisor::Socket;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Http::Process;
 use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(ArrayRef CodeRef HashRef Maybe Object Str);
+use Types::Standard       qw(ArrayRef CodeRef HashRef Maybe Str);
 
 # Keeps one manager running for each config. It reads no config and talks to no server, so nothing can hold it up.
 
@@ -18,7 +18,7 @@ use constant {
     STARTING_SECONDS => 2,
 };
 
-has log => ( is => 'ro', isa => Object, required => 1 );
+has log => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 
 # The first returns the configs' paths. The second runs in a forked child, with a path and a Supervisor::Line.
 has [qw(find_configs manage)] => ( is => 'ro', isa => CodeRef, required => 1 );

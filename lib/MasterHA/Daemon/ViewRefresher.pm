@@ -4,13 +4,14 @@ use MasterHA::Class;
 use MasterHA::Error qw(attempt);
 use MasterHA::Process::Background;
 use MasterHA::Server;
-use Types::Standard qw(Maybe Object);
+use Types::Standard qw(InstanceOf Maybe);
 
 # Keeps the view fresh while the manager waits for something else, such as a slow replica at the end of a failover
 # or a silent host in a check. Otherwise load balancers would drop a master that is serving.
 
-has [qw(board log)] => ( is => 'ro', isa => Object, required => 1 );
-has _sidecar => ( is => 'rw', isa => Maybe [Object] );
+has board    => ( is => 'ro', isa => 'MasterHA::Report::Board', required => 1 );
+has log      => ( is => 'ro', isa => 'MasterHA::Report::Log',   required => 1 );
+has _sidecar => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Process::Background'] ] );
 
 # For the master that the board shows now.
 sub start ($self) {

@@ -4,13 +4,13 @@ use MasterHA::Class;
 use List::Util                  qw(any first min);
 use MasterHA::Decision::Fitness qw(why_unfit);
 use MasterHA::Node::Position    qw(compare_positions);
-use Types::Standard             qw(Bool HashRef InstanceOf Maybe Str);
+use Types::Standard             qw(Bool HashRef Maybe Str);
 
 # Chooses the new master, and says why each other replica lost. Config order breaks ties.
 
 use constant MAX_BYTES_BEHIND => 100_000_000;
 
-has holdings => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Holdings'], required => 1 );
+has holdings => ( is => 'ro', isa => 'MasterHA::Decision::Holdings', required => 1 );
 
 # The id of the server that the operator named.
 has requested => ( is => 'ro', isa => Maybe [Str] );

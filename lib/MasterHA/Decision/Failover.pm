@@ -3,11 +3,11 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::ReplicaHistory;
-use Types::Standard qw(Bool HashRef InstanceOf);
+use Types::Standard qw(Bool HashRef);
 
 # Why the replicas, as they stand, may not be failed over. A failover asks, and so does the health check.
 
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
 
 # The master's, from healthy days.
 has record => ( is => 'ro', isa => HashRef, required => 1 );

@@ -8,7 +8,7 @@ use Types::Standard      qw(ArrayRef Bool HashRef InstanceOf Maybe Str);
 # May a server follow the master by GTID? Its snapshot must be the older of the two. Sets of GTIDs are text here,
 # because a MariaDB position cannot hold two servers of one domain.
 
-has [qw(server master)] => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Snapshot'], required => 1 );
+has [qw(server master)] => ( is => 'ro', isa => 'MasterHA::Server::Snapshot', required => 1 );
 
 # The server's channel within the cluster.
 has channel => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );

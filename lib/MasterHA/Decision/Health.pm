@@ -5,15 +5,15 @@ use List::Util                  qw(all max uniq);
 use MasterHA::Decision::Address qw(is_side_network);
 use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use MasterHA::Decision::Fitness qw(why_ignored);
-use Types::Standard             qw(Bool InstanceOf Maybe Num);
+use Types::Standard             qw(Bool Maybe Num);
 
 # What the servers' own answers say about the cluster's health: every finding at once.
 
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
-has election => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Election'], required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
+has election => ( is => 'ro', isa => 'MasterHA::Decision::Election', required => 1 );
 
 # The hosts' answers, where they were asked.
-has hosts => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'] );
+has hosts => ( is => 'ro', isa => 'MasterHA::Decision::HostHealth' );
 
 # Whether ignore_fail=1 excuses a server that is down.
 has excuses_ignore_fail => ( is => 'ro', isa => Bool, default => 1 );

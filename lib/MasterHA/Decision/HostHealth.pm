@@ -5,13 +5,13 @@ use List::Util                      qw(any none);
 use MasterHA::Decision::Disks       qw(full_disk);
 use MasterHA::Decision::FenceHealth qw(of_fence_file of_missing_fence);
 use MasterHA::Decision::Finding     qw(finding findings_that_apply);
-use Types::Standard                 qw(ArrayRef HashRef InstanceOf Str);
+use Types::Standard                 qw(ArrayRef HashRef Str);
 
 # What the hosts' answers say: can logs be read, events be fed, the master be fenced, and a death be witnessed?
 
 use constant LOW_DISK_BYTES => 100_000_000;
 
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
 has binlog_servers => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 
 # By config section and request: the node's answer, or { error }. A failed login has only the error of hello.

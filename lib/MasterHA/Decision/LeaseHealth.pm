@@ -3,12 +3,10 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Lease   qw(can_be_held);
-use Types::Standard             qw(InstanceOf);
 
 # Can the master's host hold a lease, and which replicas can renew it?
 
-has hosts =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'], required => 1, handles => ['topology'] );
+has hosts => ( is => 'ro', isa => 'MasterHA::Decision::HostHealth', required => 1, handles => ['topology'] );
 
 # By id: { host, port, address, source }, for those whose contact with the master's host has been tried from both ends.
 sub routes ($self) {

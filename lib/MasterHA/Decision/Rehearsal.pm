@@ -3,12 +3,12 @@ use MasterHA::Class;
 
 use MasterHA::Decision::LeaseHealth;
 use MasterHA::Decision::Loss;
-use Types::Standard qw(HashRef InstanceOf Maybe);
+use Types::Standard qw(HashRef Maybe);
 
 # If the master died now: where would missing events come from, and what stands against loss and two writers?
 
-has topology  => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'],   required => 1 );
-has hosts     => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::HostHealth'], required => 1 );
+has topology  => ( is => 'ro', isa => 'MasterHA::Decision::Topology',   required => 1 );
+has hosts     => ( is => 'ro', isa => 'MasterHA::Decision::HostHealth', required => 1 );
 has semi_sync => ( is => 'ro', isa => Maybe [HashRef] );
 
 # Each is { name, available, detail }.

@@ -1,17 +1,17 @@
 package MasterHA::Decision::Replica;
 use MasterHA::Class;
 
-use Types::Standard qw(Bool InstanceOf);
+use Types::Standard qw(Bool);
 
 # A live server together with the one channel through which it follows this cluster.
 
 has snapshot => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Server::Snapshot'],
+    isa      => 'MasterHA::Server::Snapshot',
     required => 1,
     handles  => [qw(id label config flavor dialect)],
 );
-has channel => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Channel'], required => 1 );
+has channel => ( is => 'ro', isa => 'MasterHA::Server::Channel', required => 1 );
 
 # As we found it: a failover starts and stops appliers itself.
 has applier_was_running => ( is => 'lazy', isa => Bool, builder => sub ($self) { $self->channel->applier_runs } );

@@ -6,7 +6,7 @@ use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use MasterHA::Decision::Health;
 use MasterHA::Decision::Holdings;
-use Types::Standard qw(HashRef InstanceOf Object);
+use Types::Standard qw(HashRef);
 
 # May the master's role move now, to whom, and what becomes of the old master?
 
@@ -15,12 +15,11 @@ use constant WAIT_COUNT => 'rpl_semi_sync_master_wait_for_slave_count';
 # Findings of the health check that matter only to a failover, or that we word ourselves.
 my %IS_IRRELEVANT = map { $_ => 1 } qw(server_down relay_log_purge no_semi_sync_plugin);
 
-has topology =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1, handles => ['master'] );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1, handles => ['master'] );
 
 # The command's flags; requested is the id of the server that the operator named.
-has options  => ( is => 'ro',   isa => HashRef, required => 1 );
-has election => ( is => 'lazy', isa => Object,  handles  => { successor => 'winner' } );
+has options => ( is => 'ro', isa => HashRef, required => 1 );
+has election => ( is => 'lazy', isa => 'MasterHA::Decision::Election', handles => { successor => 'winner' } );
 
 sub is_moot ($self) {
     my $master = $self->master;

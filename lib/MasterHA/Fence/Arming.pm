@@ -11,7 +11,7 @@ use Types::Standard qw(Bool InstanceOf Maybe Str);
 # Sees to it that the master which we watch would start read-only, and reopens it when it has. Its host disarms it
 # when we let go.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
 
 # As far as we know, its next start is read-only.
 has is_armed => ( is => 'rwp', isa => Bool, default => 0 );

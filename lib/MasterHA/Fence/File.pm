@@ -10,8 +10,8 @@ use Types::Standard qw(InstanceOf Maybe Str);
 
 use constant ANSWER_SECONDS => 10;
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],        required => 1, handles => ['log'] );
-has config  => ( is => 'ro', isa => InstanceOf ['MasterHA::Config::Server'], required => 1, handles => ['label'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => ['label'] );
 
 # Of the server, if it is alive; and where a check or a journal says that the file is.
 has snapshot   => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Server::Snapshot'] ] );

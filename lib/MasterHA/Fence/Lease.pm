@@ -7,14 +7,14 @@ use MasterHA::Error           qw(attempt error_kind error_text);
 use MasterHA::Node::Clock     qw(now wait_until);
 use MasterHA::Server::Lock;
 use MasterHA::State::Journal;
-use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Num Str);
+use Types::Standard qw(ArrayRef Bool HashRef Maybe Num Str);
 
 # The manager's end of the lease that the master's host holds. It never waits for that host, unless asked to.
 
 use constant { ANSWER_SECONDS => 1, STALE_SECONDS => 0.2 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has config => ( is => 'rw', isa => InstanceOf ['MasterHA::Config::Server'], required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
+has config => ( is => 'rw', isa => 'MasterHA::Config::Server', required => 1 );
 
 # When we last sent anything that could prolong it.
 has renewed_at => ( is => 'rwp', isa => Num, default => -9**9 );

@@ -5,15 +5,15 @@ use List::Util                qw(max min uniq);
 use MasterHA::Decision::Lease qw(runs_out_at);
 use MasterHA::Error           qw(attempt fail);
 use MasterHA::Node::Clock     qw(now seconds_left wait_until);
-use Types::Standard           qw(HashRef InstanceOf Num);
+use Types::Standard           qw(HashRef Num);
 
 # Waits until the lease of a master that we cannot reach has surely run out. Our own renewals have ended, and the
 # voters' IO threads are stopped; their hosts show whether the master's host still knocks to renew it.
 
 use constant { ANSWER_SECONDS => 1, LOOK_SECONDS => 0.25, PATIENCE_LEASES => 4 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has config => ( is => 'ro', isa => InstanceOf ['MasterHA::Config::Server'], required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
+has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
 
 # As Fence::Lease gives them; and our last renewal, if it was this process that made it.
 has facts      => ( is => 'ro', isa => HashRef, required => 1 );

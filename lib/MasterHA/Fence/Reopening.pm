@@ -10,15 +10,15 @@ use MasterHA::Routing::Vip;
 use MasterHA::Server::FencedStart;
 use MasterHA::Server::SemiSync;
 use MasterHA::State::Journal;
-use Types::Standard qw(Bool HashRef InstanceOf);
+use Types::Standard qw(Bool HashRef);
 
 # Gives a master that has restarted behind its fence back to its clients. Each step may be repeated.
 
 # In the state directory, from a failover that was given up after its stop hook.
 use constant WITHDRAWN_FILE => 'withdrawn.json';
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],        required => 1, handles => ['log'] );
-has config  => ( is => 'ro', isa => InstanceOf ['MasterHA::Config::Server'], required => 1, handles => [qw(id label)] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
 
 # As Fence::Arming wrote them.
 has facts => ( is => 'ro', isa => HashRef, required => 1 );

@@ -11,18 +11,18 @@ use Exporter 'import';
 use MasterHA::Hook::Call      qw(describe_call);
 use MasterHA::Hook::Passwords qw(hide_passwords is_password);
 use MasterHA::Hook::Process;
-use Types::Standard qw(Bool HashRef InstanceOf Object);
+use Types::Standard qw(Bool HashRef);
 
 our @EXPORT_OK = qw(mask_passwords);
 
-has log => ( is => 'ro', isa => Object, required => 1 );
-has config => ( is => 'ro', isa => InstanceOf ['MasterHA::Config'], required => 1 );
+has log    => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
+has config => ( is => 'ro', isa => 'MasterHA::Config',      required => 1 );
 
 # For a command whose stdout is JSON: without a log file, hooks then print to stderr.
 has keep_stdout_clean => ( is => 'ro', isa => Bool, default => 0 );
 
 # For the hooks that a journalled operation runs.
-has trace => ( is => 'ro', isa => InstanceOf ['MasterHA::Hook::Trace'] );
+has trace => ( is => 'ro', isa => 'MasterHA::Hook::Trace' );
 
 # Whether the dead master's SSH worked at ip_stop decides the --ssh_options of ip_start too.
 has _ssh_reachable => ( is => 'ro', isa => HashRef, default => sub { {} } );

@@ -1,15 +1,13 @@
 package MasterHA::Host::Hop;
 use MasterHA::Class;
 
-use Types::Standard qw(InstanceOf);
-
 use MasterHA::Error            qw(error_text);
 use MasterHA::Host::SshOptions qw(login_options);
 
 use constant SPARE_SECONDS => 5;
 
 # A login from one host to another, with the options that the manager would use. It starts when it is made.
-has [qw(from to)] => ( is => 'ro', isa => InstanceOf ['MasterHA::Host'], required => 1 );
+has [qw(from to)] => ( is => 'ro', isa => 'MasterHA::Host', required => 1 );
 
 has _pending => ( is => 'rw' );
 

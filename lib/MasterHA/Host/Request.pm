@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use IO::Handle;
 use List::Util      qw(max);
-use Types::Standard qw(CodeRef FileHandle InstanceOf Maybe Str);
+use Types::Standard qw(CodeRef FileHandle Maybe Str);
 
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(now);
@@ -12,7 +12,7 @@ use constant DEFAULT_TIMEOUT => 30;
 
 # A request that has been sent to a node. To abandon it, let it go out of scope.
 has name        => ( is => 'ro', isa => Str, required => 1 );
-has session     => ( is => 'ro', isa => InstanceOf ['MasterHA::Host::Session'], required => 1 );
+has session     => ( is => 'ro', isa => 'MasterHA::Host::Session', required => 1 );
 has into        => ( is => 'ro', isa => Maybe [FileHandle] );
 has on_progress => ( is => 'ro', isa => Maybe [CodeRef] );
 

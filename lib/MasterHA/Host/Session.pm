@@ -4,7 +4,7 @@ use MasterHA::Class;
 use List::Util              qw(max min);
 use MasterHA::Host::Failure qw(LOST_SESSION NO_LOGIN);
 use Scalar::Util            qw(weaken);
-use Types::Standard         qw(InstanceOf Num Str);
+use Types::Standard         qw(Num Str);
 
 use MasterHA::Error qw(error_text);
 use MasterHA::Host::Outbox;
@@ -23,9 +23,9 @@ use constant {
 has label         => ( is => 'ro', isa => Str, required => 1 );
 has login         => ( is => 'ro', isa => Str, required => 1 );    # for messages
 has login_timeout => ( is => 'ro', isa => Num, required => 1 );
-has ssh           => ( is => 'ro', isa => InstanceOf ['MasterHA::Host::Ssh'], clearer => '_drop_ssh' );
+has ssh           => ( is => 'ro', isa => 'MasterHA::Host::Ssh', clearer => '_drop_ssh' );
 
-has penalty => ( is => 'ro', isa => InstanceOf ['MasterHA::Host::Penalty'], required => 1 );
+has penalty => ( is => 'ro', isa => 'MasterHA::Host::Penalty', required => 1 );
 
 has is_logged_in  => ( is => 'rwp', default => 0 );
 has last_progress => ( is => 'rwp', default => 0 );

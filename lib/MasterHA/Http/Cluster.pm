@@ -7,14 +7,14 @@ use MasterHA::Report::Move   qw(describe_move);
 use MasterHA::Report::View;
 use MasterHA::State;
 use MasterHA::State::Journal;
-use Types::Standard qw(ArrayRef InstanceOf Str);
+use Types::Standard qw(ArrayRef Str);
 
 # What one cluster's work dir says, as text and numbers for clients. A file that cannot be read troubles no other cluster.
 
 use constant { SHOWN_MOVES => 20, NO_VIEW => { is_running => 0, is_stale => 1 } };
 
 has [qw(app workdir)] => ( is => 'ro', isa => Str, required => 1 );
-has _state => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
+has _state => ( is => 'lazy', isa => 'MasterHA::State' );
 
 # The history, and the names of its files when it was read.
 has _moves   => ( is => 'rw', isa => ArrayRef, default => sub { [] } );

@@ -8,7 +8,7 @@ use MasterHA::Node::Spawn qw(spawn_program);
 use POSIX                 qw(WNOHANG);
 use Socket                qw(AF_INET AF_INET6 AF_UNIX MSG_DONTWAIT MSG_NOSIGNAL SOCK_STREAM SOL_SOCKET SOMAXCONN
     SO_REUSEADDR inet_pton pack_sockaddr_in pack_sockaddr_in6);
-use Types::Standard qw(ArrayRef HashRef Object Str);
+use Types::Standard qw(ArrayRef HashRef Str);
 
 # The HTTP server, as its parent sees it. The child is a fresh perl that shares nothing with us but files and one
 # socket, on which we never wait. So no client can delay a failover, and Mojolicious costs the manager no memory.
@@ -18,8 +18,8 @@ use constant { PORT_SECONDS => 1, RESTART_SECONDS => 2 };
 
 my @LIBRARIES = map { File::Spec->rel2abs($_) } grep { !ref } @INC;
 
-has listen => ( is => 'ro', isa => Str,    required => 1 );
-has log    => ( is => 'ro', isa => Object, required => 1 );
+has listen => ( is => 'ro', isa => Str, required => 1 );
+has log => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 
 # [ { app, workdir } ]
 has clusters => ( is => 'rwp', isa => ArrayRef [HashRef], required => 1 );

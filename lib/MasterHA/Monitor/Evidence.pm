@@ -9,7 +9,7 @@ use MasterHA::Decision::Quorum qw(is_majority voters);
 use MasterHA::Monitor::PortProbe;
 use MasterHA::Monitor::ProcessProbe;
 use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(ArrayRef Bool CodeRef InstanceOf Maybe Num Object Str);
+use Types::Standard       qw(ArrayRef Bool CodeRef InstanceOf Maybe Num Str);
 
 # After a failed ping: gathers evidence from all sides at once, during the window rather than after it, until the
 # master answers us again or Decision::Death finds it dead.
@@ -24,9 +24,9 @@ use constant {
     GAP_SECONDS => 1.5,
 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has checkup => ( is => 'ro', isa => InstanceOf ['MasterHA::Check'],   required => 1 );
-has pinger  => ( is => 'ro', isa => Object, required => 1, handles => [qw(config interval)] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',         required => 1, handles => ['log'] );
+has checkup => ( is => 'ro', isa => 'MasterHA::Check',           required => 1 );
+has pinger  => ( is => 'ro', isa => 'MasterHA::Monitor::Pinger', required => 1, handles => [qw(config interval)] );
 
 # The server ids that the master last listed as its replicas.
 has connected => ( is => 'ro', isa => Maybe [ArrayRef] );
@@ -47,7 +47,9 @@ has quiet_since => ( is => 'rw', isa => Num, lazy => 1, default => sub ($self) {
 has alive_at => ( is => 'rw', isa => Num, lazy => 1, default => sub ($self) { $self->since } );
 has _begun_at => ( is => 'ro', isa => Num, default => sub { now() } );
 
-has [qw(_port _replicas _master_host)]          => ( is => 'lazy', isa => Object );
+has _port                                       => ( is => 'lazy', isa => 'MasterHA::Monitor::PortProbe' );
+has _replicas                                   => ( is => 'lazy', isa => 'MasterHA::Check::ReplicaProbe' );
+has _master_host                                => ( is => 'lazy', isa => 'MasterHA::Monitor::ProcessProbe' );
 has [qw(_witnesses _voter_sets)]                => ( is => 'lazy', isa => ArrayRef );
 has [qw(_secondary _was_cut_off _was_accepted)] => ( is => 'rw' );
 has _said                                       => ( is => 'rw', isa => Str, default => q{} );

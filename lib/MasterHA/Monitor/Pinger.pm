@@ -8,14 +8,14 @@ use MasterHA::Server::Lock;
 use MasterHA::Server::Ping;
 use MasterHA::Server::Sessions;
 use POSIX           qw(ceil);
-use Types::Standard qw(Bool InstanceOf Maybe Object Str);
+use Types::Standard qw(Bool Maybe Str);
 
 # The kept session on the master: it holds the monitor lock, carries the pings, and drops the moment mysqld dies.
 
 use constant LOCK_INTERVALS => 4;
 
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1, handles => ['config'] );
-has log => ( is => 'ro', isa => Object, required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1, handles => ['config'] );
+has log => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 
 # An INSERT ping must not write to a master that is read-only.
 has may_write => ( is => 'rw', isa => Bool, default => 1 );
@@ -23,7 +23,8 @@ has may_write => ( is => 'rw', isa => Bool, default => 1 );
 # True after each new session: the server may have been restarted.
 has has_reconnected => ( is => 'rw', isa => Bool, default => 0 );
 
-has [qw(_ping _lock)]       => ( is => 'lazy', isa => Object );
+has _ping                   => ( is => 'lazy', isa => 'MasterHA::Server::Ping' );
+has _lock                   => ( is => 'lazy', isa => 'MasterHA::Server::Lock' );
 has _complaint              => ( is => 'rw',   isa => Maybe [Str] );
 has [qw(_locked_at _stall)] => ( is => 'rw' );
 

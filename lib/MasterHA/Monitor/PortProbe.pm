@@ -3,12 +3,12 @@ use MasterHA::Class;
 
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Probe::Knock;
-use Types::Standard qw(ArrayRef Bool Enum Maybe Num Object);
+use Types::Standard qw(ArrayRef Bool Enum Maybe Num);
 
 # The manager's own knocks at the master's port. They overlap: a long one gives a slow master the whole window
 # to greet us, and a new one notices a mended network sooner than TCP's retries would.
 
-has config => ( is => 'ro', isa => Object, required => 1 );
+has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
 
 # Where we cannot even knock (no route, no descriptor left), only a witness can make that count as silence.
 has has_witness => ( is => 'ro', isa => Bool, required => 1 );

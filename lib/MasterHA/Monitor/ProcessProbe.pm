@@ -3,13 +3,13 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt error_kind);
 use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(Bool Enum HashRef Num Object);
+use Types::Standard       qw(Bool Enum HashRef Num);
 
 # Asks the master's host what has become of the process that we identified while it was healthy.
 
 use constant OVERDUE_SECONDS => 10;
 
-has host   => ( is => 'ro', isa => Object,  required => 1 );
+has host => ( is => 'ro', isa => 'MasterHA::Host', required => 1 );
 has record => ( is => 'ro', isa => HashRef, required => 1 );
 
 # The last health check could not log in there.

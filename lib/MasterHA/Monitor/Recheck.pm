@@ -7,17 +7,17 @@ use MasterHA::Error               qw(attempt error_text);
 use MasterHA::Node::Clock         qw(now);
 use MasterHA::Server::Wait        qw(while_waiting);
 use MasterHA::State::MasterRecord qw(save_record);
-use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Num Str);
+use Types::Standard               qw(Bool CodeRef HashRef Num Str);
 
 # Repeats the health check between pings, and says when a failover has become impossible, or possible again.
 
 use constant { RECHECK_INTERVALS => 10, LONGEST_SECONDS => 30 };
 
 # The last finished check that saw this master.
-has checkup => ( is => 'rwp', isa => InstanceOf ['MasterHA::Check'],           required => 1, handles => ['cluster'] );
-has pinger  => ( is => 'ro',  isa => InstanceOf ['MasterHA::Monitor::Pinger'], required => 1 );
-has watch   => ( is => 'ro',  isa => InstanceOf ['MasterHA::Monitor::Watch'],  required => 1 );
-has board   => ( is => 'ro',  isa => InstanceOf ['MasterHA::Report::Board'],   required => 1 );
+has checkup => ( is => 'rwp', isa => 'MasterHA::Check',           required => 1, handles => ['cluster'] );
+has pinger  => ( is => 'ro',  isa => 'MasterHA::Monitor::Pinger', required => 1 );
+has watch   => ( is => 'ro',  isa => 'MasterHA::Monitor::Watch',  required => 1 );
+has board   => ( is => 'ro',  isa => 'MasterHA::Report::Board',   required => 1 );
 
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );

@@ -22,17 +22,17 @@ use Types::Standard               qw(Bool HashRef InstanceOf Maybe Num);
 
 use constant { LEAST_SECONDS => 0.25, STUCK_SECONDS => 2, SLACK_SECONDS => 1.5 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1 );
 
 # A session of its own, because a look can hang.
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1, handles => ['config'] );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1, handles => ['config'] );
 
 # The master's list of replicas, or its binlog, has changed in a way that a check should see soon.
 has wants_check => ( is => 'rw', isa => Bool, default => 0 );
 
-has history     => ( is => 'lazy', isa => InstanceOf ['MasterHA::Decision::ReplicaHistory'] );
+has history     => ( is => 'lazy', isa => 'MasterHA::Decision::ReplicaHistory' );
 has _progress   => ( is => 'rw',   isa => Maybe [ InstanceOf ['MasterHA::Decision::MasterProgress'] ] );
-has _alarm_file => ( is => 'lazy', isa => InstanceOf ['MasterHA::State::BinlogAlarm'] );
+has _alarm_file => ( is => 'lazy', isa => 'MasterHA::State::BinlogAlarm' );
 has _inherited  => ( is => 'lazy', isa => HashRef );
 
 # Of the last check that found the master alive.

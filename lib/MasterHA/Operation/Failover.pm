@@ -18,7 +18,7 @@ use MasterHA::Operation::Failover::RescueTail;
 use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Report::Timeline;
 use MasterHA::State::MasterRecord qw(load_record);
-use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Maybe Object);
+use Types::Standard               qw(Bool CodeRef HasMethods HashRef Maybe);
 
 # Replaces a dead master. Any step can be killed: a rerun finds the journal and does only what is missing.
 
@@ -54,12 +54,13 @@ use constant STEPS_AFTER_COMMIT => ( STEPS_TO_SERVE, STEPS_TO_END );
 # Replicas that are done within this time are waited for even by a daemon.
 use constant FOLLOWER_SECONDS => 1;
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has [qw(dead markers)] => ( is => 'ro', isa => Object, required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
+has dead    => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
+has markers => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
 
 # The command's flags; requested is the id of the server that the operator named.
 has options => ( is => 'ro', isa => HashRef, default => sub { {} } );
-has prompt => ( is => 'ro', isa => Maybe [Object] );
+has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 
 # From the monitor: { kind, reason, at, since, window_ends, ssh_reachable, record }.
 has evidence => ( is => 'ro', isa => Maybe [HashRef] );
@@ -80,12 +81,16 @@ has will_watch => (
     }
 );
 
-has guard    => ( is => 'ro', isa => Object, default => sub { MasterHA::Cluster::Locks->new } );
-has timeline => ( is => 'ro', isa => Object, default => sub { MasterHA::Report::Timeline->new } );
-has [qw(old_master opening candidacy rescue ending)] => ( is => 'lazy', isa => Object );
-has recovery                                         => ( is => 'rwp',  isa => Object, handles => ['journal'] );
-has _new_record => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Failover::NewRecord'] );
-has promotion   => ( is => 'rwp',  isa => Object );
+has guard    => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',   default => sub { MasterHA::Cluster::Locks->new } );
+has timeline => ( is => 'ro', isa => 'MasterHA::Report::Timeline', default => sub { MasterHA::Report::Timeline->new } );
+has old_master  => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::OldMaster' );
+has opening     => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Prepare' );
+has candidacy   => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Candidate' );
+has rescue      => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::RescueTail' );
+has ending      => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Ending' );
+has recovery    => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Survivors', handles => ['journal'] );
+has _new_record => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::NewRecord' );
+has promotion   => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Promotion' );
 
 # Returns the exit code, 0 or 10; or, with may_leave_followers, undef: then call finish or abort later.
 sub run ($self) {

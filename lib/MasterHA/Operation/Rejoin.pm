@@ -9,7 +9,6 @@ use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
 use MasterHA::Operation::Rejoin::Recheck;
 use MasterHA::Operation::Rejoin::WaitingCommits;
-use Types::Standard qw(InstanceOf Object);
 
 # Brings a former master, or a replica that was left behind, back under the present master. Each step looks at the
 # server and does only what is missing, so a killed rejoin is simply run again.
@@ -29,12 +28,16 @@ use constant STEPS => qw(
     close_journal
 );
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has config  => ( is => 'ro', isa => Object, required => 1 );
-has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::MasterGuard->new } );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
+has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
+has guard => (
+    is      => 'ro',
+    isa     => 'MasterHA::Operation::Rejoin::MasterGuard',
+    default => sub { MasterHA::Operation::Rejoin::MasterGuard->new }
+);
 
-has opening => ( is => 'lazy', isa => Object );
-has route => ( is => 'rwp', isa => Object, handles => [qw(scene link)] );
+has opening => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Prepare' );
+has route => ( is => 'rwp', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', handles => [qw(scene link)] );
 
 # Returns 0. The error's kind is 'diverged' if only a rebuild helps, and 'too_early' if a delay has yet to pass.
 sub run ($self) {

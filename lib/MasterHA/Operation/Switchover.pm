@@ -14,7 +14,6 @@ use MasterHA::Operation::Switchover::Traffic;
 use MasterHA::Operation::Switchover::Undo;
 use MasterHA::Operation::Switchover::WriteBlock;
 use MasterHA::Report::Timeline;
-use Types::Standard qw(InstanceOf Object);
 
 # Moves the master's role to a replica while both are alive. Clients cannot write from block_writes to
 # open_for_writes, so all that can be done before or after is. Any step can be killed.
@@ -49,14 +48,22 @@ use constant STEPS_AFTER_OPENING => qw(
 
 has roles => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Switchover::Members'],
+    isa      => 'MasterHA::Operation::Switchover::Members',
     required => 1,
     handles  => [qw(log guard journal)],
 );
-has timeline => ( is => 'ro', isa => Object, default => sub { MasterHA::Report::Timeline->new } );
-has recheck => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Switchover::Recheck'] );
-has [qw(block promotion demotion followers semi_sync events traffic fence undo ending)] =>
-    ( is => 'lazy', isa => Object );
+has timeline => ( is => 'ro', isa => 'MasterHA::Report::Timeline', default => sub { MasterHA::Report::Timeline->new } );
+has recheck   => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Recheck' );
+has block     => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::WriteBlock' );
+has promotion => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Promotion' );
+has demotion  => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Demotion' );
+has followers => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Followers' );
+has semi_sync => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::SemiSync' );
+has events    => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::ScheduledEvents' );
+has traffic   => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Traffic' );
+has fence     => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Fence' );
+has undo      => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Undo' );
+has ending    => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Ending' );
 
 # Returns the exit code, 0 or 10.
 sub run ($self) {

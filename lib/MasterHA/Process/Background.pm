@@ -6,12 +6,12 @@ use MasterHA::Node::Spawn qw(spawn);
 use MasterHA::Process::StopSignal;
 use POSIX           ();
 use Time::HiRes     ();
-use Types::Standard qw(CodeRef Object Str);
+use Types::Standard qw(CodeRef Str);
 
 # A job that may block, in a forked child that shares no session and no lock with the manager.
 
-has name => ( is => 'ro', isa => Str,    required => 1 );
-has log  => ( is => 'ro', isa => Object, required => 1 );
+has name => ( is => 'ro', isa => Str, required => 1 );
+has log => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 
 # Gets a function that sleeps for some seconds, and dies once the job should end.
 has job => ( is => 'ro', isa => CodeRef, required => 1 );

@@ -4,7 +4,7 @@ use MasterHA::Class;
 use MasterHA::Error qw(error_text);
 use Parallel::ForkManager;
 use POSIX           ();
-use Types::Standard qw(HashRef InstanceOf Str);
+use Types::Standard qw(HashRef Str);
 
 # Runs one job per server, each in a process of its own, so that none waits for another.
 
@@ -13,7 +13,7 @@ has directory => ( is => 'ro', isa => Str, required => 1 );
 
 # By name: what the job returned, or { error => text }.
 has results => ( is => 'ro', isa => HashRef, default => sub { {} } );
-has _forks => ( is => 'lazy', isa => InstanceOf ['Parallel::ForkManager'] );
+has _forks => ( is => 'lazy', isa => 'Parallel::ForkManager' );
 
 sub _build__forks ($self) {
     my $results = $self->results;

@@ -3,13 +3,14 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(now wait_until);
-use Types::Standard       qw(CodeRef Maybe Num Object Str);
+use Types::Standard       qw(CodeRef HasMethods Maybe Num Str);
 
 # A wait that may go on for as long as it makes progress, and that shows its progress.
 
 use constant { REPORT_SECONDS => 2, ASK_SECONDS => 0.25 };
 
-has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
+has log => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
+has guard => ( is => 'ro', isa => HasMethods ['check'], required => 1 );
 
 # Such as "db2(10.0.0.2:3306): applying its relay log".
 has what          => ( is => 'ro', isa => Str, required => 1 );

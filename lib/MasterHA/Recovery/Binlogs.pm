@@ -3,15 +3,15 @@ use MasterHA::Class;
 
 use List::Util      qw(uniq);
 use MasterHA::Error qw(fail);
-use Types::Standard qw(Bool Int Maybe Object Str);
+use Types::Standard qw(Bool Int Maybe Str);
 
 # The dead master's binlogs as a source of events: its own, or a binlog server's copy.
 
 use constant SILENCE_SECONDS => 10;
 
-has host    => ( is => 'rw', isa => Object, required => 1 );
-has config  => ( is => 'ro', isa => Object, required => 1 );
-has is_copy => ( is => 'ro', isa => Bool,   default  => 0 );
+has host    => ( is => 'rw', isa => 'MasterHA::Host',           required => 1 );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
+has is_copy => ( is => 'ro', isa => Bool, default => 0 );
 
 # Where the master said that it keeps them. That outranks master_binlog_dir, which is often wrong.
 has [qw(dir stem)] => ( is => 'ro', isa => Maybe [Str] );

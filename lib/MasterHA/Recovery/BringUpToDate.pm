@@ -5,7 +5,6 @@ use MasterHA::Decision::Coverage qw(is_before unproved_gtids);
 use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Recovery::Feed;
-use Types::Standard qw(InstanceOf);
 
 # Brings one survivor to the end of the tail. Each round looks at the server and does only what is missing.
 
@@ -13,12 +12,12 @@ use constant ROUNDS => 4;
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(tail log)]
 );
-has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Replica'], required => 1 );
-has feed => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::Feed'] );
+has survivor => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
+has feed => ( is => 'lazy', isa => 'MasterHA::Recovery::Feed' );
 
 sub _build_feed ($self) {
     return MasterHA::Recovery::Feed->new(

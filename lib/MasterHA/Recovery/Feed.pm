@@ -8,21 +8,16 @@ use MasterHA::Host;
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Recovery::Replay;
 use MasterHA::Report::Transfer qw(transfer_reporter);
-use Types::Standard            qw(HashRef InstanceOf Str);
+use Types::Standard            qw(HashRef Str);
 
 # Gives one survivor the events that it lacks. A feeder on its own host plays the dead master, so its own applier
 # executes them, with its filters and GTIDs, and its own position records how far it got.
 
 use constant SILENCE_SECONDS => 30;
 
-has survivor => (
-    is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Recovery::Replica'],
-    required => 1,
-    handles  => [qw(config label log)]
-);
-has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Spool'], required => 1 );
-has app => ( is => 'ro', isa => Str, required => 1 );
+has survivor => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1, handles => [qw(config label log)] );
+has spool    => ( is => 'ro', isa => 'MasterHA::Recovery::Spool',   required => 1 );
+has app      => ( is => 'ro', isa => Str, required => 1 );
 
 has _local_node =>
     ( is => 'lazy', builder => sub ($self) { MasterHA::Host->new( config => $self->config, is_local => 1 ) } );

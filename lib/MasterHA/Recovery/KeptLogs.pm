@@ -2,16 +2,16 @@ package MasterHA::Recovery::KeptLogs;
 use MasterHA::Class;
 
 use MasterHA::Error qw(fail);
-use Types::Standard qw(Bool HashRef Maybe Object Str);
+use Types::Standard qw(Bool HashRef InstanceOf Maybe Str);
 
 # Logs on some host as a source of events, long after the failover that knew them.
 
 use constant SILENCE_SECONDS => 10;
 
-has host  => ( is => 'ro', isa => Object,  required => 1 );
+has host  => ( is => 'ro', isa => 'MasterHA::Host', required => 1 );
 has label => ( is => 'ro', isa => Str,     required => 1 );
 has logs  => ( is => 'ro', isa => HashRef, required => 1 );
-has guard => ( is => 'ro', isa => Maybe [Object] );
+has guard => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Cluster::Locks'] ] );
 
 # A binlog may have been reset since, and have other events under the same names. One that does not lead from
 # boundary to boundary is not trusted for a part either.

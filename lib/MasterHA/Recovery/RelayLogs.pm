@@ -4,15 +4,15 @@ use MasterHA::Class;
 use MasterHA::Error         qw(attempt error_kind error_text fail);
 use MasterHA::Host::Failure qw(is_failed_login);
 use MasterHA::Node::Clock   qw(wait_until);
-use Types::Standard         qw(Bool HashRef Maybe Object Str);
+use Types::Standard         qw(Bool HashRef Maybe Str);
 
 # One survivor's relay logs as a source of events. Hard links pin them, because CHANGE MASTER deletes them
 # whatever relay_log_purge says.
 
 use constant SILENCE_SECONDS => 10;
 
-has host     => ( is => 'rw', isa => Object,  required => 1 );
-has snapshot => ( is => 'ro', isa => Object,  required => 1 );
+has host     => ( is => 'rw', isa => 'MasterHA::Host',             required => 1 );
+has snapshot => ( is => 'ro', isa => 'MasterHA::Server::Snapshot', required => 1 );
 has origin   => ( is => 'ro', isa => HashRef, required => 1 );
 has tag      => ( is => 'ro', isa => Str,     required => 1 );
 

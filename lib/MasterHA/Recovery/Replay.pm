@@ -6,14 +6,13 @@ use MasterHA::Error              qw(attempt fail);
 use MasterHA::Process::Progress;
 use MasterHA::Server::Blockers;
 use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
-use Types::Standard             qw(InstanceOf);
 
 # The fallback where a feeder cannot serve: mysqlbinlog | mysql on the survivor's host. The server's position does
 # not follow it, so the node keeps the record, and we move the position once the replay is whole.
 
 has feed => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Recovery::Feed'],
+    isa      => 'MasterHA::Recovery::Feed',
     required => 1,
     handles  => [qw(survivor spool config label log call)],
 );

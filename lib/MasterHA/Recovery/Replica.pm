@@ -8,15 +8,17 @@ use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Position qw(log_stem);
 use MasterHA::Recovery::RelayLogs;
 use MasterHA::Server::ChannelOptions qw(options_against_feeder);
-use Types::Standard                  qw(Bool HashRef InstanceOf Maybe Object Str);
+use Types::Standard                  qw(Bool HashRef InstanceOf Maybe Str);
 
 # One replica of the dead master. Its positions are in that master's binlog, also while a feeder stands in for it.
 
 use constant { MARKS_SECONDS => 1, NO_SUCH_FILE => '.9999999999' };
 
-has server => ( is => 'rwp', isa => InstanceOf ['MasterHA::Server'], required => 1, handles => [qw(id label config)] );
-has snapshot => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Snapshot'], required => 1, handles => ['flavor'] );
-has [qw(host log guard)] => ( is => 'ro', isa => Object, required => 1 );
+has server   => ( is => 'rwp', isa => 'MasterHA::Server',           required => 1, handles => [qw(id label config)] );
+has snapshot => ( is => 'ro',  isa => 'MasterHA::Server::Snapshot', required => 1, handles => ['flavor'] );
+has host     => ( is => 'ro',  isa => 'MasterHA::Host',             required => 1 );
+has log      => ( is => 'ro',  isa => 'MasterHA::Report::Log',      required => 1 );
+has guard    => ( is => 'ro',  isa => 'MasterHA::Cluster::Locks',   required => 1 );
 
 # Its entry in the journal: how we found it.
 has origin => ( is => 'ro', isa => HashRef, required => 1 );
@@ -27,7 +29,7 @@ has tag => ( is => 'ro', isa => Str, required => 1 );
 # As last seen.
 has channel => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );
 
-has relay_logs => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::RelayLogs'] );
+has relay_logs => ( is => 'lazy', isa => 'MasterHA::Recovery::RelayLogs' );
 has _boundary => ( is => 'lazy', isa => Maybe [HashRef], clearer => 1, writer => '_set_boundary' );
 
 # We found that it had not heard from the master since it started, or since a CHANGE MASTER. Its positions may be stale.

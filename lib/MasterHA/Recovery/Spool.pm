@@ -8,16 +8,16 @@ use MasterHA::Node::PrivateDir   qw(keep_from_ageing);
 use MasterHA::Node::Position     qw(log_number position_text);
 use MasterHA::Report::Transfer   qw(transfer_reporter);
 use Time::HiRes                  ();
-use Types::Standard              qw(ArrayRef InstanceOf Object Str);
+use Types::Standard              qw(ArrayRef Str);
 
 # The pieces of the dead master's event stream that are safe in the manager's work dir. Each is a file that
 # mysqlbinlog reads, and counts once its description stands beside it.
 
 use constant LOCK_FILES => 32;
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
-has log   => ( is => 'ro', isa => Object, required => 1 );
-has name  => ( is => 'ro', isa => Str,    required => 1 );
+has state => ( is => 'ro', isa => 'MasterHA::State',       required => 1 );
+has log   => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
+has name  => ( is => 'ro', isa => Str, required => 1 );
 
 has pieces => ( is => 'lazy', isa => ArrayRef );
 

@@ -5,16 +5,16 @@ use MasterHA::Decision::Coverage qw(earliest furthest is_before route);
 use MasterHA::Error              qw(attempt error_kind error_text fail is_own_fault);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Recovery::History;
-use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Object);
+use Types::Standard qw(ArrayRef Bool HasMethods HashRef Maybe);
 
 # The dead master's event stream, up to the last whole transaction that anyone holds. Stretches are cut into
 # the spool as replicas turn out to need them, from whichever source has them.
 
-has spool => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Spool'], required => 1 );
-has log => ( is => 'ro', isa => Object, required => 1 );
+has spool => ( is => 'ro', isa => 'MasterHA::Recovery::Spool', required => 1 );
+has log   => ( is => 'ro', isa => 'MasterHA::Report::Log',     required => 1 );
 
 # In order of preference: the replicas' relay logs, the latest first, then the binlogs.
-has sources => ( is => 'rw', isa => ArrayRef [Object], default => sub { [] } );
+has sources => ( is => 'rw', isa => ArrayRef [ HasMethods [qw(call label logs)] ], default => sub { [] } );
 
 # The furthest that any replica has received, and the furthest that anyone holds.
 has [qw(top end)] => ( is => 'rw', isa => Maybe [HashRef] );
@@ -24,7 +24,7 @@ has allows_gaps => ( is => 'ro', isa => Bool, default => 0 );
 
 has history => (
     is      => 'rw',
-    isa     => InstanceOf ['MasterHA::Recovery::History'],
+    isa     => 'MasterHA::Recovery::History',
     default => sub { MasterHA::Recovery::History->new }
 );
 

@@ -4,18 +4,18 @@ use MasterHA::Class;
 use List::Util qw(first max);
 use MasterHA::Report::View;
 use MasterHA::Report::View::Rows qw(finding_row server_row);
-use Types::Standard              qw(ArrayRef HashRef InstanceOf Maybe Object);
+use Types::Standard              qw(ArrayRef HashRef InstanceOf Maybe);
 
 # Tells the outside what the manager is doing: in MHA's status file, and in the view if there is one.
 
 use constant STALE_INTERVALS => 4;
 
-has cluster => ( is => 'ro', isa => Object, required => 1 );
-has status  => ( is => 'ro', isa => InstanceOf ['MasterHA::Report::StatusFile'], required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',            required => 1 );
+has status  => ( is => 'ro', isa => 'MasterHA::Report::StatusFile', required => 1 );
 has view    => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Report::View'] ] );
 
 # The config of the server that is shown as the master.
-has master => ( is => 'rwp', isa => Maybe [Object] );
+has master => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Config::Server'] ] );
 
 has [qw(_pause _hindrance)] => ( is => 'rw' );
 has [qw(_rows _obstacles)]  => ( is => 'rw', isa => ArrayRef, default => sub { [] } );

@@ -3,11 +3,11 @@ use MasterHA::Class;
 
 use List::Util      qw(any);
 use Sys::Hostname   qw(hostname);
-use Types::Standard qw(HashRef Maybe Object Str);
+use Types::Standard qw(HashRef Maybe Str);
 
 # The failover report. Its lines are MHA's, because people's scripts read them, with ours added near the end.
 
-has config                => ( is => 'ro', isa => Object,  required => 1 );
+has config                => ( is => 'ro', isa => 'MasterHA::Config', required => 1 );
 has [qw(journal outcome)] => ( is => 'ro', isa => HashRef, required => 1 );
 has log_file              => ( is => 'ro', isa => Maybe [Str] );
 

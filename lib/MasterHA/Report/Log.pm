@@ -5,7 +5,7 @@ use re '/a';
 use Fcntl                      qw(O_APPEND O_CREAT O_NONBLOCK O_WRONLY F_SETFL);
 use MasterHA::Node::PrivateDir qw(write_all);
 use Scalar::Util               qw(weaken);
-use Types::Standard            qw(ArrayRef Enum InstanceOf Maybe Str);
+use Types::Standard            qw(ArrayRef Enum Maybe Str);
 
 has file => ( is => 'ro', isa => Maybe [Str] );
 has level => ( is => 'ro', isa => Enum [qw(debug info notice warning error)], default => 'info' );
@@ -13,7 +13,7 @@ has level => ( is => 'ro', isa => Enum [qw(debug info notice warning error)], de
 # Starts each message, where several clusters share one log.
 has prefix => ( is => 'rw', isa => Str, default => '' );
 
-has _dispatcher               => ( is => 'lazy', isa => InstanceOf ['Log::Dispatch'] );
+has _dispatcher               => ( is => 'lazy', isa => 'Log::Dispatch' );
 has _secrets                  => ( is => 'rw',   isa => ArrayRef [Str], default => sub { [] } );
 has [qw(_handle _is_failing)] => ( is => 'rw' );
 

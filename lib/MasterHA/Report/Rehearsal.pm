@@ -4,13 +4,13 @@ use MasterHA::Class;
 use List::Util qw(first);
 use MasterHA::Decision::Rehearsal;
 use MasterHA::Report::Topology qw(describe_server draw_topology);
-use Types::Standard            qw(ArrayRef Bool Maybe Object);
+use Types::Standard            qw(ArrayRef Bool InstanceOf Maybe);
 
 # What masterha_check_repl shows of a health check, as text or as data for JSON.
 
-has checkup    => ( is => 'ro',   isa => Object, required => 1, handles => [qw(topology election)] );
-has has_colour => ( is => 'ro',   isa => Bool,   default  => 0 );
-has _rehearsal => ( is => 'lazy', isa => Maybe [Object] );
+has checkup    => ( is => 'ro',   isa => 'MasterHA::Check', required => 1, handles => [qw(topology election)] );
+has has_colour => ( is => 'ro',   isa => Bool, default => 0 );
+has _rehearsal => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Decision::Rehearsal'] ] );
 
 # Findings that are not the checkup's own.
 has other_findings => ( is => 'ro', isa => ArrayRef, default => sub { [] } );

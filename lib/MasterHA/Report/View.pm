@@ -9,7 +9,7 @@ use MasterHA::Node::PrivateDir qw(replace_file write_all);
 use MasterHA::Node::Process    qw(is_running process_identity);
 use MasterHA::State;
 use Time::HiRes     ();
-use Types::Standard qw(HashRef InstanceOf);
+use Types::Standard qw(HashRef);
 
 # APP.state/view.json: what the running manager sees, for other processes. docs/daemon.md lists the fields.
 # The file's modification time is that of the last good ping, so a ping costs one system call and no write.
@@ -19,12 +19,12 @@ use constant { FILE => 'view.json', STALE_SECONDS => 10, MEMORY => '/dev/shm' };
 
 my $JSON = JSON::PP->new->latin1->canonical->allow_nonref;
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
+has state => ( is => 'ro', isa => 'MasterHA::State', required => 1 );
 has path => ( is => 'lazy', builder => sub ($self) { $self->state->path(FILE) } );
 
 # Each field as JSON, so that a change of status in mid-failover encodes nothing else.
 has _fields => ( is => 'lazy', isa => HashRef );
-has _spare  => ( is => 'lazy', isa => InstanceOf ['MasterHA::State'] );
+has _spare  => ( is => 'lazy', isa => 'MasterHA::State' );
 
 # Where we have written it last, and as which process; and the alarm, while that is not the work dir.
 has [qw(_written _writer _alarm)] => ( is => 'rw' );

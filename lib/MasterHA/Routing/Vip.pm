@@ -6,13 +6,12 @@ use MasterHA::Decision::VipHealth qw(vip_findings);
 use MasterHA::Error               qw(attempt error_kind error_text fail);
 use MasterHA::Node::Clock         qw(wait_until);
 use MasterHA::Server;
-use Types::Standard qw(InstanceOf);
 
 # Moves master_vip. Methods take the config of a server, and do nothing where no virtual IP is configured.
 
 use constant { ANSWER_SECONDS => 5, VERIFY_SECONDS => 2 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
 
 sub is_configured ( $self, $config = $self->cluster->config->first ) {
     return defined $config->master_vip;

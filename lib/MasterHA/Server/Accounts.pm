@@ -6,13 +6,12 @@ use MasterHA::Error                qw(error_kind);
 use MasterHA::Server::PasswordHash qw(hash_matches);
 use MasterHA::Server::Quote        qw(quote_text);
 use MasterHA::Server::Survey       qw(run_on_all);
-use Types::Standard                qw(Object);
 
 # Who may do what on one server. Each answer is undef where our own account may not look.
 
 use constant ANSWER_SECONDS => 5;
 
-has server => ( is => 'ro', isa => Object, required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # By id: our account's grants on each of those servers that answers, as one text. All are asked at once.
 sub grants_on ( $class, @servers ) {

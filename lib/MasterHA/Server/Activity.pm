@@ -4,14 +4,13 @@ use MasterHA::Class;
 use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::Sessions;
-use POSIX           qw(ceil);
-use Types::Standard qw(Object);
+use POSIX qw(ceil);
 
 # What clients are doing on one server, as far as it could hold up a switchover.
 
 use constant FLUSH => 'FLUSH NO_WRITE_TO_BINLOG TABLES';
 
-has server => ( is => 'ro', isa => Object, required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # Each is { id, user, seconds, verb }. The rest of a statement may be confidential.
 sub statements ($self) {

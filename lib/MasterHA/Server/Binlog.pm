@@ -5,7 +5,6 @@ use List::Util               qw(any);
 use MasterHA::Error          qw(error_kind);
 use MasterHA::Node::Position qw(compare_positions log_number);
 use MasterHA::Server::Quote  qw(quote_text);
-use Types::Standard          qw(Object);
 
 # A live server's binary log, as SQL shows it.
 
@@ -14,7 +13,7 @@ use constant { PAGE_EVENTS => 1000, MAX_PAGES => 200 };
 my %IS_HOUSEKEEPING =
     map { $_ => 1 } qw(Format_desc Previous_gtids Gtid_list Binlog_checkpoint Start_encryption Rotate Stop);
 
-has server => ( is => 'ro', isa => Object, required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # { position, gtids }, the second as text.
 sub end ($self) {

@@ -4,7 +4,6 @@ use MasterHA::Class;
 use List::Util      qw(any first uniq);
 use MasterHA::Error qw(attempt error_kind);
 use MasterHA::Server::Sessions;
-use Types::Standard qw(InstanceOf);
 
 # What keeps one server from applying or from taking writes, and whose it is. Each answer is { kind, text }:
 #   global   no write or commit gets through        table  a lock on a table
@@ -16,7 +15,7 @@ use constant { ANSWER_SECONDS => 3, MOST_NAMED => 5 };
 # A lock wait that has timed out, by lock_wait_timeout or MAX_EXECUTION_TIME.
 my %HAS_WAITED = map { $_ => 1 } 1205, 3024;
 
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 sub locks ($self) {
     return $self->instance_locks, $self->table_locks;

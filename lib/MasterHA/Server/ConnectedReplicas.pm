@@ -4,14 +4,13 @@ use MasterHA::Class;
 use List::Util                      qw(uniq);
 use MasterHA::Error                 qw(attempt error_kind);
 use MasterHA::Node::Probe::Resolver qw(name_of);
-use Types::Standard                 qw(InstanceOf);
 
 # The replicas that a master itself reports, in the config or not. One that has vanished stays on the list until the
 # master fails to send it something.
 
 use constant RESOLVE_SECONDS => 0.5;
 
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # By server_id: the host that it reports, which may be empty. Undef if our account may not ask.
 sub hosts ($self) {

@@ -10,7 +10,7 @@ use MasterHA::Server::Driver;
 use MasterHA::Server::SessionSettings qw(session_settings);
 use MasterHA::Server::Wait            qw(wait_for_answer);
 use Scalar::Util                      qw(refaddr weaken);
-use Types::Standard                   qw(Bool InstanceOf Int Object);
+use Types::Standard                   qw(Bool Int);
 
 # One SQL session. Statements are asynchronous, because the drivers' own time-outs count whole seconds of
 # silence. It never reconnects: a new session would not hold this one's locks.
@@ -24,8 +24,8 @@ my %IS_LOST = map { $_ => 1 } 2002, 2003, 2005, 2006, 2013, 2026, 2055, 1053, 19
 # The open sessions, by server id. While one lasts, its server has not been restarted with other TLS settings.
 my %OPEN;
 
-has config                                      => ( is => 'ro',   isa => Object, required => 1 );
-has driver                                      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Server::Driver'] );
+has config                                      => ( is => 'ro',   isa => 'MasterHA::Config::Server', required => 1 );
+has driver                                      => ( is => 'lazy', isa => 'MasterHA::Server::Driver' );
 has [qw(id fd)]                                 => ( is => 'rwp',  isa => Int );
 has is_encrypted                                => ( is => 'rwp',  isa => Bool );
 has [qw(version _dbh _socket _statement _verb)] => ( is => 'rw' );

@@ -9,7 +9,7 @@ use MasterHA::Node::Tls             qw(is_handshake_error look_for_tls without_a
 use POSIX                           qw(ceil);
 use Socket                          qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
 use Time::HiRes                     ();
-use Types::Standard                 qw(Bool Enum Maybe Object Str);
+use Types::Standard                 qw(Bool Enum HasMethods Maybe Str);
 
 # Which DBD reaches one configured server, and how it spells things.
 
@@ -20,7 +20,7 @@ use constant KNOCK_LEAVES_SECONDS => 0.02;
 use constant HANDSHAKE_AGAIN_SECONDS => 300;
 my %FAILED_HANDSHAKE;
 
-has config => ( is => 'ro', isa => Object, required => 1 );
+has config => ( is => 'ro', isa => HasMethods [qw(ip port user password ssl_mode)], required => 1 );
 has name => ( is => 'lazy', isa => Enum [qw(mysql MariaDB)] );
 
 # With ssl_mode=preferred. Unless it is given, the login begins with a knock to find out.

@@ -1,11 +1,9 @@
 package MasterHA::Server::Durability;
 use MasterHA::Class;
 
-use Types::Standard qw(InstanceOf);
-
 # What on one server a crash can leave half done.
 
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # How many of the users' tables cannot roll back, and the names of the first.
 sub tables_without_rollback ( $self, $limit ) {

@@ -4,7 +4,7 @@ use MasterHA::Class;
 use MasterHA::Error             qw(attempt error_kind error_text fail);
 use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
 use MasterHA::Server::Quote     qw(quote_name quote_text);
-use Types::Standard             qw(Object);
+use Types::Standard             qw(HasMethods);
 
 # The scheduled events of one server. Changes stay out of its binary log.
 
@@ -13,7 +13,7 @@ use constant UNKNOWN_EVENT => 1539;
 # No access to the database; a privilege is missing.
 my %IS_DENIED = map { $_ => 1 } 1044, 1227;
 
-has server => ( is => 'ro', isa => Object, required => 1 );
+has server => ( is => 'ro', isa => HasMethods [qw(label rows)], required => 1 );
 
 # Each is { name (quoted, with its database), is_enabled, is_spent, db, definer, charset, collation }, and altered_at,
 # is_standing_by (as replication delivers it) and is_overdue (it was to run once, by now).

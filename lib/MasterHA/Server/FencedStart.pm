@@ -3,11 +3,10 @@ use MasterHA::Class;
 
 use MasterHA::Server::Quote qw(quote_name quote_text);
 use MasterHA::Server::Sessions;
-use Types::Standard qw(InstanceOf);
 
 # Undoes what a start behind the fence has left in a running server, other than read_only.
 
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # MariaDB's transactions start out read-only there, the applier's too. True if they did.
 sub allow_transactions ($self) {

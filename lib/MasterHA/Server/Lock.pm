@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use Digest::MD5             qw(md5_hex);
 use MasterHA::Server::Quote qw(quote_text);
-use Types::Standard         qw(Int Maybe Object Str);
+use Types::Standard         qw(Int Maybe Str);
 
 # A named lock on one server. The names are MHA's, so that old and new installations exclude each other.
 
@@ -13,8 +13,8 @@ use constant {
     FAILOVER       => 'MHA_Master_High_Availability_Failover',
 };
 
-has server => ( is => 'ro', isa => Object, required => 1 );
-has name   => ( is => 'ro', isa => Str,    required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
+has name => ( is => 'ro', isa => Str, required => 1 );
 
 # The session that took it.
 has session_id => ( is => 'rwp', isa => Maybe [Int] );

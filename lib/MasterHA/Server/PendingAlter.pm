@@ -4,13 +4,12 @@ use MasterHA::Class;
 use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::Sessions;
-use Types::Standard qw(InstanceOf);
 
 # With binlog_alter_two_phase, a MariaDB worker begins an ALTER at START ALTER, and keeps its metadata lock until
 # COMMIT ALTER. A master that died between the two sends none. Stopping the applier rolls the ALTER back; should the
 # commit come after all, it runs again in full.
 
-has replication => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Replication'], required => 1 );
+has replication => ( is => 'ro', isa => 'MasterHA::Server::Replication', required => 1 );
 
 # Only while the receiver runs: with both threads stopped, a START would delete the relay log.
 sub roll_back ($self) {

@@ -2,7 +2,7 @@ package MasterHA::Server::Ping;
 use MasterHA::Class;
 
 use MasterHA::Error qw(error_kind);
-use Types::Standard qw(Bool Object);
+use Types::Standard qw(Bool);
 
 # The statement that asks the master how it is, on the kept session.
 
@@ -16,8 +16,8 @@ my @CREATE = (
         . q{(`key` tinyint NOT NULL PRIMARY KEY, `val` int unsigned NOT NULL DEFAULT '0')},
 );
 
-has server => ( is => 'ro', isa => Object, required => 1 );
-has writes => ( is => 'ro', isa => Bool,   default  => 0 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
+has writes => ( is => 'ro', isa => Bool, default => 0 );
 
 sub start ( $self, $may_write = 1 ) {
     return $self->server->connection->start( $self->writes && $may_write ? $WRITE : 'SELECT 1' );

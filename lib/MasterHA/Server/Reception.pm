@@ -4,12 +4,12 @@ use MasterHA::Class;
 use MasterHA::Error          qw(error_kind);
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Server::Survey qw(channels_from);
-use Types::Standard          qw(Object Str);
+use Types::Standard          qw(Str);
 
 # One look at how much a replica's IO thread has received, taken without blocking.
 
-has server       => ( is => 'ro', isa => Object, required => 1 );
-has channel_name => ( is => 'ro', isa => Str,    required => 1 );
+has server       => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
+has channel_name => ( is => 'ro', isa => Str, required => 1 );
 has _channel     => ( is => 'rw' );
 
 sub BUILD ( $self, $ ) {

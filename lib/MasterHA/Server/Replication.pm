@@ -8,15 +8,15 @@ use MasterHA::Server::Quote          qw(quote_text);
 use MasterHA::Server::Sessions;
 use MasterHA::Server::Stop   qw(stop_with_applier);
 use MasterHA::Server::Survey qw(channels_from correct_gtid_slave_pos);
-use Types::Standard          qw(Object Str);
+use Types::Standard          qw(Str);
 
 # The statements that act on one channel of one server, and on no other channel.
 
 # A STOP waits for the running statement, and for up to a minute inside an unfinished transaction.
 use constant STOP_SECONDS => 90;
 
-has server => ( is => 'ro', isa => Object, required => 1 );
-has name   => ( is => 'ro', isa => Str,    required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
+has name => ( is => 'ro', isa => Str, required => 1 );
 
 sub find ($self) {
     my $server = $self->server;

@@ -2,7 +2,6 @@ package MasterHA::Server::SemiSync;
 use MasterHA::Class;
 
 use MasterHA::Server::Dialect;
-use Types::Standard qw(Object);
 
 # The source side of semi-synchronous replication on one server.
 
@@ -10,7 +9,7 @@ use constant SHOW_STATUS => q{SHOW GLOBAL STATUS LIKE 'Rpl\_semi\_sync%'};
 
 my @SETTINGS = map { "rpl_semi_sync_master_$_" } qw(timeout wait_point wait_no_slave wait_for_slave_count);
 
-has server => ( is => 'ro', isa => Object, required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # What a successor needs to carry on alike, or undef where the source side is off.
 sub settings_in ( $class, $snapshot ) {

@@ -2,7 +2,6 @@ package MasterHA::Server::Sessions;
 use MasterHA::Class;
 
 use MasterHA::Error qw(attempt error_kind);
-use Types::Standard qw(Object);
 
 # Other people's sessions on one server.
 
@@ -11,7 +10,7 @@ use constant UNKNOWN_THREAD => 1094;
 my $IDLE_APPLIER = qr/has read all relay log|Waiting for (?:an event from Coordinator|work from SQL thread)/;
 my $APPLIER_ONLY = qr/$IDLE_APPLIER|dependent transaction|workers? (?:to process|queue)|batch of row changes/i;
 
-has server => ( is => 'ro', isa => Object, required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 sub all ($self) {
     return $self->server->rows('SHOW PROCESSLIST');

@@ -5,13 +5,13 @@ use MasterHA::Node::Gtid      qw(gtid_set);
 use MasterHA::Node::Position  qw(log_stem);
 use MasterHA::Server::Filters qw(filters_in);
 use MasterHA::Server::Dialect;
-use Types::Standard qw(ArrayRef Bool Enum HashRef InstanceOf Int Maybe Object Str);
+use Types::Standard qw(ArrayRef Bool Enum HashRef InstanceOf Int Maybe Str);
 
 # What one server said at one moment. Decisions read these and never touch a server.
 
 use constant TOO_MANY_CONNECTIONS => 1040;
 
-has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
+has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
 
 # refusing: it answered, but with an error (a wrong password, too many connections), so it is not dead.
 has state        => ( is => 'ro', isa => Enum [qw(alive refusing dead)], default => 'alive' );
@@ -21,7 +21,7 @@ has error_number => ( is => 'ro', isa => Maybe [Int] );
 # It counts as dead, but had answered our first questions.
 has has_stalled => ( is => 'ro', isa => Bool, default => 0 );
 
-has dialect => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Dialect'], handles => [qw(flavor version)] );
+has dialect => ( is => 'ro', isa => 'MasterHA::Server::Dialect', handles => [qw(flavor version)] );
 has channels => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Server::Channel'] ], default => sub { [] } );
 
 # Global variables under their old names, and the row of SHOW MASTER STATUS.

@@ -3,11 +3,11 @@ use MasterHA::Class;
 
 use List::Util              qw(max);
 use MasterHA::Server::Quote qw(quote_text);
-use Types::Standard         qw(InstanceOf Str);
+use Types::Standard         qw(Str);
 
 # The sources among which a MySQL channel with SOURCE_CONNECTION_AUTO_FAILOVER chooses by itself.
 
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 has channel => ( is => 'ro', isa => Str, required => 1 );
 
 # Each is { host, port, namespace, weight }. There are none while the channel does not use its list.

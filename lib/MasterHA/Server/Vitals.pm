@@ -4,12 +4,12 @@ use MasterHA::Class;
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Server::ConnectedReplicas;
 use MasterHA::Server::SemiSync;
-use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Num);
+use Types::Standard qw(ArrayRef Bool HashRef Num);
 
 # One look at a master's replicas, semi-sync and binlog, taken without blocking: the binlog's position is not to be
 # had while a commit is stuck in it. The position comes last, so that it bounds all that the answers before it imply.
 
-has server                             => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+has server                             => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 has [qw(with_replicas with_semi_sync)] => ( is => 'ro', isa => Bool, required => 1 );
 has started_at                         => ( is => 'ro', isa => Num,  default  => sub { now() } );
 

@@ -8,7 +8,7 @@ use MasterHA::Server::Lock;
 use MasterHA::Server::Sessions;
 use MasterHA::Server::Xa;
 use POSIX           qw(ceil);
-use Types::Standard qw(Bool Object);
+use Types::Standard qw(Bool);
 
 # Stops all writes on one server: by super_read_only, or where there is none by read_only and the global read lock.
 # It has a session of its own, which another can end while it waits. A named lock shows which session that is.
@@ -22,9 +22,9 @@ use constant {
 
 my %IS_DDL = map { $_ => 1 } qw(ALTER ANALYZE CREATE DROP GRANT OPTIMIZE RENAME REPAIR REVOKE TRUNCATE);
 
-has server        => ( is => 'ro',   isa => Object, required => 1 );
-has has_read_lock => ( is => 'rwp',  isa => Bool,   default  => 0 );
-has _session      => ( is => 'lazy', isa => Object, builder  => sub ($self) { $self->server->twin } );
+has server        => ( is => 'ro',   isa => 'MasterHA::Server', required => 1 );
+has has_read_lock => ( is => 'rwp',  isa => Bool, default => 0 );
+has _session      => ( is => 'lazy', isa => 'MasterHA::Server', builder => sub ($self) { $self->server->twin } );
 
 # The server ends a session of ours that is idle for too long, and the read lock with it: our host may vanish.
 sub prepare ( $self, %seconds ) {

@@ -3,14 +3,13 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt error_kind fail);
 use MasterHA::Node::Clock qw(wait_until);
-use Types::Standard       qw(InstanceOf);
 
 # The XA transactions that are prepared on one server, and wait for their client to commit or roll back.
 
 # How MySQL 8 says that a privilege is missing.
 use constant XAER_RMERR => 1401;
 
-has server => ( is => 'ro', isa => InstanceOf ['MasterHA::Server'], required => 1 );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # Their ids, as XA COMMIT takes them. Dies if there may be some that our account is not shown.
 sub prepared ($self) {

@@ -3,12 +3,12 @@ use MasterHA::Class;
 
 use MasterHA::Error            qw(attempt);
 use MasterHA::Node::PrivateDir qw(write_atomically);
-use Types::Standard            qw(Bool InstanceOf);
+use Types::Standard            qw(Bool);
 
 # APP.binlog.alarm stands for a break in the master's binlog. Only the operator can know that the replicas have been
 # rebuilt since, and says so by removing it.
 
-has state => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
+has state => ( is => 'ro', isa => 'MasterHA::State', required => 1 );
 
 # On a full disk it may never have been there.
 has _was_there => ( is => 'rw', isa => Bool, default => 0 );

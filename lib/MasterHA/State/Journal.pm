@@ -5,14 +5,14 @@ use List::Util      qw(maxstr);
 use MasterHA::Error qw(attempt);
 use POSIX           qw(strftime);
 use Time::HiRes     ();
-use Types::Standard qw(Bool HashRef InstanceOf Str);
+use Types::Standard qw(Bool HashRef Str);
 
 # The record of the one operation that is under way, written ahead of what it describes, so that a rerun can
 # finish the job. A closed journal moves to the history. It never holds a password.
 
 use constant { FILE => 'journal.json', KEPT_ENTRIES => 200, KEPT_SPOOLS => 5 };
 
-has state      => ( is => 'ro', isa => InstanceOf ['MasterHA::State'], required => 1 );
+has state      => ( is => 'ro', isa => 'MasterHA::State', required => 1 );
 has data       => ( is => 'ro', isa => HashRef, required => 1 );
 has is_resumed => ( is => 'ro', isa => Bool,    default  => 0 );
 

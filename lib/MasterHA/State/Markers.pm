@@ -6,13 +6,13 @@ use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(fail);
 use MasterHA::Node::PrivateDir  qw(write_atomically);
 use POSIX                       qw(strftime);
-use Types::Standard             qw(Bool Num Object);
+use Types::Standard             qw(Bool Num);
 
 # The two empty files that keep failovers from following each other: APP.failover.complete and APP.failover.error.
 
-has config               => ( is => 'ro', isa => Object, required => 1 );
-has last_failover_minute => ( is => 'ro', isa => Num,    default  => 480 );
-has are_ignored          => ( is => 'ro', isa => Bool,   default  => 0 );
+has config               => ( is => 'ro', isa => 'MasterHA::Config', required => 1 );
+has last_failover_minute => ( is => 'ro', isa => Num,  default => 480 );
+has are_ignored          => ( is => 'ro', isa => Bool, default => 0 );
 
 sub path ( $self, $kind ) {
     return sprintf '%s/%s.failover.%s', $self->config->first->manager_workdir, $self->config->app, $kind;

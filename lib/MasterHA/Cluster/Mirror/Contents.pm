@@ -7,7 +7,6 @@ use MasterHA::State::Journal;
 use MasterHA::State::Markers;
 use MasterHA::State::MasterRecord qw(forget_record);
 use MasterHA::State::Pause        ();
-use Types::Standard               qw(Object);
 
 # The part of the work dir that a standby needs, as one string: the journal, a pause, the latest history, and the
 # markers' times.
@@ -20,7 +19,7 @@ use constant {
 use constant FILES   => ( JOURNAL, MasterHA::State::Pause->FILE );
 use constant MARKERS => qw(complete error);
 
-has cluster => ( is => 'ro', isa => Object, required => 1, weak_ref => 1, handles => ['state'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, weak_ref => 1, handles => ['state'] );
 
 sub body ($self) {
     my $times = $self->marker_times;

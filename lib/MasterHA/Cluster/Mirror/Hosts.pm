@@ -5,15 +5,20 @@ use List::Util              qw(max);
 use MasterHA::Error         qw(attempt error_text);
 use MasterHA::Host::Failure qw(is_lost_session);
 use MasterHA::Node::Clock   qw(now seconds_left);
-use Types::Standard         qw(ArrayRef Object);
+use Types::Standard         qw(ArrayRef InstanceOf);
 
 # The hosts that keep the copies during one operation. One that fails is left out for the rest of it: we wait for it
 # only once, and whoever holds a later copy also held every earlier one.
 
 use constant ANSWER_SECONDS => 5;
 
-has cluster => ( is => 'ro', isa => Object, required => 1, weak_ref => 1, handles => ['log'] );
-has _configs => ( is => 'rw', isa => ArrayRef [Object], required => 1, init_arg => 'configs' );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, weak_ref => 1, handles => ['log'] );
+has _configs => (
+    is       => 'rw',
+    isa      => ArrayRef [ InstanceOf ['MasterHA::Config::Server'] ],
+    required => 1,
+    init_arg => 'configs'
+);
 
 # Why each that has been left out failed.
 has problems => ( is => 'ro', isa => ArrayRef, default => sub { [] } );

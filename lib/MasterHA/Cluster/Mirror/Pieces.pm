@@ -6,7 +6,7 @@ use Fcntl                 qw(O_CREAT O_NOFOLLOW O_RDWR O_TRUNC);
 use JSON::PP              ();
 use MasterHA::Error       qw(attempt error_kind error_text fail);
 use MasterHA::State::Json qw(decode_bytes);
-use Types::Standard       qw(InstanceOf Str);
+use Types::Standard       qw(Str);
 
 # One spool, between the work dir and the hosts. A standby could not cut every piece again: the old master's host may
 # be off by then, and feeding deletes relay logs.
@@ -15,7 +15,7 @@ use constant SILENCE_SECONDS => 30;
 
 my $JSON = JSON::PP->new->latin1->canonical;
 
-has hosts => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Mirror::Hosts'], required => 1, handles => ['log'] );
+has hosts => ( is => 'ro', isa => 'MasterHA::Cluster::Mirror::Hosts', required => 1, handles => ['log'] );
 has spool => ( is => 'ro', isa => Str, required => 1 );
 
 sub upload ( $self, $piece ) {

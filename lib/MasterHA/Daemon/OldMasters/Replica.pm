@@ -3,12 +3,11 @@ use MasterHA::Class;
 
 use List::Util      qw(any);
 use MasterHA::Error qw(attempt error_text);
-use Types::Standard qw(InstanceOf);
 
 # A replica that was left behind still points at the old master, which may come back with commits that the new one lacks.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],        required => 1 );
-has config  => ( is => 'ro', isa => InstanceOf ['MasterHA::Config::Server'], required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1 );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
 
 # Returns what there is to tell, or undef. The applier goes on: what it has received, it keeps.
 sub keep_from_old_master ($self) {

@@ -4,11 +4,12 @@ use MasterHA::Class;
 use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(now seconds_left wait_until);
 use MasterHA::Routing::Vip;
-use Types::Standard qw(Bool Num Object);
+use Types::Standard qw(Bool Num);
 
 # Takes the virtual IP from an old master's host as soon as that can be reached, even if its mysqld stays down.
 
-has [qw(cluster config)] => ( is => 'ro', isa => Object, required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1 );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
 
 has is_settled               => ( is => 'rwp', isa => Bool, default => 1 );
 has _next_try                => ( is => 'rw',  isa => Num,  default => 0 );

@@ -11,18 +11,18 @@ use MasterHA::Error          qw(attempt error_kind error_text);
 use MasterHA::Fence::Stopped qw(end_if_stopped);
 use MasterHA::Node::Clock    qw(now seconds_left);
 use MasterHA::State::Alarms  qw(save_alarm);
-use Types::Standard          qw(Bool HashRef InstanceOf Num Object);
+use Types::Standard          qw(Bool HashRef Num);
 
 # Looks after one retired server. Once it is back, an old master must take no writes and hold no virtual IP, and a replica
 # must take nothing from an old master. Either may rejoin.
 
 use constant { PROBE_SECONDS => 1.5, LONGEST_RETRY_SECONDS => 600, ALARM_SECONDS => 60 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has config => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label)] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
 
 has _entry                                               => ( is => 'rw', isa => HashRef );
-has _address                                             => ( is => 'rw', isa => Object );
+has _address                                             => ( is => 'rw', isa => 'MasterHA::Daemon::OldMasters::Vip' );
 has _is_back                                             => ( is => 'rw', isa => Bool,    default => 0 );
 has [qw(_next_look _next_end _next_rejoin _rejoin_wait)] => ( is => 'rw', isa => Num,     default => 0 );
 has _alarms                                              => ( is => 'ro', isa => HashRef, default => sub { {} } );

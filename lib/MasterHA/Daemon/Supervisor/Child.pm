@@ -7,14 +7,14 @@ use MasterHA::Error       qw(error_text);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Node::Spawn qw(spawn);
 use POSIX                 ();
-use Types::Standard       qw(Bool Num Object Str);
+use Types::Standard       qw(Bool Num Str);
 
 # One config, and the process that manages it: restarted at once if it dies, and ever later if it keeps dying.
 
 use constant LONGEST_WAIT => 60;
 
-has path => ( is => 'ro', isa => Str,    required => 1 );
-has log  => ( is => 'ro', isa => Object, required => 1 );
+has path => ( is => 'ro', isa => Str, required => 1 );
+has log => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 
 has [qw(pid workdir)]              => ( is => 'rwp' );
 has started_at                     => ( is => 'rwp', isa => Num,  default => 0 );

@@ -9,7 +9,7 @@ use MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Operation::Failover::Holdups;
 use MasterHA::Operation::Failover::Proof qw(prove_caught_up);
 use MasterHA::Server::SemiSync;
-use Types::Standard qw(HashRef InstanceOf Maybe Object Str);
+use Types::Standard qw(HasMethods HashRef Maybe Str);
 
 # Finds the new master: elects, brings the winner up to date, and elects again if that cannot be done.
 
@@ -18,12 +18,12 @@ use constant MOST_TIMES_GIVEN_WAY => 2;
 
 has recovery => (
     is       => 'rw',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log cluster)],
 );
-has old_master => ( is => 'ro', isa => Object, required => 1 );
-has prompt => ( is => 'ro', isa => Maybe [Object] );
+has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster', required => 1 );
+has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 
 # The ids of the server that the operator named, and of the one that the operator has agreed to.
 has [qw(requested _agreed)] => ( is => 'rw', isa => Maybe [Str] );

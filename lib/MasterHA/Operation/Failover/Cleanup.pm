@@ -5,14 +5,13 @@ use List::Util      qw(all);
 use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Server::PendingAlter;
-use Types::Standard qw(InstanceOf);
 
 # Gives back what a failover borrowed: after it has finished, or when it is given up before the commit point.
 # One server's failure here is reported and stops nothing.
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log journal topology)],
 );

@@ -9,13 +9,13 @@ use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Routing::Vip;
 use MasterHA::Server::Lock;
-use Types::Standard qw(ArrayRef InstanceOf);
+use Types::Standard qw(ArrayRef);
 
 # The dry run of a failover: the same survey, refusals and election, but no lock, no journal and no change.
 
 has failover => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover'],
+    isa      => 'MasterHA::Operation::Failover',
     required => 1,
     handles  => [qw(cluster dead old_master opening options)],
 );

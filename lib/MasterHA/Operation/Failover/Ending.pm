@@ -5,18 +5,21 @@ use MasterHA::Decision::Reopening qw(how_to_reopen);
 use MasterHA::Error               qw(attempt error_kind error_text fail);
 use MasterHA::Fence::Reopening;
 use MasterHA::Operation::Failover::Cleanup;
-use Types::Standard qw(CodeRef HashRef InstanceOf Object);
+use Types::Standard qw(CodeRef HashRef);
 
 # The two ways out of a failover that has begun: finishing it, or giving it up.
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log journal guard)],
 );
-has [qw(old_master publisher timeline rescue)] => ( is => 'ro', isa => Object,  required => 1 );
-has options                                    => ( is => 'ro', isa => HashRef, required => 1 );
+has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster',  required => 1 );
+has publisher  => ( is => 'ro', isa => 'MasterHA::Operation::Failover::Publish',    required => 1 );
+has timeline   => ( is => 'ro', isa => 'MasterHA::Report::Timeline',                required => 1 );
+has rescue     => ( is => 'ro', isa => 'MasterHA::Operation::Failover::RescueTail', required => 1 );
+has options    => ( is => 'ro', isa => HashRef, required => 1 );
 
 # As the failover has it.
 has will_watch => ( is => 'ro', isa => CodeRef, required => 1 );

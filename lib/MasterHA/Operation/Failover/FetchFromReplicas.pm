@@ -3,17 +3,17 @@ use MasterHA::Class;
 
 use MasterHA::Cluster::Repoint;
 use MasterHA::Error qw(attempt error_kind error_text fail);
-use Types::Standard qw(InstanceOf Object);
 
 # In GTID mode, where logs cannot be cut: the candidate replicates for a moment from the replicas that are ahead.
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log journal cluster)]
 );
-has [qw(survivor old_master)] => ( is => 'ro', isa => Object, required => 1 );
+has survivor   => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
+has old_master => ( is => 'ro', isa => 'MasterHA::Config::Server',    required => 1 );
 
 sub is_needed ($self) {
     return !$self->_missing->is_empty;

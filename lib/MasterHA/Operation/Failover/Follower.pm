@@ -3,13 +3,13 @@ use MasterHA::Class;
 
 use MasterHA::Error qw(attempt fail);
 use MasterHA::Operation::Failover::Recheck;
-use Types::Standard qw(Bool InstanceOf Maybe Object);
+use Types::Standard qw(Bool HasMethods Maybe);
 
 # Takes one of the other survivors to the new master: level it if need be, then CHANGE MASTER.
 
-has recovery => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Failover::Survivors'], required => 1 );
-has survivor => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Replica'],              required => 1 );
-has attach   => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster::Repoint'],               required => 1 );
+has recovery => ( is => 'ro', isa => 'MasterHA::Operation::Failover::Survivors', required => 1 );
+has survivor => ( is => 'ro', isa => 'MasterHA::Recovery::Replica',              required => 1 );
+has attach   => ( is => 'ro', isa => 'MasterHA::Cluster::Repoint',               required => 1 );
 
 # The new master's binlog holds all that it lacks.
 has is_supplied => ( is => 'ro', isa => Bool, default => 0 );
@@ -17,7 +17,7 @@ has is_supplied => ( is => 'ro', isa => Bool, default => 0 );
 has should_repoint => ( is => 'ro', isa => Bool, default => 1 );
 
 # What it must have fetched from the new master before it counts as recovered.
-has awaited_gtids => ( is => 'ro', isa => Maybe [Object] );
+has awaited_gtids => ( is => 'ro', isa => Maybe [ HasMethods ['text'] ] );
 
 sub run ($self) {
     my $survivor = $self->survivor;

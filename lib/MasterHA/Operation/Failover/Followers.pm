@@ -8,7 +8,7 @@ use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Operation::Failover::Follower;
 use MasterHA::Process::Parallel;
 use MasterHA::Server::Binlog;
-use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
+use Types::Standard qw(ArrayRef HashRef);
 
 # The other survivors, each in a process of its own, so that a bad or far-behind one holds up nobody.
 
@@ -17,16 +17,17 @@ use constant NEAR_BYTES => 8_000_000;
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log tail)]
 );
-has [qw(new_master attach)] => ( is => 'ro', isa => Object, required => 1 );
+has new_master => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
+has attach     => ( is => 'ro', isa => 'MasterHA::Cluster::Repoint',  required => 1 );
 
 # should_repoint and should_wait_for_gtids.
 has options => ( is => 'ro', isa => HashRef, required => 1 );
 
-has _children => ( is => 'lazy', isa => InstanceOf ['MasterHA::Process::Parallel'], predicate => 'have_started' );
+has _children => ( is => 'lazy', isa => 'MasterHA::Process::Parallel', predicate => 'have_started' );
 has _unsupplied => ( is => 'lazy', isa => ArrayRef );
 
 # By id: why we did not wait for it.

@@ -7,7 +7,7 @@ use MasterHA::Node::Clock qw(now wait_until);
 use MasterHA::Node::Gtid  qw(gtid_set);
 use MasterHA::Server::Blockers;
 use MasterHA::Decision::Disks qw(full_disk log_directories);
-use Types::Standard           qw(Bool CodeRef HashRef InstanceOf Maybe Num);
+use Types::Standard           qw(Bool CodeRef HashRef Maybe Num);
 
 # Watches the candidate while it catches up, and has it give way when it is held up and another replica is not.
 
@@ -16,11 +16,11 @@ use constant { LOCK_SECONDS => 3, COMMIT_SECONDS => 10, STATEMENT_SECONDS => 60,
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log guard)],
 );
-has candidate => ( is => 'ro', isa => InstanceOf ['MasterHA::Recovery::Replica'], required => 1 );
+has candidate => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
 
 # Takes what holds up whom, and returns the election.
 has elect        => ( is => 'ro', isa => CodeRef, required => 1 );

@@ -5,7 +5,6 @@ use MasterHA::Decision::ScheduledEvents;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Server::Events;
 use MasterHA::Server::Xa;
-use Types::Standard qw(InstanceOf);
 
 # What the old master leaves to the new one besides its data: scheduled events, and XA transactions that wait for
 # their client. Each method returns lines for the report; none of this fails a failover.
@@ -14,7 +13,7 @@ use constant LONGEST_LIST => 20;
 
 has promotion => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Promotion'],
+    isa      => 'MasterHA::Operation::Failover::Promotion',
     required => 1,
     handles  => [qw(label survivor old_master)],
 );

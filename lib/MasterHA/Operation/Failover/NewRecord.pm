@@ -3,7 +3,6 @@ use MasterHA::Class;
 
 use MasterHA::Error               qw(attempt error_text);
 use MasterHA::State::MasterRecord qw(save_record);
-use Types::Standard               qw(InstanceOf);
 
 # The new master can die before any monitor has seen it. This is its first record: with it, that crash is fenced, its
 # binlog is read and its semi-sync is carried on, like any other.
@@ -12,7 +11,7 @@ use constant IDENTIFY_SECONDS => 2;
 
 has promotion => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Promotion'],
+    isa      => 'MasterHA::Operation::Failover::Promotion',
     required => 1,
     handles  => [qw(log journal cluster survivor)],
 );

@@ -10,23 +10,23 @@ use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
-use Types::Standard qw(Bool Enum HashRef InstanceOf Maybe Object Str);
+use Types::Standard qw(Bool Enum HashRef Maybe Str);
 
 # The dead master: keeping it from taking writes again, and reading what only it holds.
 
 use constant { FENCE_SECONDS => 30, HOST_STAYS_UP => 10 };
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has config  => ( is => 'ro', isa => Object,  required => 1, handles => [qw(id label)] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
 has record  => ( is => 'ro', isa => HashRef, required => 1 );
 
 # As --ssh_reachable: 0 no, 1 yes, 2 find out.
 has ssh_reachable => ( is => 'ro', isa => Enum [ 0, 1, 2 ], default => 2 );
 
 # Asked just before each thing that we do to it. A dry run has none.
-has recheck => ( is => 'rw', isa => InstanceOf ['MasterHA::Operation::Failover::Recheck'] );
+has recheck => ( is => 'rw', isa => 'MasterHA::Operation::Failover::Recheck' );
 
-has binlogs      => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::Binlogs'] );
+has binlogs      => ( is => 'lazy', isa => 'MasterHA::Recovery::Binlogs' );
 has is_reachable => ( is => 'lazy', isa => Bool );
 
 # How it was fenced, or why it is not.

@@ -6,23 +6,23 @@ use MasterHA::Check::OwnWrites qw(unwritten_replicas);
 use MasterHA::Cluster::Origin  qw(origin_of);
 use MasterHA::Decision::Failover;
 use MasterHA::State::Journal;
-use Types::Standard qw(Bool HashRef InstanceOf);
+use Types::Standard qw(Bool HashRef);
 
 # Every reason to refuse a new failover, found before anything is changed; and the journal to open if there is none.
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1 );
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
-has markers  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Markers'],     required => 1 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
+has markers  => ( is => 'ro', isa => 'MasterHA::State::Markers',     required => 1 );
 has old_master => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::OldMaster'],
+    isa      => 'MasterHA::Operation::Failover::OldMaster',
     required => 1,
     handles  => { dead => 'config', record => 'record' }
 );
 has options      => ( is => 'ro', isa => HashRef, required => 1 );
 has is_monitored => ( is => 'ro', isa => Bool,    required => 1 );
 
-has _decision => ( is => 'lazy', isa => InstanceOf ['MasterHA::Decision::Failover'] );
+has _decision => ( is => 'lazy', isa => 'MasterHA::Decision::Failover' );
 
 sub refusals ($self) {
     my $topology = $self->topology;

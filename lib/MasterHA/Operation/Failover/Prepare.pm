@@ -9,7 +9,7 @@ use MasterHA::Operation::Failover::Resume;
 use MasterHA::Operation::Failover::Survivors;
 use MasterHA::Operation::Failover::Verdict;
 use MasterHA::State::Journal;
-use Types::Standard qw(HashRef InstanceOf Maybe Object);
+use Types::Standard qw(HashRef Maybe);
 
 # Gets a failover to the point where it may change something: the locks, a look at the servers, and either
 # every refusal or the check of an open journal.
@@ -17,9 +17,11 @@ use Types::Standard qw(HashRef InstanceOf Maybe Object);
 # Longer than purge_relay_logs holds the lock.
 use constant { LOCK_SECONDS => 10, EVIDENCE_SECONDS => 1 };
 
-has cluster                        => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
-has [qw(guard old_master markers)] => ( is => 'ro', isa => Object,  required => 1 );
-has options                        => ( is => 'ro', isa => HashRef, required => 1 );
+has cluster    => ( is => 'ro', isa => 'MasterHA::Cluster',                        required => 1 );
+has guard      => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',                 required => 1 );
+has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster', required => 1 );
+has markers    => ( is => 'ro', isa => 'MasterHA::State::Markers',                 required => 1 );
+has options    => ( is => 'ro', isa => HashRef, required => 1 );
 
 # Why the monitor holds the master dead; undef when an operator says so.
 has evidence => ( is => 'ro', isa => Maybe [HashRef] );

@@ -10,7 +10,7 @@ use MasterHA::Operation::Failover::SemiSync;
 use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
-use Types::Standard qw(Bool HashRef InstanceOf Maybe Object Str);
+use Types::Standard qw(Bool HashRef Maybe Str);
 
 # What happens to the chosen server, from the commit point on. Nothing here chooses again or extends the tail.
 
@@ -18,20 +18,17 @@ use constant ANSWER_SECONDS => 2;
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log journal cluster tail)],
 );
-has survivor => (
-    is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Recovery::Replica'],
-    required => 1,
-    handles  => [qw(config label)]
-);
-has old_master => ( is => 'ro', isa => Object,  required => 1 );
+has survivor   => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1, handles => [qw(config label)] );
+has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster', required => 1 );
 has options    => ( is => 'ro', isa => HashRef, required => 1 );
 
-has [qw(attach followers semi_sync)] => ( is => 'lazy', isa => Object );
+has attach    => ( is => 'lazy', isa => 'MasterHA::Cluster::Repoint' );
+has followers => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Followers' );
+has semi_sync => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::SemiSync' );
 
 # For the report: what had to be done about an old master that came back.
 has old_master_note => ( is => 'rwp', isa => Maybe [Str] );

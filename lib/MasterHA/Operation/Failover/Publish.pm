@@ -5,14 +5,14 @@ use MasterHA::Config::Editor;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Report::Failover;
 use MasterHA::State::MasterRecord qw(forget_record load_record);
-use Types::Standard               qw(Bool CodeRef HashRef InstanceOf Maybe Object);
+use Types::Standard               qw(Bool CodeRef HashRef Maybe);
 
 # Makes the end of a failover known: markers, the report and its hook, the config, the history.
 # It works from the journal alone, so a rerun can repeat it.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has journal => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'], required => 1 );
-has markers => ( is => 'ro', isa => Object,  required => 1 );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
+has journal => ( is => 'ro', isa => 'MasterHA::State::Journal', required => 1 );
+has markers => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
 has options => ( is => 'ro', isa => HashRef, required => 1 );
 
 # Runs report_script without waiting for it. Takes the hook's call, and the failover's error or undef.

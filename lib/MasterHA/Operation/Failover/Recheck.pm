@@ -5,7 +5,7 @@ use MasterHA::Decision::Interference;
 use MasterHA::Error              qw(attempt fail);
 use MasterHA::Node::Probe::Knock qw(knock_all);
 use MasterHA::Server::Survey     qw(channels_from run_on_all);
-use Types::Standard              qw(ArrayRef InstanceOf);
+use Types::Standard              qw(ArrayRef);
 
 # The manager can be frozen anywhere, for any time, and its clock need not show it. So each step that cannot be undone
 # first asks all replicas, at once: are the locks still ours, and do the servers stand as the journal says?
@@ -14,7 +14,7 @@ use constant { ANSWER_SECONDS => 3, KNOCK_SECONDS => 0.05 };
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(journal topology guard cluster)],
 );

@@ -7,22 +7,22 @@ use MasterHA::Node::Position qw(compare_positions);
 use MasterHA::Operation::Failover::Verdict;
 use MasterHA::Recovery::Binlogs;
 use POSIX           qw(strftime);
-use Types::Standard qw(ArrayRef HashRef InstanceOf Object);
+use Types::Standard qw(ArrayRef HashRef);
 
 # Finds the end of the tail: the last whole transaction in any relay log, binlog server or the dead master's binlog.
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log tail cluster journal)],
 );
-has old_master => ( is => 'ro',   isa => Object,  required => 1 );
+has old_master => ( is => 'ro',   isa => 'MasterHA::Operation::Failover::OldMaster', required => 1 );
 has options    => ( is => 'ro',   isa => HashRef, required => 1 );
 has _copies    => ( is => 'lazy', isa => ArrayRef );
 has _verdict => (
     is      => 'lazy',
-    isa     => InstanceOf ['MasterHA::Operation::Failover::Verdict'],
+    isa     => 'MasterHA::Operation::Failover::Verdict',
     handles => { loss => 'for_new_master' }
 );
 

@@ -6,13 +6,12 @@ use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Operation::Failover::Recheck;
-use Types::Standard qw(InstanceOf);
 
 # Do the servers still stand where an open journal can have left them? If not, it is stale and is never replayed.
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(journal topology)],
 );

@@ -6,13 +6,15 @@ use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::Blockers;
 use MasterHA::Server::SemiSync;
-use Types::Standard qw(Bool HashRef Maybe Object Str);
+use Types::Standard qw(Bool HashRef Maybe Str);
 
 # Carries the old master's semi-sync over to the new one: attach enough acknowledgers first, then turn it on.
 
 use constant { ATTACH_SECONDS => 10, LOCK_SECONDS => 2, WAIT_COUNT => 'rpl_semi_sync_master_wait_for_slave_count' };
 
-has [qw(new_master followers log)] => ( is => 'ro', isa => Object, required => 1 );
+has new_master => ( is => 'ro', isa => 'MasterHA::Recovery::Replica',              required => 1 );
+has followers  => ( is => 'ro', isa => 'MasterHA::Operation::Failover::Followers', required => 1 );
+has log        => ( is => 'ro', isa => 'MasterHA::Report::Log',                    required => 1 );
 
 # The old master's; else the new master's own, if it had the source side on; else undef.
 has settings => ( is => 'ro', isa => Maybe [HashRef] );

@@ -11,7 +11,7 @@ use Types::Standard              qw(InstanceOf Maybe);
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     weak_ref => 1,
     handles  => [qw(journal tail)],

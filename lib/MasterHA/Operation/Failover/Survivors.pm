@@ -16,21 +16,21 @@ use MasterHA::Recovery::Replica;
 use MasterHA::Recovery::Spool;
 use MasterHA::Recovery::Tail;
 use MasterHA::Server::Survey qw(run_on_all);
-use Types::Standard          qw(ArrayRef Bool HashRef InstanceOf Object);
+use Types::Standard          qw(ArrayRef Bool HashRef);
 
 # The survivors as a group: what they hold, and what must be kept safe for whom.
 
 use constant STOP_SECONDS => 15;
 
-has cluster  => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'],            required => 1, handles => ['log'] );
-has journal  => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'],     required => 1 );
-has topology => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
-has guard    => ( is => 'ro', isa => Object, required => 1 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required => 1, handles => ['log'] );
+has journal  => ( is => 'ro', isa => 'MasterHA::State::Journal',     required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
+has guard    => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',     required => 1 );
 
-has tail => ( is => 'lazy', isa => InstanceOf ['MasterHA::Recovery::Tail'] );
+has tail => ( is => 'lazy', isa => 'MasterHA::Recovery::Tail' );
 
 # Who held what when the IO threads stopped.
-has holdings => ( is => 'lazy', isa => InstanceOf ['MasterHA::Decision::Holdings'], clearer => 1 );
+has holdings => ( is => 'lazy', isa => 'MasterHA::Decision::Holdings', clearer => 1 );
 
 # By id: why a server takes no further part.
 has dropped => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -39,7 +39,7 @@ has is_spooled => ( is => 'rw', isa => Bool, default => 0 );
 
 has _sequences => (
     is      => 'lazy',
-    isa     => InstanceOf ['MasterHA::Operation::Failover::Sequences'],
+    isa     => 'MasterHA::Operation::Failover::Sequences',
     builder => sub ($self) { MasterHA::Operation::Failover::Sequences->new( recovery => $self ) },
     handles => [qw(check_at_end has_all_wanted)],
 );

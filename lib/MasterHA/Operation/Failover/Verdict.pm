@@ -6,19 +6,19 @@ use MasterHA::Decision::Loss;
 use MasterHA::Decision::ReplicaHistory;
 use MasterHA::Error               qw(attempt fail);
 use MasterHA::State::MasterRecord qw(is_watched save_record);
-use Types::Standard               qw(HashRef InstanceOf Maybe);
+use Types::Standard               qw(HashRef Maybe);
 
 # What this failover would lose: the refusals that follow from that, and the verdict for the report.
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(tail cluster journal)],
 );
 has old_master => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::OldMaster'],
+    isa      => 'MasterHA::Operation::Failover::OldMaster',
     required => 1,
     handles  => ['record']
 );

@@ -3,7 +3,6 @@ use MasterHA::Class;
 
 use MasterHA::Error          qw(attempt error_text);
 use MasterHA::Server::Survey qw(run_on_all);
-use Types::Standard          qw(InstanceOf);
 
 # A replica that is writable all along could be promoted by someone else without a trace. So it is read-only while
 # a failover runs, and any promotion shows.
@@ -12,7 +11,7 @@ use constant LOCK_SECONDS => 1;
 
 has recovery => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Failover::Survivors'],
+    isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
     handles  => [qw(log journal guard)],
 );

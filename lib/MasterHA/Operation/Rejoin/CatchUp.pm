@@ -4,8 +4,7 @@ use MasterHA::Class;
 use List::Util      qw(max uniq);
 use MasterHA::Error qw(attempt error_kind error_text);
 use MasterHA::Operation::Rejoin::ErrantTransactions;
-use POSIX           qw(strftime);
-use Types::Standard qw(InstanceOf);
+use POSIX qw(strftime);
 
 # Feeds the server what former masters wrote and the present one's binlog lacks.
 
@@ -14,7 +13,7 @@ use constant { PATIENCE_SECONDS => 10, TOO_EARLY => 3 };
 
 has route => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::RecoveryPlan'],
+    isa      => 'MasterHA::Operation::Rejoin::RecoveryPlan',
     required => 1,
     handles  => [qw(scene link)]
 );

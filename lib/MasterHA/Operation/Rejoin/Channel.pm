@@ -9,7 +9,7 @@ use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Recovery::Feed;
 use MasterHA::Recovery::Spool;
 use MasterHA::Server::ChannelOptions qw(options_for_sibling);
-use Types::Standard                  qw(HashRef InstanceOf Maybe Object);
+use Types::Standard                  qw(HashRef Maybe);
 
 # The server's channel: making one where there is none, and attaching it to the master.
 
@@ -17,7 +17,7 @@ use constant { ACCESS_DENIED => 1045, WATCH_SECONDS => 2 };
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
+    isa      => 'MasterHA::Operation::Rejoin::ServerState',
     required => 1,
     handles  => [qw(master journal lineage refuse)]
 );
@@ -27,7 +27,7 @@ has settings => ( is => 'lazy', isa => HashRef );
 
 # { channel (settings), user, source (config) } of a replica to learn from.
 has _model  => ( is => 'lazy', isa => Maybe [HashRef] );
-has _attach => ( is => 'lazy', isa => Object );
+has _attach => ( is => 'lazy', isa => 'MasterHA::Cluster::Repoint' );
 
 sub replication ($self) {
     return $self->scene->server->replication( $self->settings->{name} );

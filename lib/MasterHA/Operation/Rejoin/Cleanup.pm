@@ -7,18 +7,12 @@ use MasterHA::Error qw(attempt error_text fail);
 use MasterHA::Fence::File;
 use MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Recovery::RelayLogs;
-use Types::Standard qw(InstanceOf);
 
 # Once the server replicates: takes away what was there only because it was outside.
 
 use constant ANSWER_SECONDS => 10;
 
-has route => (
-    is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::RecoveryPlan'],
-    required => 1,
-    handles  => ['scene']
-);
+has route => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', required => 1, handles => ['scene'] );
 
 sub run ($self) {
     my $scene = $self->scene;

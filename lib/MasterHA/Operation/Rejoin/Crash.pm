@@ -6,7 +6,6 @@ use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Gtid            qw(gtid_set);
 use MasterHA::Server::Durability;
 use MasterHA::Server::Xa;
-use Types::Standard qw(InstanceOf);
 
 # What a crash may have left on the server that no log shows. Every other proof reads logs.
 
@@ -14,12 +13,12 @@ use constant LISTED => 20;
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
+    isa      => 'MasterHA::Operation::Rejoin::ServerState',
     required => 1,
     handles  => [qw(snapshot label)]
 );
-has extras => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::ErrantTransactions'], required => 1 );
-has _durability => ( is => 'lazy', isa => InstanceOf ['MasterHA::Server::Durability'] );
+has extras => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ErrantTransactions', required => 1 );
+has _durability => ( is => 'lazy', isa => 'MasterHA::Server::Durability' );
 
 # A switchover has synced the tables of its old master. $proved_by is the record on which the proof rests.
 sub judge_former_master ( $self, $proved_by = 'binlog' ) {

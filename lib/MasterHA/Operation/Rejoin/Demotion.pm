@@ -8,16 +8,10 @@ use MasterHA::Server::Accounts;
 use MasterHA::Server::Events;
 use MasterHA::Server::FencedStart;
 use MasterHA::Server::SemiSync;
-use Types::Standard qw(InstanceOf);
 
 # Stops all that could still change the server, and takes from a former master what belongs to that role.
 
-has route => (
-    is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::RecoveryPlan'],
-    required => 1,
-    handles  => ['scene']
-);
+has route => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', required => 1, handles => ['scene'] );
 
 sub run ($self) {
     my ( $scene, $route ) = ( $self->scene, $self->route );

@@ -8,13 +8,16 @@ use MasterHA::Operation::Rejoin::Demotion;
 use MasterHA::Operation::Rejoin::MasterGuard;
 use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
-use Types::Standard qw(InstanceOf Object);
 
 # The dry run of a rejoin: the same proof and the same refusals, but no lock, no journal and no change.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1 );
-has config  => ( is => 'ro', isa => Object, required => 1 );
-has guard   => ( is => 'ro', isa => Object, default  => sub { MasterHA::Operation::Rejoin::MasterGuard->new } );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1 );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
+has guard => (
+    is      => 'ro',
+    isa     => 'MasterHA::Operation::Rejoin::MasterGuard',
+    default => sub { MasterHA::Operation::Rejoin::MasterGuard->new }
+);
 
 # Dies as the real run would.
 sub text ($self) {

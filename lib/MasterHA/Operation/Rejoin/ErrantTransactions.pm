@@ -5,13 +5,12 @@ use Fcntl                    qw(O_CREAT O_TRUNC O_WRONLY);
 use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Position qw(position_text);
 use POSIX                    qw(strftime);
-use Types::Standard          qw(InstanceOf);
 
 # Finds, saves and lists the transactions that only this server has. %which goes to the node's list_transactions.
 
 use constant { LISTED => 20, DIVERGED => 2 };
 
-has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'], required => 1 );
+has scene => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
 
 # Dies unless the logs could be read far enough to tell.
 sub count ( $self, $source, %which ) {

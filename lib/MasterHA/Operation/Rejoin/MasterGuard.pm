@@ -4,13 +4,13 @@ extends 'MasterHA::Cluster::Locks';
 
 use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(Maybe Num Object);
+use Types::Standard       qw(InstanceOf Maybe Num);
 
 # A guard that also gives up when the master stops answering: its failover needs the locks that we hold.
 
 use constant LOOK_SECONDS => 0.5;
 
-has master => ( is => 'rw', isa => Maybe [Object] );
+has master => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Server'] ] );
 has _looked_at => ( is => 'rw', isa => Num, default => 0 );
 
 sub check ($self) {

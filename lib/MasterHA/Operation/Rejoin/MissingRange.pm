@@ -11,16 +11,16 @@ use MasterHA::Recovery::KeptLogs;
 use MasterHA::Recovery::Spool;
 use MasterHA::Recovery::Tail;
 use MasterHA::State;
-use Types::Standard qw(HashRef InstanceOf Object Str);
+use Types::Standard qw(HashRef Str);
 
 # A stretch of one former master's binlog that the server lacks: that move's recovery, taken up again for it alone.
 # Of Recovery it serves only what a Leveller asks for. The rest reads a failover's journal, and ours is a rejoin's.
 
-has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'], required => 1 );
+has scene => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
 has [qw(move from to)] => ( is => 'ro', isa => HashRef, required => 1 );
 
-has spool_name => ( is => 'lazy', isa => Str,    builder => sub ($self) { $self->move->{spool} // $self->move->{id} } );
-has _scratch   => ( is => 'lazy', isa => Object, builder => sub ($) { File::Temp->newdir } );
+has spool_name => ( is => 'lazy', isa => Str, builder => sub ($self) { $self->move->{spool} // $self->move->{id} } );
+has _scratch => ( is => 'lazy', isa => 'File::Temp::Dir', builder => sub ($) { File::Temp->newdir } );
 
 around BUILDARGS => sub ( $original, $class, %arguments ) {
     return $class->$original( %arguments, map { $_ => $arguments{scene}->$_ } qw(cluster journal topology guard) );

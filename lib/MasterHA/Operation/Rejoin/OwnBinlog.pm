@@ -4,19 +4,18 @@ use MasterHA::Class;
 use MasterHA::Decision::BinlogReach qw(binlog_reach);
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Position        qw(position_text);
-use Types::Standard                 qw(InstanceOf Object);
 
 # What the server's own binlog proves: that it has written nothing since the cluster went on without it, and that
 # nothing is missing from its end.
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
+    isa      => 'MasterHA::Operation::Rejoin::ServerState',
     required => 1,
     handles  => [qw(deposition refuse)]
 );
-has crash => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::Crash'], required => 1 );
-has extras => ( is => 'ro', isa => Object, required => 1 );
+has crash  => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::Crash',              required => 1 );
+has extras => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ErrantTransactions', required => 1 );
 
 # A former master without GTIDs: its binlog must end where the next master's data began.
 sub require_final ($self) {

@@ -4,14 +4,14 @@ use MasterHA::Class;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Rejoin::MissingRange;
 use MasterHA::Operation::Rejoin::RecoveryPlan;
-use Types::Standard qw(HashRef InstanceOf);
+use Types::Standard qw(HashRef);
 
 # For a replica that reconnected to its old master, which has since rejoined. Without GTIDs, only that server can say
 # which of its positions is which of the master's: its applier is stopped for as long as it takes to read both.
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
+    isa      => 'MasterHA::Operation::Rejoin::ServerState',
     required => 1,
     handles  => [qw(cluster journal)]
 );

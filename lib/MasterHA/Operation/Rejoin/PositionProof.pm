@@ -8,19 +8,19 @@ use MasterHA::Operation::Rejoin::MissingRange;
 use MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Operation::Rejoin::RecoveryPlan;
 use MasterHA::Recovery::KeptLogs;
-use Types::Standard qw(InstanceOf Object);
 
 # Places the server in the line of masters by file and position, and finds its route from there.
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
+    isa      => 'MasterHA::Operation::Rejoin::ServerState',
     required => 1,
     handles  => [qw(lineage master channel source_id)]
 );
-has extras => ( is => 'ro', isa => Object, required => 1 );
+has extras => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ErrantTransactions', required => 1 );
 
-has _survivor => ( is => 'lazy', isa => Object, builder => sub ($self) { $self->scene->survivor } );
+has _survivor =>
+    ( is => 'lazy', isa => 'MasterHA::Recovery::Replica', builder => sub ($self) { $self->scene->survivor } );
 
 # It stands at the end of its own binlog: any channel that it has is from before.
 sub is_former_master ($self) {

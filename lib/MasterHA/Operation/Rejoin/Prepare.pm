@@ -9,18 +9,20 @@ use MasterHA::Fence::Stopped qw(end_if_stopped);
 use MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Operation::Rejoin::ServerState;
 use MasterHA::State::Journal;
-use Types::Standard qw(Bool InstanceOf Object);
+use Types::Standard qw(Bool);
 
 # Gets a rejoin to where it can judge the server: the history, the journal, the master and the locks.
 
 use constant LOCK_SECONDS => 10;
 
-has caller_cluster =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => [qw(log state)] );
-has [qw(config guard)] => ( is => 'ro', isa => Object, required => 1 );
-has is_dry_run         => ( is => 'ro', isa => Bool,   default  => 0 );
+has caller_cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => [qw(log state)] );
+has config         => ( is => 'ro', isa => 'MasterHA::Config::Server',                 required => 1 );
+has guard          => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::MasterGuard', required => 1 );
+has is_dry_run     => ( is => 'ro', isa => Bool, default => 0 );
 
-has [qw(cluster lineage journal)] => ( is => 'lazy', isa => Object );
+has cluster => ( is => 'lazy', isa => 'MasterHA::Cluster' );
+has lineage => ( is => 'lazy', isa => 'MasterHA::Decision::Lineage' );
+has journal => ( is => 'lazy', isa => 'MasterHA::State::Journal' );
 
 # Also the servers that --remove_dead_master_conf has set aside, unless one of them no longer makes sense.
 sub with_removed ( $class, $config, $log ) {

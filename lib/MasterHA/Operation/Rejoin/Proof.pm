@@ -11,18 +11,19 @@ use MasterHA::Operation::Rejoin::ErrantTransactions;
 use MasterHA::Operation::Rejoin::OwnBinlog;
 use MasterHA::Operation::Rejoin::PositionProof;
 use MasterHA::Operation::Rejoin::RecoveryPlan;
-use Types::Standard qw(InstanceOf Object);
 
 # Proves that the server holds nothing that the cluster lacks, and that it can be brought level; or dies.
 
 has scene => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'],
+    isa      => 'MasterHA::Operation::Rejoin::ServerState',
     required => 1,
     handles  => [qw(master refuse)]
 );
-has crash                            => ( is => 'lazy', isa => InstanceOf ['MasterHA::Operation::Rejoin::Crash'] );
-has [qw(extras own_binlog standing)] => ( is => 'lazy', isa => Object );
+has crash      => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Crash' );
+has extras     => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::ErrantTransactions' );
+has own_binlog => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::OwnBinlog' );
+has standing   => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::PositionProof' );
 
 sub route ($self) {
     $self->refuse( 'it has the server_id of ' . $self->master->label . '. Give it one of its own' )

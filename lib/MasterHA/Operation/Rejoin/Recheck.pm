@@ -3,17 +3,11 @@ use MasterHA::Class;
 
 use MasterHA::Error          qw(fail);
 use MasterHA::Server::Glance qw(glance_at);
-use Types::Standard          qw(InstanceOf);
 
 # This process can be frozen for any time after a proof, and a change by hand takes no lock. So before each step that
 # changes the server, it and the master must still stand as the proof found them.
 
-has route => (
-    is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::RecoveryPlan'],
-    required => 1,
-    handles  => ['scene']
-);
+has route => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', required => 1, handles => ['scene'] );
 
 # is_fed: we have borrowed its channel since the proof, and left it stopped.
 sub run ( $self, %how ) {

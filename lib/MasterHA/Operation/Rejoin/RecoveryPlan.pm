@@ -2,14 +2,18 @@ package MasterHA::Operation::Rejoin::RecoveryPlan;
 use MasterHA::Class;
 
 use MasterHA::Operation::Rejoin::Channel;
-use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe Object);
+use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe);
 
 # What a proof has found: the way from where the server stands to the master's binlog.
 
-has scene => ( is => 'ro', isa => InstanceOf ['MasterHA::Operation::Rejoin::ServerState'], required => 1 );
+has scene => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
 
 # The stretches of former masters' binlogs that it must be fed, in order.
-has legs => ( is => 'ro', isa => ArrayRef [Object], default => sub { [] } );
+has legs => (
+    is      => 'ro',
+    isa     => ArrayRef [ InstanceOf ['MasterHA::Operation::Rejoin::MissingRange'] ],
+    default => sub { [] }
+);
 
 # Its channel is in the first of them already.
 has is_under_way => ( is => 'ro', isa => Bool, default => 0 );
@@ -18,12 +22,12 @@ has is_under_way => ( is => 'ro', isa => Bool, default => 0 );
 has start => ( is => 'ro', isa => Maybe [HashRef] );
 
 # In place of legs and start, while it follows the master through a former one.
-has bridge => ( is => 'ro', isa => Maybe [Object] );
+has bridge => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Operation::Rejoin::PositionMatch'] ] );
 
 # Its channel is on the master, at the right place.
 has is_attached => ( is => 'ro', isa => Bool, default => 0 );
 
-has link => ( is => 'lazy', isa => Object );
+has link => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Channel' );
 
 sub _build_link ($self) {
     return MasterHA::Operation::Rejoin::Channel->new( scene => $self->scene );

@@ -11,17 +11,23 @@ use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::Replica;
 use MasterHA::Server::AdminLock qw(admin_lock_in);
 use MasterHA::Server::Binlog;
-use Types::Standard qw(Bool HashRef InstanceOf Maybe Object);
+use Types::Standard qw(Bool HashRef InstanceOf Maybe);
 
 # One look at the server that is to rejoin: what it is, what it follows, and who the master is.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => [qw(log state)] );
-has [qw(topology lineage journal guard master)] => ( is => 'ro', isa => Object, required => 1 );
-has snapshot   => ( is => 'ro', isa => Object, required => 1, handles => [qw(id label config flavor)] );
-has is_dry_run => ( is => 'ro', isa => Bool,   default  => 0 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => [qw(log state)] );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology',             required => 1 );
+has lineage  => ( is => 'ro', isa => 'MasterHA::Decision::Lineage',              required => 1 );
+has journal  => ( is => 'ro', isa => 'MasterHA::State::Journal',                 required => 1 );
+has guard    => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::MasterGuard', required => 1 );
+has master   => ( is => 'ro', isa => 'MasterHA::Server::Snapshot',               required => 1 );
+has snapshot =>
+    ( is => 'ro', isa => 'MasterHA::Server::Snapshot', required => 1, handles => [qw(id label config flavor)] );
+has is_dry_run => ( is => 'ro', isa => Bool, default => 0 );
 
 # Its channel within the cluster, and another replica of the master.
-has [qw(channel sibling)] => ( is => 'lazy', isa => Maybe [Object] );
+has channel => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );
+has sibling => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Decision::Replica'] ] );
 
 # The move that it has not followed: as the old master, or as a replica.
 has [qw(deposition abandonment)] => ( is => 'lazy', isa => Maybe [HashRef] );

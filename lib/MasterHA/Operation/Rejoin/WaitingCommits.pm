@@ -5,14 +5,13 @@ use List::Util qw(any);
 use MasterHA::Cluster::Demote;
 use MasterHA::Error qw(attempt);
 use MasterHA::State::Journal;
-use Types::Standard qw(InstanceOf);
 
 # An old master may have commits that wait for a replica which will never come. Semi-sync's time-out would tell their
 # clients that they have succeeded, and until then the server cannot be examined: MariaDB does not even show its position.
 
 has opening => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Rejoin::Prepare'],
+    isa      => 'MasterHA::Operation::Rejoin::Prepare',
     required => 1,
     handles  => [qw(cluster config lineage log)]
 );

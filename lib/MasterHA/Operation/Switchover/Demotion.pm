@@ -7,13 +7,17 @@ use MasterHA::Node::Gtid             qw(gtid_set);
 use MasterHA::Node::Position         qw(position_text);
 use MasterHA::Server::ChannelOptions qw(gtid_options options_for_sibling);
 use MasterHA::Server::SemiSync;
-use Types::Standard qw(Object);
 
 # What happens to the old master, apart from the block. It applies nothing until the other replicas have left it:
 # they would get the new master's transactions through it, and again from the start position.
 
-has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal attach old_master new_master)] );
-has block => ( is => 'ro', isa => Object, required => 1 );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(log journal attach old_master new_master)]
+);
+has block => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 
 sub follows ($self) {
     return $self->_origin->{follows};

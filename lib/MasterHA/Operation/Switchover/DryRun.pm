@@ -6,14 +6,23 @@ use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Switchover;
 use MasterHA::Server::Activity;
 use MasterHA::Server::Events;
-use Types::Standard qw(ArrayRef Object);
+use Types::Standard qw(ArrayRef);
 
 # The dry run of a switchover: the same survey, refusals and election, but no lock, no journal and no change.
 
-has opening     => ( is => 'ro',   isa => Object,   required => 1, handles => [qw(cluster options)] );
-has _review     => ( is => 'lazy', isa => Object,   builder  => sub ($self) { $self->opening->review } );
-has _switchover => ( is => 'lazy', isa => Object,   handles  => [qw(roles)] );
-has _refusals   => ( is => 'ro',   isa => ArrayRef, default  => sub { [] } );
+has opening => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Prepare',
+    required => 1,
+    handles  => [qw(cluster options)]
+);
+has _review => (
+    is      => 'lazy',
+    isa     => 'MasterHA::Operation::Switchover::Preflight',
+    builder => sub ($self) { $self->opening->review }
+);
+has _switchover => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover', handles => [qw(roles)] );
+has _refusals => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 
 sub _build__switchover ($self) {
     return MasterHA::Operation::Switchover->new( roles => $self->opening->draft( $self->_review ) );

@@ -4,12 +4,19 @@ use MasterHA::Class;
 use MasterHA::Decision::Switchover::Setback qw(unfinished_text);
 use MasterHA::Error                         qw(attempt error_kind error_text fail);
 use MasterHA::State::MasterRecord           qw(forget_record);
-use Types::Standard                         qw(ArrayRef Object);
+use Types::Standard                         qw(ArrayRef);
 
 # The three ways out of a switchover that has begun: finished, undone, or left for a rerun.
 
-has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log cluster journal options)] );
-has [qw(block followers timeline)] => ( is => 'ro', isa => Object, required => 1 );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(log cluster journal options)]
+);
+has block     => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
+has followers => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Followers',  required => 1 );
+has timeline  => ( is => 'ro', isa => 'MasterHA::Report::Timeline',                  required => 1 );
 
 # What went wrong once the new master was open, other than with a replica.
 has _problems => ( is => 'ro', isa => ArrayRef, default => sub { [] } );

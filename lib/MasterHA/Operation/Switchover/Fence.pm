@@ -3,13 +3,12 @@ use MasterHA::Class;
 
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Fence::File;
-use Types::Standard qw(InstanceOf);
 
 # How the two masters will start from now on. A switchover needs no SSH, so nothing here fails one.
 
 has roles => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Switchover::Members'],
+    isa      => 'MasterHA::Operation::Switchover::Members',
     required => 1,
     handles  => [qw(log journal cluster old_master new_master)]
 );

@@ -8,14 +8,23 @@ use MasterHA::Node::Clock        qw(wait_until);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Server::Binlog;
 use MasterHA::Server::Glance qw(glance_at);
-use Types::Standard          qw(Object);
 
 # Takes one of the other replicas from the end of the old master's binlog to the new master, or back.
 
 use constant RECEIVE_SECONDS => 10;
 
-has roles  => ( is => 'ro', isa => Object, required => 1, handles => [qw(journal attach old_master new_master)] );
-has member => ( is => 'ro', isa => Object, required => 1, handles => [qw(label settings replication)] );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(journal attach old_master new_master)]
+);
+has member => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Member',
+    required => 1,
+    handles  => [qw(label settings replication)]
+);
 
 sub move ($self) {
     my $replication = $self->replication;

@@ -4,16 +4,17 @@ use MasterHA::Class;
 use List::Util      qw(uniq);
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Switchover::Follower;
-use Types::Standard qw(HashRef Object);
+use Types::Standard qw(HashRef);
 
 # The other replicas. They move once the new master is open, each in a process of its own, so that a bad or
 # far-behind one holds up nobody.
 
-has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log cluster)] );
+has roles =>
+    ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Members', required => 1, handles => [qw(log cluster)] );
 
 # By id: why it was left behind.
-has errors    => ( is => 'ro',   isa => HashRef, default   => sub { {} } );
-has _children => ( is => 'lazy', isa => Object,  predicate => 'have_started' );
+has errors => ( is => 'ro', isa => HashRef, default => sub { {} } );
+has _children => ( is => 'lazy', isa => 'MasterHA::Process::Parallel', predicate => 'have_started' );
 
 sub _build__children ($self) {
     require MasterHA::Process::Parallel;

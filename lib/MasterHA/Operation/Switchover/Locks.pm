@@ -4,18 +4,18 @@ use MasterHA::Class;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(fail);
 use MasterHA::Server::Lock;
-use Types::Standard qw(Bool InstanceOf Object);
+use Types::Standard qw(Bool);
 
 # Keeps everyone else away: the work dir's lock, the failover lock on each server, the monitor lock on the two
 # masters, and the hold on a running manager.
 
 use constant LOCK => 'MasterHA::Server::Lock';
 
-has cluster           => ( is => 'ro',   isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has guard             => ( is => 'ro',   isa => Object, required  => 1 );
-has may_pause_manager => ( is => 'ro',   isa => Bool,   default   => 0 );
-has _is_claimed       => ( is => 'rw',   isa => Bool,   default   => 0 );
-has _manager          => ( is => 'lazy', isa => Object, predicate => 1 );
+has cluster           => ( is => 'ro',   isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
+has guard             => ( is => 'ro',   isa => 'MasterHA::Cluster::Locks', required => 1 );
+has may_pause_manager => ( is => 'ro',   isa => Bool, default => 0 );
+has _is_claimed       => ( is => 'rw',   isa => Bool, default => 0 );
+has _manager          => ( is => 'lazy', isa => 'MasterHA::Control::Client', predicate => 1 );
 
 sub _build__manager ($self) {
     require MasterHA::Control::Client;

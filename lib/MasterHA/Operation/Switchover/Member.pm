@@ -7,7 +7,7 @@ use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Server::Binlog;
-use Types::Standard qw(HashRef InstanceOf Object);
+use Types::Standard qw(HashRef);
 
 # One server that takes part in a switchover, and how we found it.
 
@@ -17,9 +17,10 @@ my @GLOBALS = (
     map { "rpl_semi_sync_master_$_" } qw(enabled timeout wait_point wait_no_slave wait_for_slave_count)
 );
 
-has server => ( is => 'rwp', isa => InstanceOf ['MasterHA::Server'], required => 1, handles => [qw(id label config)] );
-has snapshot        => ( is => 'ro', isa => InstanceOf ['MasterHA::Server::Snapshot'], required => 1 );
-has [qw(log guard)] => ( is => 'ro', isa => Object, required => 1 );
+has server   => ( is => 'rwp', isa => 'MasterHA::Server',           required => 1, handles => [qw(id label config)] );
+has snapshot => ( is => 'ro',  isa => 'MasterHA::Server::Snapshot', required => 1 );
+has log      => ( is => 'ro',  isa => 'MasterHA::Report::Log',      required => 1 );
+has guard    => ( is => 'ro',  isa => 'MasterHA::Cluster::Locks',   required => 1 );
 
 # Its entry in the journal.
 has origin => ( is => 'ro', isa => HashRef, required => 1 );

@@ -5,20 +5,21 @@ use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Switchover::Setback qw(contradiction);
 use MasterHA::Error                         qw(attempt error_kind error_text fail);
 use MasterHA::Operation::Switchover::Member;
-use Types::Standard qw(Bool HashRef InstanceOf Object);
+use Types::Standard qw(Bool HashRef);
 
 # Who is who in one switchover, as its journal says. All its parts work from this.
 
 # For the sessions of a killed run, or our own last one, to end.
 use constant RELOCK_SECONDS => 5;
 
-has cluster           => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has journal           => ( is => 'ro', isa => InstanceOf ['MasterHA::State::Journal'],     required => 1 );
-has topology          => ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1 );
-has [qw(guard locks)] => ( is => 'ro', isa => Object,  required => 1 );
-has options           => ( is => 'ro', isa => HashRef, required => 1 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',                      required => 1, handles => ['log'] );
+has journal  => ( is => 'ro', isa => 'MasterHA::State::Journal',               required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology',           required => 1 );
+has guard    => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',               required => 1 );
+has locks    => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Locks', required => 1 );
+has options  => ( is => 'ro', isa => HashRef, required => 1 );
 
-has attach   => ( is => 'lazy', isa => Object );
+has attach   => ( is => 'lazy', isa => 'MasterHA::Cluster::Repoint' );
 has _members => ( is => 'lazy', isa => HashRef );
 
 # True from the first thing that could make the new master writable.

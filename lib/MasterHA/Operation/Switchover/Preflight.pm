@@ -17,16 +17,15 @@ use MasterHA::Server::Filters qw(global_filters);
 use MasterHA::Server::SemiSync;
 use MasterHA::Server::Xa;
 use MasterHA::State::Journal;
-use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Object);
+use Types::Standard qw(ArrayRef Bool HashRef);
 
 # One look at the cluster, which changes nothing: every reason to refuse, and the journal to open if there is none.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
-has topology =>
-    ( is => 'ro', isa => InstanceOf ['MasterHA::Decision::Topology'], required => 1, handles => ['master'] );
+has cluster  => ( is => 'ro',   isa => 'MasterHA::Cluster',            required => 1, handles => ['log'] );
+has topology => ( is => 'ro',   isa => 'MasterHA::Decision::Topology', required => 1, handles => ['master'] );
 has options  => ( is => 'ro',   isa => HashRef, required => 1 );
-has locks    => ( is => 'ro',   isa => Object,  required => 1 );
-has decision => ( is => 'lazy', isa => Object,  handles  => [qw(is_moot moot_text successor)] );
+has locks    => ( is => 'ro',   isa => 'MasterHA::Operation::Switchover::Locks', required => 1 );
+has decision => ( is => 'lazy', isa => 'MasterHA::Decision::Switchover', handles => [qw(is_moot moot_text successor)] );
 
 # A mere check sends no DDL, not even the harmless one that finds a BACKUP STAGE.
 has is_for_real => ( is => 'ro', isa => Bool, default => 0 );

@@ -9,18 +9,18 @@ use MasterHA::Operation::Switchover::Members;
 use MasterHA::Operation::Switchover::Preflight;
 use MasterHA::Report::Topology qw(log_topology);
 use MasterHA::State::Journal;
-use Types::Standard qw(HashRef InstanceOf Maybe Object);
+use Types::Standard qw(HasMethods HashRef Maybe);
 
 # Gets a switchover to the point where it may change something: the questions, the locks, and either every refusal
 # or the check of an open journal.
 
-has cluster => ( is => 'ro', isa => InstanceOf ['MasterHA::Cluster'], required => 1, handles => ['log'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
 
 # The command's flags; requested is the id of the server that the operator named.
 has options => ( is => 'ro',   isa => HashRef, required => 1 );
-has prompt  => ( is => 'ro',   isa => Maybe [Object] );
-has guard   => ( is => 'ro',   isa => Object, default => sub { MasterHA::Cluster::Locks->new } );
-has locks   => ( is => 'lazy', isa => Object, handles => { leave => 'release' } );
+has prompt  => ( is => 'ro',   isa => Maybe [ HasMethods ['confirm'] ] );
+has guard   => ( is => 'ro',   isa => 'MasterHA::Cluster::Locks', default => sub { MasterHA::Cluster::Locks->new } );
+has locks   => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Locks', handles => { leave => 'release' } );
 
 sub _build_locks ($self) {
     return MasterHA::Operation::Switchover::Locks->new(

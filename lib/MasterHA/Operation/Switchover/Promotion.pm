@@ -4,14 +4,19 @@ use MasterHA::Class;
 use List::Util            qw(max min);
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(HashRef Object);
+use Types::Standard       qw(HashRef);
 
 # What happens to the new master: it catches up, is chosen for good, opens, and forgets its source.
 
 use constant { QUICK_SECONDS => 0.01, DRAIN_ROUNDS => 20 };
 
-has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal options old_master new_master)] );
-has block => ( is => 'ro', isa => Object, required => 1 );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(log journal options old_master new_master)]
+);
+has block => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 
 # Where the blocked master's binlog ends.
 has _tail => ( is => 'rw', isa => HashRef );

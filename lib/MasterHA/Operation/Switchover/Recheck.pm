@@ -5,14 +5,14 @@ use MasterHA::Decision::Switchover::Setback qw(overtaken_text);
 use MasterHA::Error                         qw(fail);
 use MasterHA::Server::Blockers;
 use MasterHA::Server::Glance qw(glance_at);
-use Types::Standard          qw(HashRef InstanceOf);
+use Types::Standard          qw(HashRef);
 
 # This process can be frozen anywhere, for any time, and a change by hand takes no lock. So before each step that
 # sends clients anywhere or drops a channel, the servers must still stand as the journal says.
 
 has roles => (
     is       => 'ro',
-    isa      => InstanceOf ['MasterHA::Operation::Switchover::Members'],
+    isa      => 'MasterHA::Operation::Switchover::Members',
     required => 1,
     handles  => [qw(journal old_master new_master)]
 );

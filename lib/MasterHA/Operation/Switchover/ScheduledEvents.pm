@@ -2,11 +2,15 @@ package MasterHA::Operation::Switchover::ScheduledEvents;
 use MasterHA::Class;
 
 use MasterHA::Server::Events;
-use Types::Standard qw(Object);
 
 # Moves the scheduled events. A replica cannot tell which of them were enabled, so the journal has their names.
 
-has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal old_master new_master)] );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(log journal old_master new_master)]
+);
 
 # Before the block, in which they cannot be altered.
 sub stand_down ($self) {

@@ -5,14 +5,20 @@ use List::Util            qw(max);
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::SemiSync;
-use Types::Standard qw(Object);
 
 # Gives the new master enough acknowledgers, and then the old one's semi-sync settings, before it takes a write.
 
 use constant ATTACH_SECONDS => 10;
 
-has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal new_master)] );
-has [qw(followers demotion block)] => ( is => 'ro', isa => Object, required => 1 );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(log journal new_master)]
+);
+has followers => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Followers',  required => 1 );
+has demotion  => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Demotion',   required => 1 );
+has block     => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 
 # How many of the other replicas have to attach to it first.
 sub needed ($self) {

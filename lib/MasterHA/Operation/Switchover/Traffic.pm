@@ -3,15 +3,19 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(Object);
 
 # Sends the clients from the old master to the new one, or back: by master_ip_online_change_script and master_vip.
 
 use constant { HOOK => 'master_ip_online_change_script', LOOK_SECONDS => 0.005, VISIT_SECONDS => 0.05 };
 
-has roles => ( is => 'ro',   isa => Object, required => 1, handles => [qw(log cluster journal old_master new_master)] );
-has block => ( is => 'ro',   isa => Object, required => 1 );
-has _vip  => ( is => 'lazy', isa => Object );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(log cluster journal old_master new_master)]
+);
+has block => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
+has _vip => ( is => 'lazy', isa => 'MasterHA::Routing::Vip' );
 
 sub _build__vip ($self) {
     require MasterHA::Routing::Vip;

@@ -4,12 +4,24 @@ use MasterHA::Class;
 use MasterHA::Decision::Switchover::Setback qw(late_write lost_new_master_text undone_text);
 use MasterHA::Error                         qw(attempt error_text fail);
 use MasterHA::Node::Probe::Knock            qw(knock);
-use Types::Standard                         qw(ArrayRef Bool Object);
+use Types::Standard                         qw(ArrayRef Bool);
 
 # Puts everything back as the journal says that it was. It looks at the servers, so it can be repeated.
 
-has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal old_master new_master)] );
-has [qw(block demotion followers events traffic fence ending recheck)] => ( is => 'ro', isa => Object, required => 1 );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(log journal old_master new_master)]
+);
+has block     => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock',      required => 1 );
+has demotion  => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Demotion',        required => 1 );
+has followers => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Followers',       required => 1 );
+has events    => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::ScheduledEvents', required => 1 );
+has traffic   => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Traffic',         required => 1 );
+has fence     => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Fence',           required => 1 );
+has ending    => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Ending',          required => 1 );
+has recheck   => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Recheck',         required => 1 );
 
 has _leftovers   => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 has _old_is_dead => ( is => 'rw', isa => Bool,     default => 0 );

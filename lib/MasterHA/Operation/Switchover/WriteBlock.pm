@@ -8,7 +8,7 @@ use MasterHA::Server::Activity;
 use MasterHA::Server::WriteLock;
 use MasterHA::Server::Xa;
 use Time::HiRes     ();
-use Types::Standard qw(Bool Maybe Num Object Str);
+use Types::Standard qw(Bool Maybe Num Str);
 
 # The time in which nobody can write: the block on the old master, and the clock that caps it.
 
@@ -17,14 +17,19 @@ use constant { STILL_SECONDS => 0.2, STATEMENT_SECONDS => 0.2, IDLE_SECONDS => 6
 # The first series of MariaDB that writes XA PREPARE to its binlog.
 use constant XA_IS_LOGGED => 10_005;
 
-has roles => ( is => 'ro', isa => Object, required => 1, handles => [qw(log journal options old_master)] );
+has roles => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Switchover::Members',
+    required => 1,
+    handles  => [qw(log journal options old_master)]
+);
 
 # For the message at the cap.
 has waits_for => ( is => 'rw', isa => Str, default => 'the old master to stop writing' );
 
-has _lock                         => ( is => 'lazy', isa => Object, handles => ['needs_read_lock'] );
-has [qw(_began _ended _deadline)] => ( is => 'rw',   isa => Maybe [Num] );
-has [qw(_is_capped _is_paused)]   => ( is => 'rw',   isa => Bool, default => 0 );
+has _lock => ( is => 'lazy', isa => 'MasterHA::Server::WriteLock', handles => ['needs_read_lock'] );
+has [qw(_began _ended _deadline)] => ( is => 'rw', isa => Maybe [Num] );
+has [qw(_is_capped _is_paused)]   => ( is => 'rw', isa => Bool, default => 0 );
 
 sub _build__lock ($self) {
     return MasterHA::Server::WriteLock->new( server => $self->old_master->server );
