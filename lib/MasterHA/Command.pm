@@ -7,7 +7,7 @@ use Encode ();
 use IO::Handle;
 use MasterHA;
 use MasterHA::Command::Options;
-use MasterHA::Error          qw(fail error_kind error_text);
+use MasterHA::Error          qw(error_kind error_text fail);
 use MasterHA::Report::Fields qw(as_text);
 use Types::Standard          qw(ArrayRef Str);
 
@@ -171,6 +171,7 @@ sub _build_log ($self) {
         level => $config             ? $config->first->log_level : 'info',
     );
     $log->hide( $config->passwords ) if $config;
+    MasterHA::Error->log_bugs_to($log);
     if ( !$log->is_on_stderr ) { $log->warning("$_ Ignored.") for $self->options->problems->@* }
     return $log;
 }

@@ -6,7 +6,7 @@ use Scalar::Util    qw(blessed);
 use Types::Standard qw(Int Maybe Str);
 use overload '""' => sub ( $self, @ ) { $self->message }, bool => sub { 1 }, fallback => 1;
 
-our @EXPORT_OK = qw(fail attempt error_text error_kind is_own_fault);
+our @EXPORT_OK = qw(attempt error_cause error_code error_kind error_text fail fail_on is_own_fault report_bug);
 
 # The message says what failed, where and why, and what to do next.
 has message   => ( is => 'ro', isa => Str, required => 1 );
@@ -15,6 +15,12 @@ has exit_code => ( is => 'ro', isa => Int, default  => 1 );
 # For callers that handle one sort of failure: 'timeout', 'unreachable', 'sql'.
 has kind => ( is => 'ro', isa => Str, default => 'error' );
 
+# Tells apart failures of one kind: 'no_login', 'lost_session'.
+has code => ( is => 'ro', isa => Maybe [Str] );
+
+# The label of the server that failed, and the message without it.
+has [qw(server cause)] => ( is => 'ro', isa => Str );
+
 # The server's error number, when kind is 'sql'.
 has number => ( is => 'ro', isa => Maybe [Int] );
 
@@ -22,13 +28,33 @@ sub fail ( $message, %details ) {
     die __PACKAGE__->new( message => $message, %details );
 }
 
+sub fail_on ( $server, $cause, %details ) {
+    fail( "$server: $cause", server => $server, cause => $cause, %details );
+}
+
 # Runs the block and returns its error, or undef. A stop signal or a lost lock ends the whole operation, so it passes.
 sub attempt : prototype(&) {    # with a signature too, Perl 5.26 and 5.28 want the two in opposite orders
     my ($block) = @_;
     return undef if eval { $block->(); 1 };
     my $error = $@;
-    die $error if error_kind($error) =~ /\A(?:signal|lock)\z/;
+    die $error         if error_kind($error)    =~ /\A(?:signal|lock)\z/;
+    report_bug($error) if !ref $error && $error =~ / at \S.* line \d+.*[.]$/m;    # only Perl and Carp add the place
     return $error;
+}
+
+my ( $bug_log, %is_reported );
+
+sub log_bugs_to ( $class, $log ) {
+    $bug_log = $log;
+    return;
+}
+
+# A failover goes on if it can, but a test must not pass. Once each, since the caller may be a waiting loop.
+sub report_bug ($text) {
+    die $text if $ENV{MASTERHA_FATAL_BUGS};
+    return    if $is_reported{ $text =~ s/0x[0-9a-f]+//gr }++;
+    my $line = 'This is a bug in MasterHA, so please report it: ' . error_text($text);
+    return $bug_log ? $bug_log->error($line) : warn "$line\n";
 }
 
 # One line of text for anything found in $@.
@@ -36,8 +62,21 @@ sub error_text ($error) {
     return "$error" =~ s/\s+\z//r;
 }
 
+# The same, for a caller that names the server itself.
+sub error_cause ($error) {
+    return error_text( _is_ours($error) && $error->cause || $error );
+}
+
 sub error_kind ($error) {
-    return blessed $error && $error->isa(__PACKAGE__) ? $error->kind : 'bug';
+    return _is_ours($error) ? $error->kind : 'bug';
+}
+
+sub error_code ($error) {
+    return _is_ours($error) && $error->code || q{};
+}
+
+sub _is_ours ($error) {
+    return blessed $error && $error->isa(__PACKAGE__);
 }
 
 # Our own disk or code has failed, so trying another server or source would only hide it.

@@ -3,8 +3,7 @@ use MasterHA::Class;
 
 use Types::Standard qw(Bool HasMethods);
 
-use MasterHA::Error          qw(fail error_text);
-use MasterHA::Host::Failure  qw(NO_LOGIN);
+use MasterHA::Error          qw(error_text fail);
 use MasterHA::Host::NodeCode qw(node_code loader_command);
 use MasterHA::Host::Penalty;
 use MasterHA::Host::Session;
@@ -43,8 +42,11 @@ sub open ($self) {
 
     my $installed = $self->is_local   ? undef      : $config->node_command;
     my $command   = length $installed ? $installed : loader_command();
-    my $ssh       = eval { MasterHA::Host::Ssh->start( $config, $command, $self->is_local ) }
-        // fail( NO_LOGIN . ' ' . $self->label . ': ' . error_text($@), kind => 'unreachable' );
+    my $ssh       = eval { MasterHA::Host::Ssh->start( $config, $command, $self->is_local ) } // fail(
+        'Cannot log in over SSH to ' . $self->label . ': ' . error_text($@),
+        kind => 'unreachable',
+        code => 'no_login'
+    );
     $self->_session(
         MasterHA::Host::Session->new( %session, ssh => $ssh )->start( length $installed ? '' : node_code() ) );
     return $self;

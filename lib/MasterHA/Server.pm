@@ -1,7 +1,7 @@
 package MasterHA::Server;
 use MasterHA::Class;
 
-use MasterHA::Error       qw(attempt fail);
+use MasterHA::Error       qw(attempt fail_on);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Gtid  qw(gtid_set);
 use MasterHA::Server::Connection;
@@ -58,7 +58,7 @@ sub twin ($self) {
 }
 
 sub connection ($self) {
-    return $self->_session // fail( $self->label . ': there is no SQL connection', kind => 'unreachable' );
+    return $self->_session // fail_on( $self->label, 'there is no SQL connection', kind => 'unreachable' );
 }
 
 sub learn ( $self, %facts ) {
@@ -70,7 +70,7 @@ sub learn ( $self, %facts ) {
 sub snapshot ($self) {
     my ($snapshot) = take_snapshots($self);
     return $snapshot if $snapshot->is_alive;
-    fail( $self->label . ': ' . $snapshot->error, kind => $snapshot->is_dead ? 'unreachable' : 'sql' );
+    return fail_on( $self->label, $snapshot->error, kind => $snapshot->is_dead ? 'unreachable' : 'sql' );
 }
 
 sub replication ( $self, $channel_name ) {
@@ -163,7 +163,7 @@ sub binlog_position ($self) {
 # { position, gtids }, from one statement. Only MySQL's has the GTIDs.
 sub binlog_end ($self) {
     my ($status) = $self->rows( $self->dialect->show_binlog_status );
-    fail( $self->label . ': it keeps no binary log. Start it with log_bin' ) if !$status;
+    return fail_on( $self->label, 'it keeps no binary log. Start it with log_bin' ) if !$status;
     return {
         position => { file => $status->{File}, pos => 0 + $status->{Position} },
         gtids    => $status->{Executed_Gtid_Set}

@@ -21,8 +21,11 @@ package Refusing {    ## no critic (ProhibitMultiplePackages, RequireFilenameMat
 
     sub rows ( $self, $sql ) {
         push @said, $sql;
-        MasterHA::Error::fail( 'db1: no', kind => $self->{number} ? 'sql' : 'unreachable', number => $self->{number} )
-            if $sql =~ $self->{statement};
+        MasterHA::Error::fail_on(
+            'db1', 'no',
+            kind   => $self->{number} ? 'sql' : 'unreachable',
+            number => $self->{number}
+        ) if $sql =~ $self->{statement};
         return;
     }
 }

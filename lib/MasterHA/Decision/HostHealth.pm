@@ -42,22 +42,23 @@ sub findings ($self) {
     );
 }
 
-# Why a replica's host cannot confirm the master's death, or undef.
-sub why_no_witness ( $self, $replica ) {
+# Why a replica's host cannot confirm the master's death: { text, is_blind }, or undef.
+sub _why_no_witness ( $self, $replica ) {
     my $master  = $self->topology->master;
-    my $machine = $self->answer( $replica, 'hello' )->{machine} // return 'it cannot be reached over SSH';
-    return "it is the manager's own host" if $machine eq $self->machine;
-    return "it is the master's own host"
+    my $machine = $self->answer( $replica, 'hello' )->{machine} // return { text => 'it cannot be reached over SSH' };
+    return { text => "it is the manager's own host" } if $machine eq $self->machine;
+    return { text => "it is the master's own host", is_blind => 1 }
         if $machine eq ( $self->answer( $master, 'hello' )->{machine} // q{} )
         || $replica->config->ip eq $master->config->ip;
     my $knock = $self->answer( $replica, 'knock' );
     return undef if ( $knock->{answer} // q{} ) eq ( $master->is_dead ? 'dead' : 'alive' );
-    return sprintf 'it cannot see the master at %s (%s)', $replica->channel->source_text,
+    my $text = sprintf 'it cannot see the master at %s (%s)', $replica->channel->source_text,
         $knock->{detail} // $knock->{error} // 'not asked';
+    return { text => $text, is_blind => 1 };
 }
 
 sub witnesses ($self) {
-    return grep { !defined $self->why_no_witness($_) } $self->topology->replicas;
+    return grep { !defined $self->_why_no_witness($_) } $self->topology->replicas;
 }
 
 # Why the built-in fence would not hold, or undef.
@@ -180,11 +181,11 @@ sub _of_binlog_server ( $self, $config ) {
 
 sub _of_witnesses ($self) {
     my @replicas = $self->topology->replicas or return;
-    my @blind    = grep { ( $self->why_no_witness($_) // q{} ) =~ /\Ait cannot see|master's own/ } @replicas;
+    my @blind    = grep { ( $self->_why_no_witness($_) // {} )->{is_blind} } @replicas;
     my @findings = map {
         finding(
             note => 'not_a_witness',
-            $_, 'it is no witness: ' . $self->why_no_witness($_), 'Its answer counts as unknown'
+            $_, 'it is no witness: ' . $self->_why_no_witness($_)->{text}, 'Its answer counts as unknown'
         )
     } @blind;
     return @findings if $self->witnesses || defined $self->topology->master->config->secondary_check_script;

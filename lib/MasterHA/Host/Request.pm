@@ -38,7 +38,7 @@ sub result ( $self, %options ) {
             $session->label, $self->name, $timeout
         );
     }
-    return $self->_answer // fail( $self->_error->{message}, kind => $self->_error->{kind} );
+    return $self->_answer // fail( $self->_error->{message}, $self->_error->%{qw(kind code)} );
 }
 
 # The rest is for the session. Storing returns false, with $! set, when the data cannot be written.
@@ -52,8 +52,8 @@ sub succeed ( $self, $answer ) {
     return $self->_answer($answer);
 }
 
-sub give_up ( $self, $kind, $message ) {
-    return $self->_error( { kind => $kind, message => $message } );
+sub give_up ( $self, $kind, $message, $code = undef ) {
+    return $self->_error( { kind => $kind, message => $message, code => $code } );
 }
 
 sub _is_settled ($self) {

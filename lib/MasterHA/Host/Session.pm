@@ -1,10 +1,9 @@
 package MasterHA::Host::Session;
 use MasterHA::Class;
 
-use List::Util              qw(max min);
-use MasterHA::Host::Failure qw(LOST_SESSION NO_LOGIN);
-use Scalar::Util            qw(weaken);
-use Types::Standard         qw(Num Str);
+use List::Util      qw(max min);
+use Scalar::Util    qw(weaken);
+use Types::Standard qw(Num Str);
 
 use MasterHA::Error qw(error_text);
 use MasterHA::Host::Outbox;
@@ -38,7 +37,7 @@ has _ended    => ( is => 'ro', default => sub { {} } );    # the pipes that ssh 
 has _waiting  => ( is => 'ro', default => sub { {} } );    # id => request, or undef once that is abandoned
 has _last_id  => ( is => 'rw', default => 0 );
 has _deadline => ( is => 'rw' );                           # of the login, or of ssh's last words
-has _refusal  => ( is => 'rw' );                           # [ kind, message ] once closed
+has _refusal  => ( is => 'rw' );                           # [ kind, message, code ] once closed
 
 has _started      => ( is => 'ro', default => sub { now() } );
 has _was_extended => ( is => 'rw' );
@@ -52,7 +51,7 @@ sub start ( $self, $code ) {
 
 # Instead of start, with no ssh: every request fails as the last login did.
 sub refuse ( $self, $reason ) {
-    $self->_refusal( [ unreachable => $self->_failure( NO_LOGIN, $reason ) ] );
+    $self->_refusal( [ $self->_failure( no_login => $reason ) ] );
     return $self;
 }
 
@@ -106,12 +105,13 @@ sub exchange ( $self, $seconds ) {
 }
 
 # Fails every request that is still waiting. In a forked child, the parent's ssh lives on.
-sub close ( $self, $kind = 'unreachable', $message = 'The session with ' . $self->label . ' was closed' ) {
+sub close ( $self, $kind = 'unreachable', $message = 'The session with ' . $self->label . ' was closed', $code = undef )
+{
     my $ssh = $self->ssh // return;
     $self->_drop_ssh;
     $ssh->stop;
-    $self->_refusal( [ $kind, $message ] );
-    return $self->_forget_requests( $kind, $message );
+    $self->_refusal( [ $kind, $message, $code ] );
+    return $self->_forget_requests( $kind, $message, $code );
 }
 
 sub DEMOLISH ( $self, $is_global_destruction ) {
@@ -263,12 +263,14 @@ sub _unreachable ( $self, $reason ) {
     my $words = substr join( ' ', @lines[ max( 0, @lines - 4 ) .. $#lines ] ), -600;
     $reason = $self->_ended->{output} ? $words : "$reason ($words)" if length $words;
 
-    return $self->close( unreachable => $self->_failure( LOST_SESSION, $reason ) ) if $self->is_logged_in;
-    return $self->close( unreachable => $self->_failure( NO_LOGIN,     $self->penalty->charge($reason) ) );
+    return $self->close( $self->_failure( lost_session => $reason ) ) if $self->is_logged_in;
+    return $self->close( $self->_failure( no_login     => $self->penalty->charge($reason) ) );
 }
 
-sub _failure ( $self, $what, $reason ) {
-    return sprintf '%s %s as %s: %s', $what, $self->label, $self->login, $reason;
+# A session that is lost is worth another login; a login that has failed is not.
+sub _failure ( $self, $code, $reason ) {
+    my $what = $code eq 'no_login' ? 'Cannot log in over SSH to' : 'Lost the SSH session with';
+    return 'unreachable', sprintf( '%s %s as %s: %s', $what, $self->label, $self->login, $reason ), $code;
 }
 
 1;

@@ -2,7 +2,7 @@ package MasterHA::Monitor::Pinger;
 use MasterHA::Class;
 
 use List::Util            qw(max);
-use MasterHA::Error       qw(attempt error_kind error_text fail);
+use MasterHA::Error       qw(attempt error_cause error_kind error_text fail);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Server::Lock;
 use MasterHA::Server::Ping;
@@ -56,8 +56,7 @@ sub ping ($self) {
     };
     die $error                                          if $error && error_kind($error) =~ /\A(?:busy|bug)\z/;
     return 'no answer within ' . $self->interval . ' s' if $is_late;
-    my $label = $self->server->label;
-    return error_text($error) =~ s/\A\Q$label\E: //r if $error && error_kind($error) ne 'sql';
+    return error_cause($error)                          if $error && error_kind($error) ne 'sql';
 
     my $complaint = $error && error_text($error);
     $self->log->warning("The master is alive, but the ping fails: $complaint")

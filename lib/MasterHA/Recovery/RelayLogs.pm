@@ -1,10 +1,9 @@
 package MasterHA::Recovery::RelayLogs;
 use MasterHA::Class;
 
-use MasterHA::Error         qw(attempt error_kind error_text fail);
-use MasterHA::Host::Failure qw(is_failed_login);
-use MasterHA::Node::Clock   qw(wait_until);
-use Types::Standard         qw(Bool HashRef Maybe Str);
+use MasterHA::Error       qw(attempt error_code error_kind error_text fail);
+use MasterHA::Node::Clock qw(wait_until);
+use Types::Standard       qw(Bool HashRef Maybe Str);
 
 # One survivor's relay logs as a source of events. Hard links pin them, because CHANGE MASTER deletes them
 # whatever relay_log_purge says.
@@ -124,7 +123,7 @@ sub _guarded ( $self, $request ) {
     my $answer;
     my $error = attempt { $answer = $request->() } or return $answer;
     $self->why_unreachable( error_text($error) )
-        if error_kind($error) eq 'timeout' || is_failed_login($error);
+        if error_kind($error) eq 'timeout' || error_code($error) eq 'no_login';
     die $error;
 }
 

@@ -2,7 +2,7 @@ package MasterHA::Server::Connection;
 use MasterHA::Class;
 
 use Fcntl                        qw(F_SETFD FD_CLOEXEC);
-use MasterHA::Error              qw(attempt error_kind error_text fail);
+use MasterHA::Error              qw(attempt error_cause error_kind fail fail_on);
 use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Server::Dialect;
@@ -71,7 +71,11 @@ sub _log_in ( $self, $timeout ) {
 
     my $knock = knock( host => $self->config->ip, port => $self->config->port, timeout => $timeout );
     die $error if $knock->{answer} ne 'dead';
-    fail( error_text($error) . "; nor does its port answer: $knock->{detail}", kind => 'unreachable' );
+    return fail_on(
+        $self->config->label,
+        error_cause($error) . "; nor does its port answer: $knock->{detail}",
+        kind => 'unreachable'
+    );
 }
 
 sub is_open ($self) {
@@ -90,7 +94,7 @@ sub rows ( $self, $sql, $timeout = STATEMENT_SECONDS ) {
 sub start ( $self, $sql ) {
     attempt { $self->finish } if $self->is_busy;    # a stop signal has cut the wait for it short
     local $SIG{PIPE} = 'IGNORE';
-    my $dbh = $self->_dbh or fail( $self->config->label . ': the SQL connection is closed', kind => 'unreachable' );
+    my $dbh = $self->_dbh or fail_on( $self->config->label, 'the SQL connection is closed', kind => 'unreachable' );
 
     # Errors name a statement by its first words alone: the rest may hold a password.
     $self->_verb( $sql =~ /\A([A-Z_ ]*[A-Z])/ ? $1 : 'a statement' );
@@ -108,7 +112,7 @@ sub is_readable ( $self, $timeout = 0 ) {
 sub finish ( $self, $timeout = STATEMENT_SECONDS ) {
     if ( !$self->is_readable($timeout) ) {
         $self->close;
-        fail( sprintf( '%s: no answer to %s in time', $self->config->label, $self->_verb ), kind => 'timeout' );
+        fail_on( $self->config->label, 'no answer to ' . $self->_verb . ' in time', kind => 'timeout' );
     }
     my ( $statement, $driver ) = ( $self->_statement, $self->driver );
     $self->_statement(undef);
@@ -168,8 +172,8 @@ sub _has_cipher ( $self, $timeout ) {
 
 sub _refuse_old ( $self, $version ) {
     $self->close;
-    fail(
-        $self->config->label . ": it runs $version, and MasterHA needs MySQL 5.7.8 or MariaDB 10.2, or later",
+    return fail_on(
+        $self->config->label, "it runs $version, and MasterHA needs MySQL 5.7.8 or MariaDB 10.2, or later",
         kind   => 'sql',
         number => MasterHA::Server::Dialect::NOT_SUPPORTED
     );
@@ -177,8 +181,11 @@ sub _refuse_old ( $self, $version ) {
 
 sub _refuse_plain_text ($self) {
     $self->close;
-    fail( $self->config->label . ': ssl_mode asks for TLS, but the server does not offer it. Give it a certificate',
-        kind => 'sql' );
+    return fail_on(
+        $self->config->label,
+        'ssl_mode asks for TLS, but the server does not offer it. Give it a certificate',
+        kind => 'sql'
+    );
 }
 
 sub _fail ( $self, $what, $number, $text ) {
@@ -192,8 +199,8 @@ sub _fail ( $self, $what, $number, $text ) {
     my $hint    = $number == ACCESS_DENIED && !$self->is_open ? $self->config->login_hint(qw(user password)) : '';
     my $failure = $self->is_open || $is_lost                  ? undef : $self->driver->handshake_failure;
     $hint .= ". That was in plain text, after the TLS handshake had failed: $failure" if defined $failure;
-    fail(
-        $self->config->label . ": $what: $text (error $number)$hint",
+    return fail_on(
+        $self->config->label, "$what: $text (error $number)$hint",
         kind   => $is_lost ? 'unreachable' : 'sql',
         number => $number
     );

@@ -2,7 +2,7 @@ package MasterHA::Server::Driver;
 use MasterHA::Class;
 
 use DBI                             ();
-use MasterHA::Error                 qw(fail);
+use MasterHA::Error                 qw(fail_on);
 use MasterHA::Node::Clock           qw(now seconds_left);
 use MasterHA::Node::Probe::Resolver qw(resolve);
 use MasterHA::Node::Tls             qw(is_handshake_error look_for_tls without_authorities);
@@ -98,7 +98,8 @@ sub _log_in_as_offered ( $self, $timeout ) {
 
     my $config = $self->config;
     my $knock  = look_for_tls( $config->ip, $config->port, ceil($timeout) );
-    fail( $config->label . ": cannot connect: $knock->{detail}", kind => 'unreachable' ) if $knock->{answer} eq 'dead';
+    return fail_on( $config->label, "cannot connect: $knock->{detail}", kind => 'unreachable' )
+        if $knock->{answer} eq 'dead';
     $self->is_tls_offered( $knock->{offers_tls} );
     my $dbh = $log_in->();
     return $dbh if $dbh || !defined $self->is_tls_offered || ( DBI->err // 0 ) != TOO_MANY_CONNECTIONS;
@@ -187,7 +188,7 @@ sub _name_to_verify ($self) {
 
 # Says nothing of whether the server is alive: Connection finds that out.
 sub _refuse ( $self, $why ) {
-    fail( $self->config->label . ": $why", kind => 'sql', number => 0 );
+    return fail_on( $self->config->label, $why, kind => 'sql', number => 0 );
 }
 
 1;

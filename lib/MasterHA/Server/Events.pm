@@ -1,7 +1,7 @@
 package MasterHA::Server::Events;
 use MasterHA::Class;
 
-use MasterHA::Error             qw(attempt error_kind error_text fail);
+use MasterHA::Error             qw(attempt error_cause error_kind fail);
 use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
 use MasterHA::Server::Quote     qw(quote_name quote_text);
 use Types::Standard             qw(HasMethods);
@@ -74,8 +74,7 @@ sub why_denied ( $self, @events ) {
         _alter_one( $session, 'DISABLE', $stand_in{$_} ) for sort keys %stand_in;
     };
     die $error if $error && error_kind($error) ne 'sql';
-    my $label = $session->label;
-    return $error && $IS_DENIED{ $error->number } ? error_text($error) =~ s/\A\Q$label\E: //r : undef;
+    return $error && $IS_DENIED{ $error->number } ? error_cause($error) : undef;
 }
 
 sub _alter ( $self, $state, @events ) {

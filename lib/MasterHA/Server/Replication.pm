@@ -1,7 +1,7 @@
 package MasterHA::Server::Replication;
 use MasterHA::Class;
 
-use MasterHA::Error                  qw(error_kind fail);
+use MasterHA::Error                  qw(error_kind fail_on);
 use MasterHA::Node::Clock            qw(wait_until);
 use MasterHA::Server::ChannelOptions qw(option_clauses);
 use MasterHA::Server::Quote          qw(quote_text);
@@ -30,7 +30,7 @@ sub find ($self) {
 }
 
 sub channel ($self) {
-    return $self->find // fail( $self->server->label . ': its replication channel is gone. Someone else has reset it' );
+    return $self->find // fail_on( $self->server->label, 'its replication channel is gone. Someone else has reset it' );
 }
 
 sub statement ( $self, $verb, $detail = undef ) {

@@ -4,7 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use MasterHA::Error       qw(attempt error_kind fail);
+use MasterHA::Error       qw(attempt error_kind fail_on);
 use MasterHA::Node::Clock qw(now wait_until);
 use MasterHA::Server::Blockers;
 use MasterHA::Server::PendingAlter;
@@ -28,10 +28,11 @@ sub stop_with_applier ( $replication, $sql, $timeout ) {
         return !!0;
     };
     my $limit = $server->config->apply_stall_timeout;
-    fail(
+    fail_on(
+        $server->label,
         sprintf(
-            '%s: its SQL thread could not be stopped for %g s (apply_stall_timeout), because of %s',
-            $server->label, $limit, $lock->{text}
+            'its SQL thread could not be stopped for %g s (apply_stall_timeout), because of %s',
+            $limit, $lock->{text}
         ),
         kind => 'blocked'
     ) if !wait_until( $limit, $is_over );

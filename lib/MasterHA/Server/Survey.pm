@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use List::Util            qw(any);
-use MasterHA::Error       qw(attempt error_kind error_text);
+use MasterHA::Error       qw(attempt error_cause error_kind);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server::Channel;
 use MasterHA::Server::Dialect;
@@ -134,11 +134,10 @@ sub _snapshot ( $server, $answer ) {
 sub _failed_snapshot ( $server, $answer ) {
     my $error     = $answer->{error};
     my $is_silent = any { error_kind($error) eq $_ } qw(unreachable timeout);
-    my $label     = $server->label;
     return MasterHA::Server::Snapshot->new(
         config       => $server->config,
         state        => $is_silent ? 'dead' : 'refusing',
-        error        => error_text($error) =~ s/\A\Q$label\E: //r,
+        error        => error_cause($error),
         error_number => error_kind($error) eq 'sql' ? $error->number : undef,
         has_stalled  => error_kind($error) eq 'timeout' && !!@{ $answer->{results} // [] },
     );

@@ -1,7 +1,7 @@
 package MasterHA::Server::WriteLock;
 use MasterHA::Class;
 
-use MasterHA::Error       qw(fail);
+use MasterHA::Error       qw(fail_on);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::Activity;
 use MasterHA::Server::Lock;
@@ -32,7 +32,7 @@ sub prepare ( $self, %seconds ) {
     my $session = $self->_session->connect;
     $session->rows( sprintf 'SET SESSION lock_wait_timeout = %d, wait_timeout = %d',
         map { 1 + ceil $_ } @seconds{qw(wait idle)} );
-    _name_lock($session)->take or fail( $session->label . ': someone else is blocking its writes', kind => 'busy' );
+    _name_lock($session)->take or fail_on( $session->label, 'someone else is blocking its writes', kind => 'busy' );
     return;
 }
 
@@ -57,7 +57,7 @@ sub set_read_only ( $self, $seconds ) {
         sub () {
             !grep { $IS_DDL{ $_->{verb} } } $activity->statements;
         }
-    ) or fail( $session->label . ': a DDL statement is still running', kind => 'timeout' );
+    ) or fail_on( $session->label, 'a DDL statement is still running', kind => 'timeout' );
     return;
 }
 
@@ -79,8 +79,11 @@ sub end_xa ( $self, $seconds ) {
     my $is_quiet = sub () { !wait_until( XA_QUIET_SECONDS, $is_busy ) };
     my $count    = wait_until( $seconds, $is_quiet ) ? $self->end_clients : undef;
     return $count if defined $count && wait_until( $seconds, sub () { !$is_busy->() } );
-    fail( $self->server->label . ': XA transactions are still prepared: ' . join( '; ', $xa->prepared ),
-        kind => 'timeout' );
+    return fail_on(
+        $self->server->label,
+        'XA transactions are still prepared: ' . join( '; ', $xa->prepared ),
+        kind => 'timeout'
+    );
 }
 
 # Dies if the read lock has gone with its session.
@@ -113,7 +116,7 @@ sub abandon ($self) {
     $self->_session->disconnect;
     $self->_set_has_read_lock(0);
     return if !$id || wait_until( END_SECONDS, sub () { !$lock->holder } );
-    fail( $self->server->label . ": connection $id, which blocks its writes, does not end", kind => 'timeout' );
+    return fail_on( $self->server->label, "connection $id, which blocks its writes, does not end", kind => 'timeout' );
 }
 
 sub _variable ($self) {

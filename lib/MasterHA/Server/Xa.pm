@@ -1,7 +1,7 @@
 package MasterHA::Server::Xa;
 use MasterHA::Class;
 
-use MasterHA::Error       qw(attempt error_kind fail);
+use MasterHA::Error       qw(attempt error_kind fail_on);
 use MasterHA::Node::Clock qw(wait_until);
 
 # The XA transactions that are prepared on one server, and wait for their client to commit or roll back.
@@ -20,11 +20,12 @@ sub prepared ($self) {
     if ($error) {
         die $error if error_kind($error) ne 'sql' || $error->number != XAER_RMERR;
         return     if !$self->_may_have_any;
-        fail(
+        fail_on(
+            $server->label,
             sprintf(
-                '%s: it may have prepared XA transactions, which the account %s cannot list. '
+                'it may have prepared XA transactions, which the account %s cannot list. '
                     . 'Grant it XA_RECOVER_ADMIN ON *.*',
-                $server->label, $server->config->user
+                $server->config->user
             ),
             kind   => 'sql',
             number => XAER_RMERR

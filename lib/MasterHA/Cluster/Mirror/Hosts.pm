@@ -1,11 +1,10 @@
 package MasterHA::Cluster::Mirror::Hosts;
 use MasterHA::Class;
 
-use List::Util              qw(max);
-use MasterHA::Error         qw(attempt error_text);
-use MasterHA::Host::Failure qw(is_lost_session);
-use MasterHA::Node::Clock   qw(now seconds_left);
-use Types::Standard         qw(ArrayRef InstanceOf);
+use List::Util            qw(max);
+use MasterHA::Error       qw(attempt error_code error_text);
+use MasterHA::Node::Clock qw(now seconds_left);
+use Types::Standard       qw(ArrayRef InstanceOf);
 
 # The hosts that keep the copies during one operation. One that fails is left out for the rest of it: we wait for it
 # only once, and whoever holds a later copy also held every earlier one.
@@ -48,7 +47,7 @@ sub call_all ( $self, $name, $arguments ) {
         my $wait =
             sub ($request) { $answers{ $config->id } = $request->result( timeout => max 0.1, seconds_left($deadline) ) };
         my $error = attempt { $wait->( delete $requests{ $config->id } // $ask->($config) ) };
-        $error = attempt { $wait->( $ask->($config) ) } if $error && is_lost_session($error);
+        $error = attempt { $wait->( $ask->($config) ) } if $error && error_code($error) eq 'lost_session';
         $self->_leave_out( $config, $error ) if $error;
     }
     return \%answers;

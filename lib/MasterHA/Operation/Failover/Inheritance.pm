@@ -2,7 +2,7 @@ package MasterHA::Operation::Failover::Inheritance;
 use MasterHA::Class;
 
 use MasterHA::Decision::ScheduledEvents;
-use MasterHA::Error qw(attempt error_text);
+use MasterHA::Error qw(attempt error_cause);
 use MasterHA::Server::Events;
 use MasterHA::Server::Xa;
 
@@ -21,7 +21,7 @@ has promotion => (
 sub start_events ($self) {
     my @lines;
     my $error = attempt { $self->_start_events( \@lines ) };
-    push @lines, 'WARN: The scheduled events may not be running: ' . $self->_cause($error) if $error;
+    push @lines, 'WARN: The scheduled events may not be running: ' . error_cause($error) if $error;
     return map { $self->label . ": $_" } @lines;
 }
 
@@ -29,8 +29,8 @@ sub start_events ($self) {
 sub list_prepared ($self) {
     my ( $label, @ids ) = ( $self->label );
     my $error = attempt { @ids = MasterHA::Server::Xa->new( server => $self->survivor->server )->prepared };
-    return "$label: WARN: Look for XA transactions in doubt with XA RECOVER: " . $self->_cause($error) if $error;
-    return                                                                                             if !@ids;
+    return "$label: WARN: Look for XA transactions in doubt with XA RECOVER: " . error_cause($error) if $error;
+    return                                                                                           if !@ids;
     return "$label: WARN: Prepared XA transactions are in doubt. End each here, with XA COMMIT or XA ROLLBACK: "
         . _list( '; ', @ids ),
         $self->old_master->label
@@ -54,18 +54,13 @@ sub _start_events ( $self, $lines ) {
     if ( my @wanted = $plan->to_enable ) {
         my $error = attempt { $events->enable(@wanted) };
         push @$lines, $error
-            ? 'WARN: Enable the events ' . _names(@wanted) . ' by hand: ' . $self->_cause($error)
+            ? 'WARN: Enable the events ' . _names(@wanted) . ' by hand: ' . error_cause($error)
             : 'OK: Enabled the events ' . _names(@wanted) . '.';
     }
     return if !$plan->needs_scheduler || $self->survivor->snapshot->variable('event_scheduler') eq 'ON';
     $events->stand_down( $plan->strays );
     $self->survivor->server->set_globals( event_scheduler => 'ON' );
     return push @$lines, 'OK: Turned event_scheduler on.';
-}
-
-sub _cause ( $self, $error ) {
-    my $label = $self->label;
-    return error_text($error) =~ s/\A\Q$label\E: //r;
 }
 
 sub _names (@events) {

@@ -2,10 +2,9 @@ package MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Demote;
-use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Error qw(attempt error_code error_text fail);
 use MasterHA::Fence::File;
 use MasterHA::Fence::LeaseWait;
-use MasterHA::Host::Failure      qw(is_lost_session);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
@@ -228,7 +227,7 @@ sub _send_fence ( $self, $identity ) {
         $self->_before('fencing');
         $self->_set_was_sent_fence( $self->config->fence );
         $error = attempt { $answer = $self->host->call( fence => \%request, timeout => 10 ) };
-        last if !$error || !is_lost_session($error);
+        last if !$error || error_code($error) ne 'lost_session';
     }
     return $answer, $error;
 }
@@ -270,7 +269,7 @@ sub _is_durable ( $self, $newest, $from ) {
 sub _call ( $self, $request, $arguments ) {
     my $answer;
     my $error = attempt { $answer = $self->host->call( $request, $arguments, timeout => 10 ) } or return $answer;
-    die $error if !is_lost_session($error);
+    die $error if error_code($error) ne 'lost_session';
     return $self->host->call( $request, $arguments, timeout => 10 );
 }
 

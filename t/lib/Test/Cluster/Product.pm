@@ -93,7 +93,12 @@ sub spawn ( $self, $name, @arguments ) {
         %options,
         dir     => $self->dir,
         command => [ $self->program($name), @arguments ],
-        env     => { PERL5LIB => $libraries || undef, SSH_AUTH_SOCK => undef, ( $options{env} // {} )->%* },
+        env     => {
+            PERL5LIB            => $libraries || undef,
+            SSH_AUTH_SOCK       => undef,
+            MASTERHA_FATAL_BUGS => 1,
+            ( $options{env} // {} )->%*
+        },
     );
     push $self->commands->@*, $process;
     return $process;

@@ -1,0 +1,37 @@
+#!/usr/bin/env perl
+use v5.26;
+use warnings;
+
+use FindBin;
+use lib "$FindBin::Bin/../lib";
+use MasterHA::Error qw(attempt error_cause error_code error_kind error_text fail_on);
+use MasterHA::Report::Log;
+use Test::Files qw(read_file scratch);
+use Test::More;
+
+my $error = attempt { fail_on( 'db1', 'it is gone', kind => 'unreachable', code => 'no_login' ) };
+is_deeply [ $error->server, error_text($error), error_cause($error), error_kind($error), error_code($error) ],
+    [ 'db1', 'db1: it is gone', 'it is gone', 'unreachable', 'no_login' ], 'an error keeps its parts apart';
+is_deeply [ error_cause($_), error_code($_) ], [ 'db1: no', q{} ], 'other errors have neither server nor code'
+    for "db1: no\n", attempt { MasterHA::Error::fail('db1: no') };
+
+my $bug = sub { MasterHA::Error->no_such_method };
+MasterHA::Error->log_bugs_to( MasterHA::Report::Log->new( file => scratch('log') ) );
+{
+    delete local $ENV{MASTERHA_FATAL_BUGS};
+    like attempt { $bug->() }, qr/no_such_method/, 'a bug is returned like any error' for 1 .. 2;
+    attempt      { die "cannot write the file\n" };
+    attempt      { MasterHA::Error::fail('A syntax error at x line 1.') };
+    like read_file( scratch('log') ), qr/\A.*a bug in MasterHA.*no_such_method.* at \S*error[.]t line \d+[.]\n\z/,
+        'it alone is logged, once, with its place';
+}
+
+local $ENV{MASTERHA_FATAL_BUGS} = 1;
+my $has_survived = eval {
+    attempt { $bug->() };
+    1;
+};
+ok !$has_survived, 'in tests a bug is fatal';
+is attempt { die "cannot write the file\n" }, "cannot write the file\n", 'and a failure is not';
+
+done_testing;
