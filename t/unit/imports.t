@@ -84,6 +84,15 @@ none_in \@manager, 'the arrows point one way', sub ($file) {
     return grep { !$is_allowed{ part_of($_) } } dependencies_of($file);
 };
 
+none_in \@manager, "no operation names anything of another's", sub ($file) {
+    my ($own) = $file =~ m{/Operation/(\w+)} or return;
+    return grep { $_ ne $own } code_of($file) =~ /\bMasterHA::Operation::(Failover|Switchover|Rejoin)\b/g;
+};
+
+none_in [ files_in('lib/MasterHA/Recovery') ], 'recovery knows no operation and no journal', sub ($file) {
+    return code_of($file) =~ /(Operation::\w+|journal)/gi;
+};
+
 none_in \@manager, 'a type names its class, and that class exists', sub ($file) {
     my $code = code_of($file);
     return $code =~ /^use Types::Standard .*\b(Object)\b/m,

@@ -10,20 +10,15 @@ use MasterHA::Recovery::Feed;
 
 use constant ROUNDS => 4;
 
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(tail log)]
-);
-has survivor => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
-has feed => ( is => 'lazy', isa => 'MasterHA::Recovery::Feed' );
+has goal     => ( is => 'ro',   isa => 'MasterHA::Recovery::Goal',    required => 1, handles => [qw(tail log)] );
+has survivor => ( is => 'ro',   isa => 'MasterHA::Recovery::Replica', required => 1 );
+has feed     => ( is => 'lazy', isa => 'MasterHA::Recovery::Feed' );
 
 sub _build_feed ($self) {
     return MasterHA::Recovery::Feed->new(
         survivor => $self->survivor,
         spool    => $self->tail->spool,
-        app      => $self->recovery->app
+        app      => $self->goal->app
     );
 }
 
@@ -59,7 +54,7 @@ sub leave ($self) {
 # A replay goes on by itself when the manager is killed.
 sub finish_earlier_replay ($self) {
     my $survivor = $self->survivor;
-    return if !$self->recovery->may_have_fed($survivor) || $survivor->refresh->applier_runs;
+    return if !$self->goal->may_have_fed($survivor) || $survivor->refresh->applier_runs;
     my $error = attempt { $self->feed->replay->finish } or return;
 
     # Without SSH there is no feeding either; and in GTID mode MySQL skips what it has.
@@ -85,19 +80,19 @@ sub _round ($self) {
     return $self->_continue_torn if $survivor->half_written_tables;
 
     my $position = $survivor->stop_applier // $self->_position_by_gtid;
-    my $route    = $self->recovery->uses_gtid ? $self->_route_by_gtid($position) : $self->_route_by_position($position);
+    my $route    = $self->goal->uses_gtid ? $self->_route_by_gtid($position) : $self->_route_by_position($position);
     return !!1 if !$route;
-    $self->recovery->protect_relay_logs($survivor);
+    $self->goal->protect_relay_logs($survivor);
     $self->_require_same_history($route);
-    $self->recovery->mark_fed($survivor);
+    $self->goal->mark_fed($survivor);
     $self->feed->run( $route, $position );
     return !!0;
 }
 
 # A replica that has not heard from the master yet knows no position.
 sub _position_by_gtid ($self) {
-    my ( $recovery, $held ) = ( $self->recovery, $self->survivor->channel->executed_gtids );
-    return undef if !$recovery->uses_gtid || !$self->tail->end || $held->reaches( $recovery->goal_gtids );
+    my ( $goal, $held ) = ( $self->goal, $self->survivor->channel->executed_gtids );
+    return undef if !$goal->uses_gtid || !$self->tail->end || $held->reaches( $goal->goal_gtids );
     return $self->tail->start_for($held);
 }
 
@@ -121,7 +116,7 @@ sub _route_by_position ( $self, $position ) {
     ) if is_before( $end, $position );
     my $route = $self->_route_from($position);
     return $route if $route->{last_commit};
-    my $missing = $self->recovery->held_without_position( $self->survivor );
+    my $missing = $self->goal->held_without_position( $self->survivor );
     return $missing->is_empty ? undef : $self->_fail_to_find($missing);
 }
 
@@ -129,8 +124,8 @@ sub _route_by_gtid ( $self, $position ) {
     my $survivor = $self->survivor;
 
     # Whatever the logs hold past its position joins the goal, also if no replica that is left has it.
-    $self->recovery->spool_for($survivor) if !$self->recovery->journal->get('commit');
-    my ( $goal, $held ) = ( $self->recovery->goal_gtids, $survivor->channel->executed_gtids );
+    $self->goal->spool_for($survivor) if !$self->goal->is_goal_fixed;
+    my ( $goal, $held ) = ( $self->goal->goal_gtids, $survivor->channel->executed_gtids );
     return $self->_route_on_mariadb( $position, $goal, $held ) if $survivor->flavor eq 'mariadb';
     return undef                                               if $held->contains($goal);
 
@@ -150,7 +145,7 @@ sub _route_on_mariadb ( $self, $position, $goal, $held ) {
         die $error    if $error && !( $seems_level && error_kind($error) eq 'hole' );
         return $route if $route && $route->{last_commit};
     }
-    my $missing = $self->recovery->check_at_end($survivor);
+    my $missing = $self->goal->check_at_end($survivor);
     return $missing->is_empty ? undef : $self->_fail_to_find($missing);
 }
 
@@ -171,9 +166,9 @@ sub _continue_torn ($self) {
     my $route        = $can_continue && $self->_route_from( $survivor->received );
     return $survivor->settle if !$route || !$route->{last_commit};    # which says why not
 
-    $self->recovery->protect_relay_logs($survivor);
+    $self->goal->protect_relay_logs($survivor);
     $self->_require_same_history($route);
-    $self->recovery->mark_fed($survivor);
+    $self->goal->mark_fed($survivor);
     $self->feed->continue_torn( $route, $survivor->received );
     return !!0;
 }

@@ -28,7 +28,7 @@ sub label ($self) {
     return 'the relay logs of ' . $self->snapshot->label;
 }
 
-# $origin is a survivor's entry in the journal.
+# $origin says how we found the replica.
 sub describe ( $class, $snapshot, $origin ) {
     return {
         kind             => 'relay',

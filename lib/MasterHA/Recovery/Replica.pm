@@ -5,6 +5,7 @@ use MasterHA::Cluster::Applier;
 use MasterHA::Decision::Coverage qw(furthest is_before);
 use MasterHA::Decision::Replica;
 use MasterHA::Error          qw(attempt error_text fail);
+use MasterHA::Node::Gtid     qw(is_in_binlog_state);
 use MasterHA::Node::Position qw(log_stem);
 use MasterHA::Recovery::RelayLogs;
 use MasterHA::Server::ChannelOptions qw(options_against_feeder);
@@ -20,7 +21,7 @@ has host     => ( is => 'ro',  isa => 'MasterHA::Host',             required => 
 has log      => ( is => 'ro',  isa => 'MasterHA::Report::Log',      required => 1 );
 has guard    => ( is => 'ro',  isa => 'MasterHA::Cluster::Locks',   required => 1 );
 
-# Its entry in the journal: how we found it.
+# How we found it, as Cluster::Origin has it.
 has origin => ( is => 'ro', isa => HashRef, required => 1 );
 
 # Names our files on its host.
@@ -41,6 +42,11 @@ sub BUILD ( $self, $ ) {
     $self->_is_as_found( !!( $self->channel && $self->is_at_home ) );
     $self->_set_has_restarted( $self->_is_as_found && !$self->channel->source_server_id );
     return;
+}
+
+# On MariaDB.
+sub has_logged ( $self, $gtid ) {
+    return is_in_binlog_state( $self->server->value('@@GLOBAL.gtid_binlog_state'), $gtid );
 }
 
 sub _build_relay_logs ($self) {

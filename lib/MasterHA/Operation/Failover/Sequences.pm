@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use List::Util                   qw(first);
 use MasterHA::Decision::Coverage qw(is_before);
-use MasterHA::Node::Gtid         qw(gtid_set is_in_binlog_state);
+use MasterHA::Node::Gtid         qw(gtid_set);
 use Types::Standard              qw(InstanceOf Maybe);
 
 # MariaDB's replicas are levelled by position, because sequence numbers need not rise. But a replica can hold more than
@@ -39,19 +39,11 @@ sub note_unplaced ($self) {
     return $self->journal->note( unplaced_gtids => $gtids->text );
 }
 
-# Those of these GTIDs that it has not executed. A domain that it does not know at all is left from an earlier life.
-sub lacking ( $self, $survivor, $text ) {
-    return _set() if !length $text;
-    my $held = $survivor->channel->executed_gtids;
-    return _set( grep { !_has_logged( $survivor, $_ ) } split /,/,
-        _set($text)->only( $held->origins )->minus($held)->text );
-}
-
 # Has it executed all that the replicas had received? A higher number from another server does not show that.
 sub has_all_wanted ( $self, $survivor ) {
     my ( $wanted, $held ) = ( $self->recovery->wanted_gtids, $survivor->channel->executed_gtids );
     return !!0 if !$held->contains($wanted);
-    return !grep { !$held->reaches($_) && !_has_logged( $survivor, $_->text ) }
+    return !grep { !$held->reaches($_) && !$survivor->has_logged( $_->text ) }
         map { $wanted->only($_) } $wanted->origins;
 }
 
@@ -67,11 +59,7 @@ sub _is_within_tail ( $self, $gtid, $survivor ) {
         next       if !$read               || !$end || is_before( $end, $holder->received // $read );
         return !!1 if $holder == $survivor || $is_unknown && !$holder->has_restarted || $holder->was_placed;
     }
-    return _has_logged( $survivor, $gtid );
-}
-
-sub _has_logged ( $survivor, $gtid ) {
-    return is_in_binlog_state( $survivor->server->value('@@GLOBAL.gtid_binlog_state'), $gtid );
+    return $survivor->has_logged($gtid);
 }
 
 sub _set (@gtids) {

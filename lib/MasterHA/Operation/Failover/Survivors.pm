@@ -1,15 +1,15 @@
 package MasterHA::Operation::Failover::Survivors;
 use MasterHA::Class;
+extends 'MasterHA::Recovery::Goal';
 
 use List::Util                   qw(first uniq);
 use MasterHA::Decision::Coverage qw(furthest gtids_in is_before);
 use MasterHA::Decision::Fitness  qw(narrower_filter);
 use MasterHA::Decision::Holdings;
-use MasterHA::Error          qw(attempt error_kind error_text fail);
+use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions position_text);
 use MasterHA::Operation::Failover::Sequences;
-use MasterHA::Recovery::BringUpToDate;
 use MasterHA::Recovery::EarlierRelayLogs qw(read_earlier_relay_logs);
 use MasterHA::Recovery::History;
 use MasterHA::Recovery::Replica;
@@ -22,12 +22,8 @@ use Types::Standard          qw(ArrayRef Bool HashRef);
 
 use constant STOP_SECONDS => 15;
 
-has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required => 1, handles => ['log'] );
 has journal  => ( is => 'ro', isa => 'MasterHA::State::Journal',     required => 1 );
 has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
-has guard    => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',     required => 1 );
-
-has tail => ( is => 'lazy', isa => 'MasterHA::Recovery::Tail' );
 
 # Who held what when the IO threads stopped.
 has holdings => ( is => 'lazy', isa => 'MasterHA::Decision::Holdings', clearer => 1 );
@@ -47,7 +43,6 @@ has _sequences => (
 has _everyone => ( is => 'lazy', isa => ArrayRef );
 has [qw(_fed _purged)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
-sub app       ($self) { return $self->cluster->config->app }
 sub uses_gtid ($self) { return $self->journal->get('uses_gtid') }
 sub flavor    ($self) { return $self->journal->get('flavor') }
 
@@ -96,10 +91,6 @@ sub drop ( $self, $survivor, $why ) {
 sub verify_locks ($self) {
     $self->drop( $_, 'our session with it is lost' ) for map { $self->survivor($_) // () } $self->guard->verify_all;
     return;
-}
-
-sub leveller ( $self, $survivor ) {
-    return MasterHA::Recovery::BringUpToDate->new( recovery => $self, survivor => $survivor );
 }
 
 # Purging goes off first, and a stopped applier starts before its IO thread stops: MariaDB would otherwise drop
@@ -200,9 +191,8 @@ sub goal_gtids ($self) {
     return $self->_sequences->at_end // $self->wanted_gtids->followed_by( gtids_in( $self->flavor, @pieces ) );
 }
 
-# By position: what a replica at the end of the tail still lacks.
-sub held_without_position ( $self, $survivor ) {
-    return $self->_sequences->lacking( $survivor, $self->unplaced_gtids );
+sub is_goal_fixed ($self) {
+    return !!$self->journal->get('commit');
 }
 
 sub unplaced_gtids ($self) {
@@ -231,19 +221,6 @@ sub may_have_fed ( $self, $survivor ) {
 sub protect_relay_logs ( $self, $survivor ) {
     return if $survivor->relay_logs->is_pinned || defined $survivor->relay_logs->why_unreachable;
     return $self->spool_for( grep { $_->id ne $survivor->id } $self->survivors );
-}
-
-# A replica for which no source has the events is told so when its turn comes.
-sub spool_for ( $self, @survivors ) {
-    for my $position (
-        map  { $_->received // $_->channel->executed // () }
-        grep { $self->tail->end && $_->channel } @survivors
-        )
-    {
-        my $error = attempt { $self->tail->route_from($position) };
-        die $error if $error && error_kind($error) ne 'hole';
-    }
-    return;
 }
 
 sub _build__everyone ($self) {

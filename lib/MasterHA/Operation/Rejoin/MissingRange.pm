@@ -1,6 +1,6 @@
 package MasterHA::Operation::Rejoin::MissingRange;
 use MasterHA::Class;
-extends 'MasterHA::Operation::Failover::Survivors';
+extends 'MasterHA::Recovery::Goal';
 
 use File::Temp                   ();
 use MasterHA::Decision::Coverage qw(gtids_in);
@@ -14,7 +14,6 @@ use MasterHA::State;
 use Types::Standard qw(HashRef Str);
 
 # A stretch of one former master's binlog that the server lacks: that move's recovery, taken up again for it alone.
-# Of Recovery it serves only what a Leveller asks for. The rest reads a failover's journal, and ours is a rejoin's.
 
 has scene => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
 has [qw(move from to)] => ( is => 'ro', isa => HashRef, required => 1 );
@@ -23,7 +22,7 @@ has spool_name => ( is => 'lazy', isa => Str, builder => sub ($self) { $self->mo
 has _scratch => ( is => 'lazy', isa => 'File::Temp::Dir', builder => sub ($) { File::Temp->newdir } );
 
 around BUILDARGS => sub ( $original, $class, %arguments ) {
-    return $class->$original( %arguments, map { $_ => $arguments{scene}->$_ } qw(cluster journal topology guard) );
+    return $class->$original( %arguments, map { $_ => $arguments{scene}->$_ } qw(cluster guard) );
 };
 
 sub source ($self) { return $self->scene->old_master_of( $self->move ) }
@@ -54,10 +53,12 @@ sub goal_gtids ($self) {
 # Nothing is owed beyond the range.
 sub check_at_end ( $self, $ ) { return gtid_set( $self->flavor ) }
 
+sub is_goal_fixed  ($self) { return !!0 }
 sub unplaced_gtids ($self) { return $self->move->{unplaced_gtids} }
 
 # The failover, or an earlier rejoin, may have left a replay behind.
 sub may_have_fed ( $self, $ ) { return 1 }
+sub mark_fed     ( $self, $ ) { return }
 
 # What others lack was saved or pinned when the move ended.
 sub protect_relay_logs ( $self, $ ) { return }
