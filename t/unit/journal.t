@@ -36,12 +36,12 @@ sub mode_of ($path) { return sprintf '%04o', ( lstat $path )[2] & oct 7777 }
 
 subtest 'from draft to history' => sub {
     my $state   = new_state();
-    my $journal = JOURNAL->draft( $state, 'failover', label => "caf\xc3\xa9 \xff\0\"\n" );
+    my $journal = JOURNAL->draft( $state, 'failover', reason => "caf\xc3\xa9 \xff\0\"\n" );
     is JOURNAL->find($state), undef, 'a draft is not found';
     ok !-e $state->path, 'and neither it nor looking for it writes anything';
 
     my $umask = umask 0;
-    $journal->note( position => { file => 'bin.000001', pos => 5_000_000_000 } );
+    $journal->note( left_at => { file => 'bin.000001', pos => 5_000_000_000 } );
     umask $umask;
     is_deeply [ map { mode_of($_) } $state->path, $journal->path ], [qw(0700 0600)], 'private, whatever the umask';
 
@@ -73,6 +73,23 @@ subtest 'the history' => sub {
     is_deeply [ $state->list('spool') ], [ 102 .. 101 + JOURNAL->KEPT_SPOOLS ], 'and the oldest spool';
 };
 
+subtest 'each kind has its keys' => sub {
+    local $ENV{MASTERHA_FATAL_BUGS} = 1;
+    my $state = new_state();
+    my $error = sub ($code) {
+        return eval { $code->(); 1 } ? 'no error' : $@;
+    };
+    like $error->( sub () { opened( $state, rejoin => ( commit => {} ) ) } ), qr/of a rejoin has no key commit/,
+        'in a draft';
+    my $journal = opened($state);
+    like $error->( sub () { $journal->$_( comit => {} ) } ), qr/no key comit at \S*journal[.]t line/, "in $_"
+        for qw(note close);
+
+    $state->save( { %{ $journal->data }, of_another_release => 1 }, JOURNAL->FILE );
+    JOURNAL->find($state)->close( outcome => {} );
+    is JOURNAL->last_move($state)->{of_another_release}, 1, 'but one that is found keeps whatever it has';
+};
+
 subtest 'a journal that cannot be trusted is refused, and left as it is' => sub {
     my $state = new_state();
     my $path  = opened( $state, failover => ( commit => { new_master => 'db2' } ) )->path;
@@ -93,14 +110,15 @@ subtest 'a journal that cannot be trusted is refused, and left as it is' => sub 
 
 subtest 'a write that is killed or fails leaves the journal before it' => sub {
     my $state   = new_state();
-    my $journal = opened( $state, failover => ( step => 1 ) );
+    my $journal = opened( $state, failover => ( are_stopped => 1 ) );
     write_file( $journal->path . '.1.tmp', '{"format":1,"st' );
-    is JOURNAL->find($state)->get('step'), 1, 'half a draft beside it does no harm';
+    is JOURNAL->find($state)->get('are_stopped'), 1, 'half a draft beside it does no harm';
 
     no warnings qw(once redefine);    ## no critic (ProhibitNoWarnings)
     local *IO::Handle::sync = sub (@) { !!0 };
-    like refusal( sub () { $journal->note( step => 2 ) } ), qr/\Aio: Cannot keep state: .*manager_workdir/, 'an error';
-    is JOURNAL->find($state)->get('step'), 1, 'and no change';
+    like refusal( sub () { $journal->note( are_stopped => 2 ) } ), qr/\Aio: Cannot keep state: .*manager_workdir/,
+        'an error';
+    is JOURNAL->find($state)->get('are_stopped'), 1, 'and no change';
 };
 
 # Each puts something else where the state belongs, with a journal in it. Returns that journal's directory.

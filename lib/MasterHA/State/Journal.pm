@@ -1,8 +1,9 @@
 package MasterHA::State::Journal;
 use MasterHA::Class;
 
+use Carp            ();
 use List::Util      qw(maxstr);
-use MasterHA::Error qw(attempt);
+use MasterHA::Error qw(attempt fail report_bug);
 use POSIX           qw(strftime);
 use Time::HiRes     ();
 use Types::Standard qw(Bool HashRef Str);
@@ -11,6 +12,21 @@ use Types::Standard qw(Bool HashRef Str);
 # finish the job. A closed journal moves to the history. It never holds a password.
 
 use constant { FILE => 'journal.json', KEPT_ENTRIES => 200, KEPT_SPOOLS => 5 };
+
+# What each kind is written with. Reading checks nothing, so that any release's journal opens.
+my @EVERY_KIND = qw(format operation id started_at ended_at outcome);
+my @EVERY_MOVE = qw(old_master flavor uses_gtid replicas reason commit);
+my %KEYS       = (
+    failover => [
+        @EVERY_MOVE,
+        qw(record absent unproved spool are_stopped wanted_gtids unplaced_gtids catching_up made_read_only left_at)
+    ],
+    switchover => [
+        @EVERY_MOVE, qw(old_origin chosen orig_master_is_new_slave semi_sync unlisted_replicas addresses events
+            hook_has_run given_up is_open blocked_ms old_receives_from old_is_released old_is_pointed fence_warning is_undone)
+    ],
+    rejoin => [qw(server master gtid globals fed_from leg tags paused was_pointed has_gtid_position released_pins)],
+);
 
 has state      => ( is => 'ro', isa => 'MasterHA::State', required => 1 );
 has data       => ( is => 'ro', isa => HashRef, required => 1 );
@@ -26,6 +42,7 @@ sub find ( $class, $state, $file = FILE ) {
 
 # In memory only, until the first note. Ids give the order of events, so one is the time only if that is the highest yet.
 sub draft ( $class, $state, $operation, %data ) {
+    _check_keys( $operation, keys %data );
     my ( $seconds, $microseconds ) = Time::HiRes::gettimeofday();
     my $id = maxstr strftime( '%Y%m%d%H%M%S', gmtime $seconds ) . sprintf( '%06d', $microseconds ),
         map { _id_after($_) } _ids($state);
@@ -80,7 +97,14 @@ sub get ( $self, $key ) {
     return $self->data->{$key};
 }
 
+# For an operation that finds another's journal open.
+sub refuse ( $self, %details ) {
+    my $what = $self->operation . ' away from ' . $self->get('old_master')->{label};
+    fail( "The $what is unfinished (" . $self->path . '). Run its command again to finish it', %details );
+}
+
 sub note ( $self, %facts ) {
+    _check_keys( $self->operation, keys %facts );
     @{ $self->data }{ keys %facts } = values %facts;
     $self->state->save( $self->data, $self->file );
     $self->state->mirror->write_ahead if $self->state->mirror;
@@ -88,11 +112,18 @@ sub note ( $self, %facts ) {
 }
 
 sub close ( $self, %facts ) {
+    _check_keys( $self->operation, keys %facts );
     my $state = $self->state;
     $state->save( { %{ $self->data }, %facts, ended_at => time }, 'history', $self->id . '.json' );
     $state->remove( $self->file );
     $state->mirror->write_behind if $state->mirror;
     $self->_prune;
+    return;
+}
+
+sub _check_keys ( $operation, @keys ) {
+    my %is_known = map { $_ => 1 } @EVERY_KIND, @{ $KEYS{$operation} // [] };
+    report_bug( Carp::shortmess("The journal of a $operation has no key $_") ) for grep { !$is_known{$_} } sort @keys;
     return;
 }
 

@@ -30,8 +30,7 @@ sub find_journal ($self) {
     my $journal = MasterHA::State::Journal->find( $self->cluster->state ) or return undef;
     my $old     = $journal->get('old_master');
     return $journal if $journal->operation eq 'failover' && $old->{id} eq $self->old_master->id;
-    fail( sprintf 'The %s away from %s is unfinished (%s). Run its command again to finish it',
-        $journal->operation, $old->{label}, $journal->path );
+    return $journal->refuse;
 }
 
 # Returns the Recovery of a new failover, whose journal is not written yet.

@@ -37,7 +37,7 @@ sub with_removed ( $class, $config, $log ) {
 
 # Returns a Scene. The survey that counts is one taken under the locks.
 sub look ($self) {
-    $self->_refuse_open_move;
+    $_->refuse( kind => 'busy' ) for MasterHA::State::Journal->find( $self->state ) // ();
     my ( $cluster, $guard ) = ( $self->cluster, $self->guard );
     for ( 1 .. 3 ) {
         my $topology = $cluster->survey;
@@ -68,12 +68,6 @@ sub _scene ( $self, $topology, $own, $master ) {
         master   => $self->cluster->server( $master->config )->snapshot,
         map { $_ => $self->$_ } qw(cluster lineage journal guard is_dry_run),
     );
-}
-
-sub _refuse_open_move ($self) {
-    my $open = MasterHA::State::Journal->find( $self->state ) or return;
-    fail( sprintf( 'A %s is unfinished (%s). Run its command again first', $open->operation, $open->path ),
-        kind => 'busy' );
 }
 
 sub _own_in ( $self, $topology ) {

@@ -90,11 +90,7 @@ sub refuse_open_journal ($self) {
 sub _find_journal ($self) {
     my $journal = MasterHA::State::Journal->find( $self->cluster->state ) // return undef;
     return $journal if $journal->operation eq 'switchover';
-    fail(
-        sprintf 'The %s away from %s is unfinished (%s). Run its command again to finish it',
-        $journal->operation, $journal->get('old_master')->{label},
-        $journal->path
-    );
+    return $journal->refuse;
 }
 
 sub _first_look ($self) {
