@@ -29,6 +29,13 @@ sub master ($self) {
     return @choices == 1 ? $choices[0] : undef;
 }
 
+# The server that takes the writes: the master, or with no master the only one that could.
+sub writer ($self) {
+    my @writable = grep { $_->is_writable } $self->alive;
+    my $master   = $self->master // ( @writable == 1 ? $writable[0] : undef );
+    return $master && $master->is_alive && $master->is_writable ? $master : undef;
+}
+
 sub alive ($self) {
     return grep { $_->is_alive } @{ $self->snapshots };
 }

@@ -120,7 +120,7 @@ sub _note_absence ($self) {
 }
 
 sub _demote ( $self, $server_id ) {
-    my $master = $self->_rightful_master;
+    my $master = $self->cluster->survey->writer;
     return if !$self->_is_retired || $self->cluster->is_busy_with( $self->id );
     return $self->_alarm(
         left_writable => 'It is back and writable. It is left so, because no other master is serving.' )
@@ -142,22 +142,14 @@ sub _demote ( $self, $server_id ) {
 }
 
 sub _take_address ( $self, $patience = 0 ) {
-    my $news = $self->_address->take_back( $patience, sub () { $self->_rightful_master } );
+    my $news = $self->_address->take_back( $patience, sub () { $self->cluster->survey->writer } );
     return $news && $self->_alarm( address => $news );
-}
-
-# The snapshot of the server that takes the writes, or undef.
-sub _rightful_master ($self) {
-    my $topology = $self->cluster->survey;
-    my @writable = grep { $_->is_writable } $topology->alive;
-    my $master   = $topology->master // ( @writable == 1 ? $writable[0] : undef );
-    return $master && $master->is_alive && $master->is_writable ? $master : undef;
 }
 
 sub _rejoin ($self) {
     return if seconds_left( $self->_next_rejoin ) || $self->cluster->state->is_locked;
     $self->_next_rejoin( now() + $self->_rejoin_wait( $self->_longer_wait ) );
-    return if !$self->_rightful_master || !$self->_needs_us;
+    return if !$self->cluster->survey->writer || !$self->_needs_us;
 
     $self->log->info( 'Trying to rejoin ' . $self->label . ', since it has auto_rejoin=1.' );
     my $error = attempt {
