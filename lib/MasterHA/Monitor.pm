@@ -2,19 +2,16 @@ package MasterHA::Monitor;
 use MasterHA::Class;
 
 use List::Util qw(min);
-use MasterHA::Decision::LeaseHealth;
-use MasterHA::Decision::Quorum qw(voters);
-use MasterHA::Fence::Arming;
 use MasterHA::Monitor::Evidence;
+use MasterHA::Monitor::Fencing;
 use MasterHA::Monitor::Pinger;
 use MasterHA::Monitor::Recheck;
 use MasterHA::Monitor::Watch;
 use MasterHA::Node::Clock qw(now seconds_left);
-use MasterHA::Routing::Vip;
-use Scalar::Util    qw(weaken);
-use Types::Standard qw(ArrayRef Bool CodeRef InstanceOf Maybe Num);
+use Scalar::Util          qw(weaken);
+use Types::Standard       qw(ArrayRef Bool CodeRef InstanceOf Maybe Num);
 
-# Watches one master until it is dead. With a lease it keeps the master fenced; without one it changes no server.
+# Watches one master until it is dead. Only Monitor::Fencing changes a server, and only with a lease.
 
 use constant { POLL_SECONDS => 0.02, RETRY_SECONDS => 0.1 };
 
@@ -24,9 +21,8 @@ has board     => ( is => 'ro', isa => 'MasterHA::Report::Board',    required => 
 has orders    => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
 has may_fence => ( is => 'ro', isa => Bool, default => 0 );
 
-# The caller's, if a failover follows the verdict. We renew it, and release it while the manager is paused.
+# The caller's, if a failover follows the verdict.
 has lease => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
-has _terms_from => ( is => 'rw', isa => ArrayRef, default => sub { [ 0, q{} ] } );
 
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
@@ -34,7 +30,7 @@ has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 has pinger     => ( is => 'lazy', isa => 'MasterHA::Monitor::Pinger' );
 has watch      => ( is => 'lazy', isa => 'MasterHA::Monitor::Watch' );
 has readiness  => ( is => 'lazy', isa => 'MasterHA::Monitor::Recheck' );
-has _arming    => ( is => 'lazy', isa => 'MasterHA::Fence::Arming' );
+has _fencing   => ( is => 'lazy', isa => 'MasterHA::Monitor::Fencing' );
 has has_pinged => ( is => 'rwp',  isa => Bool, default => 0 );
 # When the ping was sent that has failed, and how it failed.
 has _trouble   => ( is => 'rw', isa => Maybe [ArrayRef] );
@@ -84,7 +80,7 @@ sub _ping_meanwhile ($self) {
     return !!1 if !$self->_ping;
     $self->board->touch;
     $self->watch->look_aside;
-    $self->lease->renew if $self->lease && !$self->orders->pause;
+    $self->_fencing->renew;
     return !!0;
 }
 
@@ -97,8 +93,8 @@ sub _build_watch ($self) {
     return MasterHA::Monitor::Watch->new( cluster => $self->cluster, server => $self->pinger->server->twin );
 }
 
-sub _build__arming ($self) {
-    return MasterHA::Fence::Arming->new( cluster => $self->cluster );
+sub _build__fencing ($self) {
+    return MasterHA::Monitor::Fencing->new( map { $_ => $self->$_ } qw(lease cluster orders pinger watch readiness) );
 }
 
 sub _build_readiness ($self) {
@@ -117,8 +113,7 @@ sub _note_good_ping ($self) {
     $self->board->touch;
     my $patience = $self->_is_well ? 0 : min( 1, $self->pinger->interval );
     $self->watch->look($patience);
-    $self->_keep_lease($patience);
-    $self->_tend_fence;
+    $self->_fencing->note_good_ping($patience);
     return if $self->_is_well;
     $self->_is_well(1);
     $self->_set_has_pinged(1);
@@ -126,42 +121,6 @@ sub _note_good_ping ($self) {
     $self->board->set('PING_OK');
     return $self->log->info( sprintf q{Ping(%s) succeeded, waiting until MySQL doesn't respond..},
         $self->master->ping_type );
-}
-
-sub _keep_lease ( $self, $patience ) {
-    my $lease = $self->lease or return;
-    return $lease->release if $self->orders->pause;
-    my ( $checkup, $connected ) = ( $self->readiness->checkup, $self->watch->history->connected );
-    my ( $before, $listed ) = ( $self->_terms_from, join ' ', @{ $connected // [] } );
-    $self->_set_terms( $checkup, $connected )
-        if $checkup->has_live_master && ( $before->[0] != $checkup || $before->[1] ne $listed );
-    $self->_terms_from( [ $checkup, $listed ] );
-    return $lease->renew($patience);
-}
-
-# A lease that ran out while no failover could follow would only stop a healthy master.
-sub _set_terms ( $self, $checkup, $connected ) {
-    my ( $lease, $topology ) = ( $self->lease, $checkup->topology );
-    my $is_futile = grep { $_->code =~ /\A(?:error_marker|recent_failover|no_candidate)\z/ } $checkup->obstacles;
-    $lease->connected($connected);
-    $lease->learn(
-        $checkup->record->{identity},
-        $topology->master->variable('start_mark'),
-        MasterHA::Decision::LeaseHealth->new( hosts => $checkup->hosts )->routes
-    );
-    return $lease->set_terms(
-        [ $is_futile ? () : map { $_->id } voters( $topology, $connected ) ],
-        arming => MasterHA::Fence::Arming->terms_of($checkup),
-        vip    => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->master )
-    );
-}
-
-sub _tend_fence ($self) {
-    my ( $lease, $readiness ) = ( $self->lease, $self->readiness );
-    return                            if !$lease;
-    return $self->_arming->note_pause if $self->orders->pause;
-    $self->_keep_lease(1) if $self->_arming->is_to_reopen( $readiness->checkup );    # the new process needs it first
-    return $self->_arming->tend( $readiness->checkup, $lease->is_held ) && $readiness->hurry;
 }
 
 # Until the next ping is due, or the master is in trouble.
@@ -176,21 +135,21 @@ sub _rest ($self) {
         $self->watch->advance;
         my $is_checking = $readiness->advance;
         return if $readiness->has_new_master || $self->_trouble;
-        $self->_tend_fence;
+        $self->_fencing->tend;
         $orders->wait(
             min( seconds_left( $self->_next_ping ), $is_checking ? POLL_SECONDS : () ),
             map { $_->fd // () } $pinger,
             $self->watch
         );
-        $self->lease->release if $self->lease && $orders->pause;
-        return                if $orders->end_monitoring || $self->_has_hung_up;
+        $self->_fencing->release_if_paused;
+        return if $orders->end_monitoring || $self->_has_hung_up;
     } while ( seconds_left( $self->_next_ping ) );
     return;
 }
 
 sub _inquire ( $self, $since, $trouble ) {
     my ( $orders, $watch, $was_well ) = ( $self->orders, $self->watch, $self->_is_well );
-    $self->lease->doubt( !$watch->may_have_restarted && !$self->pinger->has_reconnected ) if $self->lease;
+    $self->_fencing->note_failed_ping;
     my $inquiry = MasterHA::Monitor::Evidence->new(
         lease     => $self->lease,
         cluster   => $self->cluster,
@@ -227,9 +186,8 @@ sub _last_record ( $self, $inquiry ) {
         alive_at    => $inquiry->alive_at,
         was_watched => $self->watch->had_sight_at( $inquiry->since ) && !$inquiry->has_gap
     ) // return undef;
-    $record->{lease}        = $self->lease && $self->lease->facts;
-    $record->{is_armed}     = $self->_arming->is_armed ? 1 : 0;
-    $record->{port_refuses} = $inquiry->is_refused     ? 1 : 0;
+    %$record = ( %$record, %{ $self->_fencing->facts } );
+    $record->{port_refuses} = $inquiry->is_refused ? 1 : 0;
     $self->readiness->save($record) if !$self->may_fence;    # another process will fail over
     return $record;
 }

@@ -1,24 +1,6 @@
 package MasterHA::Operation::Failover;
 use MasterHA::Class;
-
-use MasterHA::Cluster::Locks;
-use MasterHA::Error       qw(fail);
-use MasterHA::Node::Clock qw(seconds_left wait_until);
-use MasterHA::Operation::Failover::Candidate;
-use MasterHA::Operation::Failover::Cleanup;
-use MasterHA::Operation::Failover::Ending;
-use MasterHA::Operation::Failover::Inheritance;
-use MasterHA::Operation::Failover::NewRecord;
-use MasterHA::Operation::Failover::OldMaster;
-use MasterHA::Operation::Failover::Prepare;
-use MasterHA::Operation::Failover::Promotion;
-use MasterHA::Operation::Failover::Publish;
-use MasterHA::Operation::Failover::Recheck;
-use MasterHA::Operation::Failover::RescueTail;
-use MasterHA::Operation::Failover::WritableReplicas;
-use MasterHA::Report::Timeline;
-use MasterHA::State::MasterRecord qw(load_record);
-use Types::Standard               qw(Bool CodeRef HasMethods HashRef Maybe);
+extends 'MasterHA::Operation::Failover::Steps';
 
 # Replaces a dead master. Any step can be killed: a rerun finds the journal and does only what is missing.
 
@@ -51,47 +33,6 @@ use constant STEPS_TO_END => qw(
 
 use constant STEPS_AFTER_COMMIT => ( STEPS_TO_SERVE, STEPS_TO_END );
 
-# Replicas that are done within this time are waited for even by a daemon.
-use constant FOLLOWER_SECONDS => 1;
-
-has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
-has dead    => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
-has markers => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
-
-# The command's flags; requested is the id of the server that the operator named.
-has options => ( is => 'ro', isa => HashRef, default => sub { {} } );
-has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
-
-# From the monitor: { kind, reason, at, since, window_ends, ssh_reachable, record }.
-has evidence => ( is => 'ro', isa => Maybe [HashRef] );
-
-# Called with the new master's config as soon as it takes writes.
-has on_writable => ( is => 'ro', isa => Maybe [CodeRef] );
-
-# For a daemon, which waits neither for slow replicas nor for report_script. The second is as Publish takes it.
-has may_leave_followers => ( is => 'ro', isa => Bool, default => 0 );
-has on_report => ( is => 'ro', isa => Maybe [CodeRef] );
-
-# Says whether the caller will go on to monitor whoever is master in the end.
-has will_watch => (
-    is      => 'ro',
-    isa     => CodeRef,
-    default => sub {
-        sub () { 0 }
-    }
-);
-
-has guard    => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',   default => sub { MasterHA::Cluster::Locks->new } );
-has timeline => ( is => 'ro', isa => 'MasterHA::Report::Timeline', default => sub { MasterHA::Report::Timeline->new } );
-has old_master  => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::OldMaster' );
-has opening     => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Prepare' );
-has candidacy   => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Candidate' );
-has rescue      => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::RescueTail' );
-has ending      => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Ending' );
-has recovery    => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Survivors', handles => ['journal'] );
-has _new_record => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::NewRecord' );
-has promotion   => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Promotion' );
-
 # Returns the exit code, 0 or 10; or, with may_leave_followers, undef: then call finish or abort later.
 sub run ($self) {
     if ( my $id = $self->cluster->state->stop_rejoin ) {
@@ -114,21 +55,10 @@ sub has_reported_failure ($self) {
     return !!( $self->recovery && $self->ending->publisher->has_published_failure );
 }
 
-sub _then_unlock ( $self, $work ) {
-    my $code;
-    my $is_done = eval { $code = $work->(); 1 };
-    my $error   = $@;
-    return undef if $is_done && !defined $code;
-    $self->guard->unlock;
-    $self->cluster->state->unlock;
-    return $code // die $error;
-}
-
 sub _run ($self) {
     my $journal = $self->opening->find_journal;
-    return $self->_publisher($journal)->publish_success if $journal && $journal->get('outcome');
-    $journal ? $self->_resume($journal) : $self->_begin;
-    $self->old_master->recheck( MasterHA::Operation::Failover::Recheck->new( recovery => $self->recovery ) );
+    return $self->publisher_of($journal)->publish_success if $journal && $journal->get('outcome');
+    $self->prepare($journal);
     $self->timeline->mark('prepare');
 
     $self->_take_steps( $self->journal->get('commit') ? 'return_to_commit' : STEPS_TO_COMMIT, STEPS_TO_SERVE );
@@ -144,11 +74,6 @@ sub _take_steps ( $self, @names ) {
     return eval { $self->_step($_) for @names; 1 } || $self->_give_up($@);
 }
 
-sub _give_up ( $self, $error ) {
-    $self->promotion->followers->stop if $self->promotion;
-    return $self->ending->give_up($error);
-}
-
 sub _step ( $self, $name ) {
     $self->guard->check;
     $self->log->debug("Step: $name");
@@ -156,226 +81,19 @@ sub _step ( $self, $name ) {
     return $self->timeline->mark($name);
 }
 
-sub _begin ($self) {
-    $self->_set_recovery( $self->opening->begin );
-    $self->candidacy->elect;
-    return if !$self->prompt;
-
-    fail( 'Stopped at your request', kind => 'declined' )
-        if !$self->prompt->confirm( 'Master ' . $self->dead->label . ' is dead. Proceed?' );
-    $self->candidacy->elect_and_confirm;
-    $self->_set_recovery( $self->opening->begin );    # the operator may have taken a while
-    $self->candidacy->recovery( $self->recovery );
-    return;
+sub _give_up ( $self, $error ) {
+    $self->promotion->followers->stop if $self->promotion;
+    return $self->ending->give_up($error);
 }
 
-sub _resume ( $self, $journal ) {
-    $self->log->warning(
-        'Resuming the failover that is recorded in ' . $journal->path . '. Hooks that it ran may run again.' );
-    $self->cluster->hooks->end_orphan;
-    %{ $self->old_master->record } = %{ $journal->get('record') };
-    $self->_set_recovery( $self->opening->resume($journal) );
-    return;
-}
-
-sub open_journal ($self) {
-    my $journal = $self->journal;
-    $self->log->info(
-        'GTID failover mode = ' . ( $self->recovery->uses_gtid || $self->recovery->topology->failover_mode ) );
-    if ( $journal->is_resumed ) {
-        my $away = $self->recovery->survivor( ( $journal->get('catching_up') // {} )->{id} // q{} );
-        $self->candidacy->catch_up($away)->go_home if $away;
-
-        # It may answer from behind our fence; but if only others hear from it, we cannot tell.
-        return $self->_require_no_writer(1) if $self->old_master->answers(1);
-        return $self->opening->require_silence( $self->recovery->topology );
-    }
-    $journal->note( reason => $self->evidence ? $self->evidence->{reason} : 'an operator declared it dead' );
-    return $self->markers->clear( $self->markers->are_ignored ? qw(complete error) : 'complete' );
-}
-
-sub stop_receiving ($self) {
-    $self->recovery->stop_receiving;
-    return MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->make_read_only;
-}
-
-sub withdraw_address ($self) {
-    return $self->ending->note(
-        address_was_withdrawn => $self->old_master->withdraw_address( $self->ending->hook_facts ) );
-}
-
-# Acting sooner than the window was allowed only because a fence was to be had.
-sub fence ($self) {
-    my ( $old_master, $window_ends ) = ( $self->old_master, ( $self->evidence // {} )->{window_ends} );
-    $self->ending->note( has_reached_fencing => 1 );
-    $old_master->fence;
-    $old_master->dismiss_lease;
-    return if $old_master->is_fenced || !seconds_left( $window_ends // 0 );
-    $self->log->warning('The fence is not confirmed, so we wait out the usual window.');
-    wait_until( seconds_left($window_ends), sub () { $self->guard->check; $old_master->answers(0.05) } );
-    return $self->_require_no_writer(1);
-}
-
-sub rescue_tail ($self) {
-    my $old_master = $self->old_master;
-    $self->rescue->run( $self->ending->hook_facts );
-    return if $old_master->is_fenced || ( ( $self->evidence // {} )->{kind} // q{} ) ne 'stall';
-    fail( $old_master->label . ' is stalled but could not be fenced: ' . $old_master->fence_text,
-        kind => 'master_alive' );
-}
-
-sub level_new_master ($self) {
-    return $self->_promote( $self->candidacy->level_winner );
-}
-
-sub commit ($self) {
-    my $old_master = $self->old_master;
-
-    $old_master->wait_out_lease( $self->guard, ( $self->evidence // {} )->{lease_renewed_at} );
-
-    # A host that is up refuses at once, so there we can afford to wait for a slow greeting.
-    $self->_require_no_writer( $old_master->is_reachable && !$old_master->stays_down ? 1 : 0.05 );
-    $old_master->recheck->verify_before('the commit point');
-    $self->promotion->commit(
-        loss                  => $self->rescue->loss( $self->promotion->survivor ),
-        latest                => $self->rescue->latest,
-        fence                 => $old_master->fence_facts,
-        ssh_reachable         => $old_master->is_reachable ? 1 : 0,
-        address_was_withdrawn => $self->ending->facts->{address_was_withdrawn},
-    );
-    return $self->promotion->announce;
-}
-
-# In place of the steps to the commit point, for a rerun that finds it passed.
-sub return_to_commit ($self) {
-    my $commit = $self->journal->get('commit');
-    $self->_promote( $self->recovery->survivor( $commit->{new_master}{id} ) );
-    $self->rescue->name_sources;
-    $self->ending->note( has_reached_fencing => 1, %$commit{address_was_withdrawn} );
-    $self->promotion->announce;
-    return $self->promotion->rule_out_old_master(1);
-}
-
-sub detach ($self) {
-    $self->promotion->detach;
-    return $self->ending->remark( $self->_inheritance->list_prepared );
-}
-
-sub carry_semi_sync ($self) {
-    return $self->promotion->semi_sync->before_writes;
-}
-
-# The hook may open the new master.
-sub activate_address ($self) {
-    $self->_new_record->ask_host if defined $self->promotion->config->master_ip_failover_script;
-    return $self->ending->note(
-        address_was_activated => $self->promotion->activate_address( $self->ending->hook_facts ) );
-}
-
-sub open_for_writes ($self) {
-    $self->promotion->open_for_writes;
-    $self->_new_record->ask_host;
-    $self->on_writable->( $self->promotion->config ) if $self->on_writable;
-    $self->ending->remark( $self->promotion->old_master_note // () );
-    return $self->ending->note( is_promoted => 1 );
-}
-
-sub record_new_master ($self) {
-    return $self->_new_record->save;
-}
-
-# What is left to do on the new master is done while they run.
-sub start_followers ($self) {
-    my $promotion = $self->promotion;
-    $promotion->followers->start;
-    $self->ending->remark( $self->_inheritance->start_events );
-    $promotion->settle_fence( $self->will_watch->() );
-    $self->_new_record->complete;
-    $self->ending->note( address_problem => $promotion->address_problem );
-    return $self->may_leave_followers && wait_until( FOLLOWER_SECONDS, sub () { !$promotion->followers->are_running } );
-}
-
-sub repoint_replicas ($self) {
-    my $promotion = $self->promotion;
-    $promotion->followers->finish;
-    $self->ending->remark( $promotion->look_for_life );
-    $promotion->semi_sync->after_followers;
-    return $self->ending->remark( $promotion->semi_sync->note // () );
-}
-
-sub tidy_up ($self) {
-    my $promotion = $self->promotion;
-    my $cleanup   = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery );
-    $self->ending->note( reset => $promotion->reset_channel );
-    $self->ending->note( pins  => $cleanup->after_success( $promotion->survivor ) );
-    return $self->rescue->keep_master_tail;
-}
-
-sub _promote ( $self, $survivor ) {
-    my %parts = $self->_parts(qw(recovery old_master options));
-    return $self->_set_promotion( MasterHA::Operation::Failover::Promotion->new( survivor => $survivor, %parts ) );
-}
-
-sub _require_no_writer ( $self, $timeout ) {
-    return if !$self->old_master->may_take_writes($timeout);
-    fail( $self->dead->label . ' is back and writable, so it stays the master', kind => 'master_alive' );
-}
-
-sub _parts ( $self, @names ) {
-    return map { $_ => $self->$_ } @names;
-}
-
-sub _inheritance ($self) {
-    return MasterHA::Operation::Failover::Inheritance->new( promotion => $self->promotion );
-}
-
-sub _publisher ( $self, $journal ) {
-    return MasterHA::Operation::Failover::Publish->new(
-        journal => $journal,
-        $self->_parts(qw(cluster markers options on_report))
-    );
-}
-
-sub _build_old_master ($self) {
-    my $evidence = $self->evidence     // {};
-    my $record   = $evidence->{record} // load_record( $self->cluster->state, $self->dead->id );
-    my $ids      = $self->cluster->server_ids;
-    %$ids = ( %{ $record->{server_ids} // {} }, %$ids );
-    return MasterHA::Operation::Failover::OldMaster->new(
-        cluster       => $self->cluster,
-        config        => $self->dead,
-        record        => $record,
-        ssh_reachable => $evidence->{ssh_reachable} // $self->options->{ssh_reachable} // 2,
-    );
-}
-
-sub _build__new_record ($self) {
-    return MasterHA::Operation::Failover::NewRecord->new( promotion => $self->promotion );
-}
-
-sub _build_opening ($self) {
-    return MasterHA::Operation::Failover::Prepare->new(
-        $self->_parts(qw(cluster guard old_master markers options evidence)) );
-}
-
-sub _build_candidacy ($self) {
-    return MasterHA::Operation::Failover::Candidate->new(
-        requested => $self->options->{requested},
-        $self->_parts(qw(recovery old_master prompt))
-    );
-}
-
-sub _build_rescue ($self) {
-    return MasterHA::Operation::Failover::RescueTail->new( $self->_parts(qw(recovery old_master options)) );
-}
-
-sub _build_ending ($self) {
-    return MasterHA::Operation::Failover::Ending->new(
-        publisher  => $self->_publisher( $self->journal ),
-        will_watch => $self->will_watch,
-        facts      => { notes => [], is_interactive => $self->prompt ? 1 : 0 },
-        $self->_parts(qw(recovery old_master options timeline rescue)),
-    );
+sub _then_unlock ( $self, $work ) {
+    my $code;
+    my $is_done = eval { $code = $work->(); 1 };
+    my $error   = $@;
+    return undef if $is_done && !defined $code;
+    $self->guard->unlock;
+    $self->cluster->state->unlock;
+    return $code // die $error;
 }
 
 1;

@@ -1,0 +1,86 @@
+package MasterHA::Monitor::Fencing;
+use MasterHA::Class;
+
+use MasterHA::Decision::LeaseHealth;
+use MasterHA::Decision::Quorum qw(voters);
+use MasterHA::Fence::Arming;
+use MasterHA::Routing::Vip;
+use Types::Standard qw(ArrayRef InstanceOf Maybe);
+
+# Between pings, keeps the master's lease renewed and its fence armed. A paused manager releases the lease.
+# Without a lease this does nothing.
+
+has lease     => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
+has cluster   => ( is => 'ro', isa => 'MasterHA::Cluster',          required => 1 );
+has orders    => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
+has pinger    => ( is => 'ro', isa => 'MasterHA::Monitor::Pinger',  required => 1 );
+has watch     => ( is => 'ro', isa => 'MasterHA::Monitor::Watch',   required => 1 );
+has readiness => ( is => 'ro', isa => 'MasterHA::Monitor::Recheck', required => 1 );
+
+has _terms_from => ( is => 'rw', isa => ArrayRef, default => sub { [ 0, q{} ] } );
+has _arming => ( is => 'lazy', isa => 'MasterHA::Fence::Arming' );
+
+sub note_good_ping ( $self, $patience ) {
+    $self->_keep_lease($patience);
+    return $self->tend;
+}
+
+sub note_failed_ping ($self) {
+    return $self->lease && $self->lease->doubt( !$self->watch->may_have_restarted && !$self->pinger->has_reconnected );
+}
+
+# On the terms that it has.
+sub renew ($self) {
+    return $self->lease && !$self->orders->pause && $self->lease->renew;
+}
+
+sub release_if_paused ($self) {
+    return $self->lease && $self->orders->pause && $self->lease->release;
+}
+
+# For the record of the master.
+sub facts ($self) {
+    return { lease => $self->lease && scalar $self->lease->facts, is_armed => $self->_arming->is_armed ? 1 : 0 };
+}
+
+sub tend ($self) {
+    my ( $lease, $readiness ) = ( $self->lease, $self->readiness );
+    return                            if !$lease;
+    return $self->_arming->note_pause if $self->orders->pause;
+    $self->_keep_lease(1) if $self->_arming->is_to_reopen( $readiness->checkup );    # the new process needs it first
+    return $self->_arming->tend( $readiness->checkup, $lease->is_held ) && $readiness->hurry;
+}
+
+sub _keep_lease ( $self, $patience ) {
+    my $lease = $self->lease or return;
+    return $lease->release if $self->orders->pause;
+    my ( $checkup, $connected ) = ( $self->readiness->checkup, $self->watch->history->connected );
+    my ( $before, $listed ) = ( $self->_terms_from, join ' ', @{ $connected // [] } );
+    $self->_set_terms( $checkup, $connected )
+        if $checkup->has_live_master && ( $before->[0] != $checkup || $before->[1] ne $listed );
+    $self->_terms_from( [ $checkup, $listed ] );
+    return $lease->renew($patience);
+}
+
+# A lease that ran out while no failover could follow would only stop a healthy master.
+sub _set_terms ( $self, $checkup, $connected ) {
+    my ( $lease, $topology ) = ( $self->lease, $checkup->topology );
+    my $is_futile = grep { $_->code =~ /\A(?:error_marker|recent_failover|no_candidate)\z/ } $checkup->obstacles;
+    $lease->connected($connected);
+    $lease->learn(
+        $checkup->record->{identity},
+        $topology->master->variable('start_mark'),
+        MasterHA::Decision::LeaseHealth->new( hosts => $checkup->hosts )->routes
+    );
+    return $lease->set_terms(
+        [ $is_futile ? () : map { $_->id } voters( $topology, $connected ) ],
+        arming => MasterHA::Fence::Arming->terms_of($checkup),
+        vip    => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->pinger->config )
+    );
+}
+
+sub _build__arming ($self) {
+    return MasterHA::Fence::Arming->new( cluster => $self->cluster );
+}
+
+1;
