@@ -80,7 +80,7 @@ for my $combination ( combinations('mariadb:position') ) {
 }
 
 for my $combination ( combinations('mysql-8.4:gtid') ) {
-    subtest "$combination->{name}: a master that was cut off comes back" => sub {
+    subtest "$combination->{name}: a master that was cut off, without a fence, comes back" => sub {
         needs_root 'cutting the network';
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = my @servers = $cluster->servers;
@@ -89,6 +89,7 @@ for my $combination ( combinations('mysql-8.4:gtid') ) {
             default => {
                 ping_interval          => 0.2,
                 ssh_connection_timeout => 2,
+                fence                  => 'off',
                 master_vip             => "$vip/24",
                 report_script          => $report->command
             },

@@ -101,7 +101,7 @@ for my $combination ( combinations('mariadb:position') ) {
             like $run->exit . ' ' . $run->log, qr/\A1 .*$case->[1]/s, "@{ $case->[0] }";
         }
         $cluster->write_config;
-        like fail_over($cluster)->log, qr/\Q$is{db4}\E is not available .* ignore_fail=1/,
+        like fail_over($cluster)->log, qr/\Q$is{db4}\E: it is not available .* ignore_fail=1/,
             'a dead replica without ignore_fail';
     };
 
