@@ -28,6 +28,7 @@ WriteMakefile(
     PREREQ_PM        => {
         $driver                 => 0,
         'Config::Tiny'          => 0,
+        'Cpanel::JSON::XS'      => 0,
         'DBI'                   => 0,
         'File::BOM'             => 0,
         'Import::Into'          => 0,

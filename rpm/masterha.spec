@@ -24,6 +24,7 @@ BuildRequires:  make
 BuildRequires:  perl-generators
 BuildRequires:  perl-interpreter >= 4:5.26
 BuildRequires:  perl(Config::Tiny)
+BuildRequires:  perl(Cpanel::JSON::XS)
 BuildRequires:  perl(DBD::mysql)
 BuildRequires:  perl(DBI)
 BuildRequires:  perl(ExtUtils::MakeMaker) >= 6.76

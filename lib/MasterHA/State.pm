@@ -1,8 +1,8 @@
 package MasterHA::State;
 use MasterHA::Class;
 
+use Cpanel::JSON::XS           ();
 use Fcntl                      qw(:flock O_CREAT O_NOFOLLOW O_RDONLY O_WRONLY);
-use JSON::PP                   ();
 use MasterHA::Error            qw(error_text fail);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(keep_from_ageing private_dir write_atomically);
@@ -15,7 +15,8 @@ use Types::Standard            qw(HashRef InstanceOf Maybe Str);
 
 use constant { FORMAT => 1, LOCK_SECONDS => 5, REJOIN_STOP_SECONDS => 1 };
 
-my $JSON = JSON::PP->new->latin1->canonical->indent->space_after;
+# Clients wait while a failover writes its journal, and JSON::PP takes milliseconds each time.
+my $JSON = Cpanel::JSON::XS->new->latin1->canonical->indent->space_after;
 
 has [qw(workdir app)] => ( is => 'ro', isa => Str, required => 1 );
 has _lock             => ( is => 'rw' );

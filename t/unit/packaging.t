@@ -38,7 +38,7 @@ subtest 'every dependency is declared' => sub {
         for modules(qr/ +require/);
 };
 
-# That Perl borrows this one's pure-Perl modules. An empty DBI stands in for the compiled one.
+# That Perl borrows this one's pure-Perl modules. The compiled ones get stand-ins.
 subtest 'every module loads on Perl 5.26' => sub {
     my $perl = cache_dir() . '/perl-5.26.2/bin/perl';
     plan skip_all => 't/setup has not installed it'                 if !-x $perl;
@@ -46,8 +46,12 @@ subtest 'every module loads on Perl 5.26' => sub {
 
     my @modules;
     find( { no_chdir => 1, wanted => sub (@) { push @modules, m{.*/lib/(.+[.]pm)\z} } }, checkout('lib') );
-    my $load =
-        'push @INC, shift; $INC{"DBI.pm"} = 1; eval { require } or print $@ =~ /\A(?!Attempt to reload)(.+\n)/ for @ARGV';
+    my $load = <<~'END';
+        push @INC, shift;
+        $INC{$_} = 1 for qw(DBI.pm Cpanel/JSON/XS.pm);
+        sub Cpanel::JSON::XS::AUTOLOAD { shift }
+        eval { require } or print $@ =~ /\A(?!Attempt to reload)(.+\n)/ for @ARGV;
+        END
     delete local $ENV{PERL5LIB};
     my $run = run_program( q{}, $perl, ( map { '-I' . checkout($_) } qw(lib node/lib) ),
         '-e', $load, $Config{vendorlib}, sort @modules );
