@@ -2,13 +2,13 @@ package MasterHA::Recovery::RelayLogs;
 use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt error_code error_kind error_text fail);
-use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Node::Clock qw(now wait_until);
 use Types::Standard       qw(Bool HashRef Maybe Str);
 
 # One survivor's relay logs as a source of events. Hard links pin them, because CHANGE MASTER deletes them
 # whatever relay_log_purge says.
 
-use constant SILENCE_SECONDS => 10;
+use constant { SILENCE_SECONDS => 10, FRESH_SECONDS => 1 };
 
 has host     => ( is => 'rw', isa => 'MasterHA::Host',             required => 1 );
 has snapshot => ( is => 'ro', isa => 'MasterHA::Server::Snapshot', required => 1 );
@@ -18,8 +18,8 @@ has tag      => ( is => 'ro', isa => Str,     required => 1 );
 # Set once its host has failed us, so that we wait for it only once.
 has why_unreachable => ( is => 'rw', isa => Maybe [Str] );
 
-has is_pinned => ( is => 'lazy', isa => Bool );
-has _pinning  => ( is => 'rw' );
+has is_pinned             => ( is => 'lazy', isa => Bool );
+has [qw(_pinning _asked)] => ( is => 'rw' );
 
 # What they say of the master's binlog, as Node::Log::History has it. Known once pinning has been answered.
 has marks => ( is => 'rwp', isa => Maybe [HashRef] );
@@ -87,6 +87,25 @@ sub finish_pinning ($self) {
 # Can it be asked without waiting for a login?
 sub is_at_hand ($self) {
     return !defined $self->why_unreachable && $self->host->is_open && ( !$self->_pinning || $self->_pinning->is_ready );
+}
+
+# Does not wait for the answers, which the next call of free_bytes takes while they are fresh.
+sub ask_for_free_bytes ( $self, @dirs ) {
+    return if defined $self->why_unreachable || !$self->_pinning;
+    attempt {
+        $self->_asked( { at => now(), map { $_ => $self->host->ask( free_space => { dir => $_ } ) } @dirs } )
+    };
+    return;
+}
+
+sub free_bytes ( $self, $dir ) {
+    my $asked   = $self->_asked;
+    my $request = $asked && now() - $asked->{at} < FRESH_SECONDS && delete $asked->{$dir};
+    my $answer =
+          $request
+        ? $self->_guarded( sub () { $request->result( timeout => SILENCE_SECONDS ) } )
+        : $self->call( free_space => { dir => $dir } );
+    return $answer->{free_bytes};
 }
 
 sub unpin ($self) {

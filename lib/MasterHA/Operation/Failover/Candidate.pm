@@ -1,6 +1,7 @@
 package MasterHA::Operation::Failover::Candidate;
 use MasterHA::Class;
 
+use MasterHA::Decision::Disks qw(log_directories);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Fitness       qw(narrower_filter);
 use MasterHA::Error                   qw(attempt error_kind error_text fail is_own_fault);
@@ -26,7 +27,8 @@ has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster
 has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 
 # The ids of the server that the operator named, and of the one that the operator has agreed to.
-has [qw(requested _agreed)] => ( is => 'rw', isa => Maybe [Str] );
+has [qw(requested _agreed)]   => ( is => 'rw', isa => Maybe [Str] );
+has _elected                  => ( is => 'rw', isa => Str );
 has [qw(_excluded _gave_way)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # By id: what held up whom when a candidate last gave way. Such a replica wins again if the others fail.
@@ -48,7 +50,14 @@ sub election ( $self, $held_up = $self->_held_up ) {
 sub elect ($self) {
     my $election = $self->election;
     fail( 'No server can become the new master: ' . $election->why_nobody ) if !$election->winner;
+    $self->_elected( $election->winner->id );
     return $election;
+}
+
+# The likely winner's host looks at its disks while we fence.
+sub look_ahead ($self) {
+    my $survivor = $self->recovery->survivor( $self->_elected // return ) or return;
+    return $survivor->relay_logs->ask_for_free_bytes( log_directories( $survivor->snapshot ) );
 }
 
 # Asks the operator, if there is one, unless this winner has been agreed to already.

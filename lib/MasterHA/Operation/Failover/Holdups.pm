@@ -151,9 +151,7 @@ sub _standing_cause ( $self, $survivor, $server ) {
 sub _disk_of ($survivor) {
     my ( $host, %free ) = ( $survivor->relay_logs );
     return undef if !$host->is_at_hand;
-    attempt {
-        $free{$_} = $host->call( free_space => { dir => $_ } )->{free_bytes} for log_directories( $survivor->snapshot )
-    };
+    attempt { $free{$_} = $host->free_bytes($_) for log_directories( $survivor->snapshot ) };
     my $full = full_disk( $survivor->snapshot, \%free ) // return undef;
     return { kind => 'disk', text => "room on $full, which is full" };
 }

@@ -110,6 +110,7 @@ sub open_journal ($self) {
 
 sub stop_receiving ($self) {
     $self->recovery->stop_receiving;
+    $self->candidacy->look_ahead;
     return MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->make_read_only;
 }
 
