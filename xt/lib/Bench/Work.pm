@@ -59,7 +59,7 @@ sub crash ( $self, %how ) {
 # The candidate is far behind. What that costs at best is measured first: its twin fetches the same from the live master.
 sub gap ( $self, %how ) {
     my $cluster = $self->cluster;
-    my $manager = $self->_monitor( fence => 1 );
+    my $manager = $self->_monitor;
     $cluster->hold('db3');
     my $twin = $cluster->server('db2')->stop_io_thread;
     $self->_write_megabytes( $how{megabytes}, 10 );
@@ -115,12 +115,12 @@ sub switchover ($self) {
 }
 
 sub check_repl ($self) {
-    $self->tool->prepare( $self->cluster, fence => 1 );
+    $self->tool->prepare( $self->cluster );
     return seconds => $self->_time('masterha_check_repl');
 }
 
 sub monitor ( $self, %how ) {
-    my $manager = $self->_monitor( fence => 1 );
+    my $manager = $self->_monitor;
     sleep 3;
     my ( $began, $before ) = ( now(), _cpu_seconds( $manager->pid ) );
     sleep $how{seconds};
@@ -134,7 +134,7 @@ sub monitor ( $self, %how ) {
 
 # Under a write load, with a busy loop on every core. Growth counts from the end of the first tenth.
 sub soak ( $self, %how ) {
-    my $manager = $self->_monitor( fence => 1, interval => 0.1 );
+    my $manager = $self->_monitor( interval => 0.1 );
     my $spin    = 'my $end = time + shift; 1 while time < $end';
     my @hogs    = map { $self->cluster->server('db1')->spawn( $^X, '-e', $spin, $how{seconds} ) } 1 .. `nproc`;
     $self->_ledger->start( interval => 0.1, seconds => $how{seconds} );
