@@ -9,7 +9,7 @@ use Test::Cluster::Util qw(slurp);
 use Test::More;
 
 # db3 dies, then the master, under load. Both come back, and the master's role goes back to db1.
-for my $combination ( usually('mysql-8.4:gtid') ) {
+for my $combination ( one_per_flavor() ) {
     subtest $combination->{name} => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $ledger, $db1, $db3 ) = ( $cluster->ledger, map { $cluster->server($_) } qw(db1 db3) );
@@ -41,8 +41,10 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
             or diag $plan->stderr;
         is_deeply [ $plan->exit, state_of( $cluster, 'db1' ) ], [ 0, $before ], 'and changes nothing';
 
+        my $pooled = $db1->connect('app');
         rejoins( $cluster, 'db1' );
         ok !$db1->is_writable, 'it is read-only';
+        ok !$pooled->ping,     'a session that began with read-only transactions has ended' if $db1->is_mariadb;
         unlike slurp( $db1->local_path( $db1->fence_file ) ), qr/skip_slave_start/, 'its fence lets it replicate';
         like $db1->value('SELECT CONCAT(status, " ", definer) FROM information_schema.events'),
             qr/SIDE_DISABLED root@/, 'its event is off';

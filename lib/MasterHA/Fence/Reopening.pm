@@ -63,9 +63,8 @@ sub _prove ( $self, $topology ) {
 
 sub _open ( $self, $topology, $locks ) {
     my ( $server, $facts ) = ( $self->cluster->server( $self->config ), $self->facts );
-    my $start = MasterHA::Server::FencedStart->new( server => $server );
-    $self->_restore_semi_sync($topology)              if $facts->{semi_sync};
-    $start->end_early_sessions( $self->config->user ) if $start->allow_transactions;
+    $self->_restore_semi_sync($topology) if $facts->{semi_sync};
+    MasterHA::Server::FencedStart->new( server => $server )->allow_transactions;
     if ( $self->should_be_writable ) {
         $self->_give_address;
         $locks->verify_all if $topology->replicas;

@@ -8,20 +8,15 @@ use MasterHA::Server::Sessions;
 
 has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
-# MariaDB's transactions start out read-only there, the applier's too. True if they did.
+# MariaDB's transactions start out read-only there, the applier's too. A session keeps the setting that it began with,
+# so a pool that connected early could never write, not even after a promotion. Our own sessions set their own.
 sub allow_transactions ($self) {
     my $server = $self->server;
     my $name   = $server->dialect->series >= 11_001 ? 'transaction_read_only' : 'tx_read_only';
-    return !!0 if !$server->dialect->is_mariadb || !$server->is_on($name);
+    return if !$server->dialect->is_mariadb || !$server->is_on($name);
     $server->set_globals( $name => 'OFF' );
-    return !!1;
-}
-
-# A session keeps the setting that it began with, so a pool that connected early could never write. Those of
-# $own_user set their own.
-sub end_early_sessions ( $self, $own_user ) {
-    my $sessions = MasterHA::Server::Sessions->new( server => $self->server );
-    return $sessions->end( map { $_->{Id} } grep { $_->{User} ne $own_user } $sessions->clients );
+    my $sessions = MasterHA::Server::Sessions->new( server => $server );
+    return $sessions->end( map { $_->{Id} } grep { $_->{User} ne $server->config->user } $sessions->clients );
 }
 
 # The server writes what it has read from mysqld-auto.cnf back at the next SET PERSIST. Undef is for no value.
