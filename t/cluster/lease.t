@@ -3,7 +3,7 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
-use Test::Cluster;
+use Test::Cluster  qw(eventually);
 use Test::Daemon   qw(soon);
 use Test::Failover qw(no_perl_noise report_line);
 use Test::Lease    qw(outlives_lease);
@@ -96,6 +96,29 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
         ok soon( sub { $db1->run( 'ps', 'ax' )->stdout !~ /masterha_node lease/ } ), 'a killed manager leaves no lease';
         $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
         no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: losing the only replica stops no master" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        my $manager = $cluster->start_manager;
+        $db2->crash;
+        $manager->wait_for_log(qr/could not fail over now/);
+        my $pings = sub { $db1->row(q{SHOW GLOBAL STATUS LIKE 'Com_select'})->{Value} };
+        my $goal  = $pings->() + 3;
+        wait_for 'the next pings', sub { $pings->() >= $goal };
+        $manager->signal('STOP');
+        ok !eventually( sub { $db1->is_frozen }, 2.5 ), 'when the manager hangs later on';
+        $manager->kill;
+
+        $db2->start;
+        wait_for 'db2 to replicate', sub { $db2->is_replicating };
+        $manager = $cluster->start_manager;
+        $cluster->silence('db2')->write_config( db2 => { candidate_master => 1 } );
+        $manager->signal('USR1')->wait_for_log(qr/The config has changed/);
+        ok !eventually( sub { $db1->is_frozen }, 2.5 ), 'nor while the check after a reload waits for that replica';
     };
 }
 

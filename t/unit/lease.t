@@ -7,6 +7,8 @@ use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use List::Util                qw(max);
 use MasterHA::Decision::Lease qw(can_be_held lease_seconds runs_out_at why_not_thaw);
+use MasterHA::Decision::HostHealth;
+use MasterHA::Decision::LeaseHealth;
 use MasterHA::Node::Lease::Voters;
 use Test::More;
 use Test::Property  qw(chance for_all);
@@ -47,5 +49,55 @@ for my $case (
     my ( $name, $servers, $expected ) = @$case;
     like why_not_thaw( topology( dead(1), @$servers ), '10.0.0.1:3306', undef ) // q{}, $expected, "a thaw: $name";
 }
+
+# Server 1 is the master. %more has further answers, by number.
+sub health ( $machine, $servers, %more ) {
+    my %answers = map {
+        (
+            "server$_" => {
+                hello    => { machine  => "db$_" },
+                identify => { identity => {} },
+                lease    => { route    => { address => $_ } },
+                %{ $more{$_} // {} }
+            }
+        )
+    } 1 .. 3;
+    return MasterHA::Decision::LeaseHealth->new(
+        hosts => MasterHA::Decision::HostHealth->new(
+            topology => topology(@$servers),
+            answers  => \%answers,
+            machine  => $machine
+        )
+    );
+}
+
+my ( $pair, $three ) = ( [ master(1), replica(2) ], [ master(1), replica(2), replica(3) ] );
+my %armed   = ( check_fence => { role  => 'armed', found => '/etc/zz.cnf' } );
+my %stopped = ( holder      => { state => 'stopped' } );
+for my $case (
+    [ 'a manager on its own host',      q{},                manager => $pair ],
+    [ "on the master's",                q{},                db1     => $pair ],
+    [ "on the only replica's",          'no_lease',         db2     => $pair ],
+    [ "on that of one of two replicas", q{},                db2     => $three ],
+    [ 'a master that is stopped',       'stopped_by_lease', manager => [ dead(1), replica(2) ], 1 => \%stopped ],
+    [ 'an old master that is stopped',  'stopped_by_lease', manager => [ @$pair,  dead(3) ],    3 => \%stopped ],
+    [ 'a lease that is renewed',        q{}, manager => $pair, 1 => { %armed, holder => { state => 'held' } } ],
+    [
+        'one that is not', 'lease_unattended',
+        manager => $pair,
+        1       => { holder => { state => 'held', is_unattended => 1 } }
+    ],
+    [
+        'an armed master without a lease', 'armed_unattended',
+        manager => $pair,
+        1       => { %armed, holder => { state => 'none' } }
+    ],
+    )
+{
+    my ( $name, $expected, @cluster ) = @$case;
+    my $health = health(@cluster);
+    is join( ' ', map { $_->code } $health->findings, $health->leftovers ), $expected, "findings: $name";
+}
+like health( db2 => $pair )->why_no_lease, qr/manager's own host/, 'a lease that is not held is no protection';
 
 done_testing;

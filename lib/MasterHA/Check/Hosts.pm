@@ -36,6 +36,7 @@ sub start ($self) {
     $self->_deadline( now() + ANSWER_SECONDS + $master->config->ssh_connection_timeout );
     $self->_ask( $_, hello => {} ) for $master->config, $self->cluster->config->binlog_servers;
     $self->_check_fence($master) if $master->is_alive;
+    $self->_check_holder($_) for $master, grep { $_ != $master && $_->is_mute } @{ $topology->snapshots };
     $self->_check_binlogs( $master->config, $self->_whereabouts($master) );
     $self->_check_replica($_) for $topology->replicas;
     $self->_describe_errant_transactions if $master->is_alive && $topology->uses_gtid;
@@ -57,6 +58,10 @@ sub _check_fence ( $self, $master ) {
     my ( $config, %server ) = ( $master->config, $self->_fence_arguments($master) );
     my $fence = sub ($found) { $self->_ask( $config, check_fence => { %server, identity => $found->{identity} } ) };
     return $self->_ask( $config, identify => \%server, $fence );
+}
+
+sub _check_holder ( $self, $server ) {
+    return $server->config->fence && $self->_ask( $server->config, holder => { name => $server->id } );
 }
 
 sub _fence_arguments ( $self, $snapshot ) {

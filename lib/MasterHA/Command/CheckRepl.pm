@@ -5,7 +5,8 @@ extends 'MasterHA::Command::Monitoring';
 use List::Util qw(none);
 use MasterHA::Check;
 use MasterHA::Decision::Finding qw(finding);
-use MasterHA::Error             qw(attempt error_kind error_text);
+use MasterHA::Decision::LeaseHealth;
+use MasterHA::Error qw(attempt error_kind error_text);
 use MasterHA::Report::Rehearsal;
 use MasterHA::Report::Topology qw(log_checkup);
 use POSIX                      qw(isatty);
@@ -37,8 +38,10 @@ sub run ($self) {
 
     my $report = MasterHA::Report::Rehearsal->new(
         checkup        => $checkup,
-        other_findings =>
-            [ map { finding( warning => 'config', undef, $_, 'Check the config' ) } $self->config->warnings ],
+        other_findings => [
+            ( map { finding( warning => 'config', undef, $_, 'Check the config' ) } $self->config->warnings ),
+            MasterHA::Decision::LeaseHealth->new( hosts => $checkup->hosts )->leftovers
+        ],
         has_colour => isatty(1) && !length $ENV{NO_COLOR} ? 1 : 0
     );
 

@@ -9,6 +9,7 @@ use MasterHA::Daemon::Aftermath;
 use MasterHA::Daemon::Preload     qw(warm_hosts warm_up);
 use MasterHA::Decision::Reopening qw(how_to_reopen);
 use MasterHA::Error               qw(attempt error_kind error_text);
+use MasterHA::Fence::Thaw;
 use MasterHA::Http::Process;
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Report::View;
@@ -254,7 +255,7 @@ sub _fail_over ( $self, $case ) {
     my $error = $is_done ? undef : $@;
     die $error if $error && error_kind($error) eq 'signal';
     $self->_is_failing_over(0);
-    $self->_tell_how_to_reopen($failover)
+    $self->_leave_master($failover)
         if $error && $failover && !$self->keeps_running && error_kind($error) ne 'master_alive';
     return $code // die $error if $self->_must_stop && !$self->_has_followers_at_work;
 
@@ -272,9 +273,12 @@ sub _fail_over ( $self, $case ) {
 }
 
 # With the journal open, the way on is to finish the failover.
-sub _tell_how_to_reopen ( $self, $failover ) {
+sub _leave_master ( $self, $failover ) {
     my $master = $failover->old_master;
-    return if !defined $master->fence_file || -e $self->cluster->state->path( MasterHA::State::Journal->FILE );
+    return if -e $self->cluster->state->path( MasterHA::State::Journal->FILE );
+    MasterHA::Fence::Thaw->new( cluster => $self->cluster, config => $master->config )->start
+        if $master->may_be_stopped_by_lease;
+    return if !defined $master->fence_file;
     return $self->log->warning( $master->label
             . ' starts read-only, behind its fence. '
             . how_to_reopen( $self->config->path, $master->fence_file )

@@ -164,9 +164,9 @@ sub _monitor ( $self, $checkup ) {
     my $evidence;
     my $error = eval { $evidence = $monitor->run; 1 } ? undef : $@;
 
-    # After a mere reload, monitoring goes on at once.
-    $self->_lease->release
-        if $self->_lease && !$evidence && ( $error || $self->orders->hold || !$self->orders->has_new_config );
+    # Even after a mere reload: the check that follows can take longer than the lease.
+    my $is_reload = !$error && !$self->orders->hold && $self->orders->has_new_config;
+    if ( my $lease = !$evidence && $self->_lease ) { $is_reload ? $lease->release_if_well : $lease->release }
     $self->has_started(1)    if $monitor->has_pinged || !$error;
     $self->_retry_seconds(0) if $monitor->has_pinged;
     return $error ? die $error : $evidence;

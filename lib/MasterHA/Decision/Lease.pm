@@ -7,7 +7,7 @@ use Exporter 'import';
 use List::Util                 qw(any max);
 use MasterHA::Decision::Quorum qw(is_majority voters);
 
-our @EXPORT_OK = qw(lease_seconds runs_out_at can_be_held why_not_thaw LIFETIME_SECONDS);
+our @EXPORT_OK = qw(lease_seconds runs_out_at can_be_held outlasts_manager why_not_thaw LIFETIME_SECONDS);
 
 use constant {
     INTERVALS     => 3,
@@ -39,6 +39,11 @@ sub runs_out_at ( $seconds, $renewed_at, $heard_at, @voter_sets ) {
 # Losing the manager alone must not stop the master, so half of the voters must be able to renew it.
 sub can_be_held ( $able, $voters ) {
     return $voters > 0 && 2 * $able >= $voters;
+}
+
+# Could a voter with that route renew the lease when the manager's host is lost?
+sub outlasts_manager ($route) {
+    return !!( $route && !$route->{is_with_manager} );
 }
 
 # Why a master that its lease has stopped may not go on, or undef. $topology has it as dead.

@@ -2,7 +2,7 @@ package MasterHA::Fence::Lease;
 use MasterHA::Class;
 
 use List::Util                qw(any max);
-use MasterHA::Decision::Lease qw(can_be_held lease_seconds why_not_thaw LIFETIME_SECONDS);
+use MasterHA::Decision::Lease qw(can_be_held lease_seconds outlasts_manager why_not_thaw LIFETIME_SECONDS);
 use MasterHA::Error           qw(attempt error_kind error_text);
 use MasterHA::Node::Clock     qw(now wait_until);
 use MasterHA::Server::Lock;
@@ -48,12 +48,13 @@ sub learn ( $self, $identity, $start_mark, $routes ) {
     return;
 }
 
-# $voters are ids. With none, the lease never runs out.
-sub set_terms ( $self, $voters, %more ) {
+# $voters are ids, and so are $down, the servers that do not answer us. With no voters, the lease never runs out.
+sub set_terms ( $self, $voters, $down, %more ) {
     my ( $process, $routes ) = @{ $self->_known }{qw(process routes)};
     return $self->_wanted(undef) if !$process || !$self->config->fence;
-    my @able = grep { $routes->{$_} } @$voters;
-    my @ids  = can_be_held( scalar @able, scalar @$voters ) ? @$voters : ();
+    my %is_down = map  { $_ => 1 } @$down;
+    my @able    = grep { outlasts_manager( $routes->{$_} ) && !$is_down{$_} } @$voters;
+    my @ids     = can_be_held( scalar @able, scalar @$voters ) ? @$voters : ();
     $self->_known->{arming} = $more{arming} if $more{arming};
     my %terms = (
         %more,
@@ -88,6 +89,23 @@ sub release ($self) {
     $self->_ask( do => 'release', $self->_deadline ) if $self->_answer && !$self->_question;
     wait_until( ANSWER_SECONDS, sub () { $self->_collect } );
     return $self->_forget;
+}
+
+# We shall not ping for a while. A master that is in trouble keeps its lease, for the failover that may follow.
+sub release_if_well ($self) {
+    return !$self->_is_in_doubt && $self->release;
+}
+
+# For a master that we have let go on, and shall not watch. A manager that has renewed the lease since keeps it.
+sub leave ($self) {
+    wait_until( ANSWER_SECONDS, sub () { $self->_collect } );
+    $self->_ask( do => 'release', if_owner => 1, $self->_deadline ) if $self->_answer && !$self->_question;
+    return wait_until( ANSWER_SECONDS, sub () { $self->_collect } );
+}
+
+# As its host last said: held, stopped or none. Undef while it does not answer.
+sub state ($self) {
+    return $self->_answer && $self->_answer->{state};
 }
 
 # A ping has failed. $is_same_process is false if mysqld may have restarted since the terms were set.

@@ -55,10 +55,11 @@ sub _keep_lease ( $self, $patience ) {
     my $lease = $self->lease or return;
     return $lease->release if $self->orders->pause;
     my ( $checkup, $connected ) = ( $self->readiness->checkup, $self->watch->history->connected );
-    my ( $before, $listed ) = ( $self->_terms_from, join ' ', @{ $connected // [] } );
+    my ( $before, $listed )     = ( $self->_terms_from, join ' ', @{ $connected // [] } );
+    my $latest = $self->readiness->latest;
     $self->_set_terms( $checkup, $connected )
-        if $checkup->has_live_master && ( $before->[0] != $checkup || $before->[1] ne $listed );
-    $self->_terms_from( [ $checkup, $listed ] );
+        if $checkup->has_live_master && ( $before->[0] != $latest || $before->[1] ne $listed );
+    $self->_terms_from( [ $latest, $listed ] );
     return $lease->renew($patience);
 }
 
@@ -74,6 +75,7 @@ sub _set_terms ( $self, $checkup, $connected ) {
     );
     return $lease->set_terms(
         [ $is_futile ? () : map { $_->id } voters( $topology, $connected ) ],
+        [ map { $_->id } grep { $_->is_dead } @{ $self->readiness->latest->topology->snapshots } ],
         arming => MasterHA::Fence::Arming->terms_of($checkup),
         vip    => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->pinger->config )
     );

@@ -19,6 +19,9 @@ has pinger  => ( is => 'ro',  isa => 'MasterHA::Monitor::Pinger', required => 1 
 has watch   => ( is => 'ro',  isa => 'MasterHA::Monitor::Watch',  required => 1 );
 has board   => ( is => 'ro',  isa => 'MasterHA::Report::Board',   required => 1 );
 
+# The last finished check, even if it found no master because every replica is down.
+has latest => ( is => 'rwp', isa => 'MasterHA::Check', lazy => 1, default => sub ($self) { $self->checkup } );
+
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 
@@ -125,6 +128,7 @@ sub _adopt ( $self, $checkup ) {
         $self->cluster->log->warning( 'The replicas now follow ' . $master->label . '.' );
         return $self->_set_has_new_master(1);
     }
+    $self->_set_latest($checkup);
     $self->watch->note_check($checkup);
     if ( my $record = $self->watch->record( was_watched => 1 ) ) { $checkup->memory($record) }
     $self->board->show_checkup( $self->pinger->config, $checkup );

@@ -30,6 +30,11 @@ has [qw(variables binlog_status)] => ( is => 'ro', isa => HashRef, default => su
 sub is_alive ($self) { return $self->state eq 'alive' }
 sub is_dead  ($self) { return $self->state eq 'dead' }
 
+# Its host takes connections for it, as for a process that is stopped.
+sub is_mute ($self) {
+    return $self->is_dead && ( $self->error // q{} ) =~ /no greeting|initial communication packet/;
+}
+
 sub has_no_connections_left ($self) {
     return ( $self->error_number // 0 ) == TOO_MANY_CONNECTIONS;
 }

@@ -23,7 +23,7 @@ has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, h
 
 has _entry                                               => ( is => 'rw', isa => HashRef );
 has _address                                             => ( is => 'rw', isa => 'MasterHA::Daemon::OldMasters::Vip' );
-has _is_back                                             => ( is => 'rw', isa => Bool,    default => 0 );
+has [qw(_is_back _is_mute)]                              => ( is => 'rw', isa => Bool,    default => 0 );
 has [qw(_next_look _next_end _next_rejoin _rejoin_wait)] => ( is => 'rw', isa => Num,     default => 0 );
 has _alarms                                              => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
@@ -72,9 +72,10 @@ sub look ($self) {
     return $snapshot && $self->config->auto_rejoin && $self->_address->is_settled && $self->_rejoin;
 }
 
-# A mysqld that its lease has stopped would stay so for ever.
+# A mysqld that its lease has stopped would stay so for ever. The failover may not have known of that lease.
 sub _end_stopped_process ($self) {
-    return if !$self->_entry->{by_lease} || $self->_is_back || seconds_left( $self->_next_end );
+    return if !$self->_entry->{by_lease} && !$self->_is_mute;
+    return if $self->_is_back || seconds_left( $self->_next_end );
     my $was_ended = end_if_stopped( $self->cluster, $self->config );
     $self->_next_end( defined $was_ended ? 9**9**9 : now() + $self->config->ping_interval );
     return $was_ended
@@ -109,7 +110,9 @@ sub _is_retired ($self) {
 }
 
 sub _answers ($self) {
-    return ( probe_all( [ $self->config, PROBE_SECONDS ] ) )[0]{answer} eq 'alive';
+    my ($knock) = probe_all( [ $self->config, PROBE_SECONDS ] );
+    $self->_is_mute( !!( $self->config->fence && $knock->{connected} && $knock->{timed_out} ) );
+    return $knock->{answer} eq 'alive';
 }
 
 sub _note_absence ($self) {

@@ -136,7 +136,7 @@ sub _outcome ($self) {
         $are_all_there && !defined $facts->{address_problem} && ( $facts->{reset} // q{} ) =~ /\A(?:done|skipped)\z/;
     return {
         %$facts,
-        notes     => [ @{ $facts->{notes} }, $self->_address_notes ],
+        notes     => [ @{ $facts->{notes} }, $self->_address_notes, $self->_lease_note ],
         exit_code => $is_whole ? 0 : 10,
         replicas  => \@replicas,
         fence     => $self->_fence,
@@ -153,6 +153,14 @@ sub _address_notes ($self) {
         ? $self->old_master->label
         . ": WARN: Its host may still have $vip. Remove that before it returns to the network."
         : ();
+}
+
+sub _lease_note ($self) {
+    return if !$self->_fence->{by_lease};
+    return
+          $self->old_master->label
+        . ': If its host is up, its mysqld is stopped by SIGSTOP. End it with masterha_rejoin or SIGKILL, '
+        . 'not with systemctl, whose SIGCONT would let it take writes.';
 }
 
 sub _fence ($self) {

@@ -163,6 +163,12 @@ sub wait_out_lease ( $self, $guard, $renewed_at ) {
     return $self->_fenced('its lease has run out, which stops its mysqld');
 }
 
+# For a failover that has promoted nobody.
+sub may_be_stopped_by_lease ($self) {
+    return !!0 if !$self->record->{lease} || $self->stays_down;
+    return !( $self->record->{port_refuses} && $self->ssh_reachable == 1 );
+}
+
 sub _is_known_gone ($self) {
     return $self->is_reachable && ( $self->is_fenced || $self->record->{port_refuses} );
 }

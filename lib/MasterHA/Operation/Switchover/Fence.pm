@@ -25,6 +25,10 @@ sub close_old_master ($self) {
     return if !$old->config->fence;
     my $error = attempt { $why = $self->_file($old)->keep_as_replica };
     $why = error_text($error) if $error;
+
+    # A manager that was lost has left its lease, which would stop the server once the replicas have moved.
+    attempt { $self->cluster->host( $old->config )->ask( lease => { name => $old->config->id, do => 'dismiss' } ) }
+    if !$error;
     return if !defined $why;
     my $text = $old->label . " may restart writable. Add read_only=1 to its option file. The fence failed: $why";
     $self->log->warning($text);

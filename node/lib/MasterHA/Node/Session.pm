@@ -9,7 +9,7 @@ use MasterHA::Node::Session::Channel;
 
 # All that a manager may ask. A group is loaded on first use, which keeps a cold login quick.
 my %REQUESTS_OF = (
-    'MasterHA::Node::Lease::Requests' => [qw(lease lease_route try_lease lease_probes)],
+    'MasterHA::Node::Lease::Requests' => [qw(lease holder lease_route try_lease lease_probes)],
     'MasterHA::Node::Log::Later'      => ['count_later'],
     'MasterHA::Node::Log::Requests'   =>
         [qw(check_logs received relay_ends relay_start compare_history locate pin unpin cut list_transactions measure)],

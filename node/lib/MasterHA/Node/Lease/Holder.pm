@@ -51,7 +51,8 @@ sub _serve ( $self, $ready ) {
         my $message = receive_message($client);
         if ( !$message ) { $self->_hang_up($client); next }
         my $done = eval { $ACTION{ $message->{do} }->( $self, $message, $client ); 1 };
-        send_message( $client, $done ? { state => $self->_state } : { error => $@ } );
+        send_message( $client,
+            $done ? { state => $self->_state, is_unattended => $self->_is_unattended } : { error => $@ } );
     }
     push $self->{clients}->@*, accept_client( $self->{listener} ) if vec $ready, fileno $self->{listener}, 1;
     return;
@@ -91,11 +92,12 @@ sub _thaw ( $self, $message, $client ) {
     return $self->_restore;
 }
 
-sub _release ( $self, $message, $ ) {
+sub _release ( $self, $message, $client ) {
+    return if $message->{if_owner} && ( $self->{owner} // 0 ) != $client;
     return !$self->{has_run_out} && defined _valid_until($message) && $self->_let_go;
 }
 
-# A failover has fenced the server by other means.
+# A failover or a switchover has fenced the server by other means.
 sub _dismiss ( $self, @ ) {
     $self->{is_over} = 1 if !$self->_is_stopped;
     return;
@@ -170,6 +172,11 @@ sub _state ($self) {
            $self->{has_ended} ? 'ended' : $self->_is_stopped ? 'stopped' : $self->{terms}
         && !$self->{is_over}
         && !$self->{has_run_out} ? 'held' : 'none';
+}
+
+sub _is_unattended ($self) {
+    return 0 if $self->_state ne 'held';
+    return !$self->{owner} || now() - $self->{renewed_at} > $self->{terms}{seconds} + FRESH_SECONDS ? 1 : 0;
 }
 
 sub _is_stopped ($self) {

@@ -31,6 +31,11 @@ sub lease ( $message, $ ) {
     return { %$answer, clock => now(), boot_id => boot_id() };
 }
 
+# For a check: { state, is_unattended } of the lease of { name }.
+sub holder ( $arguments, $channel ) {
+    return lease( { name => $arguments->{name}, do => 'report' }, $channel );
+}
+
 # On a replica's host: { address } from which it replicates from { host, port }.
 sub lease_route ( $source, $ ) {
     my %is_source = map { address_of( $_->{addr} ) => 1 } resolve( $source->@{qw(host port)}, RESOLVE_SECONDS );
