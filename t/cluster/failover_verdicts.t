@@ -48,6 +48,24 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
+for my $combination ( usually('mysql-9.6:position') ) {
+    subtest "$combination->{name}: the semi-sync time-out is shortened between two checks" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1, servers => 2 );
+        my $db1     = $cluster->server('db1');
+        $cluster->write_config( default => { ping_interval => 0.5 } );
+        my $manager = $cluster->start_manager;
+        $db1->sql( sprintf 'SET GLOBAL rpl_semi_sync_%s_timeout = 200', $db1->build->is_modern ? 'source' : 'master' );
+        for ( 1 .. 2 ) {
+            my $last = view_of($cluster)->{pinged_at};
+            wait_for 'a ping', sub { view_of($cluster)->{pinged_at} > $last + 0.25 };
+        }
+        $cluster->partition( 'db1', [qw(manager db2)] )->ledger->write(3);
+        $db1->crash;
+        is $manager->finish, 0, 'the failover completes';
+        like verdict_of($manager), qr/\Aunknown .*stops waiting after 0.2 s/, 'the verdict goes by the new one';
+    };
+}
+
 for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: a semi-sync replica that is not in the config" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1, servers => 4 );

@@ -46,6 +46,18 @@ subtest 'which looks show commits' => sub {
     is_deeply seen( @waiting, [ 4, at( 1, 900 ), undef, {} ] ), at( 1, 900 ), 'until it is through';
 };
 
+subtest 'since when semi-sync has been on' => sub {
+    my $since = sub (@statuses) {
+        my %facts = progress( mysql => map { [ $_, at( 1, 100 * $_ ), undef, $statuses[ $_ - 1 ] ] } 1 .. @statuses )
+            ->semi_sync_facts;
+        return $facts{is_active} ? $facts{on_since}{pos} : undef;
+    };
+    is $since->( {}, {}, {} ),                     100,   'the first look';
+    is $since->( {}, { is_active => 0 } ),         undef, 'it is off';
+    is $since->( {}, { is_active => 0 }, {}, {} ), 300,   'and on again';
+    is $since->( {}, ( { times_off => 1 } ) x 2 ), 200,   'also between two looks';
+};
+
 subtest 'breaks' => sub {
     is break_of( mysql => [ 1, at( 3, 900 ) ],                   [ 2, undef ] ),             'off',   'no position';
     is break_of( mysql => [ 1, at( 3, 900 ) ],                   [ 2, at( 1, 950 ) ] ),      'reset', 'an earlier file';

@@ -13,7 +13,7 @@ use Test::Snapshots qw(at);
 
 # Lossless, with a time-out of an hour.
 sub semi_sync (%changes) {
-    my %status   = map { $_ => delete $changes{$_} } grep { exists $changes{$_} } qw(is_active waited);
+    my %status   = map { $_ => delete $changes{$_} } grep { exists $changes{$_} } qw(is_active on_since waited);
     my %settings = ( timeout => 3_600_000, wait_point => 'AFTER_SYNC', wait_no_slave => 'ON', %changes );
     return semi_sync => {
         is_active => 1,
@@ -79,14 +79,21 @@ subtest 'proof by the binlog' => sub {
 subtest 'proof by semi-sync' => sub {
     check(
         \%SEMI_SYNC,
-        [ 'lossless, and all reached', {},                              'none lost', qr/lossless semi-sync/ ],
-        [ 'it had fallen back',        { semi_sync( is_active => 0 ) }, 'unknown',   qr/fallen back/ ],
-        [ 'a gap in the watch',        { was_watched => 0 },            'unknown',   qr/not watched to its end/ ],
-        [ 'AFTER_COMMIT',              { semi_sync( wait_point => 'AFTER_COMMIT' ) }, 'unknown', qr/AFTER_SYNC/ ],
-        [ 'wait_no_slave is off', { semi_sync( wait_no_slave => 'OFF' ) }, 'unknown', qr/no replica is attached/ ],
-        [ 'a short time-out',     { semi_sync( timeout => 10_000 ) },      'unknown', qr/stops waiting after 10 s/ ],
-        [ 'the hour has run out', { record_age => 3000 },                  'unknown' ],
-        [ '... in one wait',      { semi_sync( waited => 3000 ) },         'unknown' ],
+        [ 'lossless, and all reached',      {},                              'none lost', qr/lossless semi-sync/ ],
+        [ 'it had fallen back',             { semi_sync( is_active => 0 ) }, 'unknown',   qr/fallen back/ ],
+        [ 'on since a commit that is here', { seen_at( 7, 900 ), semi_sync( on_since => at( 7, 500 ) ) }, 'none lost' ],
+        [
+            '... or that is not',
+            { seen_at( 7, 900 ), semi_sync( on_since => at( 7, 501 ) ) },
+            'unknown',
+            qr/may have been off for the commits up to bin.000007:501/
+        ],
+        [ 'a gap in the watch',   { was_watched => 0 }, 'unknown', qr/not watched to its end/ ],
+        [ 'AFTER_COMMIT',         { semi_sync( wait_point    => 'AFTER_COMMIT' ) }, 'unknown', qr/AFTER_SYNC/ ],
+        [ 'wait_no_slave is off', { semi_sync( wait_no_slave => 'OFF' ) },  'unknown', qr/no replica is attached/ ],
+        [ 'a short time-out',     { semi_sync( timeout       => 10_000 ) }, 'unknown', qr/stops waiting after 10 s/ ],
+        [ 'the hour has run out', { record_age => 3000 },          'unknown' ],
+        [ '... in one wait',      { semi_sync( waited => 3000 ) }, 'unknown' ],
         [ 'one cannot vouch',     { sole_holders => ['db2'] }, 'unknown', qr/db2 may have been alone/ ],
         [ '... and commits are missing', { sole_holders => ['db2'], shortfall => $TWO }, 'lost', qr/ask db2/ ],
         [

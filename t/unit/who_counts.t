@@ -33,6 +33,12 @@ sub semi ( $number, $start = 1, %more ) {
     return replica( $number, variables => { rpl_semi_sync_slave_status => 'ON', start_mark => $start }, %more );
 }
 
+# db2, whose applier is at that place in a relay log of that size.
+sub relaying ( $file, $pos, $bytes ) {
+    return semi( 2, 1,
+        status => { Relay_Log_File => "relay.00000$file", Relay_Log_Pos => $pos, Relay_Log_Space => $bytes } );
+}
+
 # Each round is the replicas at a check, the server ids that the master then lists, and its position.
 sub history_of (@rounds) {
     my $history = MasterHA::Decision::ReplicaHistory->new;
@@ -49,8 +55,14 @@ subtest 'who may be alone in holding a commit' => sub {
     my @well  = [ [ semi(2), semi(3) ], [ 2, 3 ], 1000 ];
     my @crash = ( @well, [ [ dead(2), semi(3) ], [3], 2000 ] );
     my @back  = ( @well, [ [ semi( 2, 9 ), semi(3) ], [ 2, 3 ], 2000 ] );
+    my @anew  = ( @well, [ [ relaying( 1, 4, 300 ), semi(3) ], [ 2, 3 ], 2000 ] );
     for my $case (
-        [ 'all are there',                     \@well,  1000, [ semi(2), semi(3) ],      q{} ],
+        [ 'one has purged what it applied',    \@well,  1000, [ relaying( 3, 4,   300 ),  semi(3) ], q{} ],
+        [ 'one has begun its relay log again', \@well,  1000, [ relaying( 1, 4,   300 ),  semi(3) ], 'db2' ],
+        [ '... under the same name',           \@well,  1000, [ relaying( 2, 4,   300 ),  semi(3) ], 'db2' ],
+        [ '... before a check',                \@anew,  1999, [ relaying( 2, 900, 5000 ), semi(3) ], 'db2' ],
+        [ '... and has been overtaken',        \@anew,  2000, [ relaying( 2, 900, 5000 ), semi(3) ], q{} ],
+        [ 'all are there',                     \@well,  1000, [ semi(2), semi(3) ], q{} ],
         [ 'one is not',                        \@well,  5000, [ semi(3) ],               'db2' ],
         [ 'one has restarted since the check', \@well,  5000, [ semi( 2, 9 ), semi(3) ], 'db2' ],
         [ 'one crashed before a check',        \@crash, 1999, [ semi(3) ],               'db2' ],

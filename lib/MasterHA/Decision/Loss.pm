@@ -21,7 +21,7 @@ has [qw(binlog_problem binlog_break)] => ( is => 'ro', isa => Maybe [Str] );
 # No process can add to that binlog; it has lost nothing in a reboot; the master would not have gone on without it.
 has [qw(binlog_is_final binlog_is_durable dies_with_binlog is_fenced)] => ( is => 'ro', isa => Bool, default => 0 );
 
-# From healthy days: { settings, is_active, waited }, that many seconds ago; and nothing since can have escaped us.
+# From healthy days: { settings, is_active, on_since, waited }, that many seconds ago; and nothing since can have escaped us.
 has semi_sync   => ( is => 'ro', isa => Maybe [HashRef] );
 has record_age  => ( is => 'ro', isa => Maybe [Num] );
 has was_watched => ( is => 'ro', isa => Bool, default => 0 );
@@ -93,6 +93,9 @@ sub _doubt_of_semi_sync ($self) {
     return 'the master was not watched to its end, so semi-sync may have been off' if $semi_sync && !$self->was_watched;
     my $weakness = $self->weakness_of( $semi_sync, $self->_longest_wait );
     return $weakness if $weakness;
+    my ( $since, $rescued ) = ( $semi_sync->{on_since}, $self->rescued_position );
+    return 'semi-sync may have been off for the commits up to ' . position_text($since)
+        if $since && $rescued && compare_positions( $rescued, $since ) < 0;
     my @holders = @{ $self->sole_holders };
     return undef if @holders < ( $semi_sync->{settings}{rpl_semi_sync_master_wait_for_slave_count} // 1 );
     return join( ' and ', @holders ) . ' may have been alone in holding an acknowledged commit';

@@ -24,14 +24,19 @@ has latest => ( is => 'rwp', isa => Maybe [HashRef] );
 # For how long a commit had been waiting for semi-sync when we last asked; undef if we have not seen that wait begin.
 has waited => ( is => 'rwp', isa => Maybe [Num] );
 
+# Where the binlog ended when semi-sync was first seen on, after its last pause. It vouches for nothing before that.
+has _on_since => ( is => 'rw', isa => Maybe [HashRef] );
+
 # The looks that showed new, acknowledged commits, oldest first; and the last of those.
 has _trail                           => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 has [qw(_counted _semi_sync _moved)] => ( is => 'rw' );
 
-# $status is { is_active, waiting, acknowledged }. It belongs before the look of the same moment.
+# $status is { is_active, waiting, acknowledged, times_off }. It belongs before the look of the same moment.
 sub note_semi_sync ( $self, $at, $status ) {
     my $before = $self->_semi_sync;
     $self->_semi_sync( { %$status, at => $at } );
+    $self->_on_since(undef)
+        if !$status->{is_active} || $before && ( $status->{times_off} // 0 ) != ( $before->{times_off} // 0 );
     if    ( !$status->{waiting} )                                           { $self->_moved($at) }
     elsif ( $before && $status->{acknowledged} != $before->{acknowledged} ) { $self->_moved( $before->{at} ) }
     $self->_set_waited( defined $self->_moved ? $at - $self->_moved : undef );
@@ -46,8 +51,13 @@ sub note_look ( $self, $look ) {
     my $way_back = $self->latest && $self->_way_back( $self->latest, $look );
     $self->note_break( reset => $way_back ) if $way_back;
     $self->_set_latest($look);
-    $self->_count($look) if !( $self->_semi_sync && $self->_semi_sync->{is_active} );
-    return;
+    return $self->_count($look) if !( $self->_semi_sync && $self->_semi_sync->{is_active} );
+    return $self->_on_since( $self->_on_since // $look->{position} );
+}
+
+# For the record's semi_sync, as Decision::Loss takes it.
+sub semi_sync_facts ($self) {
+    return is_active => $self->_on_since ? 1 : 0, on_since => $self->_on_since, waited => $self->waited;
 }
 
 sub note_break ( $self, $kind, $text ) {
@@ -55,6 +65,7 @@ sub note_break ( $self, $kind, $text ) {
     return                                           if $kind ne 'reset';
     $self->_trail( [] );
     $self->_counted(undef);
+    $self->_on_since(undef);
     return $self->_set_latest(undef);
 }
 

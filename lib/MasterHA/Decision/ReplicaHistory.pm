@@ -4,6 +4,7 @@ use MasterHA::Class;
 use List::Util                   qw(all max uniq);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Decision::Quorum   qw(is_connected);
+use MasterHA::Node::Position     qw(compare_positions);
 use Types::Standard              qw(ArrayRef HashRef Int Maybe);
 
 # What a replica that cannot be asked may hold, from what the master and the replicas said while all was well.
@@ -17,8 +18,9 @@ has connected => ( is => 'rw', isa => Maybe [ArrayRef] );
 # By id, for a server that the master does not list: a position that it cannot have received past.
 has left_at => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
-# Those that have acknowledged commits, one entry for each run of a mysqld: { id, label, start_mark }. One that has
-# stopped doing so has_left, and gets the position up_to which it can have acknowledged.
+# Those that have acknowledged commits, one entry for each run of a mysqld and of its relay log: { id, label,
+# start_mark, relay_log }. One that has stopped doing so has_left, and gets the position up_to which it can have
+# acknowledged.
 has holders => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # How many more semi-sync replicas the master counts than we know.
@@ -33,14 +35,14 @@ sub facts ($self) {
 
 sub note_check ( $self, $topology ) {
     my ( $holders, @replicas ) = ( $self->holders, $topology->replicas );
-    my %active = map { _key( $_->snapshot ) => $_->snapshot }
+    $self->_set_aside( _key($_) ) for grep { $self->_has_dropped_relay_log($_) } $topology->alive;
+    my %active = map { _key( $_->snapshot ) => $_ }
         grep { $_->channel->is_receiving && $_->snapshot->acknowledges } @replicas;
     for my $key ( grep { !$active{$_} } $self->_current ) {
         my $snapshot = $topology->snapshot( $holders->{$key}{id} );
         $holders->{$key}{has_left} = 1 if !$snapshot || $snapshot->is_alive;
     }
-    $holders->{ _key($_) } = { id => $_->id, label => $_->label, start_mark => $_->variable('start_mark') }
-        for values %active;
+    $holders->{$_} = _holder( $active{$_} ) for keys %active;
 
     my $is_everywhere = sub ($position) {
         $position && @replicas && all { _has_read( $_, $position ) } @replicas;
@@ -80,9 +82,9 @@ sub forget_positions ($self) {
 }
 
 # The names of those that may have been alone in holding an acknowledged commit past $position. A restart may discard
-# what was received and not applied, so only a mysqld that is among @snapshots and has run ever since is above doubt.
+# what was received and not applied, so only a mysqld among @snapshots that has run and kept its relay log is sure.
 sub sole_holders ( $self, $position, @snapshots ) {
-    my %is_here = map { _key($_) => 1 } @snapshots;
+    my %is_here = map { _key($_) => 1 } grep { !$self->_has_dropped_relay_log($_) } @snapshots;
     my $holders = $self->holders;
     my @doubted = grep { !$_->{up_to} || !$position || is_before( $position, $_->{up_to} ) }
         @$holders{ grep { !$is_here{$_} } sort keys %$holders };
@@ -97,6 +99,33 @@ sub is_passed ( $self, $id, @replicas ) {
 
 sub _current ($self) {
     return grep { !$self->holders->{$_}{has_left} } keys %{ $self->holders };
+}
+
+# CHANGE MASTER and RESET SLAVE begin it again, and so does a mere START SLAVE on MariaDB with GTIDs.
+sub _has_dropped_relay_log ( $self, $snapshot ) {
+    my $then    = ( $self->holders->{ _key($snapshot) } // {} )->{relay_log} or return !!0;
+    my $channel = $snapshot->channel_named( $then->{channel} )               or return !!1;
+    my $now     = $channel->executed_relay                                   or return !!1;
+    return ( compare_positions( $now, $then->{executed} ) || $channel->relay_log_space <=> $then->{bytes} ) < 0;
+}
+
+# From now on that server is another holder.
+sub _set_aside ( $self, $key ) {
+    my $holders = $self->holders;
+    $holders->{"$key, earlier"} = { %{ delete $holders->{$key} }{qw(id label)}, has_left => 1 };
+    return;
+}
+
+sub _holder ($replica) {
+    my $channel  = $replica->channel;
+    my $executed = $channel->executed_relay;
+    return {
+        id         => $replica->id,
+        label      => $replica->label,
+        start_mark => $replica->snapshot->variable('start_mark'),
+        relay_log  => $executed
+            && { channel => $channel->name, executed => $executed, bytes => $channel->relay_log_space },
+    };
 }
 
 sub _key ($snapshot) {

@@ -39,6 +39,9 @@ has _inherited  => ( is => 'lazy', isa => HashRef );
 has _topology => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Decision::Topology'] ] );
 has _base => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
+# As of the last look: a time-out that has just been shortened must not wait for the next check.
+has _semi_sync_settings => ( is => 'rw', isa => HashRef, default => sub { {} } );
+
 has [qw(_started_at _seen_at)]                    => ( is => 'rw', isa => Num,  default => -9**9 );
 has [qw(_has_sight may_have_restarted _may_list)] => ( is => 'rw', isa => Bool, default => 0 );
 has [qw(_vitals _semi_sync _stuck _binlog_mark _before_reset _waiting_since)] => ( is => 'rw' );
@@ -124,10 +127,13 @@ sub note_check ( $self, $checkup ) {
 sub record ( $self, %end ) {
     my $progress = $self->_progress // return undef;
     my %record   = %{ $self->_base };
-    $record{position} = $progress->latest->{position}         if $progress->latest;
-    $record{seen_at}  = time - int( now() - $self->_seen_at ) if $self->_seen_at > 0;
-    $record{semi_sync} =
-        { %{ $record{semi_sync} }, %{ $self->_semi_sync }{qw(is_active acknowledgers)}, waited => $progress->waited }
+    $record{position}  = $progress->latest->{position}         if $progress->latest;
+    $record{seen_at}   = time - int( now() - $self->_seen_at ) if $self->_seen_at > 0;
+    $record{semi_sync} = {
+        settings      => { %{ $record{semi_sync}{settings} }, %{ $self->_semi_sync_settings } },
+        acknowledgers => $self->_semi_sync->{acknowledgers},
+        $progress->semi_sync_facts
+        }
         if $record{semi_sync} && $self->_semi_sync;
     return {
         %record,
@@ -155,6 +161,7 @@ sub _note_look ( $self, $answer ) {
     my $has_gtids = $master->flavor eq 'mariadb' || ( $master->variable('gtid_mode') // q{} ) eq 'ON';
     my ( $break, $listed ) = ( $progress->break, $history->connected );
     $self->_note_sight( $answer->{semi_sync} );
+    $self->_semi_sync_settings( $answer->{settings} // {} );
     $progress->note_look( { %$answer{qw(position gtids)}, at => now(), has_gtids => $has_gtids } );
     $self->_after_break if ( $progress->break // 0 ) != ( $break // 0 );
 

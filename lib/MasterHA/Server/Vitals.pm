@@ -21,7 +21,7 @@ sub BUILD ( $self, $ ) {
     return;
 }
 
-# { connected, semi_sync, position, gtids } once the server has answered; until then undef.
+# { connected, settings, semi_sync, position, gtids } once the server has answered; until then undef.
 sub poll ( $self, $timeout = 0 ) {
     my ( $connection, $questions ) = ( $self->server->connection, $self->_questions );
     while ( $connection->is_readable($timeout) ) {
@@ -36,6 +36,7 @@ sub _build__questions ($self) {
     my $dialect = $self->server->dialect;
     return [
         $self->with_replicas  ? [ replicas  => $dialect->show_replicas ]                    : (),
+        $self->with_semi_sync ? [ settings  => MasterHA::Server::SemiSync->SHOW_SETTINGS ]  : (),
         $self->with_semi_sync ? [ semi_sync => MasterHA::Server::SemiSync->SHOW_STATUS ]    : (),
         $dialect->is_mariadb  ? [ gtids     => 'SELECT @@GLOBAL.gtid_binlog_pos AS gtids' ] : (),
         [ binlog => $dialect->show_binlog_status ],
@@ -43,10 +44,12 @@ sub _build__questions ($self) {
 }
 
 sub _answer ($self) {
-    my ( $replicas, $semi_sync, $gtids, $binlog ) = @{ $self->_rows }{qw(replicas semi_sync gtids binlog)};
+    my ( $replicas, $settings, $semi_sync, $gtids, $binlog ) =
+        @{ $self->_rows }{qw(replicas settings semi_sync gtids binlog)};
     my $status = $binlog->[0];
     return {
         connected => $replicas  && [ sort keys %{ MasterHA::Server::ConnectedReplicas->hosts_in($replicas) } ],
+        settings  => $settings  && MasterHA::Server::SemiSync->settings_from($settings),
         semi_sync => $semi_sync && MasterHA::Server::SemiSync->status_in($semi_sync),
         position  => $status    && { file => $status->{File}, pos => 0 + $status->{Position} },
         gtids     => ( ( $gtids ? $gtids->[0]{gtids} : $status && $status->{Executed_Gtid_Set} ) // q{} ) =~ s/\s//gr,
