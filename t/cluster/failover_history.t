@@ -39,9 +39,11 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
         $master->crash;
 
         my $run = fail_over($cluster);
-        is $run->exit,                          0,         'the replica is promoted';
-        is report_line( $run, 'loss verdict' ), 'unknown', 'the verdict';
-        like $run->log, qr/^loss verdict: .*binlog has been reset or replaced/m, 'and why';
+        is $run->exit, 1, 'the failover is refused';
+        like $run->log, qr/lose at least 5 transactions .*after a reset.*restarting the master/, 'with the count';
+        $run = fail_over( $cluster, qw(--accept_loss --ignore_last_failover) );
+        is $run->exit, 0, '--accept_loss promotes the replica';
+        like $run->log, qr/^loss verdict: lost \(at least 5 transactions.*after a reset/m, 'the verdict';
         is_deeply [ $replica->column('SELECT note FROM app.notes') ], [ ('old') x 3 ], 'it has one history';
         no_perl_noise($run);
     };

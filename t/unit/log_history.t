@@ -7,7 +7,8 @@ use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../node/lib";
 use List::Util                 qw(first);
 use MasterHA::Node::Log::Event qw(with_crc);
-use Test::Logs                 qw(:all);
+use MasterHA::Node::Log::Later;
+use Test::Logs qw(:all);
 use Test::More;
 
 sub compare ( $sample, $marks ) {
@@ -49,7 +50,17 @@ for my $name (samples) {
         rewrite( $sample, $newest->{file}, 4 );
         like compare( $sample, $marks )->{current}, qr/begun at another time/, 'another file';
 
+        my %later = ( logs => $sample->{binlog}, after => at( $newest->{file}, 4 ), mark => $newest );
+        ok MasterHA::Node::Log::Later::count_later( \%later )->{is_reset}, 'whose transactions all count as unread';
+        my $gone = { %$newest, file => 'bin.000099' };
+        is compare( $sample, { current => [ +{ %$gone, written => 2**32 } ], earlier => [] } )->{current}, undef,
+            'files that end too early may merely lag';
+        like compare( $sample, { current => [ +{ %$gone, written => 1 } ], earlier => [] } )->{current},
+            qr/is the newest, but was begun after/, 'unless they are younger';
+
         $sample = sample($name);
+        ok !MasterHA::Node::Log::Later::count_later( { %later, logs => $sample->{binlog} } )->{is_reset},
+            'no reset in the same history';
         my $older = first { $_->{file} ne $newest->{file} } @{ $marks->{earlier} };
         rewrite( $sample, $older->{file}, 4 );
         my $answer = compare( $sample, $marks );

@@ -19,7 +19,8 @@ has pieces    => ( is => 'ro',   isa => ArrayRef [HashRef], default => sub { [] 
 has uses_gtid => ( is => 'ro',   isa => Bool, default => 0 );
 has position  => ( is => 'lazy', isa => Maybe [HashRef] );
 
-# Its host is up, but its binlog could not be read through. unread is what we found further on: { transactions, from }.
+# Its host is up, but its binlog could not be read through. unread is what we found further on:
+# { transactions, from, is_reset }.
 has is_stranded => ( is => 'ro', isa => Bool, default => 0 );
 has unread => ( is => 'ro', isa => Maybe [HashRef] );
 
@@ -35,7 +36,9 @@ sub unread_commits ($self) {
     my $unread = $self->unread or return undef;
     return {
         amount => _transactions( $unread->{transactions} ),
-        detail => 'in its binlog from ' . position_text( $unread->{from} ) . ', past a part that cannot be read'
+        detail => 'in its binlog from '
+            . position_text( $unread->{from} )
+            . ( $unread->{is_reset} ? ', after a reset' : ', past a part that cannot be read' )
     };
 }
 

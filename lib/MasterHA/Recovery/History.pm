@@ -31,8 +31,13 @@ sub of ( $class, @replicas ) {
     return $class->new( marks => \%marks, holder => $holder );
 }
 
-sub stem ($self) {
+sub newest_mark ($self) {
     my ($mark) = $self->_own_marks;
+    return $mark;
+}
+
+sub stem ($self) {
+    my $mark = $self->newest_mark;
     return $mark && log_stem( $mark->{file} );
 }
 

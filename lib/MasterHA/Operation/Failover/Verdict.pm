@@ -135,7 +135,8 @@ sub _is_host_up ($self) {
 
 sub _build__unread ($self) {
     my ( $binlogs, $end, $answer ) = ( $self->old_master->binlogs, $self->tail->end );
-    attempt { $answer = $binlogs->call( count_later => { logs => $binlogs->logs, after => $end } ) } if $end;
+    my %request = ( logs => $binlogs->logs, after => $end, mark => $self->tail->history->newest_mark );
+    attempt { $answer = $binlogs->call( count_later => \%request ) } if $end;
     return $answer && $answer->{transactions} ? $answer : undef;
 }
 

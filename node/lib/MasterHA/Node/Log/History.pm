@@ -48,7 +48,10 @@ sub contradiction ( $logs, @marks ) {
         return "a replica was sent $next after $name"
             if log_stem($next) ne log_stem($name) || log_number($next) < log_number($name);
 
-        my $entry = first { $_->{name} eq $name } eval { binlog_files( $logs, $name ) } or next;
+        my @entries = eval { binlog_files( $logs, $name ) } or next;
+        return "$entries[-1]{path} is the newest, but was begun after the $name that a replica was sent"
+            if $entries[-1]{number} < log_number($name) && _written( $entries[-1] ) > $mark->{written};
+        my $entry = first { $_->{name} eq $name } @entries or next;
         my $file  = eval { MasterHA::Node::Log::File->new( $entry->{path} ) };    # whoever reads it reports a fault
         next if !$file || !$file->format;
         return "$entry->{path} was begun at another time than the $name that a replica was sent"
@@ -57,6 +60,10 @@ sub contradiction ( $logs, @marks ) {
         return "the event that ends at $other->{end} in $entry->{path} is not the one that a replica was sent";
     }
     return undef;
+}
+
+sub _written ($entry) {
+    return eval { MasterHA::Node::Log::File->new( $entry->{path} )->format->written } // 0;
 }
 
 sub _mark ( $files, $index ) {
