@@ -109,7 +109,7 @@ sub open_journal ($self) {
 }
 
 sub stop_receiving ($self) {
-    $self->recovery->stop_receiving;
+    $self->recovery->stop_receiving( $self->options->{requested} );
     $self->candidacy->look_ahead;
     return MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->make_read_only;
 }

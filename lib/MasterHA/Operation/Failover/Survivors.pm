@@ -9,6 +9,7 @@ use MasterHA::Decision::Holdings;
 use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions position_text);
+use MasterHA::Operation::Failover::PendingStops;
 use MasterHA::Operation::Failover::Sequences;
 use MasterHA::Recovery::EarlierRelayLogs qw(read_earlier_relay_logs);
 use MasterHA::Recovery::History;
@@ -16,6 +17,7 @@ use MasterHA::Recovery::Replica;
 use MasterHA::Recovery::Spool;
 use MasterHA::Recovery::Tail;
 use MasterHA::Server::Survey qw(run_on_all);
+use MasterHA::Server::Wait   qw(while_waiting);
 use Types::Standard          qw(ArrayRef Bool HashRef);
 
 # The survivors as a group: what they hold, and what must be kept safe for whom.
@@ -95,13 +97,15 @@ sub verify_locks ($self) {
 
 # Purging goes off first, and a stopped applier starts before its IO thread stops: MariaDB would otherwise drop
 # the relay log. A replica whose IO thread does not stop could go on receiving, so it is left out.
-sub stop_receiving ($self) {
+sub stop_receiving ( $self, $requested = undef ) {
     my @survivors = $self->survivors;
+    my $pending   = MasterHA::Operation::Failover::PendingStops->new( recovery => $self, requested => $requested );
 
     # An IO thread that waits for disk space may not stop before it has some.
     my %is_full = map { $_->id => $_->channel->receiver_state =~ /disk space/i ? 1 : 0 } @survivors;
     my $stop    = sub ( $seconds, @some ) {
-        %{ run_on_all( $seconds, map { [ $_->server, $self->stop_statements($_) ] } @some ) };
+        my @jobs = map { [ $_->server, $self->stop_statements($_) ] } @some;
+        %{ while_waiting( sub () { $pending->may_give_up }, sub () { run_on_all( $seconds, @jobs ) } ) };
     };
     my %answers = (
         $stop->( STOP_SECONDS, grep { !$is_full{ $_->id } } @survivors ),
@@ -112,7 +116,7 @@ sub stop_receiving ($self) {
         $error = sprintf 'the disk of its relay log (%s) is full, and its IO thread does not stop',
             $survivor->snapshot->relay_dir
             if $error && $is_full{ $survivor->id };
-        $self->drop( $survivor, $error ) if $error;
+        $self->drop( $survivor, $pending->causes->{ $survivor->id } // $error ) if $error;
     }
     for my $survivor ( $self->survivors ) {
         $survivor->relay_logs->why_unreachable( $self->cluster->ssh_problems->{ $survivor->id } ) if $self->uses_gtid;
