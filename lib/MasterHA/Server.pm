@@ -15,6 +15,9 @@ use Types::Standard          qw(CodeRef HashRef InstanceOf Int Maybe);
 
 use constant { CONNECT_SECONDS => 3, LATE_SECONDS => 0.3, BINLOG_SECONDS => 1 };
 
+# Beside read_only, each of these keeps clients from writing.
+use constant CLOSING_SWITCHES => qw(offline_mode transaction_read_only tx_read_only);
+
 has config    => ( is => 'rw',  isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
 has dialect   => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Dialect'] ] );
 has server_id => ( is => 'rwp', isa => Maybe [Int] );

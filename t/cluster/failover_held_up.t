@@ -68,7 +68,7 @@ for my $combination ( usually( 'mysql-8.4:position', { at_most => [qw(mysql-8.0 
     subtest "$combination->{name}: the only replica is locked for backup, and offline" => sub {
         my $cluster = with_candidate( { %$combination, servers => 2 } );
         my ( $db1, $db2 ) = $cluster->servers;
-        $db2->sql('SET GLOBAL offline_mode = ON');
+        $db2->sql('SET GLOBAL offline_mode = ON, GLOBAL transaction_read_only = ON');
         my ( $lock, $holder ) = lock_on( $db2, 'LOCK INSTANCE FOR BACKUP' );
         like $cluster->run('masterha_check_repl')->log, qr/offline_mode=ON/, 'the check names the mode';
         $cluster->hold('db2')->ledger->write(3);
@@ -82,6 +82,7 @@ for my $combination ( usually( 'mysql-8.4:position', { at_most => [qw(mysql-8.0 
         $lock->disconnect;
         is $run->finish,                         0, 'it is promoted once the lock has gone';
         is $db2->value('SELECT @@offline_mode'), 0, 'and lets clients in';
+        ok $cluster->ledger->write(1), 'who can write';
         $cluster->is_intact( master => 'db2', replicas => [] );
     };
 }
@@ -122,6 +123,27 @@ for my $combination ( usually('mariadb:gtid') ) {
         is $run->finish, $combination->{gtid} ? 0 : 10, 'the lock is waited for';
         $cluster->is_intact( master => 'db2', replicas => [ $combination->{gtid} ? 'db3' : () ] );
         };
+
+    subtest "$combination->{name}: someone's STOP waits behind a lock on the candidate" => sub {
+        my $cluster = with_candidate($combination);
+        my ( $db1, $db2 ) = $cluster->servers;
+        my ($lock) = lock_on( $db2, 'FLUSH TABLES WITH READ LOCK' );
+        $cluster->ledger->write(3);
+        my $states = sub () { join ' ', $db2->column('SELECT state FROM information_schema.processlist') };
+        wait_for 'its applier to wait', sub { $states->() =~ /Waiting for backup lock/ };
+        my $stopper = $db2->connect('root');
+        $stopper->do( 'STOP SLAVE', { async => 1 } );
+        wait_for 'the STOP to wait', sub { $states->() =~ /Killing slave/ };
+        $db1->crash;
+
+        my $run = fail_over($cluster);
+        is $run->exit, 10, 'it is left behind';
+        like $run->log, qr/Left behind: .*while the STOP of connection \d+ \(user root\) waits/,
+            'and the report says why';
+        $lock->disconnect;
+        $cluster->is_intact( master => 'db3', replicas => [] );
+        }
+        if $combination->{build} eq 'mariadb';
 
     subtest "$combination->{name}: a momentary lock" => sub {
         my $cluster = with_candidate($combination);

@@ -100,7 +100,7 @@ sub announce ($self) {
 # Before it takes a write it stops looking like a replica, so that a manager without our journal refuses to begin.
 sub detach ($self) {
     my $survivor = $self->survivor;
-    $self->_end_offline_mode;
+    $self->_let_clients_in;
     return                       if !$survivor->channel || !$survivor->channel->is_in_use || $self->keeps_channel;
     $survivor->replication->stop if $survivor->channel->receiver_runs || $survivor->channel->applier_runs;
     return                       if !$self->_may_delete_relay_logs;
@@ -239,11 +239,14 @@ sub _addresses ($self) {
     return \%addresses;
 }
 
-# It shuts out replicas as well as clients.
-sub _end_offline_mode ($self) {
-    return if !$self->survivor->snapshot->is_on('offline_mode');
-    $self->survivor->server->set_globals( offline_mode => 'OFF' );
-    return $self->log->warning( $self->label . ': offline_mode was ON, and is now OFF. Check its option file too.' );
+# Early, because offline_mode shuts out replicas as well, and a session keeps the access mode that it began with.
+sub _let_clients_in ($self) {
+    my ( $server, $snapshot ) = ( $self->survivor->server, $self->survivor->snapshot );
+    for my $name ( grep { $snapshot->is_on($_) } $server->CLOSING_SWITCHES ) {
+        $server->set_globals( $name => 'OFF' );
+        $self->log->warning( $self->label . ": $name was ON, and is now OFF. Check its option file too." );
+    }
+    return;
 }
 
 sub _vip ($self) {

@@ -53,9 +53,10 @@ sub _before_block ($self) {
             sprintf( 'Switch from %s to %s.', $old->label, $new->label ),
             map { $_->[0]->label . " is not elected: $_->[1]." } $self->_review->decision->election->losers
         ],
-        $new->was_on('offline_mode')
-        ? [ 'Let clients log in.', _on( $new, $new->server->set_statement( offline_mode => 'OFF' ) ) ]
-        : (),
+        (
+            map { [ 'Let clients in.', _on( $new, $new->server->set_statement( $_ => 'OFF' ) ) ] }
+                $new->closing_switches
+        ),
         $self->options->{pause_manager}            ? ['Have a running manager stand aside.']                 : (),
         $old->origin->{follows} && !$old->settings ? ["Test the old master's replication login."]            : (),
         $old->config->fence                        ? ['Make the old master start read-only from now on.']    : (),

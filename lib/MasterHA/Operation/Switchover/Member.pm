@@ -6,13 +6,15 @@ use MasterHA::Cluster::Origin    qw(origin_of);
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
+use MasterHA::Server;
 use MasterHA::Server::Binlog;
 use Types::Standard qw(HashRef);
 
 # One server that takes part in a switchover, and how we found it.
 
 my @GLOBALS = (
-    qw(read_only super_read_only offline_mode relay_log_purge slave_checkpoint_period event_scheduler),
+    qw(read_only super_read_only relay_log_purge slave_checkpoint_period event_scheduler),
+    MasterHA::Server->CLOSING_SWITCHES,
     'rpl_semi_sync_slave_enabled',
     map { "rpl_semi_sync_master_$_" } qw(enabled timeout wait_point wait_no_slave wait_for_slave_count)
 );
@@ -58,6 +60,10 @@ sub replication ($self) {
 
 sub was_on ( $self, $name ) {
     return ( $self->globals->{$name} // 'OFF' ) !~ /\A(?:OFF|0|DISABLED)\z/;
+}
+
+sub closing_switches ($self) {
+    return grep { $self->was_on($_) } MasterHA::Server->CLOSING_SWITCHES;
 }
 
 sub is_writable ($self) {

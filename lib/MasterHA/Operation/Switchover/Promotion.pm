@@ -26,9 +26,9 @@ sub prepare ($self) {
     my $new = $self->new_master;
     $new->server->set_globals( read_only => 'ON' ) if !$new->was_on('read_only');
     $self->roles->has_closed_new_master(1);
-    if ( $new->was_on('offline_mode') ) {
-        $self->log->warning( $new->label . ': turning offline_mode off, so that clients and replicas can log in.' );
-        $new->server->set_globals( offline_mode => 'OFF' );
+    for my $name ( $new->closing_switches ) {
+        $self->log->warning( $new->label . ": turning $name off, so that clients can write." );
+        $new->server->set_globals( $name => 'OFF' );
     }
     return $new->hurry;
 }
