@@ -15,8 +15,11 @@ use Types::Standard          qw(CodeRef HashRef InstanceOf Int Maybe);
 
 use constant { CONNECT_SECONDS => 3, LATE_SECONDS => 0.3, BINLOG_SECONDS => 1 };
 
+# One setting under two names. An applier that starts while it is on fails.
+use constant READ_ONLY_TRANSACTIONS => qw(transaction_read_only tx_read_only);
+
 # Beside read_only, each of these keeps clients from writing.
-use constant CLOSING_SWITCHES => qw(offline_mode transaction_read_only tx_read_only);
+use constant CLOSING_SWITCHES => ( 'offline_mode', READ_ONLY_TRANSACTIONS );
 
 has config    => ( is => 'rw',  isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
 has dialect   => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Dialect'] ] );
@@ -132,6 +135,12 @@ sub is_writable ( $self, @timeout ) {
 
 sub make_writable ($self) {
     return $self->set_globals( read_only => 'OFF' );    # clears super_read_only too
+}
+
+# What it takes before its applier can be started again: nothing, as a rule. read_only still keeps clients out.
+sub statements_for_applier ( $self, $snapshot ) {
+    my ($name) = grep { $snapshot->is_on($_) } READ_ONLY_TRANSACTIONS or return;
+    return $self->set_statement( $name => 'OFF' );
 }
 
 sub make_read_only ($self) {

@@ -3,9 +3,10 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt);
+use MasterHA::Server;
 use MasterHA::Server::Blockers;
 
-# What would hold up a replica in a failover now: other sessions' locks, and offline_mode.
+# What would hold up a replica in a failover now: other sessions' locks, and settings that shut everyone out.
 
 my %EFFECT_OF = (
     global => 'it can apply nothing, and would take no write',
@@ -18,7 +19,7 @@ has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required =>
 has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
 
 sub findings ($self) {
-    return map { ( $self->_of_locks($_), _of_offline_mode($_) ) } $self->topology->replicas;
+    return map { ( $self->_of_locks($_), _of_offline_mode($_), _of_access_mode($_) ) } $self->topology->replicas;
 }
 
 # One lock is enough to name: it hides those behind it.
@@ -43,6 +44,16 @@ sub _of_offline_mode ($replica) {
         $replica,
         'it has offline_mode=ON, so no client can log in',
         'A failover elects it only if there is no other, and then turns the mode off. If it is meant to serve, SET GLOBAL offline_mode=OFF'
+    );
+}
+
+sub _of_access_mode ($replica) {
+    my ($name) = grep { $replica->snapshot->is_on($_) } MasterHA::Server->READ_ONLY_TRANSACTIONS or return;
+    return finding(
+        warning => 'read_only_transactions',
+        $replica,
+        "it has $name=ON, so its SQL thread would fail at its next start",
+        'Turn that off, and leave the job to read_only. A failover or switchover does so too'
     );
 }
 

@@ -137,6 +137,7 @@ sub stop_statements ( $self, $survivor ) {
           $survivor->snapshot->is_on('relay_log_purge')
         ? $survivor->server->set_statement( relay_log_purge => 'OFF' )
         : (),
+        $survivor->server->statements_for_applier( $survivor->snapshot ),
         $should_start           ? $replication->statement( START => 'SQL_THREAD' ) : (),
         $channel->receiver_runs ? $replication->statement( STOP  => 'IO_THREAD' )  : (),
     );

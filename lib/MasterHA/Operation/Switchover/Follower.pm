@@ -27,13 +27,14 @@ has member => (
 );
 
 sub move ($self) {
-    my $replication = $self->replication;
+    my ( $replication, $server ) = ( $self->replication, $self->member->server );
     if ( !$replication->channel->points_at( $self->_address ) ) {
         $self->_finish_with_old_master if !$self->_can_fetch_its_backlog;
         $self->_require_untouched;
+        $server->rows($_) for $server->statements_for_applier( $self->member->snapshot );
         $replication->stop;
         $self->_require_exact_position if !$self->_gtid;
-        $self->roles->guard->verify( $self->member->server );
+        $self->roles->guard->verify($server);
         $replication->change( $self->changes( $self->roles->commit->{start_position} ) );
     }
     return $self->attach->start($replication);
