@@ -37,6 +37,13 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:gtid)) ) {
         $run->( remedy_of( $check, 'missing_privileges' ) =~ /(GRANT .*?);/g );
         has_findings( $cluster, [], 'its GRANT is enough' );
 
+        my $to_stop =
+            $db2->is_mariadb ? 'REPLICATION SLAVE ADMIN' : $db2->build->is_modern ? 'REPLICATION_SLAVE_ADMIN' : 'SUPER';
+        $db2->sql_unlogged("REVOKE $to_stop ON *.* FROM weak");
+        $check = has_findings( $cluster, ['error missing_privileges db2'], 'one replica cannot be stopped' );
+        ok $check->{if_master_died}{can_fail_over}, 'so the other would be promoted';
+        $db2->sql_unlogged("GRANT $to_stop ON *.* TO weak");
+
         my $manager = $cluster->start_manager;
         $run->('REVOKE RELOAD ON *.* FROM weak');
         ok soon( sub { obstacles_of( view_of($cluster) ) eq 'missing_privileges' } ),

@@ -91,13 +91,19 @@ sub _of_privileges ( $self, $snapshot ) {
     );
 }
 
+# A replica that we may not stop drops out before the election. Any other lack shows only once it has won.
 sub _effect_of_lacking ( $self, $snapshot, @essentials ) {
     my $topology = $self->topology;
-    return 'none' if !grep { $_->id eq $snapshot->id } $topology->replicas;
+    return 'none'     if !grep { $_->id eq $snapshot->id } $topology->replicas;
+    return 'degrades' if !@essentials;
     my $holdings =
         MasterHA::Decision::Holdings->new( replicas => [ $topology->replicas ], uses_gtid => $topology->uses_gtid );
-    my $winner = MasterHA::Decision::Election->new( holdings => $holdings, master_is_alive => 1 )->winner;
-    return @essentials && $winner && $winner->id eq $snapshot->id ? 'fails' : 'degrades';
+    my %excluded = map { $_->id => 'it cannot be stopped' }
+        grep { !$self->_accounts($_)->can_stop_replication } $topology->replicas;
+    my $winner =
+        MasterHA::Decision::Election->new( holdings => $holdings, excluded => \%excluded, master_is_alive => 1 )
+        ->winner;
+    return !$winner || $winner->id eq $snapshot->id ? 'fails' : 'degrades';
 }
 
 sub _of_stored_login ( $self, $replica ) {

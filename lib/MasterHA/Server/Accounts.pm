@@ -65,6 +65,10 @@ sub missing_essentials ( $self, %facts ) {
         _needs( $dialect, $facts{uses_semi_sync} ) );
 }
 
+sub can_stop_replication ($self) {
+    return none { /\A(?:SUPER|REPLICATION.SLAVE.ADMIN)\z/ } $self->missing_essentials( has_answered => 1 );
+}
+
 # Those without which it is slower or sees less.
 sub missing_extras ($self) {
     return $self->_lacking( _wants( $self->server->dialect ) );
