@@ -25,14 +25,14 @@ my @ELSEWHERE = (
     qr{\A(?:\w+=\S+ )?(?:prove|x?t/)}          => 'a test or a benchmark of its own',
     qr{\A(?:sudo apt-get|dpkg-|rpmbuild)}      => 'xt/packaging does the same in clean roots',
     qr{\A(?:perl Makefile[.]PL|export PATH=~)} => 'xt/packaging does the same in clean roots',
-    qr{\Asudo dnf }                            => 'not run: it needs RHEL',
+    qr{\Asudo (?:dnf|cpanm) }                  => 'not run: it needs RHEL',
     qr{\Asudo systemctl }                      => 'not run: it needs a booted systemd',
     qr{\Acibadmin }                            => 'xt/pacemaker.t loads the same files',
     qr{\ACREATE USER (?!.*BINLOG MONITOR)}s    => 't/cluster/accounts.t runs it on MySQL',
     qr{\Arestrict,command=}                    => 'not run: all hosts of a test share one authorized_keys',
     qr{The manager can fail over again}        => 't/cluster/daemon_control.t looks for these lines',
     qr{ has diverged: }                        => 't/cluster/rejoin_diverged.t looks for these lines',
-    qr{\Aold master's binlog }                 => 'a drawing',
+    qr{\A(?:old master's|Manager's host) }     => 'a drawing',
 );
 
 my @untried = all_examples();

@@ -11,7 +11,7 @@ use MasterHA::State;
 use Time::HiRes     ();
 use Types::Standard qw(HashRef);
 
-# APP.state/view.json: what the running manager sees, for other processes. docs/daemon.md lists the fields.
+# APP.state/view.json: what the running manager sees, for other processes. bin/masterha_ctl lists the fields.
 # The file's modification time is that of the last good ping, so a ping costs one system call and no write.
 # While the work dir cannot be written, the view is kept in memory instead: load balancers depend on it.
 
