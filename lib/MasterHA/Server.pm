@@ -143,6 +143,11 @@ sub statements_for_applier ( $self, $snapshot ) {
     return $self->set_statement( $name => 'OFF' );
 }
 
+sub prepare_for_applier ( $self, $snapshot ) {
+    $self->rows($_) for $self->statements_for_applier($snapshot);
+    return;
+}
+
 sub make_read_only ($self) {
     $self->rows( $self->read_only_statement );
     return;

@@ -31,7 +31,7 @@ sub move ($self) {
     if ( !$replication->channel->points_at( $self->_address ) ) {
         $self->_finish_with_old_master if !$self->_can_fetch_its_backlog;
         $self->_require_untouched;
-        $server->rows($_) for $server->statements_for_applier( $self->member->snapshot );
+        $server->prepare_for_applier( $self->member->snapshot );
         $replication->stop;
         $self->_require_exact_position if !$self->_gtid;
         $self->roles->guard->verify($server);
