@@ -66,7 +66,7 @@ subtest 'the last line of an undo' => sub {
 };
 
 subtest 'the way out when a host is lost' => sub {
-    my $again = 'Why. The switchover is unfinished. Mend the cause, then run the same command again';
+    my $again = 'Why. The switchover is unfinished. Fix the cause, then run the same command again';
     is unfinished_text( 'Why', $_, '/j' ),
         "$again. If a master is lost for good, move /j away, so that a failover can start", "$_ names the journal"
         for qw(unreachable timeout);

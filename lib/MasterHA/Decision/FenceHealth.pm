@@ -16,7 +16,7 @@ sub of_missing_fence ( $master, $why ) {
     return finding(
         warning => 'fence_ineffective',
         $master, "the fence would not hold: $why",
-        'Until that is mended, a crash waits out 3 ping intervals, and a master that has been replaced can restart '
+        'Until that is fixed, a crash waits out 3 ping intervals, and a master that has been replaced can restart '
             . 'writable. To do without the fence, set fence=off',
         effect => 'degrades'
     );

@@ -115,7 +115,7 @@ sub _of_threads ( $self, $replica ) {
             $replica->config->ignore_fail ? $severity : 'error',
             'applier_error', $replica,
             "its SQL thread stopped with $error",
-            'Mend that and start it; a failover would leave this replica behind',
+            'Fix that and start it; a failover would leave this replica behind',
             effect => 'degrades'
             );
     }
@@ -134,7 +134,7 @@ sub _of_threads ( $self, $replica ) {
             finding(
             $severity, 'receiver_stopped', $replica,
             'its IO thread is not receiving' . ( $why ? " ($why)" : q{} ),
-            'Start it, or mend its connection',
+            'Start it, or fix its connection',
             effect => 'degrades'
             );
     }

@@ -145,7 +145,7 @@ sub problems ($self) {
 sub _no_master ($self) {
     return finding(
         error => 'no_server',
-        undef, 'no server could be asked, so the master is unknown', 'Mend the other errors first'
+        undef, 'no server could be asked, so the master is unknown', 'Fix the other errors first'
     ) if !$self->alive;
     if ( any { @$_ } values %{ $self->_links } ) {
         return finding(

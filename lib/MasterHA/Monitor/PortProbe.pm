@@ -6,7 +6,7 @@ use MasterHA::Node::Probe::Knock;
 use Types::Standard qw(ArrayRef Bool Enum Maybe Num);
 
 # The manager's own knocks at the master's port. They overlap: a long one gives a slow master the whole window
-# to greet us, and a new one notices a mended network sooner than TCP's retries would.
+# to greet us, and a new one notices a repaired network sooner than TCP's retries would.
 
 has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
 

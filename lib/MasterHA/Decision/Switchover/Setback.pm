@@ -54,7 +54,7 @@ sub undone_text ( $old_master, $is_dead, @leftovers ) {
 
 # An open journal keeps a failover from starting, so a master that no rerun can reach needs another way out.
 sub unfinished_text ( $cause, $error_kind, $journal_path ) {
-    my $text = "$cause. The switchover is unfinished. Mend the cause, then run the same command again";
+    my $text = "$cause. The switchover is unfinished. Fix the cause, then run the same command again";
     return $text if $error_kind !~ /\A(?:unreachable|timeout)\z/;
     return "$text. If a master is lost for good, move $journal_path away, so that a failover can start";
 }

@@ -81,7 +81,7 @@ sub give_up ( $self, $error ) {
 sub _advice ( $self, $setback ) {
     return 'Nothing was put back. Check the servers by hand, then move ' . $self->journal->path . ' away.'
         if $setback eq 'stale';
-    return 'The failover is unfinished. Mend the cause, then run the same command again: it goes on from here.'
+    return 'The failover is unfinished. Fix the cause, then run the same command again: it goes on from here.'
         if $setback;
     my $has_run_hook =
         $self->facts->{address_was_withdrawn} && defined $self->old_master->config->master_ip_failover_script;

@@ -34,7 +34,7 @@ sub gather ($self) {
     my $channel = $scene->channel;
     $scene->refuse( 'its SQL thread stopped with '
             . $channel->applier_error
-            . '. Mend that and start the thread, then run this again' )
+            . '. Fix that and start the thread, then run this again' )
         if $channel->applier_error;
     return $channel->delay ? $self->_require_due( @busy, $scene->survivor->has_backlog ? $route->legs->[0] : () ) : ();
 }

@@ -98,7 +98,7 @@ sub _master_in ( $self, $topology ) {
     my @states =
         map { $_->label . ( !$_->is_alive ? ': ' . $_->error : $_->is_writable ? ' is writable' : ' is read-only' ) }
         @{ $topology->snapshots };
-    fail( 'Cannot tell which server is the master (' . join( '; ', @states ) . '). Mend that, or fail over, first' );
+    fail( 'Cannot tell which server is the master (' . join( '; ', @states ) . '). Fix that, or fail over, first' );
 }
 
 # Sessions of our own: the caller may be a manager that uses its own meanwhile, and passes over this very server.
