@@ -30,10 +30,12 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         my $manager = $cluster->start_manager;
         $cluster->ledger->start( writers => 2 )->wait_for_writes(10);
         $cluster->partition( 'db1', [qw(manager db2 db3)] );
+        $db1->stop_sshd;    # to its host, that looks like the manager's farewell
         is $manager->finish, 0, 'the failover completes';
         like $manager->log, qr/^fenced: .*its lease has run out/m, 'behind the lease';
         is $vip_holders->(), 'db2', 'the old master has dropped the virtual IP';
 
+        $db1->start_sshd;
         $cluster->heal->ledger->wait_for_writes( 30, on => 'db2' );
         $cluster->is_intact( master => 'db2', replicas => ['db3'], allow_loss => 1 );
         ok $db1->is_frozen, 'it stays stopped when the network is back';

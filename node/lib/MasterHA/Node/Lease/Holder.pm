@@ -16,9 +16,10 @@ use MasterHA::Node::Process qw(boot_id process_status is_running signal_process)
 
 use constant {
     # An end of session this long after a renewal was due may be sshd's time-out, and not the manager's choice.
-    FRESH_SECONDS => 2,
-    IDLE_SECONDS  => 1,
-    PRIORITY      => -20,
+    FRESH_SECONDS    => 2,
+    FAREWELL_SECONDS => 1,
+    IDLE_SECONDS     => 1,
+    PRIORITY         => -20,
 };
 
 my %ACTION = (
@@ -63,8 +64,18 @@ sub _hang_up ( $self, $client ) {
     return if ( $self->{owner} // 0 ) != $client;
     undef $self->{owner};
     return if $self->{is_in_doubt} || $self->{has_run_out};
-    return now() - $self->{renewed_at} < $self->{terms}{interval} + FRESH_SECONDS
-        && $self->_let_go( is_going_down( $self->{terms}->@{qw(process port)} ) );
+    return if now() - $self->{renewed_at} >= $self->{terms}{interval} + FRESH_SECONDS;
+    my $stays_armed = is_going_down( $self->{terms}->@{qw(process port)} );
+    return $self->_let_go($stays_armed) if !$self->{voters} || !$self->{voters}->half_are_connected;
+
+    # The session may have been ended here, behind a cut, while the manager counts on us. The voters will show.
+    return $self->{farewell} = { at => now(), stays_armed => $stays_armed };
+}
+
+sub _weigh_farewell ($self) {
+    my $farewell = $self->{farewell} or return;
+    return $self->_let_go( $farewell->{stays_armed} ) if $self->{voters}->half_were_heard_at >= $farewell->{at};
+    return now() - $farewell->{at} > FAREWELL_SECONDS && delete $self->{farewell};
 }
 
 # The manager's pings are failing, so an end of its session is no farewell.
@@ -79,6 +90,7 @@ sub _renew ( $self, $message, $client ) {
     $self->_restore if $self->{has_run_out};    # someone has continued or restarted it, and the manager pings it
     $self->_set_terms( $message->{terms} ) if $message->{terms};
     die "the lease has no terms\n"         if !$self->{terms};
+    delete $self->{farewell};
     @$self{qw(owner is_in_doubt renewed_at)} = ( $client, $message->{is_in_doubt}, now() );
     $self->{until} = max( $self->{until} // 0, $until );
     return;
@@ -126,12 +138,14 @@ sub _keep_watch ($self) {
     return $self->{is_over} = 1 if now() - $self->{renewed_at} > $terms->{lifetime};
     my $voters = $self->{voters} or return;
     $voters->advance( now() >= $self->_probe_at );
-    return now() >= $self->_deadline && $self->_run_out;
+    $self->_weigh_farewell;
+    return !$self->{is_over} && now() >= $self->_deadline && $self->_run_out;
 }
 
 sub _run_out ($self) {
     my $terms = $self->{terms};
     signal_process( $terms->{process}, 'STOP' );
+    delete $self->{farewell};
     $self->{has_run_out} = 1;
     $self->{had_vip}     = $terms->{vip} && eval { _vip( remove_vip => $terms->{vip} )->{was_there} };
     return _retitle("ran out: mysqld $terms->{process}{pid} is stopped");
@@ -157,6 +171,7 @@ sub _deadline ($self) {
 
 # A probe leaves a refused login in the replica's log, so none is sent while the manager is on time.
 sub _probe_at ($self) {
+    return $self->{farewell}{at} if $self->{farewell};
     my ( $seconds, $interval ) = $self->{terms}->@{qw(seconds interval)};
     return $self->_deadline - $seconds + max( $interval + 0.3, $seconds / 3 );
 }

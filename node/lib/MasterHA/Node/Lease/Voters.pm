@@ -42,6 +42,11 @@ sub connected_addresses ( $class, $port ) {
     };
 }
 
+sub half_are_connected ($self) {
+    my $is_connected = $self->connected_addresses( $self->{port} );
+    return 2 * grep( { $is_connected->{ $_->{address} // q{} } } $self->{voters}->@* ) >= $self->{voters}->@*;
+}
+
 sub half_were_heard_at ($self) {
     my @times = sort { $b <=> $a } map { $_->{heard_at} } $self->{voters}->@*;
     return $times[ $#times / 2 ];
