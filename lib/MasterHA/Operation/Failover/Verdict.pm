@@ -110,13 +110,12 @@ sub _known_loss ( $self, %holdings ) {
 
 sub _loss ( $self, $position = $self->tail->end, %known ) {
     my ( $record, $old_master ) = ( $self->record, $self->old_master );
-    my $history    = MasterHA::Decision::ReplicaHistory->new( %{ $record->{history} // {} } );
-    my $is_watched = $self->journal->is_resumed ? is_watched($record) : $record->{watched_until};
+    my $history = MasterHA::Decision::ReplicaHistory->new( %{ $record->{history} // {} } );
     return MasterHA::Decision::Loss->new(
         %{ $old_master->binlog_facts },
         %known,
         is_fenced        => $old_master->is_fenced,
-        was_watched      => !!$is_watched,
+        was_watched      => $self->_was_watched,
         semi_sync        => $record->{semi_sync},
         record_age       => $record->{seen_at} && time - $record->{seen_at} + 1,
         sole_holders     => [ $history->sole_holders( $position, map { $_->snapshot } $self->recovery->survivors ) ],
@@ -125,6 +124,13 @@ sub _loss ( $self, $position = $self->tail->end, %known ) {
         seen_position    => $record->{position},
         rescued_position => $position,
     );
+}
+
+# Nobody watches it during a failover. If that takes long, a master that starts writable may have had another life.
+sub _was_watched ($self) {
+    my $record     = $self->record;
+    my $stays_shut = !$self->journal->is_resumed && ( $record->{is_armed} || $record->{starts_read_only} );
+    return !!( $stays_shut ? $record->{watched_until} : is_watched($record) );
 }
 
 sub _is_host_up ($self) {
