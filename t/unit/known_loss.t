@@ -58,6 +58,20 @@ subtest 'since when semi-sync has been on' => sub {
     is $since->( {}, ( { times_off => 1 } ) x 2 ), 200,   'also between two looks';
 };
 
+subtest 'what an earlier manager saw' => sub {
+    my $aged = sub ($position) {
+        my $progress = MasterHA::Decision::MasterProgress->new(
+            flavor      => 'mysql',
+            max_seconds => 10,
+            inherited   => { at => 0, position => at( 3, 900 ), gtids => undef }
+        );
+        $progress->note_look( { at => 60, position => $position, gtids => q{}, has_gtids => 0 } );
+        return $progress->facts(61)->{aged};
+    };
+    is $aged->( at( 3, 950 ) )->{seconds}, 61,    'keeps its age';
+    is $aged->( at( 1, 950 ) ),            undef, 'but not in another history';
+};
+
 subtest 'breaks' => sub {
     is break_of( mysql => [ 1, at( 3, 900 ) ],                   [ 2, undef ] ),             'off',   'no position';
     is break_of( mysql => [ 1, at( 3, 900 ) ],                   [ 2, at( 1, 950 ) ] ),      'reset', 'an earlier file';

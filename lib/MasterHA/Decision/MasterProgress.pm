@@ -19,6 +19,9 @@ has max_seconds => ( is => 'ro', isa => Num, required => 1 );
 # Why its binlog no longer leads from what the replicas have to what it has.
 has break => ( is => 'rw', isa => Maybe [ Dict [ kind => Enum [qw(off reset)], text => Str ] ] );
 
+# A look of an earlier manager's that showed commits: a restart of the manager makes them no younger.
+has inherited => ( is => 'rw', isa => Maybe [HashRef] );
+
 has latest => ( is => 'rwp', isa => Maybe [HashRef] );
 
 # For how long a commit had been waiting for semi-sync when we last asked; undef if we have not seen that wait begin.
@@ -48,6 +51,7 @@ sub note_semi_sync ( $self, $at, $status ) {
 
 sub note_look ( $self, $look ) {
     return $self->note_break( off => 'it has stopped writing its binlog' ) if !$look->{position};
+    $self->_take_inherited($look);
     my $way_back = $self->latest && $self->_way_back( $self->latest, $look );
     $self->note_break( reset => $way_back ) if $way_back;
     $self->_set_latest($look);
@@ -78,6 +82,14 @@ sub facts ( $self, $alive_at ) {
         seen  => @trail ? { %{ $trail[0] }{qw(position gtids)} } : undef,
         aged  => $aged && { %$aged{qw(position gtids)}, seconds => $alive_at - $aged->{at} },
     };
+}
+
+# Not if it is of another binlog history.
+sub _take_inherited ( $self, $look ) {
+    my $earlier = $self->inherited or return;
+    $self->inherited(undef);
+    return if $self->_way_back( { %$earlier, gtids => $earlier->{gtids} // $look->{gtids} }, $look );
+    return $self->_trail( [$earlier] );
 }
 
 sub _count ( $self, $look ) {

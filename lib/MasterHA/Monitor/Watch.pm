@@ -249,8 +249,17 @@ sub _first_progress ( $self, $master ) {
     return MasterHA::Decision::MasterProgress->new(
         flavor      => $master->flavor,
         max_seconds => $self->config->max_failover_loss,
+        inherited   => $self->_inherited_look,
         break       => $self->_alarm_file->is_raised ? $break : undef,
     );
+}
+
+sub _inherited_look ($self) {
+    my $record = $self->_inherited;
+    my ($look) = grep { defined } @{ $record->{progress} // {} }{qw(aged seen)};
+    return undef if !$look || $record->{is_old};
+    return { %$look{qw(position gtids)},
+        at => now() - ( $look->{seconds} // 0 ) - max( 0, time - $record->{seen_at} ) };
 }
 
 # Whoever was disconnected may have come and gone while nobody watched.
