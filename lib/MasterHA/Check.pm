@@ -24,7 +24,7 @@ use MasterHA::Node::Probe::Requests ();
 use MasterHA::Server::Accounts;
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord qw(load_record recall_server_ids);
-use Types::Standard               qw(ArrayRef HashRef);
+use Types::Standard               qw(ArrayRef Bool HashRef);
 
 # One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
 
@@ -33,6 +33,9 @@ has markers => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
 
 # For Decision::Health.
 has rules => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# A manager will monitor from now on, which lets a failover do more than one by hand.
+has is_for_manager => ( is => 'ro', isa => Bool, default => 0 );
 
 has topology => ( is => 'rwp',  isa => 'MasterHA::Decision::Topology' );
 has election => ( is => 'lazy', isa => 'MasterHA::Decision::Election' );
@@ -200,7 +203,7 @@ sub _refusals ($self) {
     my @refusals = MasterHA::Decision::Failover->new(
         topology        => $topology,
         record          => { %$memory, %{ $self->record }{ $self->has_live_master ? 'sources' : () } },
-        is_monitored    => !!$memory->{watched_until},
+        is_monitored    => $self->is_for_manager || !!$memory->{watched_until},
         may_read_binlog => !!$self->hosts->works( $master, 'check_logs' ),
         is_unwritten    => unwritten_replicas( $self->cluster, $topology, $memory ),
     )->refusals;

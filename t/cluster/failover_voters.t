@@ -47,6 +47,10 @@ for my $combination ( usually('mysql-8.0:position') ) {
         wait_for_check( $cluster->catch_up('db2') );
         is_deeply [ obstacles_of( view_of($cluster) ), view_of($cluster)->{readiness} ], [ q{}, 'degraded' ],
             'the cluster stays armed';
+        my $logged = length $cluster->log;
+        $manager->signal('USR1');
+        wait_for 'it to monitor again', sub { substr( $cluster->log, $logged ) =~ /succeeded, waiting/ };
+        unlike substr( $cluster->log, $logged ), qr/could not fail over/, 'also after a reload';
 
         lose_host($cluster);
         is $manager->finish, 10, 'the failover leaves it behind';

@@ -126,8 +126,10 @@ sub _check ($self) {
     $self->heartbeat->start;
     my $checkup;
     my $error = attempt {
-        $checkup =
-            MasterHA::Check->new( map { $_ => $self->$_ } qw(cluster markers), $self->has_started ? () : 'rules' )->run;
+        $checkup = MasterHA::Check->new(
+            is_for_manager => $self->may_fence,
+            map { $_ => $self->$_ } qw(cluster markers), $self->has_started ? () : 'rules'
+        )->run;
     };
     $self->heartbeat->stop;
     return $checkup // die $error;
