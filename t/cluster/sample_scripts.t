@@ -34,6 +34,7 @@ for my $combination ( combinations('mariadb:position') ) {
         map { sprintf "[%s]\nfence_agent=$dir/bin/agent\npid_file=%s\n", $_->name, $_->pid_file } @servers );
     local $ENV{PATH} = "$dir/bin:$ENV{PATH}";
     $cluster->write_config(
+        fence   => 'off',
         default => {
             master_ip_failover_script      => "$SAMPLES/master_ip_failover --vip=$vip/24 --interface=eth0",
             master_ip_online_change_script => "$SAMPLES/master_ip_online_change --vip=$vip/24 --interface=eth0",

@@ -63,6 +63,13 @@ esac
 SH
 my $AGENT = 'fence_agent=agent';
 
+subtest 'a master that is fenced already' => sub {
+    local $ENV{MASTERHA_FENCED} = 'yes';
+    switch_on();
+    ends_with power_manager( stopssh => "$AGENT\npid_file=$dir/gone" ), 10, 'on',  'keeps its host';
+    ends_with power_manager( stop    => $AGENT ),                       0,  'off', 'unless that cannot be reached';
+};
+
 subtest 'a fence agent' => sub {
     switch_on();
     ends_with power_manager( status => "$AGENT\nagent_password=a b;#'\$x" ), 0, 'on', 'status changes nothing';
