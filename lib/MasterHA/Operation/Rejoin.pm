@@ -1,6 +1,7 @@
 package MasterHA::Operation::Rejoin;
 use MasterHA::Class;
 
+use MasterHA::Error qw(attempt error_kind);
 use MasterHA::Operation::Rejoin::CatchUp;
 use MasterHA::Operation::Rejoin::Cleanup;
 use MasterHA::Operation::Rejoin::Demotion;
@@ -44,6 +45,9 @@ sub run ($self) {
     $self->cluster->state->lock_for_rejoin( $self->config->id );
     my $is_done = eval { $self->_step($_) for STEPS; 1 };
     my $error   = $@;
+
+    # Whichever statement noticed it first, a lost master is the cause.
+    $error = attempt { $self->guard->require_master } || $error if !$is_done && error_kind($error) eq 'unreachable';
     $self->guard->unlock;
     $self->cluster->state->unlock;
     return $is_done ? 0 : die $error;

@@ -75,7 +75,8 @@ sub _level ( $self, $leg ) {
 
     # Stopping an applier can take long, and a failover may be waiting. The next run finds the channel as after a kill.
     my $error = $@;
-    die $error if error_kind($error) eq 'lock';
+    die $error                    if error_kind($error) eq 'lock';
+    $scene->guard->require_master if error_kind($error) eq 'unreachable';
     $scene->guard->stand_down;
     my $is_back = eval { $leveller->leave; $survivor->restore_globals('slave_compressed_protocol'); 1 };
     $scene->log->warning( 'Its channel could not be put back; the next run sees to that: ' . error_text($@) )

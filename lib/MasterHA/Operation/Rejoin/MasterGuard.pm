@@ -15,9 +15,12 @@ has _looked_at => ( is => 'rw', isa => Num, default => 0 );
 
 sub check ($self) {
     $self->SUPER::check;
-    return if !$self->master || now() - $self->_looked_at < LOOK_SECONDS;
+    return now() - $self->_looked_at < LOOK_SECONDS ? () : $self->require_master;
+}
+
+sub require_master ($self) {
+    my $master = $self->master or return;
     $self->_looked_at( now() );
-    my $master = $self->master;
     attempt { $self->verify($master) } or return;
     fail( $master->label . ' has stopped answering, so this makes way for a failover. Run it again afterwards',
         kind => 'lock' );
