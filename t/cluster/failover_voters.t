@@ -48,6 +48,7 @@ for my $combination ( usually('mysql-8.0:position') ) {
         is_deeply [ obstacles_of( view_of($cluster) ), view_of($cluster)->{readiness} ], [ q{}, 'degraded' ],
             'the cluster stays armed';
         my $logged = length $cluster->log;
+        $cluster->write_config( default => { max_failover_loss => 20 } );
         $manager->signal('USR1');
         wait_for 'it to monitor again', sub { substr( $cluster->log, $logged ) =~ /succeeded, waiting/ };
         unlike substr( $cluster->log, $logged ), qr/could not fail over/, 'also after a reload';
