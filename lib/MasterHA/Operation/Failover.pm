@@ -35,6 +35,11 @@ use constant STEPS_AFTER_COMMIT => ( STEPS_TO_SERVE, STEPS_TO_END );
 
 # Returns the exit code, 0 or 10; or, with may_leave_followers, undef: then call finish or abort later.
 sub run ($self) {
+
+    # While we were frozen, the master may have had another life, without semi-sync.
+    my $record = ( $self->evidence // {} )->{record} // {};
+    local $SIG{CONT} = $record->{semi_sync} ? sub (@) { delete $record->{watched_until} } : $SIG{CONT} // 'DEFAULT';
+
     if ( my $id = $self->cluster->state->stop_rejoin ) {
         $self->log->warning("Stopped the rejoin of $id, to make way for the failover. Run it again afterwards.");
     }
