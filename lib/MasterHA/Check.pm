@@ -213,7 +213,8 @@ sub _refusals ($self) {
         replicas    => [ $topology->replicas ],
         uses_gtid   => $topology->uses_gtid,
     )->refusal;
-    return @refusals if !defined $loss || !$memory->{watched_until};
+    my $is_current = $memory->{watched_until} || $self->is_for_manager && $self->has_live_master && !$memory->{is_old};
+    return @refusals if !defined $loss        || !$is_current;
     return @refusals,
         finding(
         warning => 'replicas_behind',
