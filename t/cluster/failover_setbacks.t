@@ -80,7 +80,7 @@ for my $combination ( combinations('mariadb:position') ) {
         fail_over(
             $cluster, @second,
             '--workdir=' . $cluster->dir . '/second',
-            { env => Test::Interrupt::env( step => 'repoint_replicas' ) }
+            { env => Test::Interrupt::env( step => 'start_followers' ) }
         );
         ok $db2->is_writable, 'and was killed then';
         like fail_over($cluster)->log, qr/has been made writable/, 'the first refuses to go on';

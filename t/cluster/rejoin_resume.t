@@ -75,6 +75,7 @@ for my $combination ( usually('mariadb:position') ) {
         is_back( $cluster, 'and rejoins all the same' );
 
         $start_afresh->();
+        $db1->sql('SET GLOBAL tx_read_only = 0') if $db1->is_mariadb;    # or the rejoin ends the next session
         my $blocker = block_applier($db1);
         my $run     = $cluster->spawn( rejoin_command( $cluster, 'db1' ) );
         wait_for 'the feeder', sub {
