@@ -143,7 +143,7 @@ for my $combination ( combinations('mariadb:position') ) {
     subtest "$combination->{name}: returns that look like a rejoin" => sub {
         my $cluster = Test::Cluster->new( %$combination, sources => { db1 => 'db2' } );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
-        $cluster->write_config( default => { ping_interval => 0.1 }, db3 => { ignore_fail => 1 } );
+        $cluster->write_config( fence => 'off', default => { ping_interval => 0.1 }, db3 => { ignore_fail => 1 } );
         my $manager = $cluster->start_manager('--keep_running');
         $cluster->catch_up;
         ok says( $cluster, qr/\Q${\ $db3->hostname }\E.*it is down/, sub { $db3->crash } ), 'a replica goes first';
