@@ -90,4 +90,20 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: nobody is left to end a master that was replaced" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my $db1     = $cluster->server('db1');
+        my $manager = $cluster->start_manager('--keep_running');
+        $cluster->partition( 'db1', [qw(manager db2 db3)] );
+        $manager->wait_for_log(qr/Monitoring goes on, with the new master/);
+        $manager->signal('TERM')->finish;
+        $cluster->heal;
+        ok $db1->is_frozen, 'it stays stopped when the network is back';
+        like $cluster->run( 'masterha_rejoin', '--host=' . $db1->hostname )->log, qr/has now been ended. Start it/,
+            'a rejoin ends it';
+        ok soon( sub { !$db1->is_running } ), 'for good';
+    };
+}
+
 done_testing;

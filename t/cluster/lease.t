@@ -38,10 +38,8 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         $db1->start_sshd;
         $cluster->heal->ledger->wait_for_writes( 30, on => 'db2' );
         $cluster->is_intact( master => 'db2', replicas => ['db3'], allow_loss => 1 );
-        ok $db1->is_frozen, 'it stays stopped when the network is back';
-        like $cluster->run( 'masterha_rejoin', '--host=' . $db1->hostname )->log, qr/has now been ended. Start it/,
-            'a rejoin ends it';
-        ok soon( sub { !$db1->is_running } ), 'for good';
+        ok soon( sub { !$db1->is_running } ), 'it is ended when the network is back, though the manager has exited';
+        ok !$db1->start->is_writable,         'and starts read-only';
         no_perl_noise($manager);
     };
 }

@@ -34,6 +34,10 @@ sub forget_stop_hook ( $class, $state ) {
 }
 
 # The newest entry of the history in which a master was changed.
+sub last_promotion_id ( $class, $state ) {
+    return ( $class->last_promotion($state) // {} )->{id} // q{};
+}
+
 sub last_promotion ( $class, $state ) {
     my $last = MasterHA::State::Journal->last_move($state) // return undef;
     return $last->{commit} ? $last : first { $_->{commit} } MasterHA::State::Journal->moves( $state, 9**9 );

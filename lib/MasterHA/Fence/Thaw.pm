@@ -56,7 +56,7 @@ sub _run ( $self, $move ) {
 }
 
 sub _last_move ($self) {
-    return ( MasterHA::Fence::Reopening->last_promotion( $self->cluster->state ) // {} )->{id} // q{};
+    return MasterHA::Fence::Reopening->last_promotion_id( $self->cluster->state );
 }
 
 1;

@@ -98,6 +98,7 @@ sub _then_unlock ( $self, $work ) {
     return undef if $is_done && !defined $code;
     $self->guard->unlock;
     $self->cluster->state->unlock;
+    $self->leave_old_master if $is_done;
     return $code // die $error;
 }
 

@@ -159,8 +159,8 @@ sub _lease_note ($self) {
     return if !$self->_fence->{by_lease};
     return
           $self->old_master->label
-        . ': If its host is up, its mysqld is stopped by SIGSTOP. End it with masterha_rejoin or SIGKILL, '
-        . 'not with systemctl, whose SIGCONT would let it take writes.';
+        . ': If its host is up, its mysqld is stopped by SIGSTOP, and will be ended when that host answers. '
+        . 'By hand, use masterha_rejoin or SIGKILL, not systemctl, whose SIGCONT would let it take writes.';
 }
 
 sub _fence ($self) {

@@ -2,7 +2,8 @@ package MasterHA::Operation::Failover::Steps;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Locks;
-use MasterHA::Error       qw(fail);
+use MasterHA::Error qw(fail);
+use MasterHA::Fence::Finisher;
 use MasterHA::Node::Clock qw(seconds_left wait_until);
 use MasterHA::Operation::Failover::Candidate;
 use MasterHA::Operation::Failover::Cleanup;
@@ -224,6 +225,13 @@ sub tidy_up ($self) {
     $self->ending->note( reset => $promotion->reset_channel );
     $self->ending->note( pins  => $cleanup->after_success( $promotion->survivor ) );
     return $self->rescue->keep_master_tail;
+}
+
+# A daemon does this itself.
+sub leave_old_master ($self) {
+    my $commit = $self->recovery && $self->journal->get('commit');
+    return if !$commit || !$commit->{fence}{by_lease} || $self->will_watch->();
+    return MasterHA::Fence::Finisher->new( cluster => $self->cluster, config => $self->dead )->start;
 }
 
 sub _promote ( $self, $survivor ) {

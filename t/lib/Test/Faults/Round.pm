@@ -140,6 +140,11 @@ sub _judge_failover ( $self, $old ) {
 
     # A fenced master may come back while its clients are still trying.
     if ( $fenced eq 'yes' ) {
+        if ( $log =~ /^fenced: yes \(its lease/m ) {
+            $cluster->heal;
+            eventually( sub { !$old->is_running }, HANG_SECONDS )
+                or $self->_complain('the stopped master is not ended');
+        }
         $old->is_running ? $old->thaw->wait_until_up : $old->start;
         $self->_complain('the fenced master is writable') if $old->is_writable;
     }
