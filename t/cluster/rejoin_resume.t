@@ -69,10 +69,11 @@ for my $combination ( usually('mariadb:position') ) {
 
         # Each run is killed a little later than the one before, and starts from what that one left.
         $start_afresh->();
-        my $statement = 1;
+        my ( $statement, $pooled ) = ( 1, $db1->connect('app') );
         $statement++ while killed_at( $cluster, statement => $statement );
         cmp_ok $statement, '>', 3, 'it is killed several times';
         is_back( $cluster, 'and rejoins all the same' );
+        ok !$pooled->ping, 'no session is left with read-only transactions' if $db1->is_mariadb;
 
         $start_afresh->();
         $db1->sql('SET GLOBAL tx_read_only = 0') if $db1->is_mariadb;    # or the rejoin ends the next session

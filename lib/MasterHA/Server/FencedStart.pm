@@ -10,10 +10,11 @@ has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # MariaDB's transactions start out read-only there, the applier's too. A session keeps the setting that it began with,
 # so a pool that connected early could never write, not even after a promotion. Our own sessions set their own.
-sub allow_transactions ($self) {
+# With $is_rerun, a run that was killed may have changed the setting and not have ended them.
+sub allow_transactions ( $self, $is_rerun = !!0 ) {
     my $server = $self->server;
     my $name   = $server->dialect->series >= 11_001 ? 'transaction_read_only' : 'tx_read_only';
-    return if !$server->dialect->is_mariadb || !$server->is_on($name);
+    return if !$server->dialect->is_mariadb || !$is_rerun && !$server->is_on($name);
     $server->set_globals( $name => 'OFF' );
     my $sessions = MasterHA::Server::Sessions->new( server => $server );
     return $sessions->end( map { $_->{Id} } grep { $_->{User} ne $server->config->user } $sessions->clients );

@@ -17,7 +17,8 @@ sub run ($self) {
     my ( $scene, $route ) = ( $self->scene, $self->route );
     $scene->guard->verify( $scene->server );
     $self->_close_to_writes if $scene->snapshot->is_writable || $self->is_semi_sync_source;
-    MasterHA::Server::FencedStart->new( server => $scene->server )->allow_transactions;
+    MasterHA::Server::FencedStart->new( server => $scene->server )
+        ->allow_transactions( $scene->journal->is_resumed && $scene->deposition && !$route->is_attached );
     $self->_stop_receiving if $scene->channel && !$route->is_attached;
     return                 if !$scene->deposition;
     $self->_stand_events_down;
