@@ -91,6 +91,10 @@ for my $combination (one_per_flavor) {
         ok soon( sub { role_of($db1) eq 'none' } ), 'so does one that is paused';
         $cluster->run( 'masterha_ctl', 'resume' )->check;
         ok soon( sub { role_of($db1) eq 'armed' } ), 'until it is resumed';
+        $db1->stop_sshd;
+        ok soon( sub { role_of($db1) eq 'none' } ), 'the end of its SSH session looks the same';
+        $db1->start_sshd;
+        ok soon( sub { role_of($db1) eq 'armed' } ), 'so the next session arms it again';
 
         $cluster->ledger->start->wait_for_writes(5);
         $db1->crash->start( wait => 0 );

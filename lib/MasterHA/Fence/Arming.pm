@@ -16,9 +16,10 @@ has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles 
 # As far as we know, its next start is read-only.
 has is_armed => ( is => 'rwp', isa => Bool, default => 0 );
 
-has [qw(_has_armed _was_held)] => ( is => 'rw', isa => Bool, default => 0 );
-has _tended                    => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Check'] ] );
-has _complaint                 => ( is => 'rw', isa => Str, default => q{} );
+has _has_armed => ( is => 'rw', isa => Bool, default => 0 );
+has _holder    => ( is => 'rw', isa => Maybe [Str] );
+has _tended    => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Check'] ] );
+has _complaint => ( is => 'rw', isa => Str, default => q{} );
 
 # What a restart would lose, from a snapshot of the master.
 sub facts_of ( $class, $master ) {
@@ -45,21 +46,22 @@ sub is_to_reopen ( $self, $checkup ) {
 }
 
 sub note_pause ($self) {
-    $self->_was_held(0);
+    $self->_holder(undef);
     return $self->_set_is_armed(0);
 }
 
-# With the latest check, as often as the caller likes. Only a host that holds our lease would disarm the master, and
-# one that has held it anew may have done so. True if a new check is due.
-sub tend ( $self, $checkup, $is_held ) {
-    my $is_held_anew = $is_held && !$self->_was_held && $self->_has_armed;
-    $self->_was_held($is_held);
+# With the latest check, as often as the caller likes. Only a host that holds our lease would disarm the master.
+# An earlier holder may have done so, even since that check. True if a new check is due.
+sub tend ( $self, $checkup, $holder ) {
+    my $is_held_anew = defined $holder && $holder ne ( $self->_holder // q{} ) && $self->_has_armed;
+    $self->_holder($holder);
     $self->_set_is_armed(0) if $is_held_anew;
-    return $is_held_anew    if !$self->_is_new($checkup);
+    return !!$is_held_anew  if !$self->_is_new($checkup);
     my $master = $checkup->topology->master;
     my $found  = $checkup->hosts->answer( $master, 'check_fence' );
-    return !!0 if !$is_held && !$found->{has_restarted} && $master->config->fence;
+    return !!0 if !defined $holder && !$found->{has_restarted} && $master->config->fence;
     $self->_tended($checkup);
+    return !!1 if $is_held_anew && !$found->{has_restarted};
     $self->_set_is_armed( $found->{holds} || ( $found->{role} // q{} ) eq 'fenced' ? 1 : 0 ) if $found->{problems};
     my $error =
         attempt { $found->{has_restarted} ? $self->_reopen( $checkup, $found ) : $self->_arm( $checkup, $found ) };

@@ -33,7 +33,7 @@ has [qw(_question _answer)] => ( is => 'rw', isa => Maybe [HashRef] );
 
 has [qw(_is_in_doubt _is_awaited)]           => ( is => 'rw', isa => Bool, default => 0 );
 has [qw(_asked_at _confirmed_at _next_thaw)] => ( is => 'rw', isa => Num,  default => 0 );
-has _complaint                               => ( is => 'rw', isa => Str,  default => q{} );
+has [qw(_complaint _holder)]                 => ( is => 'rw', isa => Str,  default => q{} );
 
 sub seconds ($self) {
     return lease_seconds( $self->config->ping_interval );
@@ -150,9 +150,9 @@ sub is_awaited ($self) {
     return $self->_is_awaited;
 }
 
-# Its holder is there, and will hear when we let go.
-sub is_held ($self) {
-    return !!$self->_confirmed;
+# Which process holds it, and will hear when we let go; or undef.
+sub holder ($self) {
+    return $self->_confirmed ? $self->_holder : undef;
 }
 
 # The sets of voters that the holder may have, each a list of ids.
@@ -256,6 +256,7 @@ sub _collect ($self) {
     return !!1                      if $answer->{state} ne 'held' || !$question->{offer};
     $self->_set_renewed_at( now() ) if @{ $self->_sent } > 1;    # the old voters may have renewed it until now
     $self->_confirmed( $question->{offer} );
+    $self->_holder( $answer->{holder} );
     $self->_sent( [ $question->{offer} ] );
     $self->_confirmed_at( $question->{at} );
     $self->_complaint(q{});

@@ -48,7 +48,7 @@ sub tend ($self) {
     return                            if !$lease;
     return $self->_arming->note_pause if $self->orders->pause;
     $self->_keep_lease(1) if $self->_arming->is_to_reopen( $readiness->checkup );    # the new process needs it first
-    return $self->_arming->tend( $readiness->checkup, $lease->is_held ) && $readiness->hurry;
+    return $self->_arming->tend( $readiness->checkup, $lease->holder ) && $readiness->hurry;
 }
 
 sub _keep_lease ( $self, $patience ) {

@@ -52,8 +52,9 @@ sub _serve ( $self, $ready ) {
         my $message = receive_message($client);
         if ( !$message ) { $self->_hang_up($client); next }
         my $done = eval { $ACTION{ $message->{do} }->( $self, $message, $client ); 1 };
-        send_message( $client,
-            $done ? { state => $self->_state, is_unattended => $self->_is_unattended } : { error => $@ } );
+        my %answer =
+            ( holder => "$$ $self->{born_at}", state => $self->_state, is_unattended => $self->_is_unattended );
+        send_message( $client, $done ? \%answer : { error => $@ } );
     }
     push $self->{clients}->@*, accept_client( $self->{listener} ) if vec $ready, fileno $self->{listener}, 1;
     return;
