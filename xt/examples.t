@@ -30,7 +30,6 @@ my @ELSEWHERE = (
     qr{\Acibadmin }                            => 'xt/pacemaker.t loads the same files',
     qr{\ACREATE USER (?!.*BINLOG MONITOR)}s    => 't/cluster/accounts.t runs it on MySQL',
     qr{\Arestrict,command=}                    => 'not run: all hosts of a test share one authorized_keys',
-    qr{The manager can fail over again}        => 't/cluster/daemon_control.t looks for these lines',
     qr{ has diverged: }                        => 't/cluster/rejoin_diverged.t looks for these lines',
     qr{\A(?:old master's|Manager's host) }     => 'a drawing',
 );

@@ -231,3 +231,33 @@ sub _hash (%fields) {
 }
 
 1;
+
+__END__
+
+=head1 NAME
+
+MHA::DBHelper - MHA's database helper, for hooks that were written for it
+
+=head1 DESCRIPTION
+
+It has MHA's methods, and works on every supported server.
+
+=over 4
+
+=item connect
+
+Recognises the escaped user and password that a hook is given, and logs in with the plain ones. It takes TLS where the
+server offers it, unless C<ssl_mode=disabled>.
+
+=item check_slave_status
+
+Gives the old column names (C<Master_Host>, C<Slave_IO_Running>) on every server.
+
+=item block_user_regexp, release_user_regexp
+
+Use C<ACCOUNT LOCK> and C<UNLOCK> (MariaDB 10.4 or later), so the second also unlocks a matching account that was locked
+before. Both skip the hook's own account, the server's, and any without a password.
+
+=back
+
+=cut
