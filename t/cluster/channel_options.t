@@ -116,7 +116,8 @@ sub our_session ( $cluster, $db ) {
     return MasterHA::Server->new( config => $config->set_addresses( $db->ip, $db->ip ) );
 }
 
-for my $combination ( combinations( map { "$_:gtid" } qw(mariadb mysql-5.7 mysql-8.0 mysql-8.4 mysql-9.6) ) ) {
+# Some options can be set only with GTIDs.
+for my $combination ( usually( 'gtid', { at_most => ['gtid'] } ) ) {
     subtest $combination->{name} => sub {
         my $repositories = { map { ( "${_}_info_repository" => 'TABLE' ) } qw(master relay_log) };
         my $cluster      = Test::Cluster->new(

@@ -35,7 +35,8 @@ sub write_in_domain ( $server, $domain ) {
     return;
 }
 
-for my $combination ( usually( 'mysql-8.4:gtid', { at_most => [qw(mysql-8.0:gtid mysql-8.4:gtid mysql-9.6:gtid)] } ) ) {
+# These options came with MySQL 8.0, and some need GTIDs.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'] } ) ) {
     subtest "$combination->{name}: every option goes wherever the master goes" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -78,8 +79,9 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => [qw(mysql-8.0:gtid
     };
 }
 
-for my $combination ( combinations('mariadb:gtid') ) {
-    subtest 'a candidate that alone ignores a domain' => sub {
+# Only MariaDB has domains, and it filters them only with GTIDs.
+for my $combination ( usually( 'mariadb:gtid', { at_most => ['mariadb:gtid'] } ) ) {
+    subtest "$combination->{name}: a candidate that alone ignores a domain" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         $cluster->write_config( db2 => { candidate_master => 1 } );
@@ -94,20 +96,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
         ok $db3->is_writable && $db3->value('SELECT id FROM app.apart'), 'the new master has the row';
     };
 
-    subtest 'the replica without a filter dies during the failover' => sub {
-        my $cluster =
-            Test::Cluster->new( %$combination, server_options => { db2 => { replicate_ignore_db => 'other' } } );
-        my ( $db1, $db2, $db3 ) = $cluster->servers;
-        $cluster->catch_up->write_config;
-        $db1->crash;
-        my $run = paused_at( $cluster, 'stop_receiving' );
-        $db3->crash;
-        is $run->signal('CONT')->finish, 1, 'the failover is refused';
-        like $run->log, qr/No server can become the new master: .*its Replicate_Ignore_DB is 'other'/, 'for the filter';
-        ok !$db2->is_writable, 'and the filtered one is not promoted';
-    };
-
-    subtest 'the only replica that acknowledged a commit ignores its domain' => sub {
+    subtest "$combination->{name}: the only replica that acknowledged a commit ignores its domain" => sub {
         needs_root 'losing a host';
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -126,7 +115,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
         unlike verdict_of($manager), qr/none lost/, 'and the loss is not denied';
     };
 
-    subtest "MariaDB's heartbeat and domains" => sub {
+    subtest "$combination->{name}: MariaDB's heartbeat and domains" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         $_->change_source( undef, ignore_domain_ids => \'(7)', master_heartbeat_period => 1 ) for $db2, $db3;
@@ -143,6 +132,21 @@ for my $combination ( combinations('mariadb:gtid') ) {
         $db2->start;
         rejoins( $cluster, 'db2' );
         is $shown->( $db1, $db2 ), '1 7 1 7', 'so do a failover and a rejoin';
+    };
+}
+
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: the replica without a filter dies during the failover" => sub {
+        my $cluster =
+            Test::Cluster->new( %$combination, server_options => { db2 => { replicate_ignore_db => 'other' } } );
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        $cluster->catch_up->write_config;
+        $db1->crash;
+        my $run = paused_at( $cluster, 'stop_receiving' );
+        $db3->crash;
+        is $run->signal('CONT')->finish, 1, 'the failover is refused';
+        like $run->log, qr/No server can become the new master: .*its Replicate_Ignore_DB is 'other'/, 'for the filter';
+        ok !$db2->is_writable, 'and the filtered one is not promoted';
     };
 }
 
@@ -163,8 +167,9 @@ for my $combination ( usually('mysql-5.7:gtid') ) {
     };
 }
 
-for my $combination ( combinations('mysql-8.4:position') ) {
-    subtest 'replicas that make up their own GTIDs' => sub {
+# They can from MySQL 8.0 on, under a master that has none.
+for my $combination ( usually( 'mysql-8.4:position', { at_most => ['mysql-8.0+:position'] } ) ) {
+    subtest "$combination->{name}: replicas that make up their own GTIDs" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, @replicas ) = $cluster->servers;
         $cluster->catch_up->write_config( db3 => { candidate_master => 1 } );
@@ -184,10 +189,8 @@ for my $combination ( combinations('mysql-8.4:position') ) {
     };
 }
 
-# One keeps its login in a file, the other in a table.
-for my $combination (
-    usually( qw(mysql-5.7:position mysql-8.0:gtid), { at_most => [qw(mysql-5.7 mysql-8.0 mysql-8.4 mysql-9.6)] } ) )
-{
+# One keeps its login in a file, the other in a table. MariaDB's START takes no login.
+for my $combination ( usually( qw(mysql-5.7:position mysql-8.0:gtid), { at_most => ['mysql'] } ) ) {
     subtest "$combination->{name}: a login that only START REPLICA gave" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -226,15 +229,18 @@ for my $combination (
     };
 }
 
-for my $combination ( combinations('mysql-8.4:gtid') ) {
-    subtest 'a replica that is older than the master' => sub {
-        my $cluster = Test::Cluster->new( %$combination, builds => { db3 => 'mysql-8.0' } );
+# There is one MariaDB build, and MySQL 5.7 cannot log in to 8.0.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.4+'] } ) ) {
+    subtest "$combination->{name}: a replica that is older than the master" => sub {
+        my $newer   = $combination->{build} =~ s/mysql-//r;
+        my $older   = { '8.4' => '8.0', '9.6' => '8.4' }->{$newer};
+        my $cluster = Test::Cluster->new( %$combination, builds => { db3 => "mysql-$older" } );
         $cluster->catch_up->write_config;
         my $check = has_findings( $cluster, ['warning older_than_source db3'], 'is a finding' );
-        like cause_of( $check, 'older_than_source' ), qr/runs 8[.]0.*would be elected, because.*8[.]4/,
+        like cause_of( $check, 'older_than_source' ), qr/runs \Q$older\E.*would be elected, because.*\Q$newer\E/,
             'which says who is elected';
         like rejoins( $cluster, $cluster->server('db3')->reset_replica->name )->log,
-            qr/it runs 8[.]0, and replicating from the 8[.]4/, 'and a rejoin warns';
+            qr/it runs \Q$older\E, and replicating from the \Q$newer\E/, 'and a rejoin warns';
     };
 }
 

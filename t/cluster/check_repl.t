@@ -122,7 +122,7 @@ for my $combination (one_per_flavor) {
         $db3->start_replica;
     };
 
-    subtest 'what does not depend on the server' => sub {
+    subtest "$combination->{name}: logins, flags and colour" => sub {
         $cluster->write_config( default => { password => 'wrong', repl_user => 'nobody' } );
         my $check = has_findings(
             $cluster,
@@ -173,7 +173,7 @@ for my $combination (one_per_flavor) {
             $cluster->run( '/usr/bin/script', '-qec', $command, '/dev/null', { env => { NO_COLOR => undef } } )->stdout;
         like $terminal, qr/\e\[32myes\e\[0m.*Health is OK[.]\s*\z/s, 'colour on a terminal';
         }
-        if $combination->{name} eq 'mariadb:position';
+        if runs_on( $combination, 'mariadb:position' );
 
     subtest "$combination->{name}: the dry run" => sub {
         my %host = ( hostname => $db3->hostname, ssh_port => $db3->ssh_port );

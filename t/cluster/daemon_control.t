@@ -14,7 +14,7 @@ use Test::Failover qw(no_perl_noise);
 use Test::More;
 
 # One manager without --keep_running: its rechecks, and everything that it can be told while it runs.
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     my $cluster = Test::Cluster->new(%$combination);
     my ( $db1, $db2, $db3 ) = $cluster->servers;
     my %config = ( fence => 1, default => { ping_interval => 0.1 } );

@@ -34,7 +34,7 @@ sub monitored ( $cluster, $app, $not_by = 0 ) {
     return wait_for_view( $cluster, "the monitoring of $app", $is_well, $app )->{pid};
 }
 
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     my $shop = new_cluster( $combination, 'shop', manager_log => undef );
     my $blog = new_cluster( $combination, 'blog' );
     my $dir  = $shop->dir . '/conf';

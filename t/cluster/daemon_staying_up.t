@@ -12,7 +12,7 @@ use Test::Failover              qw(block_applier no_perl_noise);
 use Test::More;
 use Test::Vip qw(client_writes holders ip);
 
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: one failover after another" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -79,7 +79,7 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 }
 
-for my $combination ( combinations('mysql-8.4:gtid') ) {
+for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: a master that was cut off, without a fence, comes back" => sub {
         needs_root 'cutting the network';
         my $cluster = Test::Cluster->new(%$combination);
@@ -139,7 +139,7 @@ for my $combination ( combinations('mysql-8.4:gtid') ) {
     };
 }
 
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: returns that look like a rejoin" => sub {
         my $cluster = Test::Cluster->new( %$combination, sources => { db1 => 'db2' } );
         my ( $db1, $db2, $db3 ) = $cluster->servers;

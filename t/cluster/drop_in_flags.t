@@ -22,13 +22,13 @@ sub ask ( $cluster, $answers, @arguments ) {
     );
 }
 
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     my $cluster = Test::Cluster->new( %$combination, servers => 4 );
     my ( $db1, $db2, $db3, $db4 ) = $cluster->servers;
     my %is = map { $_->name => label( $cluster, $_->name ) } $cluster->servers;
     $cluster->write_config( db4 => { ignore_fail => 1 } );
 
-    subtest '--check_only' => sub {
+    subtest "$combination->{name}: --check_only" => sub {
         my $run = $cluster->run( 'masterha_master_monitor', '--check_only', '--no_such_flag' );
         is $run->exit, 0, 'masterha_master_monitor, with a flag that MHA ignored too';
         like $run->stderr, qr/Current Alive Master: .*Got exit code 0 \(Not master dead\)[.]/s, 'logs to stderr';
@@ -42,7 +42,7 @@ for my $combination ( combinations('mariadb:position') ) {
         $db3->start_sql_thread;
     };
 
-    subtest 'a live master is not failed over' => sub {
+    subtest "$combination->{name}: a live master is not failed over" => sub {
         my $run = fail_over($cluster);
         is $run->exit, 1, 'exit code';
         like $run->log, qr/\Q$is{db1}\E is alive/, 'reason';
@@ -50,7 +50,7 @@ for my $combination ( combinations('mariadb:position') ) {
 
     $db4->crash;
 
-    subtest 'an error at the start' => sub {
+    subtest "$combination->{name}: an error at the start" => sub {
         my $run = $cluster->spawn( 'masterha_manager', '--wait_on_monitor_error=60' );
         $run->wait_for_log(qr/Waiting 60 seconds/);
         like $run->log,
@@ -61,7 +61,7 @@ for my $combination ( combinations('mariadb:position') ) {
         is $run->finish, 1, 'exit code';
     };
 
-    subtest 'masterha_master_monitor' => sub {
+    subtest "$combination->{name}: masterha_master_monitor" => sub {
         my ( $workdir, $log ) = map { $cluster->dir . "/elsewhere/$_" } qw(work monitor.log);
         my $monitor =
             $cluster->spawn( 'masterha_master_monitor', qw(--ignore_fail_on_start --skip_ssh_check -monitor_only),
@@ -89,7 +89,7 @@ for my $combination ( combinations('mariadb:position') ) {
         }
     };
 
-    subtest 'refusals' => sub {
+    subtest "$combination->{name}: refusals" => sub {
         my @cases = (
             [ ['--dead_master_ip=192.0.2.1'], qr/--dead_master_ip is 192.0.2.1, but/ ],
             [ ['--dead_master_port=1'],       qr/is not a server in/ ],
@@ -105,7 +105,7 @@ for my $combination ( combinations('mariadb:position') ) {
             'a dead replica without ignore_fail';
     };
 
-    subtest 'prompts' => sub {
+    subtest "$combination->{name}: prompts" => sub {
         my $hook = $cluster->hook;
         $cluster->write_config(
             db2     => { candidate_master          => 1 },

@@ -172,7 +172,7 @@ for my $combination ( usually('mariadb') ) {
     };
 }
 
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     my $cluster = Test::Cluster->new( %$combination, servers => 4 );
     my ( $db1, $db2, $db3, $db4 ) = $cluster->servers;
     my ( $ip, $shutdown, $report ) = map { $cluster->hook($_) } qw(ip shutdown report);
@@ -181,7 +181,7 @@ for my $combination ( combinations('mariadb:position') ) {
     spread_replicas( $cluster->hold('db4') );
     $db1->crash;
 
-    subtest 'a hook that fails or hangs before the promotion aborts it' => sub {
+    subtest "$combination->{name}: a hook that fails or hangs before the promotion aborts it" => sub {
         my %fault = (
             'master_ip_failover_script (stop) exited 1' => sub () { $ip->fail('stopssh') },
             'master_ip_failover_script (stop) '         => sub () { $ip->hang('stopssh') },
@@ -211,7 +211,8 @@ for my $combination ( combinations('mariadb:position') ) {
         unlink marker( $cluster, 'error' );
     };
 
-    subtest 'a start hook that fails leaves the new master read-only, and a rerun finishes' => sub {
+    subtest "$combination->{name}: a start hook that fails leaves the new master read-only, and a rerun finishes" =>
+        sub {
         $shutdown->fail( stopssh => 10 );
         $ip->fail('start');
         is fail_over($cluster)->exit, 1, 'exit code';
@@ -227,9 +228,9 @@ for my $combination ( combinations('mariadb:position') ) {
         is( ( $ip->calls('start') )[-1]{env}{MASTERHA_RERUN}, 1, 'the hook is told of the rerun' );
         ok !-e marker( $cluster, 'error' ), 'the error marker has gone';
         $cluster->heal->is_intact( master => 'db2', replicas => [qw(db3 db4)] );
-    };
+        };
 
-    subtest 'the flap guard; then a failover without SSH to the old master' => sub {
+    subtest "$combination->{name}: the flap guard; then a failover without SSH to the old master" => sub {
         $cluster->write_config( db1 => undef, default => { hooks_of($cluster) } );
         $db2->crash;
         my @dead    = ( '--dead_master_host=' . $db2->hostname, '--dead_master_port=' . $db2->port );

@@ -86,22 +86,28 @@ for my $combination (other_per_flavor) {
     };
 }
 
-for my $combination ( combinations('mysql-8.4:position') ) {
+# MariaDB's applier commits in order.
+for my $combination ( usually( 'mysql-8.4:position', { at_most => ['mysql'] } ) ) {
     subtest "$combination->{name}: a parallel applier that was stopped with gaps" => sub {
-        my $cluster =
-            Test::Cluster->new( %$combination, parallel_workers => 4, options => { slave_preserve_commit_order => 0 } );
+        # The two writes are independent by their databases on MySQL 5.7, and later by their rows.
+        my %independent = (
+            'mysql-5.7' => { slave_parallel_type                    => 'DATABASE' },
+            'mysql-8.0' => { binlog_transaction_dependency_tracking => 'WRITESET' },
+        );
+        my %options = ( slave_preserve_commit_order => 0, %{ $independent{ $combination->{build} } // {} } );
+        my $cluster = Test::Cluster->new( %$combination, parallel_workers => 4, options => \%options );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         $cluster->write_config;
-        $db1->sql("CREATE TABLE app.$_ (id int PRIMARY KEY)") for qw(slow quick);
+        $db1->sql($_) for map { ( "CREATE DATABASE $_", "CREATE TABLE $_.t (id int PRIMARY KEY)" ) } qw(slow quick);
         $cluster->catch_up;
 
         my $lock = $db3->connect('root');
-        $lock->do('LOCK TABLES app.slow READ');
-        $db1->sql("INSERT INTO app.$_ VALUES (1)") for qw(slow quick);
-        wait_for 'the later transaction to overtake', sub { $db3->value('SELECT COUNT(*) FROM app.quick') };
-        $db3->stop_io_thread->crash->start( arguments => ['--skip-replica-start'] );
+        $lock->do('LOCK TABLES slow.t READ');
+        $db1->sql("INSERT INTO $_.t VALUES (1)") for qw(slow quick);
+        wait_for 'the later transaction to overtake', sub { $db3->value('SELECT COUNT(*) FROM quick.t') };
+        $db3->stop_io_thread->crash->start( arguments => ['--skip-slave-start'] );
 
-        is $db3->value('SELECT COUNT(*) FROM app.slow'), 0, 'there is a gap';
+        is $db3->value('SELECT COUNT(*) FROM slow.t'), 0, 'there is a gap';
         $cluster->ledger->write(3);
         $cluster->catch_up('db2');
         $db1->crash;

@@ -52,7 +52,11 @@ for my $combination (one_per_flavor) {
     };
 }
 
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
+
+    # With GTIDs, a replica's own binlog could stand in for its relay logs.
+    my $relay_logs_only = { %$combination, log_slave_updates => $combination->{gtid} ? 0 : 1 };
+
     subtest 'a corrupt binlog: what comes before the fault is saved, and the verdict is honest' => sub {
         my $cluster = crashed_cluster($combination);
         flip_a_byte( newest_log( $cluster->server('db1'), 'bin' ) );
@@ -64,7 +68,7 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 
     subtest 'purged relay logs and no binlog: the replica that has the commits is elected' => sub {
-        my $cluster = crashed_cluster($combination);
+        my $cluster = crashed_cluster($relay_logs_only);
         unlink logs_of( $cluster->server('db2'), 'relay' );
         my $run = fail_over( $cluster, '--ssh_reachable=0' );
         is $run->exit,                               10, 'the failover is partial';
@@ -75,7 +79,7 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 
     subtest 'the only holder may not be master: nothing is promoted, and all is put back' => sub {
-        my $cluster = crashed_cluster( $combination, db2 => { no_master => 1 } );
+        my $cluster = crashed_cluster( $relay_logs_only, db2 => { no_master => 1 } );
         unlink logs_of( $cluster->server('db2'), 'relay' );
         my $run = fail_over( $cluster, '--ssh_reachable=0' );
         is $run->exit, 1, 'the failover is given up';
@@ -91,7 +95,8 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 }
 
-for my $combination ( combinations('mysql-8.4:gtid') ) {
+# One replica can follow another only by GTID.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['gtid'] } ) ) {
     subtest "$combination->{name}: encrypted logs, so the candidate replicates from the latest replica" => sub {
         my $cluster = crashed_cluster($combination);
 

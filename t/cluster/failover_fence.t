@@ -91,8 +91,8 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
-for my $combination ( combinations('mariadb:position') ) {
-    subtest 'INSERT and CONNECT pings' => sub {
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: INSERT and CONNECT pings" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $old     = $cluster->server('db1');
         $cluster->write_config( fence => 1, default => { ping_type => 'CONNECT' } );

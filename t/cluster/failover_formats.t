@@ -34,7 +34,7 @@ sub write_awkwardly {
 
 my $turn = 0;
 for my $combination (other_per_flavor) {
-    for my $name ( $ENV{MASTERHA_TEST_ALL} ? @names : @names[ map { $turn++ % @names } 1, 2 ] ) {
+    for my $name ( is_wide_run ? @names : @names[ map { $turn++ % @names } 1, 2 ] ) {
         subtest "$combination->{name}: $name" => sub {
             my $cluster =
                 Test::Cluster->new( %$combination, options => { %{ $variants{$name} }, max_relay_log_size => 4096 } );

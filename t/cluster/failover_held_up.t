@@ -30,16 +30,23 @@ sub with_candidate ( $settings, %config ) {
 
 # When the lock is met: in its own relay log, in the events that it is fed, or not by its applier at all.
 my @CASES = (
-    [ 'mariadb:position',   backlog => qr/a global lock/,         'FLUSH TABLES WITH READ LOCK' ],
-    [ 'mariadb:gtid',       idle    => qr/BACKUP STAGE/,          'BACKUP STAGE START', 'BACKUP STAGE BLOCK_COMMIT' ],
-    [ 'mysql-5.7:gtid',     feed    => qr/lock on app[.]counter/, 'LOCK TABLES app.counter READ' ],
-    [ 'mysql-8.0:gtid',     backlog => qr/LOCK INSTANCE/,         'LOCK INSTANCE FOR BACKUP' ],
-    [ 'mysql-9.6:position', backlog => qr/a row lock/,            'BEGIN', 'SELECT * FROM app.counter FOR SHARE' ],
+    [ ['mariadb:position'],   backlog => qr/a global lock/,         'FLUSH TABLES WITH READ LOCK' ],
+    [ ['mysql-5.7:gtid'],     feed    => qr/lock on app[.]counter/, 'LOCK TABLES app.counter READ' ],
+    [ ['mysql-9.6:position'], backlog => qr/a row lock/, 'BEGIN', 'SELECT * FROM app.counter LOCK IN SHARE MODE' ],
+
+    # Each flavor has a backup lock of its own, and MySQL 5.7 has none.
+    [
+        [ 'mariadb:gtid', { at_most => ['mariadb'] } ],
+        idle => qr/BACKUP STAGE/,
+        'BACKUP STAGE START', 'BACKUP STAGE BLOCK_COMMIT'
+    ],
+    [ [ 'mysql-8.0:gtid', { at_most => ['mysql-8.0+'] } ], backlog => qr/LOCK INSTANCE/, 'LOCK INSTANCE FOR BACKUP' ],
 );
+
 for my $case (@CASES) {
-    my ( $name, $when, $kind, @statements ) = @$case;
-    for my $combination ( combinations($name) ) {
-        subtest "$name: $statements[-1] on the candidate" => sub {
+    my ( $usual, $when, $kind, @statements ) = @$case;
+    for my $combination ( usually(@$usual) ) {
+        subtest "$combination->{name}: $statements[-1] on the candidate" => sub {
             my $cluster = with_candidate($combination);
             my ( $db1, $db2, $db3 ) = $cluster->servers;
             my ( $lock, $holder ) = lock_on( $db2, @statements );
@@ -64,7 +71,8 @@ for my $case (@CASES) {
     }
 }
 
-for my $combination ( usually( 'mysql-8.4:position', { at_most => [qw(mysql-8.0 mysql-8.4 mysql-9.6)] } ) ) {
+# The backup lock came with MySQL 8.0.
+for my $combination ( usually( 'mysql-8.4:position', { at_most => ['mysql-8.0+'] } ) ) {
     subtest "$combination->{name}: the only replica is locked for backup, and offline" => sub {
         my $cluster = with_candidate( { %$combination, servers => 2 } );
         my ( $db1, $db2 ) = $cluster->servers;
@@ -130,10 +138,10 @@ for my $combination ( usually('mariadb:gtid') ) {
         my ($lock) = lock_on( $db2, 'FLUSH TABLES WITH READ LOCK' );
         $cluster->ledger->write(3);
         my $states = sub () { join ' ', $db2->column('SELECT state FROM information_schema.processlist') };
-        wait_for 'its applier to wait', sub { $states->() =~ /Waiting for backup lock/ };
+        wait_for 'its applier to wait', sub { $states->() =~ /Waiting for (?:backup|global read) lock/ };
         my $stopper = $db2->connect('root');
-        $stopper->do( 'STOP SLAVE', { async => 1 } );
-        wait_for 'the STOP to wait', sub { $states->() =~ /Killing slave/ };
+        $stopper->do( $db2->build->is_modern ? 'STOP REPLICA' : 'STOP SLAVE', { async => 1 } );
+        wait_for 'the STOP to wait', sub { $states->() =~ /Killing (?:slave|replica)/ };
         $db1->crash;
 
         my $run = fail_over($cluster);
@@ -142,8 +150,7 @@ for my $combination ( usually('mariadb:gtid') ) {
             'and the report says why';
         $lock->disconnect;
         $cluster->is_intact( master => 'db3', replicas => [] );
-        }
-        if $combination->{build} eq 'mariadb';
+    };
 
     subtest "$combination->{name}: a momentary lock" => sub {
         my $cluster = with_candidate($combination);

@@ -50,7 +50,7 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
 }
 
 # It reconnects by GTID, and skips the numbers that it already has.
-for my $combination ( combinations('mariadb:gtid') ) {
+for my $combination ( usually( 'mariadb:gtid', { at_most => ['gtid'] } ) ) {
     subtest "$combination->{name}: a replica that has gone on in the new history" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my ( $master, $replica ) = $cluster->servers;

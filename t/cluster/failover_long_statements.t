@@ -33,7 +33,8 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
-for my $combination ( usually( 'mysql-8.4:gtid', { at_most => [qw(mysql-8.0 mysql-8.4 mysql-9.6)] } ) ) {
+# That option came with MySQL 8.0.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+'] } ) ) {
     subtest "$combination->{name}: a busy worker under PRIVILEGE_CHECKS_USER" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2, parallel_workers => 2 );
         my $db2     = $cluster->server('db2')->stop_replica;
@@ -51,7 +52,8 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => [qw(mysql-8.0 mysq
     };
 }
 
-for my $combination ( combinations('mariadb') ) {
+# Only MariaDB logs an ALTER in two halves.
+for my $combination ( usually( 'mariadb', { at_most => ['mariadb'] } ) ) {
     subtest "$combination->{name}: the master dies between START ALTER and COMMIT ALTER" => sub {
         my $cluster =
             Test::Cluster->new( %$combination, parallel_workers => 4, servers => 4, sources => { db4 => 'db2' } );

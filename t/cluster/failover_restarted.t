@@ -65,7 +65,8 @@ for my $combination ( usually(qw(mysql-8.0:position mariadb:gtid)) ) {
     };
 }
 
-for my $combination ( combinations('mariadb:position') ) {
+# Only MariaDB has GTIDs in a cluster that replicates by position.
+for my $combination ( usually( 'mariadb:position', { at_most => ['mariadb:position'] } ) ) {
     subtest "$combination->{name}: the one replica with GTIDs has lost its place, and is ahead" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         $cluster->write_config( db3 => { candidate_master => 1 } );
@@ -89,11 +90,7 @@ for my $combination ( combinations('mariadb:position') ) {
 
 # MariaDB with GTIDs deletes its relay logs as it starts replicating.
 for my $combination (
-    usually(
-        qw(mysql-5.7:position mysql-9.6:gtid mariadb:position),
-        { at_most => [qw(mysql-5.7 mysql-8.0 mysql-8.4 mysql-9.6 mariadb:position)] }
-    )
-    )
+    usually( qw(mysql-5.7:position mysql-9.6:gtid mariadb:position), { at_most => [qw(mysql mariadb:position)] } ) )
 {
     subtest "$combination->{name}: the relay logs that relay_log_recovery has set aside" => sub {
         my $cluster = Test::Cluster->new( %$combination, options => { relay_log_recovery => 1, relay_log_purge => 1 } );
@@ -113,7 +110,8 @@ for my $combination (
     };
 }
 
-for my $combination ( combinations('mysql-8.4:gtid') ) {
+# That option came with MySQL 8.0, and needs GTIDs.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'] } ) ) {
     for my $recovery ( 0, 1 ) {
         subtest "$combination->{name}: GTID_ONLY keeps no position, relay_log_recovery=$recovery" => sub {
             my $cluster =

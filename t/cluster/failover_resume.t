@@ -89,8 +89,8 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
-for my $combination ( combinations('mariadb:gtid') ) {
-    subtest 'a replica dies after the commit point' => sub {
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: a replica dies after the commit point" => sub {
         my $cluster = crashed_with_fence( { %$combination, servers => 4 } );
         my $run     = paused_at( $cluster, 'open_for_writes' );
         $cluster->server('db2')->crash;
@@ -99,7 +99,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db4'] );
     };
 
-    subtest 'the new master dies after the commit point' => sub {
+    subtest "$combination->{name}: the new master dies after the commit point" => sub {
         my $cluster = crashed_with_fence($combination);
         my $run     = paused_at( $cluster, 'open_for_writes' );
         $cluster->server('db3')->crash;
@@ -112,7 +112,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
 
-    subtest 'two managers, each with its own work dir' => sub {
+    subtest "$combination->{name}: two managers, each with its own work dir" => sub {
         my $cluster = crashed_with_fence($combination);
         my @other   = (
             '--workdir=' . $cluster->dir . '/other',
@@ -132,7 +132,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
 
-    subtest 'a stale journal is refused' => sub {
+    subtest "$combination->{name}: a stale journal is refused" => sub {
         my $cluster = crashed_with_fence($combination);
         my ( undef, $db2, $db3 ) = $cluster->servers;
         fail_over( $cluster, { env => Test::Interrupt::env( step => 'level_new_master' ) } );
@@ -148,7 +148,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
         ok $db3->replicates_from($db2), 'nor repointed';
     };
 
-    subtest 'a full disk, and a planted state directory' => sub {
+    subtest "$combination->{name}: a full disk, and a planted state directory" => sub {
         my $cluster = crashed_with_fence($combination);
         my $state   = $cluster->workdir . '/app.state';
         mkdir $_ for $cluster->workdir, $cluster->dir . '/planted';

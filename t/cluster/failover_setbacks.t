@@ -24,8 +24,8 @@ sub crashed_with_db2_ahead {
     return crashed_cluster( $settings, load => $load, %config );
 }
 
-for my $combination ( combinations('mariadb:gtid') ) {
-    subtest 'the latest replica dies before its IO thread is stopped' => sub {
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: the latest replica dies before its IO thread is stopped" => sub {
         my $cluster = crashed_with_db2_ahead($combination);
         my $run     = paused_at( $cluster, 'stop_receiving' );
         $cluster->server('db2')->crash;
@@ -34,19 +34,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
         $cluster->is_intact( master => 'db3', replicas => [], name => 'and its transactions are saved all the same' );
     };
 
-    subtest 'the winner remembers a GTID domain that no binlog has' => sub {
-        my $cluster = Test::Cluster->new(%$combination);
-        my $db2     = $cluster->server('db2')->stop_replica;
-        $db2->sql(q{SET GLOBAL gtid_slave_pos = CONCAT(@@gtid_slave_pos, ',7-99-5')});
-        $db2->start_replica;
-        $cluster->write_config( default => { apply_stall_timeout => 2 } );
-        $cluster->ledger->write(2);
-        $cluster->catch_up->server('db1')->crash;
-        is fail_over($cluster)->exit, 0, 'no replica waits for it';
-        $cluster->is_intact( master => 'db2', replicas => ['db3'] );
-    };
-
-    subtest "a replica's session is ended, and another's would time out" => sub {
+    subtest "$combination->{name}: a replica's session is ended, and another's would time out" => sub {
         my $cluster = crashed_with_db2_ahead( { %$combination, options => { wait_timeout => 1 } } );
         my $run     = paused_at( $cluster, 'commit' );
         my ( $db2, $db3 ) = map { $cluster->server($_) } qw(db2 db3);
@@ -59,8 +47,8 @@ for my $combination ( combinations('mariadb:gtid') ) {
     };
 }
 
-for my $combination ( combinations('mariadb:position') ) {
-    subtest 'a rerun finds the latest replica dead' => sub {
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a rerun finds the latest replica dead" => sub {
         my $cluster = crashed_with_db2_ahead($combination);
         fail_over( $cluster, '--ssh_reachable=0', { env => Test::Interrupt::env( step => 'rescue_tail' ) } );
         $cluster->server('db2')->shutdown;
@@ -72,7 +60,7 @@ for my $combination ( combinations('mariadb:position') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
 
-    subtest 'a second manager has promoted a server that keeps its channel' => sub {
+    subtest "$combination->{name}: a second manager has promoted a server that keeps its channel" => sub {
         my $cluster = crashed_with_db2_ahead( $combination, default => { skip_reset_slave => 1 } );
         my $db2     = $cluster->server('db2');
         my @second  = ( '--new_master_host=' . $db2->hostname, '--new_master_port=' . $db2->port );
@@ -89,7 +77,7 @@ for my $combination ( combinations('mariadb:position') ) {
         ok !$cluster->server('db3')->is_writable, 'so there is one master';
     };
 
-    subtest 'stopped in the middle of a replay through mysqlbinlog' => sub {
+    subtest "$combination->{name}: stopped in the middle of a replay through mysqlbinlog" => sub {
         my $cluster = crashed_with_db2_ahead( $combination, default => { disable_log_bin => 1 } );
         my $db3     = $cluster->server('db3');
         my $lock    = block_applier($db3);
@@ -104,7 +92,7 @@ for my $combination ( combinations('mariadb:position') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'], name => 'and repeats nothing' );
     };
 
-    subtest 'stopped while a statement is under way and the channel is at the feeder' => sub {
+    subtest "$combination->{name}: stopped while a statement is under way and the channel is at the feeder" => sub {
         my $cluster = crashed_with_db2_ahead($combination);
         my $run =
             fail_over( $cluster, { env => Test::Interrupt::env( statement => 1, verb => 'CHANGE', signal => 'INT' ) } );
@@ -116,7 +104,7 @@ for my $combination ( combinations('mariadb:position') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
 
-    subtest 'shutdown_script kills mysqld, and a supervisor restarts it' => sub {
+    subtest "$combination->{name}: shutdown_script kills mysqld, and a supervisor restarts it" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $hook    = $cluster->hook->fail( stopssh => 10 );
         $cluster->write_config( fence => 'off', default => { shutdown_script => $hook->command } );
@@ -128,7 +116,7 @@ for my $combination ( combinations('mariadb:position') ) {
         is_deeply [ map { $_->is_writable } $cluster->servers ], [ 1, 0, 0 ], 'and there is one master';
     };
 
-    subtest "the candidate's host has no room" => sub {
+    subtest "$combination->{name}: the candidate's host has no room" => sub {
         needs_root 'a small disk';
         my $cluster = crashed_with_db2_ahead($combination);
         $cluster->server('db3')
@@ -139,10 +127,28 @@ for my $combination ( combinations('mariadb:position') ) {
         like $run->log, qr/Left behind: .*No space left on device/, 'and the report names the cause';
         $cluster->is_intact( master => 'db2', replicas => [] );
     };
+}
 
-    subtest 'a manager that was cut off from everything gets its network back' => sub {
+# Only MariaDB has domains, and they count only with GTIDs.
+for my $combination ( usually( 'mariadb:gtid', { at_most => ['mariadb:gtid'] } ) ) {
+    subtest "$combination->{name}: the winner remembers a GTID domain that no binlog has" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my $db2     = $cluster->server('db2')->stop_replica;
+        $db2->sql(q{SET GLOBAL gtid_slave_pos = CONCAT(@@gtid_slave_pos, ',7-99-5')});
+        $db2->start_replica;
+        $cluster->write_config( default => { apply_stall_timeout => 2 } );
+        $cluster->ledger->write(2);
+        $cluster->catch_up->server('db1')->crash;
+        is fail_over($cluster)->exit, 0, 'no replica waits for it';
+        $cluster->is_intact( master => 'db2', replicas => ['db3'] );
+    };
+}
+
+# Without GTIDs, a manager needs SSH to the replicas.
+for my $combination ( usually( 'mariadb:gtid', { at_most => ['gtid'] } ) ) {
+    subtest "$combination->{name}: a manager that was cut off from everything gets its network back" => sub {
         needs_root 'cutting the network';
-        my $cluster = Test::Cluster->new( %$combination, gtid => 1 );
+        my $cluster = Test::Cluster->new(%$combination);
         $cluster->server($_)->stop_sshd for qw(db2 db3);
         $cluster->write_config( fence => 1, default => { ping_type => 'INSERT' } );
         my $manager = $cluster->start_manager;

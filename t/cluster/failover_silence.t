@@ -105,9 +105,10 @@ for my $combination (one_per_flavor) {
     };
 }
 
-for my $combination ( combinations('mariadb:position') ) {
-    subtest 'with no SSH, a replica that still receives keeps the master alive' => sub {
-        my $cluster = Test::Cluster->new( %$combination, gtid => 1 );
+# Without GTIDs, a manager needs SSH to the replicas.
+for my $combination ( usually( 'mariadb:gtid', { at_most => ['gtid'] } ) ) {
+    subtest "$combination->{name}: with no SSH, a replica that still receives keeps the master alive" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
         $cluster->server($_)->stop_sshd for qw(db1 db2 db3);
         my $manager = $cluster->start_manager;
         like $manager->log, qr/no replica's host can confirm/, 'the check warns that there is no witness';

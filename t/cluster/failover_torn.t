@@ -43,7 +43,7 @@ for my $combination (other_per_flavor) {
     };
 }
 
-for my $combination ( combinations(qw(mariadb:position mysql-8.4:position)) ) {
+for my $combination ( usually(qw(mariadb:position mysql-8.4:position)) ) {
     subtest "$combination->{name}: a torn write that cannot be rolled back" => sub {
         needs_root 'tearing a relay log';
         my $cluster = Test::Cluster->new(%$combination);

@@ -61,9 +61,8 @@ sub restart_unfenced {
     return $server->start( arguments => \@arguments );
 }
 
-my %seen;
-for my $combination ( grep { !$seen{ $_->{build} }++ } one_per_flavor ) {
-    subtest "the fence on $combination->{build}" => sub {
+for my $combination (one_per_flavor) {
+    subtest "the fence on $combination->{name}" => sub {
         set_up( db1 => %$combination, servers => 1, options => { event_scheduler => 'ON' } );
         $server->sql(q{CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = 1, MASTER_USER = 'nobody'})
             if $combination->{build} =~ /mariadb|5.7/;
@@ -115,8 +114,9 @@ for my $combination ( grep { !$seen{ $_->{build} }++ } one_per_flavor ) {
     };
 }
 
-for my $combination ( usually( 'mysql-9.6:gtid', { at_most => [qw(mysql-8.0:gtid mysql-8.4:gtid mysql-9.6:gtid)] } ) ) {
-    subtest "places other than an included directory, on $combination->{build}" => sub {
+# Persisted variables came with MySQL 8.0.
+for my $combination ( usually( 'mysql-9.6:gtid', { at_most => ['mysql-8.0+'] } ) ) {
+    subtest "places other than an included directory, on $combination->{name}" => sub {
         set_up( db1 => %$combination, servers => 1 );
         my ( $options, $persisted ) =
             map { $server->local_path($_) } $server->conf_dir . '/my.cnf', $server->datadir . '/mysqld-auto.cnf';
@@ -144,96 +144,100 @@ for my $combination ( usually( 'mysql-9.6:gtid', { at_most => [qw(mysql-8.0:gtid
     };
 }
 
-subtest 'two instances on a host' => sub {
-    set_up( db1 => build => 'mariadb', servers => 2, hosts => { db2 => 'db1' } );
-    my $neighbour = $cluster->server('db2');
-    is $host->call( identify => { port => $server->port } )->{identity}{pid}, $identity->{pid}, 'the port is enough';
-    like $host->call( identify => { port => $server->port, map { $_ => $neighbour->$_ } qw(datadir pid_file) } )->{why},
-        qr/is not a mysqld with the data directory/, "the neighbour's pid file misleads nobody";
-    like $host->call( identify => { port => $server->ssh_port } )->{why}, qr/is not a mysqld/, 'sshd is no server';
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: two instances on a host" => sub {
+        set_up( db1 => %$combination, servers => 2, hosts => { db2 => 'db1' } );
+        my $neighbour = $cluster->server('db2');
+        is $host->call( identify => { port => $server->port } )->{identity}{pid}, $identity->{pid},
+            'the port is enough';
+        like $host->call( identify => { port => $server->port, map { $_ => $neighbour->$_ } qw(datadir pid_file) } )
+            ->{why},
+            qr/is not a mysqld with the data directory/, "the neighbour's pid file misleads nobody";
+        like $host->call( identify => { port => $server->ssh_port } )->{why}, qr/is not a mysqld/, 'sshd is no server';
 
-    my $options = $neighbour->local_path( $neighbour->conf_dir . '/my.cnf' );
-    my $own     = slurp($options);
-    spew( $options, $own . '!includedir ' . $server->conf_dir . "/conf.d\n" );
-    like problems(), qr/another mysqld .* would read/, 'a shared conf.d is a problem';
-    spew( $options, $own );
+        my $options = $neighbour->local_path( $neighbour->conf_dir . '/my.cnf' );
+        my $own     = slurp($options);
+        spew( $options, $own . '!includedir ' . $server->conf_dir . "/conf.d\n" );
+        like problems(), qr/another mysqld .* would read/, 'a shared conf.d is a problem';
+        spew( $options, $own );
 
-    $server->freeze;
-    state_is running => 0, 'a frozen server';
-    is_deeply fence(), { confirmed => 1, killed => [ $identity->{pid} ] }, 'is killed';
-    $server->thaw;
+        $server->freeze;
+        state_is running => 0, 'a frozen server';
+        is_deeply fence(), { confirmed => 1, killed => [ $identity->{pid} ] }, 'is killed';
+        $server->thaw;
 
-    # A pipe among its option files holds a start after it has read the others, before it has a pid file or a port.
-    node('unfence');
-    wait_for 'mysqld to end', sub { !$server->is_running };
-    my $gate = $server->conf_dir . '/conf.d/zzz.cnf';
-    POSIX::mkfifo( $server->local_path($gate), oct 644 ) or die "mkfifo: $!";
-    $server->start( wait => 0 );
-    wait_for 'the restart to stand still', sub {
-        my $status = process_status( $server->pid // return ) // return;
-        return $status->{name} =~ /mysqld|mariadbd/ && $status->{state} eq 'S' && $status->{threads} == 1;
-    };
-    my $answer = node('fence');
-    is_deeply [ $answer->{confirmed}, scalar $answer->{killed}->@* ], [ 1, 1 ],
-        'so is one that is still reading options';
-    unlink $server->local_path($gate);
-
-    restart_unfenced( '--read-only=0', '--report-password=secret' );
-    unlike encode_json( identify() ), qr/secret/,                               'an identity holds no password';
-    like problems(),                  qr/the command line sets read_only to 0/, 'the command line would win';
-    like node('fence')->{why},        qr/could restart writable/,               'so that fence is not confirmed';
-
-    restart_unfenced();
-    identify();
-    $server->shutdown( wait => 0 );
-    wait_for 'the port to close',
-        sub { $host->call( knock => { host => $server->ip, port => $server->port, timeout => 1 } )->{refused} };
-    is_deeply fence(), { confirmed => 1, killed => [] }, 'a clean shutdown may finish';
-    state_is gone => 1, 'and does';
-
-    restart_unfenced();
-    my $rebooted = { %{ identify() }, boot_id => 'earlier' };
-    like node( fence => identity => { %$rebooted, hostname => 'elsewhere' } )->{why}, qr/not the machine/,
-        'another machine';
-    ok $server->is_running && !node('check_fence')->{present}, 'is not touched';
-    is node( inspect => identity => $rebooted )->{same_boot}, 0, 'a reboot is seen';
-    is_deeply fence( identity => $rebooted ), { confirmed => 1, killed => [ $identity->{pid} ] },
-        'and its server ended';
-
-    is $neighbour->value('SELECT 1'), 1, 'the neighbour lived through it all';
-    ( $server, $neighbour ) = ( $neighbour, $server );
-    identify();
-    is node( check_fence => option_file => undef )->{starts_read_only}, 1, 'its own options start it read-only';
-    like node( fence => is_off => 1 )->{why}, qr/is still there/, 'which is no fence while it runs';
-    $server->crash;
-    is_deeply fence( is_off => 1 ), { confirmed => 1, killed => [] }, 'but is one after a crash';
-};
-
-subtest 'a supervisor that restarts mysqld at once' => sub {
-    set_up( db1 => build => 'mariadb', servers => 1 );
-    $server->crash;
-    my $seed = $ENV{MASTERHA_TEST_SEED} // time;
-    note "MASTERHA_TEST_SEED=$seed";
-    srand $seed;
-    my @mysqld     = ( $server->build->program('mysqld'), '--defaults-file=' . $server->conf_dir . '/my.cnf' );
-    my $supervisor = $server->spawn( 'sh', '-c', 'for i in $(seq 500); do "$@"; done', 'supervisor', @mysqld );
-    my $login      = sub {
-        try_sql_login($server);
-    };
-    for my $round ( 1 .. $ENV{MASTERHA_TEST_ROUNDS} // 5 ) {
-        wait_for 'mysqld', $login;
-        identify();
+        # A pipe among its option files holds a start after it has read the others, before it has a pid file or a port.
         node('unfence');
-        $server->kill_process( $identity->{pid} );
-        my $moment = now() + rand()**3 * 0.3;    # before, while and after it reads its options
-        wait_for 'the moment', sub { now() > $moment };
+        wait_for 'mysqld to end', sub { !$server->is_running };
+        my $gate = $server->conf_dir . '/conf.d/zzz.cnf';
+        POSIX::mkfifo( $server->local_path($gate), oct 644 ) or die "mkfifo: $!";
+        $server->start( wait => 0 );
+        wait_for 'the restart to stand still', sub {
+            my $status = process_status( $server->pid // return ) // return;
+            return $status->{name} =~ /mysqld|mariadbd/ && $status->{state} eq 'S' && $status->{threads} == 1;
+        };
         my $answer = node('fence');
-        is_deeply [ $answer->{confirmed}, wait_for( 'mysqld', $login )->selectrow_array('SELECT @@read_only') ],
-            [ 1, 1 ], "round $round ends read-only"
-            or diag explain $answer;
-    }
-    $supervisor->kill;
-};
+        is_deeply [ $answer->{confirmed}, scalar $answer->{killed}->@* ], [ 1, 1 ],
+            'so is one that is still reading options';
+        unlink $server->local_path($gate);
+
+        restart_unfenced( '--read-only=0', '--report-password=secret' );
+        unlike encode_json( identify() ), qr/secret/,                               'an identity holds no password';
+        like problems(),                  qr/the command line sets read_only to 0/, 'the command line would win';
+        like node('fence')->{why},        qr/could restart writable/,               'so that fence is not confirmed';
+
+        restart_unfenced();
+        identify();
+        $server->shutdown( wait => 0 );
+        wait_for 'the port to close',
+            sub { $host->call( knock => { host => $server->ip, port => $server->port, timeout => 1 } )->{refused} };
+        is_deeply fence(), { confirmed => 1, killed => [] }, 'a clean shutdown may finish';
+        state_is gone => 1, 'and does';
+
+        restart_unfenced();
+        my $rebooted = { %{ identify() }, boot_id => 'earlier' };
+        like node( fence => identity => { %$rebooted, hostname => 'elsewhere' } )->{why}, qr/not the machine/,
+            'another machine';
+        ok $server->is_running && !node('check_fence')->{present}, 'is not touched';
+        is node( inspect => identity => $rebooted )->{same_boot}, 0, 'a reboot is seen';
+        is_deeply fence( identity => $rebooted ), { confirmed => 1, killed => [ $identity->{pid} ] },
+            'and its server ended';
+
+        is $neighbour->value('SELECT 1'), 1, 'the neighbour lived through it all';
+        ( $server, $neighbour ) = ( $neighbour, $server );
+        identify();
+        is node( check_fence => option_file => undef )->{starts_read_only}, 1, 'its own options start it read-only';
+        like node( fence => is_off => 1 )->{why}, qr/is still there/, 'which is no fence while it runs';
+        $server->crash;
+        is_deeply fence( is_off => 1 ), { confirmed => 1, killed => [] }, 'but is one after a crash';
+    };
+
+    subtest "$combination->{name}: a supervisor that restarts mysqld at once" => sub {
+        set_up( db1 => %$combination, servers => 1 );
+        $server->crash;
+        my $seed = $ENV{MASTERHA_TEST_SEED} // time;
+        note "MASTERHA_TEST_SEED=$seed";
+        srand $seed;
+        my @mysqld     = ( $server->build->program('mysqld'), '--defaults-file=' . $server->conf_dir . '/my.cnf' );
+        my $supervisor = $server->spawn( 'sh', '-c', 'for i in $(seq 500); do "$@"; done', 'supervisor', @mysqld );
+        my $login      = sub {
+            try_sql_login($server);
+        };
+        for my $round ( 1 .. $ENV{MASTERHA_TEST_ROUNDS} // 5 ) {
+            wait_for 'mysqld', $login;
+            identify();
+            node('unfence');
+            $server->kill_process( $identity->{pid} );
+            my $moment = now() + rand()**3 * 0.3;    # before, while and after it reads its options
+            wait_for 'the moment', sub { now() > $moment };
+            my $answer = node('fence');
+            is_deeply [ $answer->{confirmed}, wait_for( 'mysqld', $login )->selectrow_array('SELECT @@read_only') ],
+                [ 1, 1 ], "round $round ends read-only"
+                or diag explain $answer;
+        }
+        $supervisor->kill;
+    };
+}
 
 undef $_ for $host, $server, $cluster;
 done_testing;

@@ -7,8 +7,9 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Cluster::Util qw(eventually slurp spew);
-use Test::Failover      qw(no_perl_noise report_line);
+use Test::Cluster::Login qw(try_sql_login);
+use Test::Cluster::Util  qw(eventually slurp spew);
+use Test::Failover       qw(no_perl_noise report_line);
 use Test::More;
 use Test::Rejoin     qw(crash_and_fail_over rejoins);
 use Test::Switchover qw(switches_to);
@@ -26,10 +27,12 @@ sub soon ($condition) {
     return eventually( $condition, 15 );
 }
 
+# A refusal for any reason but read_only would prove nothing.
 sub root_can_write ($server) {
-    return eval { $server->sql_unlogged( 'CREATE TABLE app.probe (id INT)', 'DROP TABLE app.probe' ); 1 } ? 1 : 0
-        if $server->is_mariadb;
-    return eval { $server->sql('DELETE FROM app.marker WHERE 0'); 1 } ? 1 : 0;
+    my $root = try_sql_login($server);
+    $root->do('SET sql_log_bin = 0');
+    return 1 if $root->do('CREATE TABLE app.probe (id INT)') && $root->do('DROP TABLE app.probe');
+    return $root->err == 1290 ? 0 : die $root->errstr;
 }
 
 # Until its clients have been turned away for a while.

@@ -18,7 +18,7 @@ use Test::Vip   qw(client_reaches client_writes);
 needs_root "listening on the sample's ports";
 my @haproxy = need_peer('haproxy');
 
-for my $combination ( combinations('mariadb:gtid') ) {
+for my $combination ( usually('mariadb:gtid') ) {
     my $cluster = Test::Cluster->new(%$combination);
     my $listen  = $cluster->network->address('manager') . ':9306';
     my $get     = sub ($path) {

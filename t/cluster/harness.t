@@ -63,32 +63,36 @@ for my $combination (one_per_flavor) {
     };
 }
 
-subtest 'damage is reported' => sub {
-    my $cluster = Test::Cluster->new;
-    my ( $db1, $db2, $db3 ) = $cluster->servers;
-    my $start = $db1->binlog_position;
-    my @ids   = $cluster->ledger->write(4);
-    $cluster->catch_up;
+# MySQL with GTIDs applies nothing twice.
+for my $combination ( usually( 'mariadb:position', { at_most => [qw(position mariadb)] } ) ) {
+    subtest "$combination->{name}: damage is reported" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        my $start = $db1->binlog_position;
+        my @ids   = $cluster->ledger->write(4);
+        $cluster->catch_up;
 
-    $db2->change_source( $db1, master_log_file => $start->{file}, master_log_pos => $start->{position} );
-    $db3->sql_unlogged("DELETE FROM app.ledger WHERE id = $ids[0] AND part = 2");
-    $cluster->catch_up;
-    is_deeply counts( $cluster, 'db2' ), clean( duplicated => 4 ), 'a double apply';
-    is_deeply counts( $cluster, 'db3' ), clean( partial    => 1 ), 'half a transaction';
-    like complaints( $cluster, qw(db1 db2) ), qr/^app.ledger differs between db1 and db2/m, 'unequal checksums';
-    like complaints( $cluster, qw(db2 db3) ), qr/db2 is read-only\ndb3 does not replicate from db2/, 'the wrong master';
+        $db2->change_source( $db1, master_log_file => $start->{file}, master_log_pos => $start->{position} );
+        $db3->sql_unlogged("DELETE FROM app.ledger WHERE id = $ids[0] AND part = 2");
+        $cluster->catch_up;
+        is_deeply counts( $cluster, 'db2' ), clean( duplicated => 4 ), 'a double apply';
+        is_deeply counts( $cluster, 'db3' ), clean( partial    => 1 ), 'half a transaction';
+        like complaints( $cluster, qw(db1 db2) ), qr/^app.ledger differs between db1 and db2/m, 'unequal checksums';
+        like complaints( $cluster, qw(db2 db3) ), qr/db2 is read-only\ndb3 does not replicate from db2/,
+            'the wrong master';
 
-    $db2->stop_sql_thread;
-    like complaints( $cluster, qw(db1 db2) ), qr/^db2 is not replicating/m, 'a stopped thread';
-    $db2->change_source( $db1, master_delay => 600 );
-    wait_for 'db2 to connect', sub { $db2->is_replicating };
-    like complaints( $cluster, qw(db1 db2) ), qr/^a new row did not reach db2/m, 'a replica that applies nothing';
+        $db2->stop_sql_thread;
+        like complaints( $cluster, qw(db1 db2) ), qr/^db2 is not replicating/m, 'a stopped thread';
+        $db2->change_source( $db1, master_delay => 600 );
+        wait_for 'db2 to connect', sub { $db2->is_replicating };
+        like complaints( $cluster, qw(db1 db2) ), qr/^a new row did not reach db2/m, 'a replica that applies nothing';
 
-    $cluster->ledger->start;
-    $db3->sql('SET GLOBAL read_only = 0');
-    $cluster->ledger->wait_for_writes( 1, on => 'db3' )->wait_for_writes( 3, on => 'db1' )->stop;
-    cmp_ok counts( $cluster, 'db1' )->{overlaps}, '>=', 2, 'two writers';
-};
+        $cluster->ledger->start;
+        $db3->sql('SET GLOBAL read_only = 0');
+        $cluster->ledger->wait_for_writes( 1, on => 'db3' )->wait_for_writes( 3, on => 'db1' )->stop;
+        cmp_ok counts( $cluster, 'db1' )->{overlaps}, '>=', 2, 'two writers';
+    };
+}
 
 for my $combination (one_per_flavor) {
     subtest "network faults, $combination->{name}" => sub {
@@ -114,61 +118,63 @@ for my $combination (one_per_flavor) {
     };
 }
 
-subtest 'partitions' => sub {
-    needs_root 'cutting the network';
-    my $cluster = Test::Cluster->new( servers => 2 );
-    my ( $db1, $db2 ) = $cluster->servers;
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: partitions" => sub {
+        needs_root 'cutting the network';
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
 
-    $cluster->ledger->start;
-    $cluster->partition( 'manager', 'db1', port => 3306 );
-    ok !reaches( $cluster, $db1 ),           'the manager is cut off from one port';
-    ok reaches( $cluster, $db1, 22 ),        'but not from another';
-    ok reaches( $db2, $db1 ),                'nor is a replica';
-    ok $cluster->ledger->wait_for_writes(3), 'nor are the clients';
+        $cluster->ledger->start;
+        $cluster->partition( 'manager', 'db1', port => 3306 );
+        ok !reaches( $cluster, $db1 ),           'the manager is cut off from one port';
+        ok reaches( $cluster, $db1, 22 ),        'but not from another';
+        ok reaches( $db2, $db1 ),                'nor is a replica';
+        ok $cluster->ledger->wait_for_writes(3), 'nor are the clients';
 
-    $cluster->heal->partition( 'db1', 'db2', one_way => 1 );
-    ok reaches( $cluster, $db1 ), 'healing restores it';
-    ok !reaches( $db2,    $db1 ), 'one way is enough to stop TCP';
+        $cluster->heal->partition( 'db1', 'db2', one_way => 1 );
+        ok reaches( $cluster, $db1 ), 'healing restores it';
+        ok !reaches( $db2,    $db1 ), 'one way is enough to stop TCP';
 
-    $cluster->heal->silence('db1');
-    ok !reaches( $_, $db1 ), 'a silent host answers nobody' for $cluster, $db2;
-    ok $db1->is_writable, 'except through the side door';
+        $cluster->heal->silence('db1');
+        ok !reaches( $_, $db1 ), 'a silent host answers nobody' for $cluster, $db2;
+        ok $db1->is_writable, 'except through the side door';
 
-    $cluster->heal->lose_packets( 'manager', 'db2', 100 );
-    ok !reaches( $cluster, $db2 ),                                         'packets are lost';
-    ok $db2->run( 'test', '-e', $db1->local_path( $db1->datadir ) )->exit, "no host sees another's disk";
-};
-
-subtest 'hosts, hooks and teardown' => sub {
-    my $cluster = Test::Cluster->new( servers => 1 );
-    my $db1     = $cluster->server('db1');
-    my @ssh     = ( '/usr/bin/env', 'ssh', split( ' ', $cluster->ssh->options ), '-p', $db1->ssh_port, $db1->hostname );
-    like $cluster->run( @ssh, 'mysqlbinlog --version' )->stdout, qr/binlog +Ver/, 'a login finds the clients';
-    is $cluster->run( @ssh, 'cat; exit 3', { stdin => 'x' } )->exit, 3, 'and passes its exit code on';
-
-    my $hook = $cluster->hook->block('start');
-    my $call = $cluster->spawn( $hook->command, '--command=start', "--odd=a b\nc", { env => { COLOUR => 'red' } } );
-    is_deeply $hook->wait_for_call('start')->{args}, [ '--command=start', "--odd=a b\nc" ],
-        'a hook records its arguments';
-    is $hook->wait_for_call->{env}{COLOUR}, 'red', 'and its environment';
-    ok $call->is_running, 'it blocks';
-    $hook->release( 'start', 7 );
-    is $call->finish, 7, 'until it is released';
-
-    my $detach =
-        q{exit if fork; POSIX::setsid(); $0 = 'detached' x 999; close $_ for *STDIN, *STDOUT, *STDERR; sleep 60};
-    $cluster->run( @ssh, 'cd ' . $db1->path('/var/tmp') . ' && perl -MPOSIX', { stdin => $detach } )->check;
-    my $detached = wait_for 'the detached process', sub {
-        ( grep { slurp("/proc/$_/cmdline") =~ /\Adetached/ } map { /(\d+)/ } glob '/proc/[0-9]*' )[0];
+        $cluster->heal->lose_packets( 'manager', 'db2', 100 );
+        ok !reaches( $cluster, $db2 ),                                         'packets are lost';
+        ok $db2->run( 'test', '-e', $db1->local_path( $db1->datadir ) )->exit, "no host sees another's disk";
     };
-    $db1->stop_sshd;
-    is $cluster->run( @ssh, 'true' )->exit, 255, 'sshd can be stopped';
 
-    my ( $dir, $mysqld ) = ( $cluster->dir, $db1->freeze->pid );
-    undef $cluster;
-    ok !is_alive($mysqld),   'a frozen mysqld ends with the cluster';
-    ok !is_alive($detached), 'so does a detached process';
-    ok !-e $dir,             'and the files are gone';
-};
+    subtest "$combination->{name}: hosts, hooks and teardown" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 1 );
+        my $db1     = $cluster->server('db1');
+        my @ssh = ( '/usr/bin/env', 'ssh', split( ' ', $cluster->ssh->options ), '-p', $db1->ssh_port, $db1->hostname );
+        like $cluster->run( @ssh, 'mysqlbinlog --version' )->stdout, qr/binlog +Ver/, 'a login finds the clients';
+        is $cluster->run( @ssh, 'cat; exit 3', { stdin => 'x' } )->exit, 3, 'and passes its exit code on';
+
+        my $hook = $cluster->hook->block('start');
+        my $call = $cluster->spawn( $hook->command, '--command=start', "--odd=a b\nc", { env => { COLOUR => 'red' } } );
+        is_deeply $hook->wait_for_call('start')->{args}, [ '--command=start', "--odd=a b\nc" ],
+            'a hook records its arguments';
+        is $hook->wait_for_call->{env}{COLOUR}, 'red', 'and its environment';
+        ok $call->is_running, 'it blocks';
+        $hook->release( 'start', 7 );
+        is $call->finish, 7, 'until it is released';
+
+        my $detach =
+            q{exit if fork; POSIX::setsid(); $0 = 'detached' x 999; close $_ for *STDIN, *STDOUT, *STDERR; sleep 60};
+        $cluster->run( @ssh, 'cd ' . $db1->path('/var/tmp') . ' && perl -MPOSIX', { stdin => $detach } )->check;
+        my $detached = wait_for 'the detached process', sub {
+            ( grep { slurp("/proc/$_/cmdline") =~ /\Adetached/ } map { /(\d+)/ } glob '/proc/[0-9]*' )[0];
+        };
+        $db1->stop_sshd;
+        is $cluster->run( @ssh, 'true' )->exit, 255, 'sshd can be stopped';
+
+        my ( $dir, $mysqld ) = ( $cluster->dir, $db1->freeze->pid );
+        undef $cluster;
+        ok !is_alive($mysqld),   'a frozen mysqld ends with the cluster';
+        ok !is_alive($detached), 'so does a detached process';
+        ok !-e $dir,             'and the files are gone';
+    };
+}
 
 done_testing;

@@ -124,8 +124,9 @@ for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
     };
 }
 
-for my $combination ( combinations('mariadb:gtid') ) {
-    subtest 'a TLS error is no answer' => sub {
+# The TLS of the MySQL 5.7 build is too old for current client libraries.
+for my $combination ( usually( 'mariadb:gtid', { at_most => [qw(mariadb mysql-8.0+)] } ) ) {
+    subtest "$combination->{name}: a TLS error is no answer" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 1, tls => 1 );
         my $db1     = $cluster->server('db1');
         $cluster->write_config( default => { ssl_mode => 'required' } );

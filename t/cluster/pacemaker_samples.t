@@ -13,14 +13,14 @@ use Test::More;
 
 my $SAMPLES = checkout() . '/samples/pacemaker';
 
-for my $combination ( combinations('mariadb:gtid') ) {
+for my $combination ( usually('mariadb:gtid') ) {
     my $cluster = Test::Cluster->new(%$combination);
     my $config =
         $cluster->write_config( fence => 1, default => { mirror_state => 1 }, db3 => { candidate_master => 1 } );
     my $bindir = $cluster->program('masterha_manager') =~ s{/[^/]+\z}{}r;
     my ( $db1, $db2 ) = $cluster->servers;
 
-    subtest 'the resource agent' => sub {
+    subtest "$combination->{name}: the resource agent" => sub {
         my $pid_file = $cluster->dir . '/run/masterha-app.pid';
         my $agent    = sub ( $action, %parameters ) {
             %parameters =
@@ -57,7 +57,7 @@ for my $combination ( combinations('mariadb:gtid') ) {
         like $cluster->run('masterha_check_status')->stdout, qr/NOT_RUNNING/, 'for good';
     };
 
-    subtest 'the hook' => sub {
+    subtest "$combination->{name}: the hook" => sub {
         my $syslog = $cluster->dir . '/syslog';
         spew( $cluster->dir . '/stubs/logger',   qq{#!/bin/sh\necho "\$*" >>'$syslog'\n}, '755' );
         spew( $cluster->dir . '/stubs/crm_node', "#!/bin/sh\necho here\n",                '755' );

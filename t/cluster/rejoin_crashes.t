@@ -87,7 +87,7 @@ sub a_kill_after_a_replay ($combination) {
     is $cluster->run( rejoin_command( $cluster, 'db1' ), { env => $kill } )->exit, 128 + 9, 'it is killed';
     my $run = rejoin( $cluster, 'db1' );
     is $run->exit, 0, 'the rerun does not take the replay for writes of its own' or diag $run->stderr;
-    is $db1->value('SELECT @@super_read_only'), 1, 'super_read_only is back';
+    is $db1->value('SELECT @@super_read_only'), 1, 'super_read_only is back' if !$db1->is_mariadb;
     return $cluster->is_intact( master => 'db3', replicas => ['db1'] );
 }
 
@@ -110,15 +110,14 @@ sub a_promotion_while_it_is_frozen ($combination) {
     return is_deeply state_of( $cluster, 'db1' ), $before, 'the server that is now the master is left alone';
 }
 
-my @MYSQL = qw(mysql-5.7 mysql-8.0 mysql-8.4 mysql-9.6);
 for (
-    [
-        an_unflushed_innodb => 'mariadb:position',
-        { at_most => [ qw(mariadb:position mysql-5.7), map { "$_:gtid" } @MYSQL ] }
-    ],
+    # Elsewhere a replica keeps its position in InnoDB.
+    [ an_unflushed_innodb => 'mariadb:position', { at_most => [qw(mariadb:position mysql-5.7 mysql:gtid)] } ],
     [ a_setting_that_the_restart_forgets => 'mariadb:gtid' ],
-    [ work_that_was_under_way        => 'mysql-8.0:position', { at_most => \@MYSQL } ],
-    [ a_kill_after_a_replay          => 'mysql-5.7:position', { at_most => [ map { "$_:position" } @MYSQL ] } ],
+    [ work_that_was_under_way            => 'mysql-8.0:position' ],
+
+    # With GTIDs, it fetches what it lacks by replicating.
+    [ a_kill_after_a_replay          => 'mysql-5.7:position', { at_most => ['position'] } ],
     [ a_promotion_while_it_is_frozen => 'mariadb:gtid' ],
     )
 {

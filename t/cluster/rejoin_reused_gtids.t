@@ -9,6 +9,7 @@ use Test::Rejoin qw(crash_and_fail_over refuses rejoins switch_to);
 
 # db3 and db4 miss a failover, and only db3 holds the transaction that was lost with db1. db1 is rebuilt, becomes the
 # master again and uses that GTID once more. Both replicas come back, and go on from it by themselves.
+# Only MariaDB's GTIDs recur: a rebuilt MySQL has a new server_uuid.
 for my $combination ( usually( 'mariadb:gtid', { at_most => ['mariadb:gtid'] } ) ) {
     my $cluster = Test::Cluster->new( %$combination, servers => 4 );
     my ( $ledger, $db1, $db2, $db3, $db4 ) = ( $cluster->ledger, $cluster->servers );

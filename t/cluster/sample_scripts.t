@@ -18,7 +18,7 @@ lend_sudo();    # for arping
 
 my $SAMPLES = "$FindBin::Bin/../../samples/scripts";
 
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     my $cluster = Test::Cluster->new( %$combination, servers => 2 );
     my ( $db1, $db2 ) = my @servers = $cluster->servers;
     my ( $vip, $dir ) = ( $db1->ip =~ s/\d+\z/100/r, $cluster->dir );

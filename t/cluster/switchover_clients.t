@@ -149,18 +149,16 @@ sub names_an_unlisted_replica ($cluster) {
 my @CASES = (
     [ waits_for_prepared_xa         => 'mysql-8.0:position' ],
     [ stops_open_xa                 => qw(mysql-8.0:position mariadb:gtid) ],
-    [ opens_an_offline_server       => 'mysql-8.0:position' ],
+    [ opens_an_offline_server       => 'mysql-8.0:position', { at_most => ['mysql'] } ],   # MariaDB has no offline_mode
     [ gives_way_to_a_backup         => qw(mysql-8.0:position mariadb:gtid) ],
     [ lets_a_hook_wait_for_sessions => 'mariadb:gtid' ],
     [ names_an_unlisted_replica     => 'mariadb:gtid' ],
 );
 for my $combination ( usually(qw(mysql-8.0:position mariadb:gtid)) ) {
     my $cluster = Test::Cluster->new(%$combination);
-    my $is_wide = $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY};
     for (@CASES) {
         my ( $case, @usual ) = @$_;
-        next if !$is_wide && !grep { $_ eq $combination->{name} } @usual;
-        next if $case =~ /offline/ && $combination->{build} eq 'mariadb';
+        next if !runs_on( $combination, @usual );
         subtest "$combination->{name}: " . $case =~ tr/_/ /r => sub { main->can($case)->($cluster) };
     }
 }

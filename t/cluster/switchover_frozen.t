@@ -82,9 +82,11 @@ sub after_it_has_opened ($cluster) {
 for (
     [ in_its_stop_hook => 'mysql-5.7:position' ],
     [ before_it_opens  => 'mariadb:position' ],
+
+    # On MariaDB a lock holds the block, so lifting read_only lets no write in.
     [
         while_the_old_master_is_reopened => 'mysql-9.6:gtid',
-        { at_most => [qw(mysql-5.7 mysql-8.0 mysql-8.4 mysql-9.6)] }
+        { at_most => ['mysql'] }
     ],
     [ after_it_has_opened => 'mariadb:position' ],
     )

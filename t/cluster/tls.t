@@ -26,7 +26,7 @@ sub set_account ( $cluster, $user, $password, $requirement ) {
 }
 
 # The TLS of the MySQL 5.7 build is too old for current client libraries.
-for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysql-8.0 mysql-8.4 mysql-9.6)] } ) ) {
+for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysql-8.0+)] } ) ) {
     my $without_tls = {
         $combination->{build} eq 'mariadb'
         ? map { ( "ssl_$_" => undef ) } qw(ca cert key)

@@ -96,6 +96,7 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
+# Without GTIDs, a manager needs SSH to the replicas.
 for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['gtid'] } ) ) {
     subtest "$combination->{name}: no SSH at all, and no repl_password" => sub {
         my $cluster = Test::Cluster->new(%$combination);

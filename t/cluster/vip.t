@@ -24,7 +24,7 @@ sub was_told ( $cluster, $address, $name ) {
         "the client has been told that $name has it";
 }
 
-for my $combination ( combinations('mariadb:position') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: IPv4, with the old master's host up" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = my @servers = $cluster->servers;
@@ -116,9 +116,13 @@ for my $combination ( combinations('mariadb:position') ) {
     };
 }
 
-for my $combination ( combinations('mysql-8.4:gtid') ) {
+for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: IPv6, as an ordinary user with sudo" => sub {
-        my $cluster = Test::Cluster->new( %$combination, servers => 2, options => { bind_address => '::' } );
+        my $cluster = Test::Cluster->new(
+            %$combination,
+            servers => 2,
+            options => { bind_address => $combination->{build} eq 'mariadb' ? '*' : '::' }
+        );
         my ( $vip, @servers ) = ( 'fd00:77::100', $cluster->servers );
         add_ipv6( @servers, $cluster->ledger->clients );
         system( qw(ip address add fd00:77::250/64 nodad dev), $cluster->network->bridge ) == 0 or die 'ip failed';

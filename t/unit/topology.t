@@ -181,6 +181,7 @@ sub random_server ( $number, $count ) {
     return snapshot( $number, %config, channels => [ { source => $source } ], chance(0.2) ? %WRITABLE : () );
 }
 
+my $sound = 0;
 for_all 'the order of hosts changes nothing, and without a problem every server is accounted for', 250, sub () {
     my $count    = 2 + int rand 4;
     my @servers  = map { random_server( $_, $count ) } 1 .. $count;
@@ -189,6 +190,7 @@ for_all 'the order of hosts changes nothing, and without a problem every server 
     return "'$shape' became '$other'" if $shape ne $other;
     return undef                      if $topology->problems;
 
+    $sound++;
     my $master = $topology->master // return 'no master, and no problem';
     for my $server ( grep { $_->is_alive && $_ != $master } @servers ) {
         my ( $name, $channel ) = ( names($server), $server->channels->[0] );
@@ -199,5 +201,6 @@ for_all 'the order of hosts changes nothing, and without a problem every server 
     }
     return undef;
 };
+cmp_ok $sound, '>', 0, 'and some of those draws had no problem';
 
 done_testing;

@@ -3,13 +3,14 @@ use v5.26;
 use Moo;
 use experimental 'signatures';
 
-use Exporter                    ();
-use File::Path                  qw(remove_tree);
-use File::Spec                  ();
-use File::Temp                  ();
-use List::Util                  qw(first sum0);
-use Scalar::Util                qw(weaken);
-use Test::Cluster::Combinations qw(usually combinations every_combination other_per_flavor one_per_flavor);
+use Exporter     ();
+use File::Path   qw(remove_tree);
+use File::Spec   ();
+use File::Temp   ();
+use List::Util   qw(first sum0);
+use Scalar::Util qw(weaken);
+use Test::Cluster::Combinations
+    qw(usually runs_on is_wide_run combinations every_combination other_per_flavor one_per_flavor);
 use Test::Cluster::Network;
 use Test::Cluster::ProcessTable qw(end_processes_of);
 use Test::Cluster::Sandbox      qw(needs_root);
@@ -17,7 +18,8 @@ use Test::Cluster::Ssh;
 use Test::Cluster::Util qw(eventually give_up now random_hex slurp spew times_given_up wait_for);
 
 ## no critic (ProhibitAutomaticExportation)
-our @EXPORT = qw(usually combinations every_combination other_per_flavor one_per_flavor needs_root wait_for);
+our @EXPORT =
+    qw(usually runs_on is_wide_run combinations every_combination other_per_flavor one_per_flavor needs_root wait_for);
 ## use critic
 our @EXPORT_OK = qw(eventually now slurp spew);
 
@@ -184,13 +186,23 @@ meanwhile. Every wait dies at its deadline. Methods with nothing to return retur
 
 =over
 
-=item every_combination, other_per_flavor, one_per_flavor, usually(PATTERNS), combinations(PATTERNS)
+=item usually(PATTERNS), every_combination, other_per_flavor, one_per_flavor
 
-Lists of C<{ name, build, gtid }>: all ten; C<mariadb:gtid> and C<mysql-8.4:position>;
-C<mariadb:position> and C<mysql-8.4:gtid>;
-or those named, as in C<combinations(qw(mariadb mysql-8.0:gtid))>. C<MASTERHA_TEST_ALL=1> widens all but the last to
-ten, or C<< usually(PATTERNS, { at_most => [PATTERNS] }) >> to those; C<MASTERHA_TEST_ONLY=PATTERN,PATTERN> picks among
-them. A missing build counts as a skipped test, or a failed one when C<CI> is set.
+Lists of C<{ name, build, gtid }>: those named, as in C<usually(qw(mariadb mysql-8.0:gtid))>; all ten; C<mariadb:gtid> and
+C<mysql-8.4:position>; C<mariadb:position> and C<mysql-8.4:gtid>. A pattern may also be a mode, C<mysql>, or C<mysql-8.0+>
+for that build and the later ones.
+
+C<MASTERHA_TEST_ALL=1> widens each to ten, and C<MASTERHA_TEST_ONLY=PATTERN,PATTERN> picks among the ten. Where a case cannot
+apply to all, write C<< usually(PATTERNS, { at_most => [PATTERNS] }) >> under a comment that says why. A missing build counts
+as a skipped test, or a failed one when C<CI> is set.
+
+=item runs_on(COMBINATION, PATTERNS), is_wide_run
+
+Whether C<usually(PATTERNS)> would include it, for cases that share a cluster; and whether either variable is set.
+
+=item combinations(PATTERNS)
+
+Exactly those, for F<xt/>.
 
 =item needs_root WHAT
 

@@ -23,7 +23,8 @@ my $FINGERPRINT = q{find /etc/masterha* /var/log/masterha /var/lib/mysql -printf
 
 sub builds ($release) {
     my $debs = $release->build_debs;
-    pass 'dpkg-buildpackage builds and tests them, as an ordinary user with no network';
+    ok scalar( () = glob qq{"$debs/*.deb"} ),
+        'dpkg-buildpackage builds and tests them, as an ordinary user with no network';
     says $release->tools->copy( '/packages' => $debs ), 'lintian has no error and no warning',
         'lintian --fail-on error,warning /packages/*.changes', q{}, as_user => 1;
     return;

@@ -8,17 +8,28 @@ use experimental 'signatures';
 use Exporter qw(import);
 use Test::Cluster::Build;
 
-our @EXPORT_OK = qw(usually combinations every_combination other_per_flavor one_per_flavor);
+our @EXPORT_OK = qw(usually runs_on is_wide_run combinations every_combination other_per_flavor one_per_flavor);
 
 sub every_combination () { return combinations(Test::Cluster::Build::NAMES) }
 sub other_per_flavor ()  { return usually(qw(mariadb:gtid mysql-8.4:position)) }
 sub one_per_flavor ()    { return usually(qw(mariadb:position mysql-8.4:gtid)) }
 
-# These, unless the environment asks for others. With none, a case runs only in such a wide run.
-# A last argument { at_most => [PATTERNS] } limits that run.
-sub usually (@patterns) {
-    my $widest = ref $patterns[-1] ? pop(@patterns)->{at_most} : [Test::Cluster::Build::NAMES];
-    return combinations( $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY} ? @$widest : @patterns );
+sub is_wide_run : prototype() { return !!( $ENV{MASTERHA_TEST_ALL} || $ENV{MASTERHA_TEST_ONLY} ) }
+
+# These, unless the environment asks for others. A last argument { at_most => [PATTERNS] } limits such a wide run.
+sub usually (@patterns) { return combinations( _for_this_run(@patterns) ) }
+
+# The same choice, for one of several cases that share a cluster.
+sub runs_on ( $combination, @patterns ) {
+    return scalar grep { $_->{name} eq $combination->{name} } _matching( _for_this_run(@patterns) );
+}
+
+sub _for_this_run (@usual) {
+    my @widest  = ref $usual[-1] ? pop(@usual)->{at_most}->@* : Test::Cluster::Build::NAMES;
+    my %applies = map { $_->{name} => 1 } _matching(@widest);
+    die "A case needs usual combinations, all within its at_most (@widest)\n"
+        if !@usual || grep { !$applies{ $_->{name} } } _matching(@usual);
+    return is_wide_run ? @widest : @usual;
 }
 
 sub combinations (@patterns) {
@@ -40,18 +51,26 @@ sub _is_available ( $test, $combination ) {
     return 0;
 }
 
-# A pattern is a build, a mode, or BUILD:MODE.
+# A pattern is BUILDS, a mode, or BUILDS:MODE.
 sub _matching (@patterns) {
     my @all =
         map { ( { build => $_, gtid => 0, name => "$_:position" }, { build => $_, gtid => 1, name => "$_:gtid" } ) }
         Test::Cluster::Build::NAMES;
     my %chosen;
     for my $pattern (@patterns) {
-        my @names = grep { /(?:\A|:)\Q$pattern\E(?::|\z)/ } map { $_->{name} } @all;
-        die "'$pattern' names no combination; examples: mariadb, gtid, mysql-8.0:position\n" if !@names;
+        my @names = map { $_->{name} } grep { _fits( $_, $pattern ) } @all;
+        die "'$pattern' names no combination; examples: mariadb, mysql, gtid, mysql-8.0:position, mysql-8.4+\n"
+            if !@names;
         @chosen{@names} = ();
     }
     return grep { exists $chosen{ $_->{name} } } @all;
+}
+
+sub _fits ( $combination, $pattern ) {
+    my ( $build, $mode ) = split /:/, $combination->{name};
+    my @this_and_older = grep { $build =~ /\Amysql/ && /\Amysql/ && $_ le $build } Test::Cluster::Build::NAMES;
+    my @builds         = ( $build, $build =~ s/-.*//r, map { "$_+" } @this_and_older );
+    return scalar grep { $_ eq $pattern } $mode, map { ( $_, "$_:$mode" ) } @builds;
 }
 
 1;
