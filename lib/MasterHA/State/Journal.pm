@@ -25,7 +25,8 @@ my %KEYS       = (
         @EVERY_MOVE, qw(old_origin chosen orig_master_is_new_slave semi_sync unlisted_replicas addresses events
             hook_has_run given_up is_open blocked_ms old_receives_from old_is_released old_is_pointed fence_warning is_undone)
     ],
-    rejoin => [qw(server master gtid globals fed_from leg tags paused was_pointed has_gtid_position released_pins)],
+    rejoin  => [qw(server master gtid globals fed_from leg tags paused was_pointed has_gtid_position released_pins)],
+    rebuild => [qw(server master donor method bytes saved old_data)],
 );
 
 has state      => ( is => 'ro', isa => 'MasterHA::State', required => 1 );
@@ -66,7 +67,7 @@ sub moves ( $class, $state, $limit ) {
     my @moves;
     for my $name ( reverse _closed($state) ) {
         last if @moves >= $limit;
-        push @moves, grep { $_->{operation} ne 'rejoin' } $state->load( 'history', $name ) // ();
+        push @moves, grep { $_->{operation} =~ /\A(?:failover|switchover)\z/ } $state->load( 'history', $name ) // ();
     }
     return @moves;
 }
@@ -77,7 +78,7 @@ sub last_move ( $class, $state ) {
 }
 
 # The files of the history that matter most, oldest first: those of the last $limit changes of master, and since the
-# first of them as many rejoins and as many attempts that changed nothing. A server's last rejoin is always among them.
+# first of them as many rejoins, rebuilds and attempts that changed nothing. A server's last rejoin is always among them.
 sub latest_files ( $class, $state, $limit ) {
     my ( %count, %has_rejoined, @names );
     for my $name ( reverse _closed($state) ) {
@@ -145,6 +146,7 @@ sub _kind_of ( $state, $name ) {
     my $entry;
     attempt { $entry = $state->load( 'history', $name ) };    # whoever needs a damaged one says so
     return [ rejoin => $entry->{server}{id} ] if ( $entry->{operation} // q{} ) eq 'rejoin';
+    return ['rebuild']                        if ( $entry->{operation} // q{} ) eq 'rebuild';
     return [ $entry->{commit} && !$entry->{is_undone} ? 'change' : 'attempt' ];
 }
 
