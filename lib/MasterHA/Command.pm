@@ -44,6 +44,9 @@ sub new_flags ($self) { return {} }
 # What to do about an unknown flag, a malformed value or a stray word: 'warn' or 'refuse'.
 sub unknown_flags ($self) { return 'warn' }
 
+# How many words it takes that are no flags.
+sub word_limit ($self) { return 0 }
+
 sub has_log      ($self) { return 1 }
 sub logs_to_file ($self) { return 1 }
 
@@ -132,7 +135,7 @@ sub _print_help ($self) {
 
 sub _build_options ($self) {
     my %flags = ( help => 0, version => 0, $self->flags->%* );
-    return MasterHA::Command::Options->new( flags => \%flags, new_flags => $self->new_flags )
+    return MasterHA::Command::Options->new( flags => \%flags, map { $_ => $self->$_ } qw(new_flags word_limit) )
         ->parse( $self->arguments );
 }
 

@@ -36,14 +36,14 @@ is_deeply [ configs_in( "$dir/conf/", $global ) ], [ map { "$dir/conf/$_.cnf" } 
 
 for my $case (
     [ 1, qr/Say what to do/,            ctl     => $conf ],
-    [ 1, qr/Give either --conf/,        ctl     => 'status' ],
-    [ 1, qr/--for goes with pause/,     ctl     => $conf, qw(resume --for=1h) ],
-    [ 1, qr/--for takes a time/,        ctl     => $conf, qw(pause --for=0) ],
-    [ 1, qr/--for takes a time/,        ctl     => $conf, qw(pause --for=1w) ],
-    [ 1, qr/--reason takes one line/,   ctl     => $conf, 'pause', "--reason=a\nb" ],
-    [ 2, qr/No manager is running/,     ctl     => $conf, qw(--reason status pause) ],
-    [ 0, qr/no failover or switch/,     ctl     => $conf, 'history' ],
-    [ 1, qr/cannot go with --conf_dir/, manager => $conf, "--conf_dir=$dir/conf" ],
+    [ 1, qr/Give either --conf/,        ctl     => 'status', $conf, "--conf_dir=$dir" ],
+    [ 1, qr/--for goes with pause/,     ctl     => $conf,    qw(resume --for=1h) ],
+    [ 1, qr/--for takes a time/,        ctl     => $conf,    qw(pause --for=0) ],
+    [ 1, qr/--for takes a time/,        ctl     => $conf,    qw(pause --for=1w) ],
+    [ 1, qr/--reason takes one line/,   ctl     => $conf,    'pause', "--reason=a\nb" ],
+    [ 2, qr/No manager is running/,     ctl     => $conf,    qw(--reason status pause) ],
+    [ 0, qr/no failover or switch/,     ctl     => $conf,    'history' ],
+    [ 1, qr/cannot go with --conf_dir/, manager => $conf,    "--conf_dir=$dir/conf" ],
     [ 1, qr/There is no APP.cnf/,       manager => "--conf_dir=$dir/empty" ],
     [ 1, qr/--http_listen must be/,     manager => "--conf_dir=$dir/conf", '--http_listen=web' ],
     )

@@ -10,7 +10,7 @@ use Getopt::Long               ();
 use List::Util                 qw(uniq);
 use MasterHA::Config::Spelling qw(nearest);
 use Text::Levenshtein          qw(distance);
-use Types::Standard            qw(ArrayRef HashRef Str);
+use Types::Standard            qw(ArrayRef HashRef Int Str);
 
 my $FLAG = qr/\A--?([^=]+)(=?)/;
 my %NEEDS =
@@ -25,6 +25,10 @@ has [qw(flags new_flags)] => ( is => 'ro', isa => HashRef, default => sub { {} }
 
 # Mistakes that MHA would have let pass, and mistakes that concern a flag of our own.
 has [qw(problems errors)] => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
+
+# The words that are no flags, up to the number that the command takes.
+has word_limit => ( is => 'ro', isa => Int, default => 0 );
+has words => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
 
 has [qw(_old _new)] => ( is => 'rw', isa => HashRef );
 
@@ -58,6 +62,11 @@ sub has_flag ( $self, $name ) {
 
 sub value    ( $self, $name ) { return $self->_declared($name)->{value} }
 sub is_given ( $self, $name ) { return $self->_declared($name)->{is_given} }
+
+# As if the user had given it.
+sub set ( $self, $name, $value ) {
+    return @{ $self->_declared($name) }{qw(value is_given)} = ( $value, 1 );
+}
 
 sub _declared ( $self, $name ) {
     return $self->_old->{$name} // $self->_new->{$name} // Carp::confess("The flag --$name is not declared");
@@ -111,6 +120,7 @@ sub _unknown ( $self, $name ) {
 }
 
 sub _stray ( $self, $word ) {
+    return push $self->words->@*, $word if $self->words->@* < $self->word_limit && $word !~ /=/;
     push $self->problems->@*, 'Unknown options: ' . $word =~ s/=.*/=.../sr . ' (a flag starts with --)';
     return;
 }

@@ -64,6 +64,7 @@ sub _text_of ($error) {
 sub _of_view ($view) {
     my ( $paused, @servers ) = ( $view->{paused}, @{ $view->{servers} // [] } );
     my %name_of = map { $_->{id} => server_name($_) } @servers;
+    my $writers = $view->{writers} // { count => 'unknown', ids => [] };
     my %flags = ( %$view{qw(is_running is_stale)}, can_fail_over => $view->{can_fail_over} && !$view->{is_stale} || 0 );
     return {
         ( map { $_ => $name_of{ $view->{$_} // q{} } } qw(master writer) ),
@@ -72,6 +73,7 @@ sub _of_view ($view) {
         status    => $view->{is_running}   ? as_text( $view->{status} ) : 'NOT_RUNNING',
         readiness => $flags{can_fail_over} ? $view->{readiness}         : 'no',
         paused    => $paused && { texts( $paused, qw(by reason) ), numbers( $paused, qw(since until) ) },
+        writers   => { count => $writers->{count}, names => [ @name_of{ @{ $writers->{ids} } } ] },
         servers   => [ map { _of_server( $_, $name_of{ $_->{source} // q{} } ) } @servers ],
         obstacles => [ map { +{ texts( $_, qw(code host text) ) } } @{ $view->{obstacles} // [] } ],
         handicaps => [ map { +{ texts( $_, qw(code host text) ) } } @{ $view->{handicaps} // [] } ],

@@ -1,7 +1,8 @@
 package MasterHA::Report::Board;
 use MasterHA::Class;
 
-use List::Util qw(first max);
+use List::Util                  qw(first max);
+use MasterHA::Decision::Writers qw(who_takes_writes);
 use MasterHA::Report::View;
 use MasterHA::Report::View::Rows qw(finding_row server_row);
 use Types::Standard              qw(ArrayRef HashRef InstanceOf Maybe);
@@ -36,6 +37,11 @@ sub set ( $self, $name, $hindrance = $HINDRANCE{$name} ) {
     $self->_hindrance($hindrance);
     $self->status->set( $name, master => $self->master && $self->master->hostname );
     return $self->_update( status => $name, obstacles => $self->_all_obstacles );
+}
+
+# As of the last survey, failover or promotion that was shown.
+sub writers ($self) {
+    return who_takes_writes( @{ $self->_rows } );
 }
 
 sub touch ($self) {

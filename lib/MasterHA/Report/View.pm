@@ -1,12 +1,13 @@
 package MasterHA::Report::View;
 use MasterHA::Class;
 
-use Cwd                        ();
-use Digest::MD5                qw(md5_hex);
-use JSON::PP                   ();
-use MasterHA::Error            qw(attempt error_text fail);
-use MasterHA::Node::PrivateDir qw(replace_file write_all);
-use MasterHA::Node::Process    qw(is_running process_identity);
+use Cwd                         ();
+use Digest::MD5                 qw(md5_hex);
+use JSON::PP                    ();
+use MasterHA::Decision::Writers qw(who_takes_writes);
+use MasterHA::Error             qw(attempt error_text fail);
+use MasterHA::Node::PrivateDir  qw(replace_file write_all);
+use MasterHA::Node::Process     qw(is_running process_identity);
 use MasterHA::State;
 use Time::HiRes     ();
 use Types::Standard qw(HashRef);
@@ -16,6 +17,9 @@ use Types::Standard qw(HashRef);
 # While the work dir cannot be written, the view is kept in memory instead: load balancers depend on it.
 
 use constant { FILE => 'view.json', STALE_SECONDS => 10, MEMORY => '/dev/shm' };
+
+# Three times the longest rest between two checks.
+use constant STALE_CHECK_SECONDS => 90;
 
 my $JSON = JSON::PP->new->latin1->canonical->allow_nonref;
 
@@ -44,8 +48,22 @@ sub read ($self) {
 
     my ($master)     = grep { $_->{id} eq ( $view->{master} // q{} ) } @{ $view->{servers} };
     my $takes_writes = $master && $master->{state} eq 'alive' && $master->{is_writable};
-    $view->{writer} = $takes_writes && !$view->{is_stale} ? $master->{id} : undef;
+    $view->{writer}  = $takes_writes && !$view->{is_stale} ? $master->{id} : undef;
+    $view->{writers} = _writers($view);
     return $view;
+}
+
+# A master that is down gets no good ping, so a recent survey that found it down is as good as one.
+sub _writers ($view) {
+    my $writers = who_takes_writes( @{ $view->{servers} } );
+    my $age     = abs( time - ( $view->{checked_at} // 0 ) );
+    my $is_known =
+        $view->{status} =~ /\APING_FAIL/ && $writers->{count} eq 'one' ? 0
+        : !$view->{is_stale} ? $age <= STALE_CHECK_SECONDS + $view->{stale_after}
+        || $view->{status} eq 'FAILOVER_RUNNING'
+        : $writers->{count} eq 'one' ? 0
+        :                              $age <= $view->{stale_after};
+    return $view->{is_running} && $is_known ? $writers : { count => 'unknown', ids => [] };
 }
 
 # Never dies: a full disk must not end the monitoring.
