@@ -63,12 +63,12 @@ sub _uncomment ( $text, $type ) {
     return $text =~ s/(?:\A|\s+)[#;].*//sr;
 }
 
-# Our arguments are appended to it, so nothing may end the command before them.
-sub _command ( $text, $ ) {
+# Unless it is whole, our arguments are appended to it, so nothing may end the command before them.
+sub _command ( $text, $parameter ) {
     $text = without_comment($text) =~ s/(?<!\\)\s*;\s*\z//r;
     return undef if $text !~ /\S/;
     return ( $text, "ends in '$1', so the command does not get its arguments. Remove that." )
-        if $text =~ /(?<!\\)([&|\\]|(?<=\s)#)\s*\z/;
+        if !$parameter->{is_whole} && $text =~ /(?<!\\)([&|\\]|(?<=\s)#)\s*\z/;
     return $text;
 }
 

@@ -18,6 +18,7 @@ my %REQUESTS_OF = (
     'MasterHA::Node::Probe::Requests' => [qw(hello knock addresses free_space stored_login try_ssh try_write)],
     'MasterHA::Node::Fence::Requests' =>
         [qw(identify inspect last_binlog check_fence fence put_fence take_back_fence unfence)],
+    'MasterHA::Node::Service'          => ['run_service_command'],
     'MasterHA::Node::Vip::Requests'    => [qw(check_vip add_vip remove_vip)],
     'MasterHA::Node::Mirror::Requests' => [qw(load_mirror save_mirror load_mirror_piece save_mirror_piece)],
     'MasterHA::Node::Feed::Requests'   =>
