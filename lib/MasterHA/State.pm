@@ -71,6 +71,15 @@ sub save ( $self, $data, @names ) {
     return;
 }
 
+# For a file that several processes write. $change takes its data, and returns the new.
+sub update ( $self, $name, $change ) {
+    my $path = $self->directory;
+    open my $turn, '<', $path or fail( "Cannot open $path: $!", kind => 'io' );
+    flock $turn, LOCK_EX;
+    $self->save( $change->( $self->load($name) // {} ), $name );
+    return close $turn;
+}
+
 sub remove ( $self, @names ) {
     my $path = $self->path(@names);
     return if !lstat $path;
