@@ -13,6 +13,7 @@ use MasterHA::Server;
 use MasterHA::Server::Snapshot;
 use MasterHA::Server::Survey qw(take_snapshots);
 use MasterHA::State;
+use MasterHA::State::Downtime qw(load_downtimes);
 use MasterHA::State::Journal;
 use Types::Standard qw(Bool HashRef Maybe Num Str);
 
@@ -31,6 +32,7 @@ has keep_stdout_clean => ( is => 'ro',  isa => Bool, default => 0 );
 has state      => ( is => 'lazy', isa => 'MasterHA::State' );
 has encryption => ( is => 'lazy', isa => 'MasterHA::Cluster::Encryption' );
 has hooks      => ( is => 'lazy', isa => 'MasterHA::Hook::Scripts', clearer => '_clear_hooks' );
+has notify     => ( is => 'lazy', isa => 'MasterHA::Hook::Notify' );
 
 # server_ids: what each server's was when it last answered.
 # ssh_problems: by id, why the last health check could not log in.
@@ -78,6 +80,26 @@ sub _build_hooks ($self) {
         trace => MasterHA::Hook::Trace->new( path => $self->state->path('hook.pid') ),
         map { $_ => $self->$_ } qw(log config keep_stdout_clean)
     );
+}
+
+sub _build_notify ($self) {
+    require MasterHA::Hook::Notify;
+    return MasterHA::Hook::Notify->new( log => $self->log, directory => $self->state->path('events') );
+}
+
+# Tells event_script, and neither waits nor fails. Takes text, server (a config), and any other details.
+sub announce ( $self, $event, %details ) {
+    return                                    if !defined $self->config->first->event_script;
+    $details{server} = $details{server}->name if ref $details{server};
+    return $self->notify->announce( $self->config, $event, %details );
+}
+
+# A file that cannot be read excuses nobody.
+sub read_downtimes ($self) {
+    my $downtimes = {};
+    attempt { $downtimes = load_downtimes( $self->state ) };
+    $_->downtime( $downtimes->{ $_->name } ) for grep { %$downtimes || $_->downtime } $self->config->servers;
+    return;
 }
 
 sub server_config ( $self, $id ) {
@@ -137,6 +159,7 @@ sub may_have_stale_config ($self) {
 
 # $dead_id names a server that is known not to answer, and is not waited for.
 sub survey ( $self, $dead_id = q{} ) {
+    $self->read_downtimes;
     my @configs   = $self->config->servers;
     my %snapshots = $self->_still_dead( length $dead_id, grep { $_->id ne $dead_id } @configs );
     $snapshots{ $_->id } = _dead( $_, 'it does not answer' ) for grep { $_->id eq $dead_id } @configs;

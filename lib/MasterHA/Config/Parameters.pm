@@ -47,6 +47,8 @@ my @TABLE = (
         [ check_repl_delay => 'boolean', 'inherited', 1,
             'Do not promote a replica that has over 100 MB left to apply' ],
         [ latest_priority => 'boolean', 'inherited', 1, 'Prefer the replicas that have received the most' ],
+        [ site => 'text', 'inherited', undef, q{Replicas in the old master's site are preferred}, is_new => 1 ],
+        [ cross_site_failover => 'boolean', 'master', 1, '0 elects no other', is_new => 1 ],
     ],
     'Monitoring' => [
         [ ping_interval => 'seconds', 'master', 3, 'Time between pings, and the time limit of each' ],
@@ -112,6 +114,7 @@ my @TABLE = (
         [ master_pid_file => 'path', 'master', undef, 'Passed to `shutdown_script`' ],
         [ secondary_check_script => 'command', 'master', undef, 'Can veto the verdict that the master is dead' ],
         [ report_script => 'command', 'master', undef, 'Sends the failover report' ],
+        [ event_script => 'command', 'default', undef, 'Hears of each [change of state](hooks.md#event_script)', is_new => 1 ],
         [ init_conf_load_script => 'command', 'default', undef,
             'Prints `name=value` lines that override `[server default]`' ],
         [ hook_password_flags => 'boolean', 'inherited', 1,

@@ -4,7 +4,7 @@ use MasterHA::Class;
 # The effective settings of one [serverN] or [binlogN] section, with an accessor for every parameter.
 
 use MasterHA::Config::Parameters qw(parameters parameter_names);
-use Types::Standard              qw(HashRef Str);
+use Types::Standard              qw(HashRef Maybe Str);
 
 has section => ( is => 'ro', isa => Str, required => 1 );
 has where => ( is => 'ro', isa => Str, lazy => 1, default => sub ($self) { '[' . $self->section . ']' } );
@@ -14,6 +14,9 @@ has [qw(own inherited)] => ( is => 'ro', isa => HashRef, default => sub { {} } )
 
 # By key: the file and line that the value is from.
 has origins => ( is => 'ro', isa => HashRef [Str], default => sub { {} } );
+
+# As State::Downtime keeps it, while the server is expected to be away. Each survey sets it.
+has downtime => ( is => 'rw', isa => Maybe [HashRef] );
 
 has _values => ( is => 'lazy', isa => HashRef );
 
@@ -40,6 +43,12 @@ sub set_addresses ( $self, $ip, $ssh_ip ) {
 sub id ($self) {
     my $values = $self->_values;
     return ( $values->{ip} // $values->{hostname} ) . ":$values->{port}";
+}
+
+# As people know it, whatever its address.
+sub name ($self) {
+    my $host = $self->hostname;
+    return ( $host =~ /:/ ? "[$host]" : $host ) . ':' . $self->port;
 }
 
 sub label ($self) {

@@ -15,13 +15,13 @@ use Types::Standard       qw(ArrayRef Bool FileHandle HashRef InstanceOf Maybe N
 # Seconds between TERM and KILL. A hook that is no longer wanted must not hold up a failover.
 use constant { GRACE => 1, CANCEL_GRACE => 0.05, POLL => 0.0005 };
 
-has command             => ( is => 'ro', isa => Str, required => 1 );
-has timeout             => ( is => 'ro', isa => Num, required => 1 );
-has arguments           => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
-has environment         => ( is => 'ro', isa => HashRef [Str],  default => sub { {} } );
-has [qw(stdout stderr)] => ( is => 'ro', isa => Maybe [FileHandle] );
+has command                   => ( is => 'ro', isa => Str, required => 1 );
+has timeout                   => ( is => 'ro', isa => Num, required => 1 );
+has arguments                 => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
+has environment               => ( is => 'ro', isa => HashRef [Str],  default => sub { {} } );
+has [qw(stdin stdout stderr)] => ( is => 'ro', isa => Maybe [FileHandle] );
 
-# Gets neither stdin nor the terminal.
+# Gets neither our stdin nor the terminal.
 has in_background => ( is => 'ro', isa => Bool, default => 0 );
 
 has trace => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Hook::Trace'] ] );
@@ -38,7 +38,7 @@ sub start ($self) {
     my $pid       = spawn_program(
         [ '/bin/sh', '-c', $self->command . ( @arguments ? ' "$@"' : '' ), 'sh', @arguments ],
         leads   => 'group',
-        streams => [ $self->_stdin, $self->stdout, $self->stderr ],
+        streams => [ $self->stdin // $self->_stdin, $self->stdout, $self->stderr ],
         prepare => sub () { $self->_prepare_child },
         failure => 126,
     );

@@ -13,7 +13,7 @@ use MasterHA::Hook::Passwords qw(hide_passwords is_password);
 use MasterHA::Hook::Process;
 use Types::Standard qw(Bool HashRef);
 
-our @EXPORT_OK = qw(mask_passwords);
+our @EXPORT_OK = qw(hook_environment mask_passwords);
 
 has log    => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 has config => ( is => 'ro', isa => 'MasterHA::Config',      required => 1 );
@@ -67,6 +67,10 @@ sub mask_passwords ($command) {
         s/((?:\A|\s)(?:--?[\w-]*pass\w*[= ]|\w*(?:pass|pwd)\w*=))(?:"[^"]*"|'[^']*'|[^\s-]\S*)/${1}xxx/gir;
 }
 
+sub hook_environment (%facts) {
+    return ( map { 'MASTERHA_' . uc($_) => "$facts{$_}" } grep { defined $facts{$_} } keys %facts ), _module_path();
+}
+
 # $call{meanwhile} is called again and again while the hook runs.
 sub _run ( $self, $name, %call ) {
     my $process = $self->_start( $name, %call ) // return undef;
@@ -90,8 +94,7 @@ sub _start ( $self, $name, %call ) {
         ssl_mode => $hook->{owner}->ssl_mode,
         $hook->{logins}->%*, ( $call{facts} // {} )->%*
     );
-    my %variables = map { 'MASTERHA_' . uc($_) => "$facts{$_}" } grep { defined $facts{$_} } keys %facts;
-    my $log       = $self->log->handle;
+    my $log = $self->log->handle;
     my ( $command, $arguments, $hidden ) =
         $hook->{owner}->hook_password_swap
         ? hide_passwords( $hook->{command}, $hook->{arguments}->@* )
@@ -100,7 +103,7 @@ sub _start ( $self, $name, %call ) {
         command       => $command,
         arguments     => $arguments,
         timeout       => $hook->{timeout},
-        environment   => { %variables, %$hidden, _module_path() },
+        environment   => { hook_environment(%facts), %$hidden },
         stdout        => $log // ( $self->keep_stdout_clean ? \*STDERR : undef ),
         stderr        => $log,
         in_background => $name eq 'secondary_check' || !!$call{in_background},

@@ -48,6 +48,11 @@ sub masked ( $self, $text ) {
     return $text;
 }
 
+# The same log, for a child that writes to $file or to stderr.
+sub copy_for ( $self, $file ) {
+    return ref($self)->new( file => $file, map { $_ => $self->$_ } qw(level prefix _secrets) );
+}
+
 sub reopen ($self) {
     $self->_handle(undef);
     return;

@@ -17,7 +17,9 @@ sub describe_move ($entry) {
         numbers( $entry,   qw(started_at ended_at) ),
         numbers( $outcome, qw(exit_code blocked_ms) ),
         flags( $commit->{fence} // {}, 'is_fenced' ),
-        result      => !defined $code ? 'unfinished' : { 0 => 'completed', 10 => 'partial' }->{$code} // 'failed',
+        result => !defined $code ? 'unfinished'
+        : $outcome->{is_refused} ? 'refused'
+        : { 0 => 'completed', 10 => 'partial' }->{$code} // 'failed',
         error       => as_text( $outcome->{error} ),
         old_master  => server_name( $entry->{old_master}  // {} ),
         new_master  => server_name( $commit->{new_master} // {} ),
