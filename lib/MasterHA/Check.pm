@@ -8,6 +8,7 @@ use MasterHA::Check::Master;
 use MasterHA::Check::OwnWrites qw(unwritten_replicas);
 use MasterHA::Check::Secrets;
 use MasterHA::Check::Setup;
+use MasterHA::Decision::Downtime qw(excuse_downtimes);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Failover;
 use MasterHA::Decision::Finding qw(finding);
@@ -16,6 +17,7 @@ use MasterHA::Decision::Holdings;
 use MasterHA::Decision::HostHealth;
 use MasterHA::Decision::KnownLoss;
 use MasterHA::Decision::LeaseHealth;
+use MasterHA::Decision::Rehearsal;
 use MasterHA::Decision::Retired     qw(corrected_findings);
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Clock           qw(wait_until);
@@ -100,7 +102,7 @@ sub is_done ($self) {
 }
 
 sub has_live_master ($self) {
-    my $master = $self->topology->master;
+    my $master = $self->topology && $self->topology->master;
     return $master && $master->is_alive;
 }
 
@@ -120,6 +122,15 @@ sub handicaps ($self) {
 
 sub alarms ($self) {
     return grep { $_->is_alarm } @{ $self->findings };
+}
+
+# As Decision::Rehearsal lists them.
+sub protections ($self) {
+    return if !$self->has_live_master;
+    return MasterHA::Decision::Rehearsal->new(
+        semi_sync => $self->record->{semi_sync},
+        map { $_ => $self->$_ } qw(topology hosts)
+    )->protections;
 }
 
 # Could the manager fail over now?
@@ -160,14 +171,19 @@ sub _build_election ($self) {
         uses_gtid    => $topology->uses_gtid,
         master_gtids => $self->has_live_master && $topology->uses_gtid ? $topology->master->gtids->text : undef,
     );
-    return MasterHA::Decision::Election->new( holdings => $holdings, master_is_alive => 1 );
+    return MasterHA::Decision::Election->new(
+        holdings        => $holdings,
+        master          => $topology->master && $topology->master->config,
+        master_is_alive => 1
+    );
 }
 
 sub _build_findings ($self) {
     my $health =
         MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election hosts) );
     my @refusals = ( $self->_refusals, $self->markers->findings, $self->_of_workdir );
-    my @others   = (
+    my @others   = excuse_downtimes(
+        $self->topology,
         $health->findings,
         $self->master_check->findings,
         $self->hosts->findings,

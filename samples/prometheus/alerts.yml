@@ -16,6 +16,28 @@ groups:
         annotations:
           summary: "No server of {{ $labels.app }} is known to take writes"
 
+      - alert: MasterHATwoWriters
+        expr: masterha_writers > 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} servers of {{ $labels.app }} take writes"
+
+      # Only for a cluster that has had semi-sync within a week.
+      - alert: MasterHASemiSyncOff
+        expr: masterha_semi_sync == 0 and max_over_time(masterha_semi_sync[7d]) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Commits of {{ $labels.app }} no longer wait for a replica, and can be lost with the master's host"
+
+      # Leave out what you do without on purpose, as in masterha_protection{name!="lossless_semi_sync"}.
+      - alert: MasterHAProtectionMissing
+        expr: masterha_protection == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.app }} lacks {{ $labels.name }} against {{ $labels.against }}; the health check says why"
+
       - alert: MasterHACannotFailOver
         expr: masterha_can_fail_over == 0 and masterha_manager_up == 1 and masterha_paused == 0
         for: 5m
@@ -64,21 +86,23 @@ groups:
           summary: "The failover of {{ $labels.app }} has the loss verdict '{{ $labels.verdict }}'; keep the old master's disk"
 
       - alert: MasterHAServerDown
-        expr: masterha_server_up == 0 unless ignoring (role, source, version) masterha_server_info{role="retired"}
+        expr: >
+          masterha_server_up == 0 unless masterha_server_downtime == 1
+          unless ignoring (role, source, version) masterha_server_info{role="retired"}
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.server }} of {{ $labels.app }} does not answer"
 
       - alert: MasterHAReplicationStopped
-        expr: masterha_replica_receiving == 0 or masterha_replica_applying == 0
+        expr: (masterha_replica_receiving == 0 or masterha_replica_applying == 0) unless masterha_server_downtime == 1
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.server }} of {{ $labels.app }} is not replicating"
 
       - alert: MasterHAReplicaLag
-        expr: masterha_replica_lag_seconds - masterha_replica_delay_seconds > 60
+        expr: masterha_replica_lag_seconds - masterha_replica_delay_seconds > 60 unless masterha_server_downtime == 1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -207,7 +207,8 @@ for my $combination ( usually('mariadb:position') ) {
         my $refused = fail_over($cluster);
         like $refused->log, qr/\] Failover error flag file \Q${\ marker( $cluster, 'error' ) }\E exists[.]/,
             'the marker refuses the next run';
-        is scalar $report->calls, 3, 'without a report';
+        like $last_report->()->{subject} . $last_report->()->{body},
+            qr/ refusedMaster .*^ERROR: Failover error flag file/ms, 'with a report';
         unlink marker( $cluster, 'error' );
     };
 

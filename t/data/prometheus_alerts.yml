@@ -40,6 +40,20 @@ tests:
       - {series: 'masterha_replica_delay_seconds{app="a",server="slow"}', values: 0x1500}
       - {series: 'masterha_replica_lag_seconds{app="a",server="delayed"}', values: 3600x1500}
       - {series: 'masterha_replica_delay_seconds{app="a",server="delayed"}', values: 3600x1500}
+      - {series: 'masterha_server_downtime{app="a",server="away"}', values: 1x1500}
+      - {series: 'masterha_server_downtime{app="a",server="down"}', values: 0x1500}
+      - {series: 'masterha_server_up{app="a",server="away"}', values: 0x1500}
+      - {series: 'masterha_replica_applying{app="a",server="away"}', values: 0x1500}
+      - {series: 'masterha_replica_lag_seconds{app="a",server="away"}', values: 90x1500}
+      - {series: 'masterha_replica_delay_seconds{app="a",server="away"}', values: 0x1500}
+
+      - {series: 'masterha_writers{app="split"}', values: 2x15}
+      - {series: 'masterha_writers{app="clean"}', values: 1x15}
+      - {series: 'masterha_semi_sync{app="fallen"}', values: 1x3 0x12}
+      - {series: 'masterha_semi_sync{app="asynchronous"}', values: 0x15}
+      - {series: 'masterha_semi_sync{app="clean"}', values: 1x15}
+      - {series: 'masterha_protection{app="unfenced",name="fence",against="two writers"}', values: 0x15}
+      - {series: 'masterha_protection{app="clean",name="fence",against="two writers"}', values: 1x15}
 
     promql_expr_test:
       - expr: count by (alertname, app, server, instance) (ALERTS{alertstate="firing"})
@@ -48,6 +62,9 @@ tests:
           - {labels: '{alertname="MasterHAManagerDown",instance="gone"}', value: 1}
           - {labels: '{alertname="MasterHAManagerDown",app="stopped"}', value: 1}
           - {labels: '{alertname="MasterHANoWriter",app="broken"}', value: 1}
+          - {labels: '{alertname="MasterHATwoWriters",app="split"}', value: 1}
+          - {labels: '{alertname="MasterHASemiSyncOff",app="fallen"}', value: 1}
+          - {labels: '{alertname="MasterHAProtectionMissing",app="unfenced"}', value: 1}
           - {labels: '{alertname="MasterHACannotFailOver",app="broken"}', value: 1}
           - {labels: '{alertname="MasterHAMoveUnfinished",app="broken"}', value: 1}
           - {labels: '{alertname="MasterHAAlarm",app="broken"}', value: 1}

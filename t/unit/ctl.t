@@ -35,17 +35,25 @@ is_deeply [ configs_in( "$dir/conf/", $global ) ], [ map { "$dir/conf/$_.cnf" } 
     'which files are clusters';
 
 for my $case (
-    [ 1, qr/Say what to do/,            ctl     => $conf ],
-    [ 1, qr/Give either --conf/,        ctl     => 'status', $conf, "--conf_dir=$dir" ],
-    [ 1, qr/--for goes with pause/,     ctl     => $conf,    qw(resume --for=1h) ],
-    [ 1, qr/--for takes a time/,        ctl     => $conf,    qw(pause --for=0) ],
-    [ 1, qr/--for takes a time/,        ctl     => $conf,    qw(pause --for=1w) ],
-    [ 1, qr/--reason takes one line/,   ctl     => $conf,    'pause', "--reason=a\nb" ],
-    [ 2, qr/No manager is running/,     ctl     => $conf,    qw(--reason status pause) ],
-    [ 0, qr/no failover or switch/,     ctl     => $conf,    'history' ],
-    [ 1, qr/cannot go with --conf_dir/, manager => $conf,    "--conf_dir=$dir/conf" ],
-    [ 1, qr/There is no APP.cnf/,       manager => "--conf_dir=$dir/empty" ],
-    [ 1, qr/--http_listen must be/,     manager => "--conf_dir=$dir/conf", '--http_listen=web' ],
+    [ 1, qr/Say what to do/,              ctl => $conf ],
+    [ 1, qr/Give either --conf/,          ctl => 'status', $conf, "--conf_dir=$dir" ],
+    [ 1, qr/--for goes with pause/,       ctl => $conf,    qw(resume --for=1h) ],
+    [ 1, qr/--for takes a time/,          ctl => $conf,    qw(pause --for=0) ],
+    [ 1, qr/--for takes a time/,          ctl => $conf,    qw(pause --for=1w) ],
+    [ 1, qr/--reason takes one line/,     ctl => $conf,    'pause', "--reason=a\nb" ],
+    [ 2, qr/No manager is running/,       ctl => $conf,    qw(--reason status pause) ],
+    [ 0, qr/no failover or switch/,       ctl => $conf,    'history' ],
+    [ 1, qr/Say which replica/,           ctl => $conf,    qw(downtime --for=1h) ],
+    [ 1, qr/either --for=TIME/,           ctl => $conf,    qw(downtime --host=127.0.0.1) ],
+    [ 1, qr/db9 is not a server/,         ctl => $conf,    qw(downtime --host=db9 --for=1h) ],
+    [ 0, qr/no replica is in a downtime/, ctl => $conf,    'downtime' ],
+    [ 0, qr/3306 is in a downtime until/, ctl => $conf,    qw(downtime --host=127.0.0.1 --for=2h --reason=disk) ],
+    [ 0, qr/3306 is in a downtime until .* [(]disk[)]/, ctl     => $conf, 'downtime' ],
+    [ 0, qr/downtime of \S+ is over/,                   ctl     => $conf, qw(downtime --host=127.0.0.1 --end) ],
+    [ 0, qr/was in no downtime/,                        ctl     => $conf, qw(downtime --host=127.0.0.1 --end) ],
+    [ 1, qr/cannot go with --conf_dir/,                 manager => $conf, "--conf_dir=$dir/conf" ],
+    [ 1, qr/There is no APP.cnf/,                       manager => "--conf_dir=$dir/empty" ],
+    [ 1, qr/--http_listen must be/,                     manager => "--conf_dir=$dir/conf", '--http_listen=web' ],
     )
 {
     my ( $code, $pattern, @command ) = @$case;

@@ -10,7 +10,7 @@ use MasterHA::Decision::Election;
 use MasterHA::Decision::Holdings;
 use Test::More;
 use Test::Property  qw(chance for_all pick);
-use Test::Snapshots qw(at replica uuid);
+use Test::Snapshots qw(at replica server_config uuid);
 
 use constant LIMIT => 100_000_000;
 
@@ -60,6 +60,37 @@ subtest 'a replica that is held up or offline' => sub {
         [ 'an offline candidate loses', [ +{ %CANDIDATE, %offline }, {} ], 'db3', qr/offline_mode=ON/ ],
         [ 'but wins if there is no other', [ {%offline}, {%BROKEN} ],      'db2', qr/stopped with error 1062/ ],
     );
+};
+
+subtest 'sites and downtimes' => sub {
+    my ( $east, $west ) = map { +{ config => { site => $_ } } } qw(East west);
+    my $favourite = { config => { site => 'west', candidate_master => 1 } };
+    my @home      = ( master => server_config( 1, site => 'east' ) );
+    my @bound     = ( master => server_config( 1, site => 'east', cross_site_failover => 0 ) );
+    my @unnamed   = ( master => server_config(1) );
+    my $away      = qr/in site west and the master in site east/;
+    check(
+        [ 'the site beats a later candidate',   [ $favourite, { %$east, %BEHIND } ], 'db3', qr/$away\z/,    @home ],
+        [ 'it is left if nobody there can win', [ +{ %$east, %BROKEN }, $west ],     'db3', qr/error 1062/, @home ],
+        [ 'or is ready', [ $east, $west ], 'db3', qr/waits for a lock/, @home, held_up => { id_of(2) => 'a lock' } ],
+        [
+            'or can be given every commit',
+            [ $east, $west ],
+            'db3', qr/lacks/, @home, excluded => { id_of(2) => 'lacks' }
+        ],
+        [ 'unless that is forbidden', [ $west, { %$east, %BROKEN } ], 'nobody', qr/$away, and cross_site/, @bound ],
+        [
+            'a server that is named may be anywhere',
+            [ $east, $west ],
+            'db3', qr/was named/, @bound, requested => id_of(3)
+        ],
+        [ 'no site is another site', [ {},    $east ], 'db3', qr/in no site and/,        @home ],
+        [ 'and one of its own',      [ $west, {} ],    'db3', qr/the master in no site/, @unnamed ],
+    );
+    my @replicas = ( replica( 2, %CANDIDATE ), replica( 3, %BEHIND ) );
+    $replicas[0]->config->downtime( { until => 1 } );
+    is winner( election_of( \@replicas ) ), 'db3', 'a replica in a downtime is not elected';
+    like election_of( \@replicas, requested => id_of(2) )->why_nobody, qr/in a downtime/, 'even if it is named';
 };
 
 subtest 'the four groups' => sub {

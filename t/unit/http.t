@@ -200,10 +200,22 @@ subtest 'the page' => sub {
 };
 
 subtest 'Prometheus' => sub {
+    write_view(
+        shop        => semi_sync => 0,
+        protections => [ { name => 'fence', against => 'two writers', available => 0 } ],
+        servers     => [
+            server_row(1),
+            server_row( 2, lag => 300 ),
+            server_row( 3, is_writable => 1, downtime => { until => 1 } )
+        ]
+    );
     my $metrics = get( $http, '/metrics' )->{content};
     like $metrics, qr/^\Q$_\E$/m, $_
         for 'masterha_can_fail_over{app="shop"} 1', 'masterha_manager_up{app="absent"} 0',
         'masterha_replica_lag_seconds{app="shop",server="db2:3306"} 300',
+        'masterha_writers{app="shop"} 2', 'masterha_semi_sync{app="shop"} 0',
+        'masterha_protection{app="shop",name="fence",against="two writers"} 0',
+        'masterha_server_downtime{app="shop",server="db3:3306"} 1',
         'masterha_last_move_duration_seconds{app="shop",operation="failover"} 0.21',
         'masterha_last_failover_loss{app="shop",verdict="none lost"} 1';
 

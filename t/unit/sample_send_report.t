@@ -106,6 +106,25 @@ subtest webhook => sub {
     ok -s scratch('mail'), 'and the mail goes all the same';
 };
 
+subtest 'as event_script' => sub {
+    local $ENV{MASTERHA_EVENT} = 'replica_down';
+    my $event = qq({"event":"replica_down","app":"app","server":"db3:3306","text":"caf\xC3\xA9 is down."});
+    my $start =
+        sub ( $input, @options ) { ( start_program( $input, checkout('samples/scripts/send_report'), @options ) )[1] };
+    my $finish =
+        $start->( $event, "--webhook=http://$PLACE/", '--mail_to=a@example.com', '--events=no_writer,replica_down' );
+    my $heard = webhook('200 OK')->( $listener->accept // die 'the script did not connect' )->{report};
+    is $finish->()->{exit}, 0, 'is sent';
+    is_deeply [ @$heard{qw(text event)} ], [ "app: replica down db3:3306\n\ncaf\xE9 is down.", decode_json($event) ],
+        'to the webhook';
+    like slurp( scratch('mail') ), qr/^Subject: app: replica down db3:3306\n.*^caf=C3=A9 is down/ms, 'and by mail';
+
+    unlink scratch('mail');
+    is $start->( $event, '--mail_to=a@example.com', '--events=no_writer' )->()->{exit}, 0, 'one that is not wanted';
+    ok !-e scratch('mail'), 'is not sent';
+    like $start->( q{}, '--mail_to=a@example.com' )->()->{err}, qr/stdin has no event/, 'no input is an error';
+};
+
 for my $case (
     ['give --mail_to'],
     [ 'unknown argument --mailto', '--mailto=a' ],

@@ -9,10 +9,11 @@ use Module::Load               qw(load);
 # masterha_ctl: hands the command line to a subcommand. Each is a class in Ctl/ that extends Ctl::Subcommand.
 
 my @SUBCOMMANDS = (
-    status  => 'MasterHA::Command::Ctl::Status',
-    pause   => 'MasterHA::Command::Ctl::Pause',
-    resume  => 'MasterHA::Command::Ctl::Resume',
-    history => 'MasterHA::Command::Ctl::History',
+    status   => 'MasterHA::Command::Ctl::Status',
+    pause    => 'MasterHA::Command::Ctl::Pause',
+    resume   => 'MasterHA::Command::Ctl::Resume',
+    downtime => 'MasterHA::Command::Ctl::Downtime',
+    history  => 'MasterHA::Command::Ctl::History',
 );
 my %CLASS_OF = @SUBCOMMANDS;
 

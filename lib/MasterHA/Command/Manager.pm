@@ -170,6 +170,7 @@ sub _open ( $self, $listen ) {
     $self->board->show_servers( undef, undef );
     $self->board->set('INITIALIZING_MONITOR');
     $self->orders->start;
+    $self->_watch->announcer->start( $self->board );
     $self->_start_aftermath if $self->keeps_running;
     $self->cluster->log_in_everywhere;    # the logins take as long as this
     warm_hosts( $self->cluster );
@@ -197,7 +198,8 @@ sub _turn ($self) {
 sub _close ($self) {
     return if !$self->_watch;
     $_->stop for $self->_watch, $self->orders, $self->_http // ();
-    return $self->board->view->remove;
+    $self->board->view->remove;
+    return $self->_watch->announcer->stop;
 }
 
 sub _serve ($self) {

@@ -33,9 +33,16 @@ sub run ($self) {
             fail( "Got signal $name, so stopping. Run the same command again to go on", kind => 'signal' );
         }
     );
-    return $rejoin->run if !$self->flag('dry_run');
+    return $self->_rejoin($rejoin) if !$self->flag('dry_run');
     print $rejoin->text;
     return 0;
+}
+
+sub _rejoin ( $self, $rejoin ) {
+    my ( $code, $server ) = ( $rejoin->run, $rejoin->config );
+    $rejoin->cluster->announce( rejoin_completed => server => $server, text => $server->label . ' has rejoined.' )
+        if !$code;
+    return $code;
 }
 
 1;

@@ -63,12 +63,12 @@ sub abort ( $self, $error ) {
     return $self->_end( sub ($failover) { $failover->abort($error) } );
 }
 
-# Every retry that fails as the last one did would otherwise send the same mail.
+# Every retry that fails as the last one did would otherwise send the same mail. Returns false then.
 sub report ( $self, $call, $error, $is_retry ) {
-    return if $is_retry && defined $error && $error eq ( $self->_last_error // q{} );
+    return !!0 if $is_retry && defined $error && $error eq ( $self->_last_error // q{} );
     $self->_last_error($error);
     push @{ $self->_reports }, $self->cluster->hooks->start_report(%$call) // ();
-    return;
+    return !!1;
 }
 
 sub wait_for_reports ($self) {

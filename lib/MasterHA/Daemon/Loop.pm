@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use List::Util qw(min);
 use MasterHA::Check;
+use MasterHA::Daemon::Announcer;
 use MasterHA::Daemon::Idle;
 use MasterHA::Daemon::RetiredList;
 use MasterHA::Daemon::Setback;
@@ -49,6 +50,7 @@ has has_started => ( is => 'rw', isa => Bool, default => 0 );
 has master     => ( is => 'rwp',  isa => 'MasterHA::Config::Server' );
 has retirement => ( is => 'lazy', isa => 'MasterHA::Daemon::RetiredList' );
 has heartbeat  => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher' );
+has announcer  => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer' );
 has _standby   => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
 has _lookout   => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::OldMasters'] ] );
 
@@ -114,6 +116,7 @@ sub _round ($self) {
     return $self->_stand_by if $self->_objection( $checkup->topology );
     return undef            if !$self->_accept($checkup);
     my $evidence = $self->_monitor($checkup) or return undef;
+    $self->announcer->note_death( $self->master, $evidence->{reason} ) if $self->may_fence;
 
     $orders->wait(0);
     return undef if $orders->pause || $orders->end_monitoring || $self->_waits_for_followers;
@@ -272,6 +275,10 @@ sub _refresh_mirror ($self) {
 
 sub _build_retirement ($self) {
     return MasterHA::Daemon::RetiredList->new( cluster => $self->cluster, is_lasting => $self->keeps_running );
+}
+
+sub _build_announcer ($self) {
+    return MasterHA::Daemon::Announcer->new( map { $_ => $self->$_ } qw(cluster orders) );
 }
 
 sub _build_heartbeat ($self) {

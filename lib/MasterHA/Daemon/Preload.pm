@@ -9,6 +9,7 @@ use MasterHA::Daemon::Loop;
 use MasterHA::Daemon::OldMasters;
 use MasterHA::Daemon::Requests;
 use MasterHA::Error qw(attempt);
+use MasterHA::Hook::Notify;
 use MasterHA::Hook::Scripts;
 use MasterHA::Hook::Trace;
 use MasterHA::Host;

@@ -4,13 +4,16 @@ use MasterHA::Class;
 use List::Util                  qw(any first min);
 use MasterHA::Decision::Fitness qw(why_unfit);
 use MasterHA::Node::Position    qw(compare_positions);
-use Types::Standard             qw(Bool HashRef Maybe Str);
+use Types::Standard             qw(Bool HashRef InstanceOf Maybe Str);
 
 # Chooses the new master, and says why each other replica lost. Config order breaks ties.
 
 use constant MAX_BYTES_BEHIND => 100_000_000;
 
 has holdings => ( is => 'ro', isa => 'MasterHA::Decision::Holdings', required => 1 );
+
+# The config of the master that is to be replaced, for its site.
+has master => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Config::Server'] ] );
 
 # The id of the server that the operator named.
 has requested => ( is => 'ro', isa => Maybe [Str] );
@@ -56,9 +59,16 @@ sub why_nobody ($self) {
 sub objection ( $self, $replica ) {
     my $channel = $replica->channel;
     return 'it has no_master=1'                                     if $replica->config->no_master;
+    return 'it is in a downtime'                                    if $replica->config->downtime;
     return 'it keeps no binary log'                                 if !$replica->snapshot->has_binlog;
     return 'its SQL thread stopped with ' . $channel->applier_error if $channel->applier_error;
     return sprintf 'it is a delayed replica (%d s)', $channel->delay if $channel->delay;
+
+    # Naming it is the way out when a whole site is lost.
+    return $self->_other_site($replica) . ', and cross_site_failover=0 allows that only with --new_master_host'
+        if $self->_other_site($replica)
+        && !$self->master->cross_site_failover
+        && $replica->id ne ( $self->requested // q{} );
 
     my $errant = $self->holdings->errant_gtids($replica);
     return 'it has errant transactions (' . $errant->text . ')' if !$errant->is_empty;
@@ -90,13 +100,22 @@ sub _doubt ( $self, $replica ) {
     return undef;
 }
 
-# Lower is better: latest candidates, candidates, the latest, the rest; then the same among the doubted and the held up.
+# Says so if the replica is not in the master's site. Servers without a site are in one together.
+sub _other_site ( $self, $replica ) {
+    my ( $own, $home ) = map { $_->site // q{} } $replica->config, $self->master // return undef;
+    return undef if lc $own eq lc $home;
+    return sprintf 'it is in %s and the master in %s', map { length ? "site $_" : 'no site' } $own, $home;
+}
+
+# Lower is better: latest candidates, candidates, the latest, the rest; then the same in other sites, among the doubted
+# and among the held up.
 sub _rank ( $self, $replica ) {
     my $counts_as_latest = $self->_is_latest($replica) || $self->_latest_switch_off('latest_priority');
-    return ( $self->held_up->{ $replica->id } ? 8 : 0 ) +
-        ( $self->_doubt($replica)             ? 4 : 0 ) +
-        ( $replica->config->candidate_master  ? 0 : 2 ) +
-        ( $counts_as_latest                   ? 0 : 1 );
+    return ( $self->held_up->{ $replica->id } ? 16 : 0 ) +
+        ( $self->_doubt($replica)             ? 8  : 0 ) +
+        ( $self->_other_site($replica)        ? 4  : 0 ) +
+        ( $replica->config->candidate_master  ? 0  : 2 ) +
+        ( $counts_as_latest                   ? 0  : 1 );
 }
 
 sub _why_outranked ( $self, $replica ) {
@@ -107,6 +126,7 @@ sub _why_outranked ( $self, $replica ) {
     return 'it waits for ' . $self->held_up->{ $replica->id }
         if $self->held_up->{ $replica->id } && !$self->held_up->{ $winner->id };
     return $self->_doubt($replica)        if $self->_doubt($replica)           && !$self->_doubt($winner);
+    return $self->_other_site($replica)   if $self->_other_site($replica)      && !$self->_other_site($winner);
     return 'it is not a candidate_master' if $winner->config->candidate_master && !$replica->config->candidate_master;
     return 'it has received less than ' . $winner->label;
 }

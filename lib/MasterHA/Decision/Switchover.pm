@@ -291,6 +291,7 @@ sub _build_election ($self) {
     );
     return MasterHA::Decision::Election->new(
         holdings        => $holdings,
+        master          => $master && $master->config,
         master_is_alive => 1,
         requested       => $self->options->{requested}
     );

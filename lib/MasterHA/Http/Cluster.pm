@@ -73,6 +73,10 @@ sub _of_view ($view) {
         status    => $view->{is_running}   ? as_text( $view->{status} ) : 'NOT_RUNNING',
         readiness => $flags{can_fail_over} ? $view->{readiness}         : 'no',
         paused    => $paused && { texts( $paused, qw(by reason) ), numbers( $paused, qw(since until) ) },
+        flags( $view, 'semi_sync' ),
+        protections => [
+            map { +{ texts( $_, qw(name against detail) ), flags( $_, 'available' ) } } @{ $view->{protections} // [] }
+        ],
         writers   => { count => $writers->{count}, names => [ @name_of{ @{ $writers->{ids} } } ] },
         servers   => [ map { _of_server( $_, $name_of{ $_->{source} // q{} } ) } @servers ],
         obstacles => [ map { +{ texts( $_, qw(code host text) ) } } @{ $view->{obstacles} // [] } ],
@@ -83,10 +87,12 @@ sub _of_view ($view) {
 }
 
 sub _of_server ( $server, $source ) {
+    my $downtime = $server->{downtime};
     return {
-        name   => server_name($server),
-        source => $source,
-        texts( $server, qw(hostname ip role state error flavor version source_address) ),
+        name     => server_name($server),
+        source   => $source,
+        downtime => $downtime && { texts( $downtime, 'reason' ), numbers( $downtime, qw(since until) ) },
+        texts( $server, qw(hostname ip site role state error flavor version source_address) ),
         numbers( $server, qw(port lag delay) ),
         flags( $server, qw(is_writable is_receiving is_applying) ),
     };

@@ -18,6 +18,9 @@ my @HELP = (
     can_fail_over                => 'Whether the manager could fail over now.',
     readiness                    => 'The same in three answers: 1 for the one that holds, of yes, degraded and no.',
     has_writer                   => 'Whether a server is known to take writes.',
+    writers                      => 'How many servers have read_only off.',
+    semi_sync                    => 'Whether commits on the master wait for a semi-sync replica.',
+    protection                   => 'Whether that protection against loss or two writers is in place.',
     obstacles                    => 'Reasons why the manager could not fail over now.',
     handicaps                    => 'Reasons why a failover would be late or incomplete.',
     warnings                     => 'Warnings of the latest check.',
@@ -28,6 +31,7 @@ my @HELP = (
     server_info                  => q{A server's role, source and version, in the labels.},
     server_up                    => 'Whether the server answers queries.',
     server_writable              => 'Whether the server has read_only off.',
+    server_downtime              => 'Whether the server is expected to be away.',
     replica_receiving            => q{Whether the replica's IO thread is connected.},
     replica_applying             => q{Whether the replica's SQL thread runs.},
     replica_lag_seconds          => 'How far the replica is behind its source.',
@@ -43,7 +47,7 @@ my %HELP = @HELP;
 # One cluster's lines, by metric.
 sub metrics_of ($status) {
     my %lines;
-    for my $sample ( _of_manager($status), _of_servers($status), _of_moves( $status->{moves} ) ) {
+    for my $sample ( _of_manager($status), _of_writes($status), _of_servers($status), _of_moves( $status->{moves} ) ) {
         my ( $name, $value, @labels ) = @$sample;
         next if !defined $value;
         my $labels = join ',', pairmap { qq{$a="} . _escaped( $b // q{} ) . q{"} } app => $status->{app}, @labels;
@@ -78,6 +82,18 @@ sub _of_manager ($status) {
     );
 }
 
+sub _of_writes ($status) {
+    my $writers = $status->{writers};
+    return [ writers => $writers->{count} eq 'unknown' ? undef : scalar @{ $writers->{names} } ],
+        $status->{is_stale}
+        ? ()
+        : (
+        [ semi_sync => $status->{semi_sync} ],
+        map { [ protection => $_->{available}, name => $_->{name}, against => $_->{against} ] }
+            @{ $status->{protections} }
+        );
+}
+
 sub _of_servers ($status) {
     return if $status->{is_stale};
     return map { _of_server($_) } @{ $status->{servers} };
@@ -88,6 +104,7 @@ sub _of_server ($server) {
         [ server_info     => 1, map { $_ => $server->{$_} } qw(role source version) ],
         [ server_up       => $server->{state} eq 'unknown' ? undef : $server->{state} eq 'alive' ? 1 : 0 ],
         [ server_writable => $server->{is_writable} ],
+        [ server_downtime => $server->{downtime} ? 1 : 0 ],
     );
     push @samples, [ replica_receiving => $server->{is_receiving} ], [ replica_applying => $server->{is_applying} ],
         [ replica_lag_seconds => $server->{lag} ], [ replica_delay_seconds => $server->{delay} // 0 ]

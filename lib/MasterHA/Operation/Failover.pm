@@ -2,6 +2,9 @@ package MasterHA::Operation::Failover;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Failover::Steps';
 
+use MasterHA::Error qw(attempt error_kind error_text);
+use MasterHA::Operation::Failover::Refusal;
+
 # Replaces a dead master. Any step can be killed: a rerun finds the journal and does only what is missing.
 
 # Up to the commit point we may elect again, or give up and put everything back.
@@ -43,8 +46,18 @@ sub run ($self) {
     if ( my $id = $self->cluster->state->stop_rejoin ) {
         $self->log->warning("Stopped the rejoin of $id, to make way for the failover. Run it again afterwards.");
     }
-    $self->cluster->state->lock( $self->dead->id );
-    return $self->_then_unlock( sub () { $self->_run } );
+
+    # Whoever has that lock tells how things end.
+    my ( $state, $code ) = $self->cluster->state;
+    my $error = attempt { $state->lock( $self->dead->id ) };
+    die $error   if $error  && error_kind($error) eq 'busy';
+    return $code if !$error && eval {
+        $code = $self->_then_unlock( sub () { $self->_run } );
+        1;
+    };
+    $error ||= $@;
+    $self->_publish_refusal($error) if !$self->has_reported_failure;
+    die $error;
 }
 
 sub finish ($self) {
@@ -58,6 +71,15 @@ sub abort ( $self, $error ) {
 # After an error: had it gone further than a refusal?
 sub has_reported_failure ($self) {
     return !!( $self->recovery && $self->ending->publisher->has_published_failure );
+}
+
+sub _publish_refusal ( $self, $error ) {
+    my $is_on_record = $self->recovery && -e $self->cluster->state->path( history => $self->journal->id . '.json' );
+    my $problem      = attempt {
+        my $refusal = MasterHA::Operation::Failover::Refusal->new( $self->_parts(qw(cluster old_master evidence)) );
+        $self->publisher_of( $refusal->record( $error, $is_on_record ) // return )->publish_refusal;
+    };
+    return $problem && $self->log->error( error_text($problem) );
 }
 
 sub _run ($self) {

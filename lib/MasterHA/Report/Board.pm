@@ -5,7 +5,7 @@ use List::Util                  qw(first max);
 use MasterHA::Decision::Writers qw(who_takes_writes);
 use MasterHA::Report::View;
 use MasterHA::Report::View::Rows qw(finding_row server_row);
-use Types::Standard              qw(ArrayRef HashRef InstanceOf Maybe);
+use Types::Standard              qw(ArrayRef CodeRef HashRef InstanceOf Maybe);
 
 # Tells the outside what the manager is doing: in MHA's status file, and in the view if there is one.
 
@@ -18,8 +18,11 @@ has view    => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Report::View'
 # The config of the server that is shown as the master.
 has master => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Config::Server'] ] );
 
-has [qw(_pause _hindrance)] => ( is => 'rw' );
-has [qw(_rows _obstacles)]  => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+# Gets what is shown, as Decision::News takes it, after each survey and each change of the alarms.
+has on_change => ( is => 'rw', isa => Maybe [CodeRef] );
+
+has [qw(_pause _hindrance _is_standing_by)] => ( is => 'rw' );
+has [qw(_rows _obstacles)]                  => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
 # Lists of alarms, by who has raised them.
 has _alarms => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -35,6 +38,7 @@ my %HINDRANCE = (
 # $hindrance says why the manager is not monitoring.
 sub set ( $self, $name, $hindrance = $HINDRANCE{$name} ) {
     $self->_hindrance($hindrance);
+    $self->_is_standing_by( defined $hindrance && $name !~ /\A(?:INITIALIZING_MONITOR|FAILOVER_RUNNING)\z/ );
     $self->status->set( $name, master => $self->master && $self->master->hostname );
     return $self->_update( status => $name, obstacles => $self->_all_obstacles );
 }
@@ -56,12 +60,14 @@ sub show_pause ( $self, $pause ) {
 
 # Those about the servers outside the cluster, as State::Alarms keeps them.
 sub show_alarms ( $self, @alarms ) {
-    return $self->_update( alarms => $self->_replace_alarms( outside => @alarms ) );
+    $self->_update( alarms => $self->_replace_alarms( outside => @alarms ) );
+    return $self->_note_change;
 }
 
 # These findings are now all the alarms of $origin.
 sub raise_alarms ( $self, $origin, @findings ) {
-    return $self->_update( alarms => $self->_alarms_with( $origin, @findings ) );
+    $self->_update( alarms => $self->_alarms_with( $origin, @findings ) );
+    return $self->_note_change;
 }
 
 # $topology may be undef: nothing has been surveyed yet.
@@ -76,11 +82,16 @@ sub show_servers ( $self, $master, $topology, %more ) {
                 $cluster->config->servers
         ]
     );
-    return $self->_show_rows(
+    $self->_show_rows(
         checked_at    => $topology && time,
         ping_interval => $interval,
         stale_after   => max( MasterHA::Report::View->STALE_SECONDS, STALE_INTERVALS * $interval ),
         %more
+    );
+    return $topology && $self->_note_change(
+        is_surveyed => 1,
+        is_checked  => !!$more{warnings},
+        findings    => [ map { @{ $more{$_} // [] } } qw(obstacles handicaps warnings) ]
     );
 }
 
@@ -90,10 +101,12 @@ sub show_checkup ( $self, $master, $checkup ) {
     $self->_obstacles( [ map { finding_row($_) } $checkup->obstacles ] );
     return $self->show_servers(
         $master, $checkup->topology,
-        obstacles => $self->_all_obstacles,
-        handicaps => [ map { finding_row($_) } $checkup->handicaps ],
-        alarms    => $self->_alarms_with( check => $checkup->alarms ),
-        warnings  => [ map { finding_row($_) } @warnings ]
+        obstacles   => $self->_all_obstacles,
+        handicaps   => [ map { finding_row($_) } $checkup->handicaps ],
+        protections => [ $checkup->protections ],
+        semi_sync   => $checkup->has_live_master ? ( $checkup->record->{semi_sync} // {} )->{is_active} ? 1 : 0 : undef,
+            alarms   => $self->_alarms_with( check => $checkup->alarms ),
+            warnings => [ map { finding_row($_) } @warnings ]
     );
 }
 
@@ -101,10 +114,12 @@ sub show_checkup ( $self, $master, $checkup ) {
 sub forget_findings ($self) {
     $self->_obstacles( [] );
     return $self->_update(
-        obstacles => $self->_all_obstacles,
-        handicaps => [],
-        warnings  => [],
-        alarms    => $self->_alarms_with('check')
+        obstacles   => $self->_all_obstacles,
+        handicaps   => [],
+        warnings    => [],
+        protections => [],
+        semi_sync   => undef,
+        alarms      => $self->_alarms_with('check')
     );
 }
 
@@ -127,6 +142,19 @@ sub show_promotion ( $self, $new ) {
     );
     $self->_show_rows;
     return $self->view && $self->view->touch;
+}
+
+# That the manager is checking, or failing over, is no loss of readiness.
+sub _note_change ( $self, %more ) {
+    my $on_change = $self->on_change or return;
+    return $on_change->(
+        servers   => $self->_rows,
+        writers   => $self->writers,
+        obstacles => [ grep { $_->{code} ne 'not_monitoring' || $self->_is_standing_by } @{ $self->_all_obstacles } ],
+        alarms    => [ map { @$_ } @{ $self->_alarms }{ sort keys %{ $self->_alarms } } ],
+        findings  => [],
+        %more
+    );
 }
 
 sub _change_row ( $self, $config, %fields ) {

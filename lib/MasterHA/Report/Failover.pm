@@ -17,6 +17,7 @@ sub subject ($self) {
     return join ' ', $self->config->app . ': MySQL Master failover', $self->_old,
         $outcome->{is_promoted}               ? ( 'to',   $self->_new ) : (),
         ( $loss->{verdict} // q{} ) eq 'lost' ? ( 'lost', $loss->{amount} // 'commits' )
+        : $outcome->{is_refused}              ? 'refused'
         : $outcome->{exit_code}               ? ()
         :                                       'succeeded';
 }
@@ -24,10 +25,21 @@ sub subject ($self) {
 sub body ($self) {
     my $place = join ':', hostname(), $self->log_file // ();
     my @lines = (
-        $self->_promotion_lines, $self->_replica_lines, $self->_reset_line, $self->_verdict_lines, $self->last_line
+        $self->outcome->{is_refused}
+        ? ( 'The failover was refused.', map { "ERROR: $_" } split /\n/, $self->outcome->{error} )
+        : ( $self->_promotion_lines, $self->_replica_lines, $self->_reset_line, $self->_verdict_lines ),
+        $self->last_line
     );
     return 'Master ' . $self->_old . " is down!\n\nCheck MHA Manager logs at $place for details.\n\n" . join q{},
         map { tr/\x00-\x1f/ /r . "\n" } @lines;
+}
+
+# In a sentence or two.
+sub summary ($self) {
+    my ( $outcome, $commit ) = ( $self->outcome, $self->journal->{commit} );
+    return $self->last_line . " Loss verdict: $commit->{loss}{verdict}." if $outcome->{exit_code} != 1;
+    return sprintf 'The failover of %s %s: %s', $self->_old, $outcome->{is_refused} ? 'was refused' : 'was given up',
+        $outcome->{error};
 }
 
 sub text ($self) {

@@ -4,9 +4,11 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
+use JSON::PP                 ();
 use MasterHA::Report::Fields qw(as_text flags numbers server_name texts);
+use MasterHA::State::Json    qw(decode_bytes);
 
-our @EXPORT_OK = qw(describe_move);
+our @EXPORT_OK = qw(describe_move move_details);
 
 # What masterha_ctl and HTTP show of the journal of a failover or switchover.
 sub describe_move ($entry) {
@@ -31,6 +33,13 @@ sub describe_move ($entry) {
         ],
         timeline => [ map { +{ texts( $_, 'step' ), numbers( $_, 'ms' ) } } @{ $outcome->{timeline} // [] } ],
     };
+}
+
+# The same for event_script, as bytes. Its server is the one that is, or was to be, replaced.
+sub move_details ($entry) {
+    my $move = describe_move($entry);
+    delete @$move{qw(id ended_at)};
+    return %{ decode_bytes( JSON::PP->new->utf8->encode($move) ) }, server => $move->{old_master};
 }
 
 1;

@@ -126,8 +126,8 @@ sub _build__fields ($self) {
         process     => process_identity($$),
         status      => 'INITIALIZING_MONITOR',
         stale_after => STALE_SECONDS,
-        ( map { $_ => undef } qw(master paused checked_at ping_interval) ),
-        ( map { $_ => [] } qw(servers obstacles handicaps warnings alarms) ),
+        ( map { $_ => undef } qw(master paused checked_at ping_interval semi_sync) ),
+        ( map { $_ => [] } qw(servers obstacles handicaps warnings alarms protections) ),
     );
     return { map { $_ => $JSON->encode( $fields{$_} ) } keys %fields };
 }

@@ -3,20 +3,21 @@ use MasterHA::Class;
 
 use MasterHA::Error            qw(error_text fail);
 use MasterHA::Node::PrivateDir qw(write_atomically);
+use MasterHA::State::Downtime  ();
 use MasterHA::State::Journal;
 use MasterHA::State::Markers;
 use MasterHA::State::MasterRecord qw(forget_record);
 use MasterHA::State::Pause        ();
 
-# The part of the work dir that a standby needs, as one string: the journal, a pause, the latest history, and the
-# markers' times.
+# The part of the work dir that a standby needs, as one string: the journal, a pause, downtimes, the latest history,
+# and the markers' times.
 
 use constant {
     JOURNAL => MasterHA::State::Journal->FILE,
     RECORD  => MasterHA::State::MasterRecord->FILE,
     ENTRIES => 10,
 };
-use constant FILES   => ( JOURNAL, MasterHA::State::Pause->FILE );
+use constant FILES   => ( JOURNAL, MasterHA::State::Pause->FILE, MasterHA::State::Downtime->FILE );
 use constant MARKERS => qw(complete error);
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, weak_ref => 1, handles => ['state'] );

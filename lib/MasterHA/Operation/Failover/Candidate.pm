@@ -38,6 +38,7 @@ sub election ( $self, $held_up = $self->_held_up ) {
     my $recovery = $self->recovery;
     my %rules    = (
         holdings  => $recovery->holdings,
+        master    => $self->old_master->config,
         requested => $self->requested,
         held_up   => $held_up,
         excluded  => { $self->_narrower_than_dropped, %{ $recovery->dropped }, %{ $self->_excluded } },

@@ -38,7 +38,9 @@ sub may_give_up ($self) {
 
 sub _may_win ( $self, $survivor ) {
     return $survivor->id eq $self->requested if defined $self->requested;
-    my $election = MasterHA::Decision::Election->new( holdings => $self->recovery->holdings );
+    my $recovery = $self->recovery;
+    my $master   = $recovery->cluster->server_config( $recovery->journal->get('old_master')->{id} );
+    my $election = MasterHA::Decision::Election->new( holdings => $recovery->holdings, master => $master );
     return !defined $election->objection( $survivor->as_replica );
 }
 

@@ -35,6 +35,12 @@ sub refusals ($self) {
     return map { $_->text } $self->markers->findings, $self->_decision->refusals;
 }
 
+# The cluster has another master, so it needs no failover.
+sub is_mistaken ($self) {
+    my $master = $self->topology->master;
+    return $master ? $master->id ne $self->dead->id : defined $self->_already_done;
+}
+
 sub draft_journal ($self) {
     my ( $topology, $dead ) = ( $self->topology, $self->dead );
     my @replicas = $topology->replicas;

@@ -38,7 +38,7 @@ sub begin ($self) {
     my $preflight = $self->preflight( $self->_lock_and_survey );
     my @refusals  = $preflight->refusals;
     $self->require_silence( $preflight->topology ) if $preflight->topology->snapshot( $self->old_master->id );
-    fail( join "\n", @refusals )                   if @refusals;
+    fail( join( "\n", @refusals ), code => $preflight->is_mistaken ? 'not_master' : undef ) if @refusals;
     return $self->draft($preflight);
 }
 

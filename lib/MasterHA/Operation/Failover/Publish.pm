@@ -4,10 +4,11 @@ use MasterHA::Class;
 use MasterHA::Config::Editor;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Report::Failover;
+use MasterHA::Report::Move        qw(move_details);
 use MasterHA::State::MasterRecord qw(forget_record load_record);
 use Types::Standard               qw(Bool CodeRef HashRef Maybe);
 
-# Makes the end of a failover known: markers, the report and its hook, the config, the history.
+# Makes the end of a failover known: markers, the report and its hooks, the config, the history.
 # It works from the journal alone, so a rerun can repeat it.
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
@@ -16,6 +17,7 @@ has markers => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
 has options => ( is => 'ro', isa => HashRef, required => 1 );
 
 # Runs report_script without waiting for it. Takes the hook's call, and the failover's error or undef.
+# Returns false if that has been reported before.
 has on_report => ( is => 'ro', isa => Maybe [CodeRef] );
 
 has has_published_failure => ( is => 'rwp', isa => Bool, default => 0 );
@@ -28,7 +30,7 @@ sub publish_success ($self) {
     # Before the report: its hook may read the config, and wrappers read the log's last line.
     $self->_best_effort( sub () { $self->_remove_conf } )
         if $self->options->{remove_dead_master_conf} && !$outcome->{exit_code};
-    $self->_report($outcome);
+    $self->_report( failover_completed => $outcome );
     $self->_best_effort( sub () { $journal->close } );
     return $outcome->{exit_code};
 }
@@ -44,10 +46,15 @@ sub publish_failure ( $self, $outcome, %how ) {
     $self->_set_has_published_failure(1);
     $self->_best_effort( sub () { $self->markers->set('error') } ) if !$how{is_refusal};
     $mirror->write_behind                                          if $mirror && !$how{is_overtaken};
-    return $self->_report($outcome);
+    return $self->_report( $how{is_refusal} ? 'failover_refused' : 'failover_failed', $outcome );
 }
 
-sub _report ( $self, $outcome ) {
+# Of a journal from Failover::Refusal.
+sub publish_refusal ($self) {
+    return $self->_report( failover_refused => { %{ $self->journal->get('outcome') }, facts => { refused => 1 } } );
+}
+
+sub _report ( $self, $event, $outcome ) {
     my ( $cluster, $journal ) = ( $self->cluster, $self->journal );
     my $report = MasterHA::Report::Failover->new(
         config   => $cluster->config,
@@ -56,22 +63,30 @@ sub _report ( $self, $outcome ) {
         log_file => $self->log->file,
     );
     $self->log->info( $report->last_line ) if $outcome->{exit_code} != 1;
-    $self->log->raw( $report->text );
+    $self->log->raw( $report->text )       if !$outcome->{is_refused};
 
-    my $master = $self->_old_master or return;
+    my $master = $self->_old_master;
     my %call   = (
         master     => $master,
         new_master => $outcome->{is_promoted}
         ? $cluster->server_config( $journal->get('commit')->{new_master}{id} )
         : undef,
         replicas => [
-            map { $cluster->server_config( $_->{id} ) // () } grep { !defined $_->{error} } @{ $outcome->{replicas} }
+            map  { $cluster->server_config( $_->{id} )            // () }
+            grep { !defined $_->{error} } @{ $outcome->{replicas} // [] }
         ],
         subject => $report->subject,
         body    => $report->body,
         facts   => $outcome->{facts},
     );
-    return $self->on_report->( \%call, $outcome->{error} ) if $self->on_report;
+    return if $master && $self->on_report && !$self->on_report->( \%call, $outcome->{error} );
+    $cluster->announce(
+        $event,
+        move_details( { %{ $journal->data }, outcome => $outcome } ),
+        text   => $report->summary,
+        report => $report->body
+    );
+    return if !$master || $self->on_report;
     my $result = $cluster->hooks->report(%call);
     $self->log->error( 'report_script ' . $result->text ) if $result && !$result->is_ok;
     return;

@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Switchover::Setback qw(unfinished_text);
 use MasterHA::Error                         qw(attempt error_kind error_text fail);
+use MasterHA::Report::Move                  qw(move_details);
 use MasterHA::State::MasterRecord           qw(forget_record);
 use Types::Standard                         qw(ArrayRef);
 
@@ -75,8 +76,10 @@ sub publish ($self) {
     $self->_best_effort( sub () { forget_record( $self->cluster->state ) } );
     $self->_best_effort( sub () { $self->_remove_conf } ) if !$code && $self->removes_conf;
     $self->_best_effort( sub () { $journal->close } );
-    $self->log->info( "Switching master to $new->{label} "
-            . ( $code ? 'done, but switching slaves partially failed.' : 'completed successfully.' ) );
+    my $text = "Switching master to $new->{label} "
+        . ( $code ? 'done, but switching slaves partially failed.' : 'completed successfully.' );
+    $self->log->info($text);
+    $self->_announce( switchover_completed => $journal->get('outcome'), $text );
     return $code if ( $self->options->{requested} // $new->{id} ) eq $new->{id};
     fail("That was the interrupted switchover, not the one that you asked for. Run the command once more");
 }
@@ -86,17 +89,27 @@ sub removes_conf ($self) {
 }
 
 sub close_undone ( $self, $cause ) {
-    return $self->journal->close(
-        is_undone => 1,
-        outcome   => { $self->_times, exit_code => 1, error => error_text($cause) }
-    );
+    my $outcome = { $self->_times, exit_code => 1, error => error_text($cause) };
+    $self->journal->close( is_undone => 1, outcome => $outcome );
+    return $self->_announce( switchover_failed => $outcome, "The switchover was undone: $outcome->{error}" );
 }
 
 # Always dies.
 sub leave_unfinished ( $self, $error ) {
     my $kind = error_kind($error);
+    my $text =
+        $kind eq 'stale' ? error_text($error) : unfinished_text( error_text($error), $kind, $self->journal->path );
+    $self->_announce( switchover_failed => { error => error_text($error) }, $text );
     die $error if $kind eq 'stale';
-    fail( unfinished_text( error_text($error), $kind, $self->journal->path ), kind => $kind );
+    fail( $text, kind => $kind );
+}
+
+sub _announce ( $self, $event, $outcome, $text ) {
+    return $self->cluster->announce(
+        $event,
+        move_details( { %{ $self->journal->data }, outcome => $outcome } ),
+        text => $text
+    );
 }
 
 sub _times ($self) {

@@ -1,0 +1,102 @@
+package MasterHA::Daemon::Announcer;
+use MasterHA::Class;
+
+use MasterHA::Decision::News qw(master_news news);
+use MasterHA::Error          qw(attempt);
+use MasterHA::Node::Clock    qw(now);
+use MasterHA::Report::Fields qw(server_name);
+use MasterHA::State::Journal;
+use Types::Standard qw(Bool HashRef);
+
+# Tells event_script of each change in what the manager shows. What it has told is kept, so that a restart repeats nothing.
+
+use constant { FILE => 'announced.json', SETTLE_SECONDS => 1, EXIT_SECONDS => 2 };
+
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['state'] );
+has orders => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
+
+# As Decision::News takes it.
+has _told => ( is => 'lazy', isa => HashRef );
+has _is_saved => ( is => 'rw', isa => Bool, default => 1 );
+
+# By subject: when a trouble that may pass was first seen.
+has _suspected => ( is => 'rw', isa => HashRef, default => sub { {} } );
+
+sub start ( $self, $board ) {
+    $board->on_change( sub (%seen) { $self->look(%seen) } );
+    return $self->_is_wanted && $self->_told && $self->cluster->notify->start( $self->cluster->config );
+}
+
+sub stop ($self) {
+    return if !$self->_is_wanted;
+    $self->_save;
+    return $self->cluster->notify->finish(EXIT_SECONDS);
+}
+
+# A failover follows, so this touches no disk, and the script waits.
+sub note_death ( $self, $master, $reason ) {
+    return if !$self->_is_wanted;
+    $self->_tell( $_, later => 1 )
+        for master_news( $self->_told, { map { $_ => $master->$_ } qw(name label) }, $reason );
+    return;
+}
+
+# Takes what Report::Board shows. Only a new survey can show that a trouble lasts.
+sub look ( $self, %seen ) {
+    return                         if !$self->_is_wanted;
+    return $self->_suspected( {} ) if $self->_is_master_moving;
+    my ( $before, %suspected ) = $self->_suspected;
+    for my $news ( news( $self->_told, { %seen, servers => [ map { $self->_row($_) } @{ $seen{servers} } ] } ) ) {
+        my $since = $before->{ $news->{subject} };
+        if ( !$news->{may_pass} || $seen{is_surveyed} && $since && now() - $since >= SETTLE_SECONDS ) {
+            $self->_tell($news);
+            next;
+        }
+        $suspected{ $news->{subject} } = $since // now();
+        $self->orders->wants_check(1) if !$since;
+    }
+    $self->_suspected( \%suspected );
+    return $self->_save;
+}
+
+sub _is_wanted ($self) {
+    return defined $self->cluster->config->first->event_script;
+}
+
+# Whoever moves it tells how that ends.
+sub _is_master_moving ($self) {
+    my $state = $self->state;
+    return $self->orders->hold
+        || !$self->cluster->promoted && -e $state->path( MasterHA::State::Journal->FILE ) && $state->is_locked;
+}
+
+sub _row ( $self, $row ) {
+    my ( $cluster, $id ) = ( $self->cluster, $row->{id} );
+    my $retired = $cluster->retired->{$id};
+    return {
+        %$row,
+        name          => server_name($row),
+        is_old_master => $retired                    && !$retired->{was_replica},
+        is_busy       => $cluster->is_rejoining($id) && $self->state->is_locked,
+    };
+}
+
+sub _tell ( $self, $news, %how ) {
+    my $told = $self->_told;
+    defined $news->{trouble} ? ( $told->{ $news->{subject} } = $news->{trouble} ) : delete $told->{ $news->{subject} };
+    $self->_is_saved(0);
+    return $news->{event} && $self->cluster->announce( $news->{event}, %{ $news->{details} }, %how );
+}
+
+# The check reports a full disk.
+sub _save ($self) {
+    return $self->_is_saved || $self->_is_saved( !attempt { $self->state->save( { told => $self->_told }, FILE ) } );
+}
+
+sub _build__told ($self) {
+    my $data;
+    attempt { $data = $self->state->load(FILE) };
+    return $data && $data->{told} || {};
+}
+
+1;
