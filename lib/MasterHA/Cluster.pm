@@ -5,7 +5,8 @@ use List::Util qw(first);
 use MasterHA::Cluster::Encryption;
 use MasterHA::Cluster::Probes qw(probe_all);
 use MasterHA::Cluster::Sources;
-use MasterHA::Decision::Retired qw(counts_again);
+use MasterHA::Decision::Rebuilding qw(counts_during_rebuild);
+use MasterHA::Decision::Retired    qw(counts_again);
 use MasterHA::Decision::Topology;
 use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(now seconds_left);
@@ -15,6 +16,7 @@ use MasterHA::Server::Survey qw(take_snapshots);
 use MasterHA::State;
 use MasterHA::State::Downtime qw(load_downtimes);
 use MasterHA::State::Journal;
+use MasterHA::State::Rebuild;
 use Types::Standard qw(Bool HashRef Maybe Num Str);
 
 # The configured servers and hosts, with the sessions that we keep to them from monitoring into a failover.
@@ -50,6 +52,9 @@ has _next_longer_look => ( is => 'rw', isa => Num, default => sub { now() + LONG
 # By id, as Decision::Retired describes them: servers that an earlier failover or switchover left outside. A survey passes
 # over them until they have rejoined.
 has retired => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# The id of the server that this process rebuilds or rejoins. A survey passes over others that are being rebuilt.
+has subject => ( is => 'ro', isa => Str, default => q{} );
 
 # The id of a new master whose replicas are still being moved to it.
 has promoted => ( is => 'rw', isa => Maybe [Str] );
@@ -160,8 +165,10 @@ sub may_have_stale_config ($self) {
 # $dead_id names a server that is known not to answer, and is not waited for.
 sub survey ( $self, $dead_id = q{} ) {
     $self->read_downtimes;
-    my @configs   = $self->config->servers;
-    my %snapshots = $self->_still_dead( length $dead_id, grep { $_->id ne $dead_id } @configs );
+    my @configs = $self->config->servers;
+    my %is_rebuilding =
+        map { $_ => 1 } grep { $_ ne $self->subject && $self->is_rebuilding($_) } map { $_->id } @configs;
+    my %snapshots = $self->_still_dead( length $dead_id, \%is_rebuilding, grep { $_->id ne $dead_id } @configs );
     $snapshots{ $_->id } = _dead( $_, 'it does not answer' ) for grep { $_->id eq $dead_id } @configs;
     $snapshots{ $_->id } = $_ for take_snapshots( map { $self->server($_) } grep { !$snapshots{ $_->id } } @configs );
 
@@ -183,7 +190,11 @@ sub survey ( $self, $dead_id = q{} ) {
         grep { $snapshots{$_} && counts_again( $all, $snapshots{$_}, $retired, $self->is_rejoining($_) ) }
             keys %$retired
     };
-    return %$retired ? $self->_topology_of( grep { !$retired->{ $_->id } } @{ $all->snapshots } ) : $all;
+    my %is_outside = (
+        %$retired,
+        map { $_ => 1 } grep { $_ ne $dead_id && !counts_during_rebuild( $all, $snapshots{$_} ) } keys %is_rebuilding
+    );
+    return %is_outside ? $self->_topology_of( grep { !$is_outside{ $_->id } } @{ $all->snapshots } ) : $all;
 }
 
 sub _topology_of ( $self, @snapshots ) {
@@ -198,6 +209,11 @@ sub _topology_of ( $self, @snapshots ) {
 # Has a rejoin of it begun to change things, and not ended?
 sub is_rejoining ( $self, $id ) {
     return !!-e $self->state->path( MasterHA::State::Journal->rejoin_file($id) );
+}
+
+# Has a rebuild of it begun, and not ended? It need not be running.
+sub is_rebuilding ( $self, $id ) {
+    return MasterHA::State::Rebuild->is_open( $self->state, $id );
 }
 
 # Could an operation be at work on this retired server? Not the rejoin of another, nor a failover that only has replicas
@@ -223,18 +239,20 @@ sub suspect ( $self, $server ) {
 }
 
 # The drivers connect one at a time and wait whole seconds. Servers that were down get a short knock, all at once.
-sub _still_dead ( $self, $is_hurried, @configs ) {
-    my @suspects = grep { !$self->server($_)->is_connected }
-        grep { $self->_was_dead->{ $_->id } // $self->retired->{ $_->id } } @configs;
+sub _still_dead ( $self, $is_hurried, $is_rebuilding, @configs ) {
+    my %is_outside = ( %{ $self->retired }, %$is_rebuilding );
+    my @suspects   = grep { !$self->server($_)->is_connected }
+        grep { $self->_was_dead->{ $_->id } // $is_outside{ $_->id } } @configs;
     my $is_longer = !$is_hurried && !seconds_left( $self->_next_longer_look );
     $self->_next_longer_look( now() + LONGER_LOOK_SECONDS ) if $is_longer;
-    my @answers = probe_all( map { [ $_, $self->_patience_with( $_->id, $is_longer ) ] } @suspects );
+    my @answers =
+        probe_all( map { [ $_, $self->_patience_with( $_->id, $is_outside{ $_->id }, $is_longer ) ] } @suspects );
     return map { $suspects[$_]->id => _dead( $suspects[$_], "cannot connect: $answers[$_]{detail}" ) }
         grep { $answers[$_]{answer} eq 'dead' } keys @suspects;
 }
 
-sub _patience_with ( $self, $id, $is_longer ) {
-    return $is_longer                ? DOWN_SECONDS    : RETIRED_SECONDS if $self->retired->{$id};
+sub _patience_with ( $self, $id, $is_outside, $is_longer ) {
+    return $is_longer                ? DOWN_SECONDS    : RETIRED_SECONDS if $is_outside;
     return $self->_is_suspect->{$id} ? SUSPECT_SECONDS : DOWN_SECONDS;
 }
 
