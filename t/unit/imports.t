@@ -86,7 +86,7 @@ none_in \@manager, 'the arrows point one way', sub ($file) {
 
 none_in \@manager, "no operation names anything of another's", sub ($file) {
     my ($own) = $file =~ m{/Operation/(\w+)} or return;
-    return grep { $_ ne $own } code_of($file) =~ /\bMasterHA::Operation::(Failover|Switchover|Rejoin)\b/g;
+    return grep { $_ ne $own } code_of($file) =~ /\bMasterHA::Operation::(Failover|Switchover|Rejoin|Rebuild)\b/g;
 };
 
 none_in [ files_in('lib/MasterHA/Recovery') ], 'recovery knows no operation and no journal', sub ($file) {

@@ -18,7 +18,11 @@ my %REQUESTS_OF = (
     'MasterHA::Node::Probe::Requests' => [qw(hello knock addresses free_space stored_login try_ssh try_write)],
     'MasterHA::Node::Fence::Requests' =>
         [qw(identify inspect last_binlog check_fence fence put_fence take_back_fence unfence)],
-    'MasterHA::Node::Service'          => ['run_service_command'],
+    'MasterHA::Node::Service'           => ['run_service_command'],
+    'MasterHA::Node::Rebuild::Requests' => [
+        qw(examine_server make_room measure_copy send_backup receive_backup prepare_backup finish_copy),
+        qw(swap_status swap_datadir remove_placeholder clear_rebuild)
+    ],
     'MasterHA::Node::Vip::Requests'    => [qw(check_vip add_vip remove_vip)],
     'MasterHA::Node::Mirror::Requests' => [qw(load_mirror save_mirror load_mirror_piece save_mirror_piece)],
     'MasterHA::Node::Feed::Requests'   =>
@@ -55,7 +59,7 @@ sub _find_request ($name) {
 
 # Sent while all is well, so that a failover compiles nothing.
 sub _preload ( $, $ ) {
-    _load($_) for sort keys %REQUESTS_OF;
+    _load($_) for grep { !/Rebuild/ } sort keys %REQUESTS_OF;
     return {};
 }
 

@@ -57,7 +57,7 @@ sub runtime_options ( $self, $dir ) {
     my ( $home, $copy ) = ( $self->home, "$dir/builds/" . $self->name );
     if ( !-d $copy ) {
         make_path("$copy/english");
-        my @plugins  = glob qq{"$home/lib/plugin/{semisync,component_reference_cache}*.so"};
+        my @plugins  = glob qq{"$home/lib/plugin/{semisync,mysql_clone,component_reference_cache}*.so"};
         my $messages = first { -f } map { "$home/$_/english/errmsg.sys" } qw(share/mysql share);
         _run( $dir, 'cp', @plugins,  $copy );
         _run( $dir, 'cp', $messages, "$copy/english" );
