@@ -205,7 +205,8 @@ sub _lock ($self) {
 }
 
 sub _entries ($dir) {
-    opendir my $listing, $dir or return $!{ENOENT} || $!{ENOTDIR} ? () : die "cannot list $dir: $!\n";
+    my $listing;
+    if ( !opendir $listing, $dir ) { return $!{ENOENT} || $!{ENOTDIR} ? () : die "cannot list $dir: $!\n" }
     return grep { !/\A[.][.]?\z/ } sort readdir $listing;
 }
 
