@@ -183,13 +183,10 @@ sub _build_findings ($self) {
         MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election hosts) );
     my @refusals = ( $self->_refusals, $self->markers->findings, $self->_of_workdir );
     my @others   = excuse_downtimes(
-        $self->topology,
-        $health->findings,
-        $self->master_check->findings,
-        $self->hosts->findings,
-        MasterHA::Decision::LeaseHealth->new( hosts => $self->hosts )->findings,
-        @{ $self->_setup_findings },
-        @{ $self->_lock_findings },
+        $self->topology,                                                         $health->findings,
+        $self->master_check->findings,                                           $self->hosts->findings,
+        MasterHA::Decision::LeaseHealth->new( hosts => $self->hosts )->findings, @{ $self->_setup_findings },
+        @{ $self->_lock_findings },                                              $self->_of_rebuilds,
         MasterHA::Check::Secrets->new( cluster => $self->cluster )->findings
     );
 
@@ -203,6 +200,17 @@ sub _build_findings ($self) {
             grep { !$is_said{ $_->key } } @refusals
         )
     ];
+}
+
+# A survey leaves such a server out, so nothing else would tell of a rebuild that was interrupted.
+sub _of_rebuilds ($self) {
+    my $cluster = $self->cluster;
+    return map {
+        finding(
+            warning => 'rebuilding',
+            $_, 'its rebuild is unfinished', 'Unless that is running, run masterha_rejoin --rebuild again'
+        )
+    } grep { $cluster->is_rebuilding( $_->id ) } $cluster->config->servers;
 }
 
 # Only where the servers leave a doubt. The history may be another user's.
