@@ -9,7 +9,7 @@ use Moo             ();
 use Types::Standard qw(InstanceOf);
 
 # The preamble of every manager class: Moo, Perl 5.26 features, signatures and a strict constructor.
-# An isa is a type, or the name of a class.
+# An isa is a type, or the name of a class. With `from`, that class is built from the owner's attributes of those names.
 sub import ($class) {
     my $target = caller;
     Moo->import::into($target);
@@ -36,6 +36,11 @@ sub _known_arguments ( $class, %arguments ) {
 # So the type is checked by a trigger instead, and where a default is built.
 sub _checked_by_call ( $name, %spec ) {
     my $type = delete $spec{isa} or return %spec;
+    if ( my $names = delete $spec{from} ) {
+        return %spec, default => sub ($self) {
+            $type->new( map { $_ => $self->$_ } @$names );
+        };
+    }
     $type = InstanceOf [$type] if !ref $type;
     my $check = sub ( $self, $value ) {
         return $type->check($value) ? $value : Carp::croak( ref($self) . "'s $name: " . $type->get_message($value) );

@@ -6,7 +6,8 @@ use Scalar::Util    qw(blessed);
 use Types::Standard qw(Int Maybe Str);
 use overload '""' => sub ( $self, @ ) { $self->message }, bool => sub { 1 }, fallback => 1;
 
-our @EXPORT_OK = qw(attempt error_cause error_code error_kind error_text fail fail_on is_own_fault report_bug);
+our @EXPORT_OK =
+    qw(attempt best_effort error_cause error_code error_kind error_text fail fail_on is_own_fault report_bug);
 
 # The message says what failed, where and why, and what to do next.
 has message   => ( is => 'ro', isa => Str, required => 1 );
@@ -40,6 +41,14 @@ sub attempt : prototype(&) {    # with a signature too, Perl 5.26 and 5.28 want 
     die $error         if error_kind($error)    =~ /\A(?:signal|lock)\z/;
     report_bug($error) if !ref $error && $error =~ / at \S.* line \d+.*[.]$/m;    # only Perl and Carp add the place
     return $error;
+}
+
+# For what must not stop the steps after it. Takes the block, a log, and a level other than 'error'.
+sub best_effort : prototype(&$;$) {
+    my ( $block, $log, $level ) = @_;
+    my $error = attempt { $block->() } or return;
+    $level //= 'error';
+    return $log->$level( error_text($error) );
 }
 
 my ( $bug_log, %is_reported );

@@ -5,7 +5,7 @@ use Cpanel::JSON::XS           ();
 use Fcntl                      qw(:flock O_CREAT O_NOFOLLOW O_RDONLY O_WRONLY);
 use MasterHA::Error            qw(error_text fail);
 use MasterHA::Node::Clock      qw(wait_until);
-use MasterHA::Node::PrivateDir qw(keep_from_ageing private_dir write_atomically);
+use MasterHA::Node::PrivateDir qw(keep_from_ageing private_dir read_file write_atomically);
 use MasterHA::Node::Process    qw(is_running process_identity);
 use MasterHA::Process::Tree    qw(stop_tree);
 use MasterHA::State::Json      qw(decode_bytes);
@@ -52,9 +52,7 @@ sub load ( $self, @names ) {
     return undef if !lstat $self->path;
     $self->directory;    # nothing is read from a directory that another user could have filled
     my $path = $self->path(@names);
-    open my $file, '<:raw', $path or return $!{ENOENT} ? undef : fail( "Cannot read $path: $!", kind => 'io' );
-    my $text = do { local $/ = undef; <$file> };
-    close $file or fail( "Cannot read $path: $!", kind => 'io' );
+    my $text = read_file($path) // return $!{ENOENT} ? undef : fail( "Cannot read $path: $!", kind => 'io' );
 
     my $data = eval { decode_bytes($text) };
     fail( "$path is damaged. Check the servers by hand, then move that file away", kind => 'io' )

@@ -23,6 +23,8 @@ package Sample {
 
     has eager => ( is => 'ro', isa => Int, default => sub ($self) { $EAGER // 0 } );
 
+    has part => ( is => 'lazy', isa => 'Sample', from => [qw(source fixed)] );
+
     sub _build_built ($self) { return $self->source }
 }
 
@@ -39,6 +41,8 @@ for my $name ( sort keys %way ) {
     is $way{$name}->(7), 7, "$name takes a value of its type";
     like eval { $way{$name}->('seven') } // $@, qr/\ASample's $name: .*"seven".*Int/, 'and no other';
 }
+is_deeply + { Sample->new( source => 1, fixed => 2, first => 3 )->part->%{qw(source fixed first)} },
+    { source => 1, fixed => 2, first => undef }, 'a part gets the attributes that it names, and no other';
 like eval { Sample->new( fixd => 1 ) } // $@, qr/\ASample has no attribute fixd/, 'a misspelt argument is refused';
 like eval { Sample::has( constant => is => 'ro', isa => Sample::Int, default => 'seven' ) } // $@, qr/"seven".*Int/,
     'and so is a constant default of the wrong type';

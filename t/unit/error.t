@@ -26,6 +26,13 @@ MasterHA::Error->log_bugs_to( MasterHA::Report::Log->new( file => scratch('log')
         'it alone is logged, once, with its place';
 }
 
+my $log = MasterHA::Report::Log->new( file => scratch('efforts') );
+MasterHA::Error::best_effort { die "no room\n" } $log;
+MasterHA::Error::best_effort { die "no route\n" } $log, 'warning';
+MasterHA::Error::best_effort { 1 } $log;
+like read_file( scratch('efforts') ), qr/\A.*\[error\].*no room\n.*\[warning\].*no route\n\z/,
+    'a best effort logs its failure, and goes on';
+
 local $ENV{MASTERHA_FATAL_BUGS} = 1;
 my $has_survived = eval {
     attempt { $bug->() };

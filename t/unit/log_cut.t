@@ -4,10 +4,10 @@ use warnings;
 
 use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../node/lib";
-use Digest::MD5                    qw(md5_hex);
-use List::Util                     qw(max sum);
-use MasterHA::Node::Feed::PlainLog qw(write_plain_log);
-use MasterHA::Node::Gtid           qw(gtid_set);
+use Digest::MD5                  qw(md5_hex);
+use List::Util                   qw(max sum);
+use MasterHA::Node::Feed::Pieces qw(write_plain_log);
+use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Node::Log::Events;
 use MasterHA::Node::Log::Walk qw(walk);
 use MasterHA::Node::Position  qw(compare_positions position_text);

@@ -5,7 +5,6 @@ use MasterHA::Class;
 # If the object goes away first, as when a signal handler dies through wait(), the group is ended.
 
 use MasterHA::Hook::Result;
-use MasterHA::Hook::Terminal;
 use MasterHA::Node::Clock qw(now wait_until);
 use MasterHA::Node::Spawn qw(spawn_program);
 use POSIX                 qw(WNOHANG);
@@ -31,7 +30,7 @@ has [qw(_pid _parent _deadline _terminal _result)] => ( is => 'rw' );
 sub start ($self) {
     $self->_parent($$);
     $self->_deadline( now() + $self->timeout );
-    $self->_terminal( MasterHA::Hook::Terminal->if_ours ) if !$self->in_background;
+    $self->_terminal( _our_terminal() ) if !$self->in_background;
 
     # The configured text is for the shell to read. Our arguments are not, so they go in as positional parameters.
     my @arguments = $self->arguments->@*;
@@ -106,9 +105,21 @@ sub _ended ( $self, $status ) {
 }
 
 sub _finish ( $self, %result ) {
-    $self->_terminal->give_to(getpgrp) if $self->_terminal;
+    $self->_give_terminal_to(getpgrp) if $self->_terminal;
     $self->_result( MasterHA::Hook::Result->new(%result) );
     return;
+}
+
+# Only the foreground process group may read the terminal, so a hook in a group of its own has to borrow it.
+# Undef if there is none, or we run in the background.
+sub _our_terminal () {
+    open my $device, '+<', '/dev/tty' or return undef;
+    return ( POSIX::tcgetpgrp( fileno $device ) // -1 ) == getpgrp() ? $device : undef;
+}
+
+sub _give_terminal_to ( $self, $group ) {
+    local $SIG{TTOU} = 'IGNORE';
+    return POSIX::tcsetpgrp( fileno $self->_terminal, $group );
 }
 
 sub _end_group ( $self, $grace ) {
@@ -123,7 +134,7 @@ sub _end_group ( $self, $grace ) {
 ## no critic (RequireLocalizedPunctuationVars)
 sub _prepare_child ($self) {
     if ( $self->_terminal ) {
-        $self->_terminal->give_to($$);
+        $self->_give_terminal_to($$);
         $SIG{TSTP} = 'IGNORE';    # Ctrl-Z would stop the hook while no shell is there to take the terminal back
     }
     $self->trace->leave if $self->trace;

@@ -8,6 +8,7 @@ use File::Spec;
 
 use MasterHA::Error qw(fail);
 use MasterHA::Node;
+use MasterHA::Node::PrivateDir qw(read_file);
 
 our @EXPORT_OK = qw(node_code loader_command);
 
@@ -35,7 +36,9 @@ PERL
 
 # Read once, so that a package upgrade cannot change the node under a running manager.
 sub node_code () {
-    state $code = $STARTER . pack '(N/a*)*', map { ( $_, _read($_) ) } 'MasterHA/Node.pm', _modules('MasterHA/Node');
+    state $code = $STARTER . pack '(N/a*)*',
+        map { ( $_, read_file("$LIBRARY/$_") // fail("Cannot read the node's code in $LIBRARY/$_: $!") ) }
+        'MasterHA/Node.pm', _modules('MasterHA/Node');
     return $code;
 }
 
@@ -53,12 +56,6 @@ sub _modules ($directory) {
     opendir my $listing, "$LIBRARY/$directory" or fail("Cannot list the node's code in $LIBRARY/$directory: $!");
     my @paths = map { "$directory/$_" } sort grep { !/\A[.]/ } readdir $listing;
     return map { -d "$LIBRARY/$_" ? _modules($_) : /[.]pm\z/ ? $_ : () } @paths;
-}
-
-sub _read ($module) {
-    open my $file, '<:raw', "$LIBRARY/$module" or fail("Cannot read the node's code in $LIBRARY/$module: $!");
-    local $/ = undef;
-    return scalar <$file>;
 }
 
 1;

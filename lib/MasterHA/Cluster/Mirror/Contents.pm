@@ -2,7 +2,7 @@ package MasterHA::Cluster::Mirror::Contents;
 use MasterHA::Class;
 
 use MasterHA::Error            qw(error_text fail);
-use MasterHA::Node::PrivateDir qw(write_atomically);
+use MasterHA::Node::PrivateDir qw(read_file write_atomically);
 use MasterHA::State::Downtime  ();
 use MasterHA::State::Journal;
 use MasterHA::State::Markers;
@@ -102,9 +102,7 @@ sub _set_marker ( $self, $kind, $time ) {
 
 sub _text ( $self, $name ) {
     my $path = $self->state->directory . "/$name";
-    open my $file, '<:raw', $path or return $!{ENOENT} ? undef : fail( "Cannot read $path: $!", kind => 'io' );
-    local $/ = undef;
-    return scalar <$file>;
+    return read_file($path) // ( $!{ENOENT} ? undef : fail( "Cannot read $path: $!", kind => 'io' ) );
 }
 
 sub _write ( $self, $name, $text ) {

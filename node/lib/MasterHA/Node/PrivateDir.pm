@@ -11,7 +11,7 @@ use IO::Handle;
 use Time::HiRes ();
 
 our @EXPORT_OK =
-    qw(keep_from_ageing make_parents private_dir replace_file sync_directory_of write_all write_atomically);
+    qw(keep_from_ageing make_parents private_dir replace_file sync_directory_of write_all write_atomically read_file);
 
 use constant KEEP_SECONDS => 5 * 365 * 86_400;
 
@@ -69,6 +69,14 @@ sub write_atomically ( $path, $content, $mode = oct 600, @owner ) {
     replace_file( $path, $fill ) or die "cannot write $path: $!\n";
     sync_directory_of($path)     or die "cannot sync the directory of $path: $!\n";
     return;
+}
+
+# All its bytes, or undef with the cause in $!.
+sub read_file ($path) {
+    open my $file, '<:raw', $path or return undef;
+    local $/ = undef;
+    my $bytes = <$file>;
+    return close($file) ? $bytes : undef;
 }
 
 sub write_all ( $fh, $bytes ) {

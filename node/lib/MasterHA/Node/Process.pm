@@ -7,7 +7,7 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 
 our @EXPORT_OK = qw(boot_id process_identity is_running can_still_act signal_process
-    all_pids why_blind process_status process_owner descriptors_of read_proc);
+    all_pids why_blind process_status process_owner descriptors_of read_proc boot_time);
 
 use constant PF_EXITING => 0x4;
 
@@ -51,6 +51,10 @@ sub boot_id () {
     state $id =
         ( read_proc('sys/kernel/random/boot_id') // die "Cannot read the boot id from /proc: $!\n" ) =~ s/\s//gr;
     return $id;
+}
+
+sub boot_time () {
+    return ( read_proc('stat') // q{} ) =~ /^btime (\d+)/am ? $1 : undef;
 }
 
 sub all_pids () {

@@ -5,15 +5,17 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use Fcntl                          qw(F_SETFL F_SETOWN O_ASYNC);
-use MasterHA::Node::Clock          qw(now wait_until);
-use MasterHA::Node::Detach         qw(detach);
-use MasterHA::Node::Feed::Listener qw(listen_anew listen_beside port_of);
-use MasterHA::Node::Feed::Owners   qw(uid_of_peer);
-use MasterHA::Node::Process        qw(is_running process_identity signal_process);
-use MasterHA::Node::Spawn          qw(spawn);
-use POSIX                          ();
-use Socket                         qw(IPPROTO_TCP TCP_NODELAY);
+use Fcntl qw(F_SETFL F_SETOWN O_ASYNC);
+use IO::Handle;
+use List::Util                   qw(shuffle);
+use MasterHA::Node::Clock        qw(now wait_until);
+use MasterHA::Node::Detach       qw(detach);
+use MasterHA::Node::Feed::Owners qw(uid_of_peer);
+use MasterHA::Node::Process      qw(is_running process_identity signal_process);
+use MasterHA::Node::Spawn        qw(spawn);
+use POSIX                        ();
+use Socket
+    qw(AF_INET INADDR_LOOPBACK IPPROTO_TCP SOCK_STREAM SOL_SOCKET SOMAXCONN SO_REUSEADDR SO_REUSEPORT TCP_NODELAY pack_sockaddr_in unpack_sockaddr_in);
 
 our @EXPORT_OK = qw(start_feeder feeder_status stop_feeder);
 
@@ -23,6 +25,9 @@ use constant {
     STOP_SECONDS => 10,
     MAX_LOG_SIZE => 1 << 20,
 };
+
+# Should the feeder die, no other user can take over a port below 1024. None of these belongs to a common service.
+my @PRIVILEGED_PORTS = ( 755 .. 846, 915 .. 952, 954 .. 988 );
 
 # Starts the place's feeder, or replaces it, and returns its port. Each connection from $uid gets a process of its own,
 # which runs $serve->( $socket, $note ); $note->( error => TEXT ) leaves a fact for feeder_status.
@@ -67,9 +72,9 @@ sub stop_feeder ($place) {
 sub _take_over ($place) {
     srand;
     my $old      = $place->read_record('feeder');
-    my $listener = $old && is_running($old) ? listen_beside( $old->{port} ) : listen_anew( $old && $old->{port} );
+    my $listener = $old && is_running($old) ? _listen_beside( $old->{port} ) : _listen_anew( $old && $old->{port} );
     _end($old) if $old;
-    $place->jot_record( feeder => { %{ process_identity($$) }, port => port_of($listener) } );
+    $place->jot_record( feeder => { %{ process_identity($$) }, port => _port_of($listener) } );
     return $listener;
 }
 
@@ -125,6 +130,35 @@ sub _be_connection ( $socket, $tether, $not_ours, $serve, $note ) {
         1;
     } or $note->( error => $@ );
     return 0;
+}
+
+# $preferred is the port of a feeder that has died: its replica is still knocking there.
+sub _listen_anew ( $preferred = undef ) {
+    for my $port ( $preferred || (), $> == 0 ? shuffle(@PRIVILEGED_PORTS) : (), 0 ) {
+        my $listener = _listen( $port, SO_REUSEADDR ) // next;
+
+        # Only now, or we might have joined the feeder of another replica.
+        setsockopt $listener, SOL_SOCKET, SO_REUSEPORT, 1;
+        return $listener;
+    }
+    die "cannot listen on 127.0.0.1: $!\n";
+}
+
+# Shares the port of a running feeder, which the kernel allows only to the same user.
+sub _listen_beside ($port) {
+    return _listen( $port, SO_REUSEADDR, SO_REUSEPORT ) // die "cannot take over port $port from the last feeder: $!\n";
+}
+
+sub _port_of ($listener) {
+    return ( unpack_sockaddr_in( getsockname $listener ) )[0];
+}
+
+sub _listen ( $port, @options ) {
+    socket my $listener, AF_INET, SOCK_STREAM, 0 or die "cannot make a socket: $!\n";
+    setsockopt $listener, SOL_SOCKET, $_, 1 for @options;
+    bind $listener, pack_sockaddr_in( $port, INADDR_LOOPBACK ) and listen $listener, SOMAXCONN or return undef;
+    $listener->blocking(0);
+    return $listener;
 }
 
 1;

@@ -5,12 +5,11 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use Fcntl                          qw(F_SETFD LOCK_EX LOCK_NB LOCK_SH LOCK_UN);
-use MasterHA::Node::Detach         qw(detach);
-use MasterHA::Node::Feed::Had      qw(had_in);
-use MasterHA::Node::Feed::Pieces   qw(master_format walk_pieces);
-use MasterHA::Node::Feed::PlainLog qw(write_plain_log);
-use MasterHA::Node::Position       qw(compare_positions position_text);
+use Fcntl                        qw(F_SETFD LOCK_EX LOCK_NB LOCK_SH LOCK_UN);
+use MasterHA::Node::Detach       qw(detach);
+use MasterHA::Node::Feed::Had    qw(had_in);
+use MasterHA::Node::Feed::Pieces qw(master_format walk_pieces write_plain_log);
+use MasterHA::Node::Position     qw(compare_positions position_text);
 use MasterHA::Node::Replay;
 
 our @EXPORT_OK = qw(start_fallback fallback_status is_applying);

@@ -6,7 +6,7 @@ no warnings 'experimental::signatures';
 
 use Exporter 'import';
 
-use MasterHA::Node::Fence::Build       qw(build_of);
+use MasterHA::Node::Fence::Launch      qw(build_of);
 use MasterHA::Node::Fence::OptionFiles qw(is_same_file);
 use MasterHA::Node::Fence::Servers     qw(other_servers);
 use MasterHA::Node::Fence::Start;

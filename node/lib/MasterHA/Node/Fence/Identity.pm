@@ -7,14 +7,14 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 use List::Util qw(any);
 
-use MasterHA::Node::Fence::Build       qw(build_of);
-use MasterHA::Node::Fence::Launch      qw(launch_of);
-use MasterHA::Node::Fence::OptionFiles qw(is_same_file);
+use MasterHA::Node::Fence::Launch      qw(build_of launch_of);
+use MasterHA::Node::Fence::OptionFiles qw(USUAL_FILES is_same_file);
 use MasterHA::Node::Fence::Servers     qw(server_pids open_files);
-use MasterHA::Node::Process            qw(boot_id is_running process_identity process_owner signal_process);
-use MasterHA::Node::Sockets            qw(listeners socket_inodes);
+use MasterHA::Node::Fence::Start;
+use MasterHA::Node::Process qw(boot_id is_running process_identity process_owner signal_process);
+use MasterHA::Node::Sockets qw(listeners socket_inodes);
 
-our @EXPORT_OK = qw(identify_server find_server check_host is_same_boot is_listening);
+our @EXPORT_OK = qw(identify_server find_server check_host is_same_boot is_listening sketch_server);
 
 # Finds the mysqld that owns the port, and records it and what a restart of it would look like. Dies with the reason.
 sub identify_server ( $port, $datadir, $pid_file ) {
@@ -109,6 +109,43 @@ sub _first_line ($path) {
     open my $file, '<:unix', $path or return '';
     sysread $file, my ($text), 256 or return '';
     return $text =~ s/\n.*//sr;
+}
+
+# Enough of an identity to find a server's option files, without asking its binary. One that is not running is taken
+# to start from the usual files, if those give its port. It names no process, so it is no ground for ending one.
+sub sketch_server ( $port, $datadir, $pid_file ) {
+    return undef if !$port;
+    my %sketch = (
+        port       => $port,
+        boot_id    => boot_id(),
+        pid        => $$,
+        start_time => 0,                                                                         # no process has both
+        build      => { files => [ grep { -e } USUAL_FILES ], groups => [qw(mysqld server)] },
+    );
+    return eval { listeners($port) ? _running( \%sketch, $datadir, $pid_file ) : _stopped( \%sketch ) };
+}
+
+sub _running ( $sketch, $datadir, $pid_file ) {
+    my $pid = find_server( $sketch->{port}, $datadir, $pid_file );
+    return _complete( $sketch, launch_of($pid) // die, readlink("/proc/$pid/cwd") // die );
+}
+
+sub _stopped ($sketch) {
+    my $launch  = { program => '', environment => {}, defaults => {}, options => [] };
+    my $build   = { $sketch->{build}->%*, groups => [qw(mysqld server mariadb mariadbd)] };
+    my $start   = MasterHA::Node::Fence::Start->new( launch => $launch, build => $build );
+    my $datadir = ( $start->value('datadir') // '/var/lib/mysql' ) =~ s{/+\z}{}r;
+    return undef if ( $start->value('port') // 3306 ) ne $sketch->{port} || !-d "$datadir/mysql";
+
+    # With its links resolved, as a running server shows it.
+    opendir my $directory, $datadir or return undef;
+    return _complete( $sketch, $launch, readlink( '/proc/self/fd/' . fileno $directory ) // $datadir );
+}
+
+sub _complete ( $sketch, $launch, $datadir ) {
+    push $sketch->{build}{groups}->@*, qw(mariadb mariadbd) if -e "$datadir/aria_log_control";
+    $sketch->{build}{version} = 80_011 if -e "$datadir/mysql.ibd";
+    return { %$sketch, launch => $launch, datadir => $datadir };
 }
 
 1;

@@ -8,7 +8,7 @@ use Exporter 'import';
 use IO::Handle;
 
 use MasterHA::Node::Fence::Json qw(from_json to_json);
-use MasterHA::Node::PrivateDir  qw(write_atomically);
+use MasterHA::Node::PrivateDir  qw(read_file write_atomically);
 
 our @EXPORT_OK = qw(persisted_path persisted_entries is_ours can_persist persist);
 
@@ -57,10 +57,8 @@ sub _save ( $datadir, $json ) {
 
 sub _load ($datadir) {
     my $path = persisted_path($datadir);
-    open my $file, '<:raw', $path
-        or return $!{ENOENT} ? undef : die "cannot read its persisted variables in $path: $!\n";
-    local $/ = undef;
-    my $content = eval { from_json( <$file> // '' ) };
+    my $text = read_file($path) // return $!{ENOENT} ? undef : die "cannot read its persisted variables in $path: $!\n";
+    my $content = eval { from_json($text) };
     return ref $content eq 'HASH' && $content->{Version} ? $content : die "cannot make sense of $path\n";
 }
 

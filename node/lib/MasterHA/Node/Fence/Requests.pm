@@ -8,11 +8,10 @@ use MasterHA::Node::Clock         qw(now);
 use MasterHA::Node::Fence::Arming qw(disarm is_armed_for process_of);
 use MasterHA::Node::Fence::Check  qw(why_writable);
 use MasterHA::Node::Fence::File;
-use MasterHA::Node::Fence::Identity   qw(check_host identify_server is_same_boot);
+use MasterHA::Node::Fence::Identity   qw(check_host identify_server is_same_boot sketch_server);
 use MasterHA::Node::Fence::LastBinlog qw(is_binlog_open was_binlog_closed);
 use MasterHA::Node::Fence::Place      qw(choose_place file_at files_in_place);
 use MasterHA::Node::Fence::Servers    qw(other_servers);
-use MasterHA::Node::Fence::Sketch     qw(sketch_server);
 use MasterHA::Node::Fence::Stop       qw(stop_instance);
 use MasterHA::Node::Process           qw(can_still_act why_blind);
 

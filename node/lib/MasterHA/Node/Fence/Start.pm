@@ -7,6 +7,7 @@ no warnings 'experimental::signatures';
 use MasterHA::Node::Fence::OptionFiles qw(read_option_files);
 use MasterHA::Node::Fence::Persisted   qw(persisted_entries persisted_path);
 use MasterHA::Node::Fence::Text        qw(parse_text);
+use MasterHA::Node::PrivateDir         qw(read_file);
 
 # What the next start of a server would come up with: its files, then its command line, then its persisted variables.
 # Takes { launch, build, datadir?, fence? }, and dies if a part of that cannot be read.
@@ -37,7 +38,7 @@ sub files_with ( $self, $name ) {
 
 # Is it set anywhere but in a fence file?
 sub has_own ( $self, $name ) {
-    return scalar grep { !parse_text( _slurp( $_->{source} ) // '' ) } $self->_all($name);
+    return scalar grep { !parse_text( read_file( $_->{source} ) // '' ) } $self->_all($name);
 }
 
 sub reads_fence ($self) {
@@ -84,14 +85,8 @@ sub _persisted ( $self, $fence ) {
 sub _init_file_mentions ( $self, $pattern ) {
     my $path = $self->value('init_file') or return undef;
     $path = "$self->{datadir}/$path" if $path !~ m{\A/};
-    my $statements = _slurp($path) // return "its init_file $path cannot be read: $!";
+    my $statements = read_file($path) // return "its init_file $path cannot be read: $!";
     return $statements =~ /($pattern)/ ? "its init_file $path mentions $1" : undef;
-}
-
-sub _slurp ($path) {
-    open my $file, '<:raw', $path or return undef;
-    local $/ = undef;
-    return <$file> // '';
 }
 
 1;

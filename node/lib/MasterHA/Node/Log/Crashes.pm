@@ -11,6 +11,7 @@ use MasterHA::Node::Log::Directory qw(binlog_files);
 use MasterHA::Node::Log::Event     qw(CRC_LENGTH HEADER_LENGTH STOP_EVENT parse_header);
 use MasterHA::Node::Log::File;
 use MasterHA::Node::Position qw(log_number);
+use MasterHA::Node::Process  qw(boot_time);
 
 # Takes logs, and either from_file (crashes in that binlog or a later one) or since (those that it has restarted from
 # after that time). Returns crashed and, for the first such crash, same_boot: its host has been up since before it.
@@ -26,7 +27,8 @@ sub find_crash ( $request, $ = undef ) {
         $later   = $file;
     }
     return { crashed => 0 } if !$crashed;
-    return { crashed => 1, same_boot => $crashed->format && $crashed->format->written >= _boot_time() ? 1 : 0 };
+    my $booted = boot_time() // die "/proc/stat does not say when this host started\n";
+    return { crashed => 1, same_boot => $crashed->format && $crashed->format->written >= $booted ? 1 : 0 };
 }
 
 sub _open ($file) {
@@ -39,12 +41,6 @@ sub _ends_in_stop ($file) {
         my $header = length $bytes == HEADER_LENGTH && parse_header($bytes);
         $header && $header->{type} == STOP_EVENT && $header->{length} == $_;
     } HEADER_LENGTH, HEADER_LENGTH + CRC_LENGTH;
-}
-
-sub _boot_time () {
-    open my $statistics, '<', '/proc/stat' or die "cannot read /proc/stat: $!\n";
-    my ($time) = map { /\Abtime (\d+)/a } readline $statistics;
-    return $time // die "/proc/stat does not say when this host started\n";
 }
 
 1;

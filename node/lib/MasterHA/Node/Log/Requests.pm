@@ -22,6 +22,7 @@ use MasterHA::Node::Log::RelayEnd;
 use MasterHA::Node::Log::RelayFiles;
 use MasterHA::Node::Log::Summary qw(summarize summary_text);
 use MasterHA::Node::Log::Walk    qw(walk);
+use MasterHA::Node::Process      qw(boot_time);
 
 use constant { PROGRESS_INTERVAL => 0.5, XID_LENGTH => HEADER_LENGTH + 8 + CRC_LENGTH };
 
@@ -159,9 +160,8 @@ sub _mark_of ($file) {
 }
 
 sub _written_this_boot ($path) {
-    open my $statistics, '<', '/proc/stat' or return 0;
-    my ($boot_time) = map { /\Abtime (\d+)/a } readline $statistics;
-    return defined $boot_time && ( ( stat $path )[9] // 0 ) > $boot_time ? 1 : 0;
+    my $boot_time = boot_time() // return 0;
+    return ( ( stat $path )[9] // 0 ) > $boot_time ? 1 : 0;
 }
 
 sub _ends_in_commit ( $logs, $read ) {

@@ -8,7 +8,7 @@ use Digest::MD5                     qw(md5_hex);
 use MasterHA::Node::Frame           qw(CHUNK_SIZE);
 use MasterHA::Node::Mirror::Version qw(compare_versions MIRROR_FORMAT);
 use MasterHA::Node::Place           ();
-use MasterHA::Node::PrivateDir      qw(write_atomically);
+use MasterHA::Node::PrivateDir      qw(read_file write_atomically);
 
 # Keeps a copy of the manager's state for a standby. Each request takes { place }, a private directory that holds:
 #   state, record       a line with the format and a checksum, lines of name=value, an empty line, and the body
@@ -83,9 +83,7 @@ sub _read ( $place, $name ) {
 }
 
 sub _slurp ($path) {
-    open my $file, '<:raw', $path or return $!{ENOENT} ? undef : die "cannot read $path: $!\n";
-    local $/ = undef;
-    return scalar <$file>;
+    return read_file($path) // ( $!{ENOENT} ? undef : die "cannot read $path: $!\n" );
 }
 
 sub _drop_other_spools ( $place, $spool ) {

@@ -5,9 +5,9 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use Socket qw(AF_INET AF_INET6 MSG_DONTWAIT SOCK_RAW inet_ntop);
+use Socket qw(AF_INET AF_INET6 MSG_DONTWAIT SOCK_DGRAM SOCK_RAW inet_ntop);
 
-our @EXPORT_OK = qw(local_addresses);
+our @EXPORT_OK = qw(local_addresses link_named);
 
 # From rtnetlink(7), which knows the secondary addresses too and needs neither `ip` nor `ifconfig`.
 use constant {
@@ -20,6 +20,16 @@ use constant {
     IFA_ADDRESS  => 1,
     IFA_LOCAL    => 2,
     IFLA_IFNAME  => 3,
+};
+
+# From netdevice(7). Unlike /sys/class/net, these always speak of our own network namespace.
+use constant {
+    SIOCGIFFLAGS  => 0x8913,
+    SIOCGIFHWADDR => 0x8927,
+    SIOCGIFINDEX  => 0x8933,
+    IFF_UP        => 0x01,
+    IFF_NOARP     => 0x80,
+    ARPHRD_ETHER  => 1,
 };
 
 # Every address of this network namespace, as { address, prefix, interface }.
@@ -71,6 +81,25 @@ sub _attributes ($bytes) {
 
 sub _aligned ($length) {
     return ( $length + 3 ) & ~3;
+}
+
+# Returns { index, mac, is_up, has_neighbours }.
+sub link_named ($name) {
+    socket my $socket, AF_INET, SOCK_DGRAM, 0 or die "cannot look at the interface $name: $!\n";
+    my $ask = sub ( $request, $template ) {
+        my $answer = pack 'Z16 x24', $name;
+        ioctl $socket, $request, $answer or die "there is no interface $name; correct master_vip_interface\n";
+        return unpack "x16 $template", $answer;
+    };
+    my ($index) = $ask->( SIOCGIFINDEX, 'l' );
+    my ($flags) = $ask->( SIOCGIFFLAGS, 'S' );
+    my ( $type, $mac ) = $ask->( SIOCGIFHWADDR, 'S a6' );
+    return {
+        index          => $index,
+        mac            => $mac,
+        is_up          => $flags & IFF_UP,
+        has_neighbours => $type == ARPHRD_ETHER && !( $flags & IFF_NOARP ),
+    };
 }
 
 1;

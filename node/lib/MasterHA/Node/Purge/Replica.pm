@@ -85,7 +85,7 @@ sub is_lock_wanted ($self) {
     );
 }
 
-# Each as { name, is_sole (the server knows no channels), relay_file (where the applier is), is_applying }.
+# Each as { name, relay_file (where the applier is), is_applying }.
 sub channels ($self) {
     my $rows =
           $self->{is_mariadb} ? $self->_rows('SHOW ALL SLAVES STATUS')
@@ -99,17 +99,14 @@ sub channels ($self) {
     return map {
         +{
             name        => $_->{Connection_name} // $_->{Channel_Name} // q{},
-            is_sole     => !exists $_->{Connection_name} && !exists $_->{Channel_Name},
             relay_file  => $_->{Relay_Log_File},
             is_applying => ( $_->{Replica_SQL_Running} // $_->{Slave_SQL_Running} ) eq 'Yes',
         }
     } @$rows;
 }
 
-# MySQL 5.5 and MariaDB 10.0 have no relay_log_basename.
 sub relay_log_dir ($self) {
-    my %value = map { @$_{qw(Variable_name Value)} } @{ $self->_rows(q{SHOW GLOBAL VARIABLES LIKE 'relay\_log%'}) };
-    my $stem  = $value{relay_log_basename} // $value{relay_log} // q{};
+    my $stem = $self->_value('SELECT @@GLOBAL.relay_log_basename') // q{};
     return $stem =~ m{\A(/.*)/} ? $1 : $self->_value('SELECT @@GLOBAL.datadir');
 }
 
@@ -123,7 +120,6 @@ sub set_purging ( $self, $is_on ) {
 
 # Without LOCAL, MySQL logs the statement under a GTID that no other server has.
 sub rotate ( $self, $channel ) {
-    return $self->_do('FLUSH LOCAL RELAY LOGS') if $channel->{is_sole};
     my $name = $self->{dbh}->quote( $channel->{name} );
     return $self->_do( 'FLUSH LOCAL RELAY LOGS ' . ( $self->{is_mariadb} ? $name : "FOR CHANNEL $name" ) );
 }

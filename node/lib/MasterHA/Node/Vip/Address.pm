@@ -7,9 +7,8 @@ no warnings 'experimental::signatures';
 use List::Util qw(uniq);
 use Socket     qw(AF_INET AF_INET6 inet_pton);
 
-use MasterHA::Node::Probe::Addresses qw(local_addresses);
+use MasterHA::Node::Probe::Addresses qw(link_named local_addresses);
 use MasterHA::Node::Process          qw(read_proc);
-use MasterHA::Node::Vip::Link        qw(link_named);
 use MasterHA::Node::Vip::Privilege   qw(check_privileged run_privileged);
 
 # The virtual IP, as this host has it or would get it.

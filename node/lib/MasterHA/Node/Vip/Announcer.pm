@@ -4,12 +4,12 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-use Socket      qw(AF_INET6 MSG_DONTWAIT SOCK_DGRAM inet_pton);
-use Time::HiRes ();
+use MasterHA::Node::Probe::Addresses qw(link_named);
+use Socket                           qw(AF_INET6 MSG_DONTWAIT SOCK_DGRAM inet_pton);
+use Time::HiRes                      ();
 
 use MasterHA::Node::Detach qw(detach);
 use MasterHA::Node::Vip::Address;
-use MasterHA::Node::Vip::Link      qw(link_named);
 use MasterHA::Node::Vip::Privilege qw(check_privileged run_privileged);
 
 # Tells the neighbours that the virtual IP is here now. Untold, they send to the old host for up to a minute.
