@@ -132,6 +132,10 @@ sub _rest ($self) {
             $readiness->hurry;
             $self->on_check->();
         }
+        if ( $orders->wants_look ) {
+            $orders->wants_look(0);
+            $self->watch->wants_check(1);
+        }
         $self->watch->advance;
         my $is_checking = $readiness->advance;
         return if $readiness->has_new_master || $self->_trouble;

@@ -27,7 +27,7 @@ for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: status" => sub {
         my $status = ctl( $cluster, 'status' );
         is $status->exit, 0, 'all is well';
-        like $status->stdout, qr/^app: PING_OK .*master +writable.*replica +read-only.*follows.*over now: yes$/ms,
+        like $status->stdout, qr/takes writes.*PING_OK .*master +writable.*replica +replicating.*over now: yes$/ms,
             'in words';
         note $status->stdout;
         my $view = ctl_json( $cluster, 'status' );

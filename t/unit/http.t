@@ -13,7 +13,7 @@ BEGIN {
 use Encode qw(decode);
 use Mojo::DOM;
 use Test::Files qw(checkout read_file run_program scratch write_file);
-use Test::Http  qw(get get_json move_facts server_row start_http state_of write_move write_view);
+use Test::Http  qw(get get_json move_facts server_row start_http state_of write_move write_view outlook_fields);
 use Test::Peers qw(need_peer);
 
 # What the server answers, for work dirs that are written here.
@@ -123,7 +123,7 @@ subtest 'it only reads, and only what it should' => sub {
 };
 
 subtest 'JSON' => sub {
-    with_db2( lag => 7 );
+    write_view( shop => servers => [ server_row(1), server_row( 2, lag => 7 ), server_row(3) ], outlook_fields() );
     write_move( shop => failover => move_facts(), record => { private => 'not-for-clients' } );
     write_move( shop => rejoin   => server               => { id      => '192.0.2.2:3306' } );
     is scalar @{ get_json( $http, '/status/shop' )->{moves} }, 1, 'a rejoin is no move';
@@ -170,7 +170,8 @@ subtest "users' text stays text" => sub {
         my $page = page($path);
         is $page->find('script, h2 b, td b, title b')->size, 0,             "$path has none of their tags";
         is $page->at('.timeline span')->attr('title'),       "$text: 1 ms", 'an attribute is whole';
-        is $page->at('.cluster')->find('.findings li')->grep( sub { index( $_->text, $text ) >= 0 } )->size, 6,
+        is $page->find('.cluster')->first( sub { $_->at('h2')->text =~ /</ } )->find('.findings li')
+            ->grep( sub { index( $_->text, $text ) >= 0 } )->size, 6,
             'and so is each text';
     }
 };
@@ -191,8 +192,8 @@ subtest 'the page' => sub {
     is scalar keys %place, 5, 'draws each server, a ring too';
     ok $place{'db1:3306'}[0] < $place{'db2:3306'}[0] && $place{'db2:3306'}[0] < $place{'db3:3306'}[0],
         'after its source';
-    is $page->at('g.warn .condition')->text,           'replica: lag 5 min', 'with its lag';
-    is $page->at('.steps li')->all_text =~ s/\s+\z//r, 'prepare 22 ms',      'has the timelines';
+    is $page->at('td[data-title=Lag] .warn')->text,    '5 min',         'has the lag';
+    is $page->at('.steps li')->all_text =~ s/\s+\z//r, 'prepare 22 ms', 'has the timelines';
     is_deeply [ grep { m{//} } $page->find('[href], [src]')->map( sub { $_->attr('href') // $_->attr('src') } )->each ],
         [],
         'and needs nothing from elsewhere';

@@ -12,7 +12,7 @@ use MasterHA;
 use MasterHA::Node;
 use Module::CoreList;
 use Test::Cluster::Util qw(cache_dir);
-use Test::Files         qw(checkout read_file run_program scratch);
+use Test::Files         qw(checkout read_file run_program scratch write_file);
 use Test::More;
 
 # What can drift from the code between two runs of xt/packaging.
@@ -62,6 +62,9 @@ subtest 'completion' => sub {
     my $run = run_program( q{}, $^X, checkout('samples/completion/generate'), scratch('completion') );
     is "$run->{exit} $run->{err}", '0 ', 'it is generated';
 
+    local $ENV{MASTERHA_CONF} = scratch('completion');
+    write_file( scratch('completion/shop.cnf'),  "[server1]\nhostname=db1\n[server2]\nhostname = db2\n" );
+    write_file( scratch('completion/purge.cnf'), "[client]\n" );
     my %cases = (
         'masterha_manager --ignore_l'                => '--ignore_last_failover',
         'masterha_manager --conf=a --glo'            => '--global_conf=',
@@ -70,6 +73,10 @@ subtest 'completion' => sub {
         'masterha_master_switch --orig_master_is_n'  => '--orig_master_is_new_slave',
         'masterha_check_repl --format=j'             => 'json',
         'masterha_check_repl --conf=/et'             => q{},
+        'masterha_ctl switchover --y'                => '--yes',
+        'masterha_ctl status --y'                    => q{},
+        'masterha_ctl --format=json status '         => 'shop',
+        'masterha_ctl switchover shop d'             => 'db1 db2',
         'masterha_ctl pau'                           => 'pause',
         'purge_relay_logs --dis'                     => '--disable_relay_log_purge',
         'purge_relay_logs --password=$(echo ran>&2)' => q{},

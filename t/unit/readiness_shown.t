@@ -18,13 +18,14 @@ use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Report::Board;
 use MasterHA::Report::StatusFile;
 use MasterHA::State::Markers;
-use Test::Files qw(checkout read_file run_program scratch write_file);
-use Test::Http  qw(get get_json start_http state_of);
+use Test::Files     qw(checkout read_file run_program scratch write_file);
+use Test::Snapshots qw(master);
+use Test::Http      qw(get get_json start_http state_of);
 
 # What the check has found, on its way to masterha_ctl, the JSON, the metrics and the page.
 
 my $conf = scratch('shop.cnf');
-write_file( $conf, "[server1]\nhostname=127.0.0.1\nmanager_workdir=" . scratch('work') . "\n" );
+write_file( $conf, "[server1]\nhostname=db1\nip=127.0.0.1\nmanager_workdir=" . scratch('work') . "\n" );
 my $cluster = MasterHA::Cluster->new(
     config => MasterHA::Config->load( conf => $conf, global_conf => '/dev/null' )->resolve,
     log    => MasterHA::Report::Log->new( file => scratch('manager.log') )
@@ -36,10 +37,20 @@ my $board = MasterHA::Report::Board->new(
 );
 my ( $http, $master ) = ( start_http( ['shop'] ), $cluster->config->first );
 
+my $topology = MasterHA::Decision::Topology->new(
+    snapshots => [ master( 1, config => { ip => '127.0.0.1' } ) ],
+    promoted  => $master->id
+);
+my %SEEN = (
+    topology => $topology,
+    record   => {},
+    hosts    => MasterHA::Decision::HostHealth->new( topology => $topology, answers => {}, machine => 'manager' )
+);
+
 sub show (@findings) {
     my $markers = MasterHA::State::Markers->new( config => $cluster->config );
     $board->show_checkup( $master,
-        MasterHA::Check->new( cluster => $cluster, markers => $markers, findings => \@findings ) );
+        MasterHA::Check->new( cluster => $cluster, markers => $markers, findings => \@findings, %SEEN ) );
     $board->set('PING_OK');
     return $board->touch;
 }

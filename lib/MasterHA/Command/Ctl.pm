@@ -9,11 +9,17 @@ use Module::Load               qw(load);
 # masterha_ctl: hands the command line to a subcommand. Each is a class in Ctl/ that extends Ctl::Subcommand.
 
 my @SUBCOMMANDS = (
-    status   => 'MasterHA::Command::Ctl::Status',
-    pause    => 'MasterHA::Command::Ctl::Pause',
-    resume   => 'MasterHA::Command::Ctl::Resume',
-    downtime => 'MasterHA::Command::Ctl::Downtime',
-    history  => 'MasterHA::Command::Ctl::History',
+    list       => 'MasterHA::Command::Ctl::List',
+    status     => 'MasterHA::Command::Ctl::Status',
+    check      => 'MasterHA::Command::Ctl::Check',
+    switchover => 'MasterHA::Command::Ctl::Switchover',
+    failover   => 'MasterHA::Command::Ctl::Failover',
+    rejoin     => 'MasterHA::Command::Ctl::Rejoin',
+    reload     => 'MasterHA::Command::Ctl::Reload',
+    pause      => 'MasterHA::Command::Ctl::Pause',
+    resume     => 'MasterHA::Command::Ctl::Resume',
+    downtime   => 'MasterHA::Command::Ctl::Downtime',
+    history    => 'MasterHA::Command::Ctl::History',
 );
 my %CLASS_OF = @SUBCOMMANDS;
 

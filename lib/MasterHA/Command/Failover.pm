@@ -27,8 +27,8 @@ sub run ($self) {
         if ( $self->flag('master_state') // q{} ) ne 'dead';
     $self->usage_error('--dead_master_host=HOST is required.') if !defined $self->flag('dead_master_host');
     $self->usage_error('--ssh_reachable takes 0, 1 or 2.')     if $self->flag('ssh_reachable') !~ /\A[012]\z/;
+    return $self->_print_plan                                  if $self->flag('dry_run');
     my $dead = $self->_dead_master;
-    return $self->_print_plan($dead) if $self->flag('dry_run');
     return $self->supervise( sub () { $self->_fail_over($dead) } );
 }
 
@@ -47,10 +47,15 @@ sub _dead_master ($self) {
     return $dead;
 }
 
-sub _print_plan ( $self, $dead ) {
+sub plan ($self) {
+    my $dead = $self->_dead_master;
     require MasterHA::Operation::Failover::DryRun;
     $self->cluster->log_in_everywhere;
-    my $plan = MasterHA::Operation::Failover::DryRun->new( failover => $self->new_failover($dead) );
+    return MasterHA::Operation::Failover::DryRun->new( failover => $self->new_failover($dead) );
+}
+
+sub _print_plan ($self) {
+    my $plan = $self->plan;
     print $plan->text;
     return $plan->is_refused ? 1 : 0;
 }

@@ -41,14 +41,9 @@ sub unknown_flags ($self) { return 'refuse' }
 sub logs_to_file  ($self) { return 0 }
 
 sub run ($self) {
-    $self->_check_flags;
-    my $opening = MasterHA::Operation::Switchover::Prepare->new(
-        cluster => MasterHA::Cluster->new( config => $self->config, log => $self->log ),
-        options => $self->_options,
-        prompt  => $self->flag('interactive') && !$self->flag('dry_run') ? MasterHA::Command::Prompt->new : undef,
-    );
-    return $self->_print_plan($opening) if $self->flag('dry_run');
-    return $opening->check              if $self->flag('check_only');
+    return $self->_print_plan if $self->flag('dry_run');
+    my $opening = $self->_opening( $self->flag('interactive') ? MasterHA::Command::Prompt->new : undef );
+    return $opening->check if $self->flag('check_only');
 
     $self->on_stop_signal(
         sub ($name) {
@@ -77,9 +72,28 @@ sub _switch ( $self, $opening ) {
     return $self->_switchover( MasterHA::Operation::Switchover->new( roles => $roles ) )->run;
 }
 
-sub _print_plan ( $self, $opening ) {
+sub plan ($self) {
     require MasterHA::Operation::Switchover::DryRun;
-    my $plan = MasterHA::Operation::Switchover::DryRun->new( opening => $opening );
+    return MasterHA::Operation::Switchover::DryRun->new( opening => $self->_opening(undef) );
+}
+
+# The config of the server that the operator has named, or undef.
+sub requested ($self) {
+    return undef if !defined $self->flag('new_master_host');
+    return find_server( $self->config, map { $self->flag($_) } qw(new_master_host new_master_port) );
+}
+
+sub _opening ( $self, $prompt ) {
+    $self->_check_flags;
+    return MasterHA::Operation::Switchover::Prepare->new(
+        cluster => MasterHA::Cluster->new( config => $self->config, log => $self->log ),
+        options => $self->_options,
+        prompt  => $prompt,
+    );
+}
+
+sub _print_plan ($self) {
+    my $plan = $self->plan;
     print $plan->text;
     return $plan->is_refused ? 1 : 0;
 }
@@ -101,8 +115,7 @@ sub _options ($self) {
         seconds_behind_master flush_tables skip_lock_all_tables pause_manager max_write_block
     );
     $options{cap_counts_hooks} = $self->flag_given('max_write_block');
-    $options{requested} = find_server( $self->config, map { $self->flag($_) } qw(new_master_host new_master_port) )->id
-        if defined $self->flag('new_master_host');
+    $options{requested}        = $self->requested->id if $self->requested;
     return \%options;
 }
 

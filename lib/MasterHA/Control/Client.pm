@@ -48,6 +48,21 @@ sub refresh ($self) {
     return;
 }
 
+# Makes it check the cluster now, with the config that it has. Does not wait. False if there is no manager.
+sub ask_for_check ($self) {
+    return !attempt { send_message( $self->_connect, { command => 'check' } ) };
+}
+
+# Returns { changed, need_restart, is_supervised }; the first two list keys.
+sub reload ($self) {
+    return $self->_ask( $self->_connect, command => 'reload' );
+}
+
+# Makes its supervisor list the directory again.
+sub rescan ($self) {
+    return $self->_ask( $self->_connect, command => 'rescan' );
+}
+
 sub _connect ($self) {
     return connect_in( $self->state ) // fail( 'No manager is running on ' . $self->state->app, kind => 'unreachable' );
 }

@@ -1,6 +1,8 @@
 package MasterHA::Daemon::Requests;
 use MasterHA::Class;
 
+use File::Spec                    ();
+use MasterHA::Config::Fingerprint qw(changed_keys fingerprint READ_AT_START);
 use MasterHA::Control::Listener;
 use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now seconds_left);
@@ -10,7 +12,6 @@ use Types::Standard        qw(ArrayRef Bool CodeRef Int Maybe Num);
 
 # What others ask of a running manager, by signal or through the control socket. Every idle moment is spent here.
 
-use constant READ_AT_START => qw(manager_workdir manager_log log_level http_listen);
 use constant LOOK_UP_PINGS => 30;
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
@@ -26,13 +27,13 @@ has on_idle => ( is => 'rw', isa => Maybe [CodeRef] );
 # The pid of a supervisor that we must not outlive.
 has supervisor => ( is => 'ro', isa => Maybe [Int] );
 
-# The first is set by SIGUSR1; the others are cleared by whoever acts on them.
-has [qw(wants_reload wants_check has_new_config)] => ( is => 'rw', isa => Bool, default => 0 );
+# The first is set by SIGUSR1; the others are cleared by whoever acts on them. A look is a check that cuts none short.
+has [qw(wants_reload wants_check wants_look has_new_config)] => ( is => 'rw', isa => Bool, default => 0 );
 
-has pause                      => ( is => 'rwp' );
-has _holders                   => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
-has _next_look_up              => ( is => 'rw', isa => Num,      default => 0 );
-has [qw(_listener _complaint)] => ( is => 'rw' );
+has pause                                              => ( is => 'rwp' );
+has _holders                                           => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+has _next_look_up                                      => ( is => 'rw', isa => Num,      default => 0 );
+has [qw(_listener _complaint _shown_config _in_force)] => ( is => 'rw' );
 
 sub start ($self) {
     $self->_listener( MasterHA::Control::Listener->new( state => $self->cluster->state ) );
@@ -80,6 +81,7 @@ sub wait ( $self, $seconds, @descriptors ) {
     my $watched = q{};
     vec( $watched, $_, 1 ) = 1 for @own, @descriptors;
     $self->_check_signals;
+    $self->_show_config;
     my $found = select $watched, undef, undef, $self->wants_reload ? 0 : $seconds;
     $self->_check_signals;
     $self->_serve                          if $found > 0 && grep { vec $watched, $_, 1 } @own;
@@ -113,7 +115,13 @@ sub _check_signals ($self) {
 }
 
 sub _serve ($self) {
-    my %handler  = ( hold => \&_take_hold, pause => \&_take_pause, resume => \&_take_resume );
+    my %handler = (
+        hold   => \&_take_hold,
+        pause  => \&_take_pause,
+        resume => \&_take_resume,
+        reload => \&_take_reload,
+        rescan => \&_take_rescan
+    );
     my $listener = $self->_listener;
     for my $caller ( $listener->poll ) {
         my $command = $caller->{request}{command} // q{};
@@ -122,6 +130,7 @@ sub _serve ($self) {
             $self->cluster->expect_retired;
             $self->_read_config;
         }
+        elsif ( $command eq 'check' ) { $self->wants_look(1) }
         elsif ( !$caller->{is_gone} ) {
             my $handler = $handler{$command} // sub (@) { fail('The manager does not know that request') };
             my $error   = attempt { $self->$handler($caller) };
@@ -151,6 +160,38 @@ sub _take_resume ( $self, $caller ) {
     return $self->_listener->answer( $caller, pause => $pause );
 }
 
+sub _take_reload ( $self, $caller ) {
+    my $before = $self->_show_config;
+    $self->_reload('Asked to reload')
+        or fail(q{The manager could not read the config, and goes on with the one that it had. See its log});
+    my $in_force = $self->_show_config;
+    return $self->_listener->answer(
+        $caller,
+        changed       => [ changed_keys( $before,   $in_force ) ],
+        need_restart  => [ changed_keys( $in_force, fingerprint( $self->cluster->config ) ) ],
+        is_supervised => $self->supervisor ? 1 : 0
+    );
+}
+
+sub _take_rescan ( $self, $caller ) {
+    kill USR1 => $self->supervisor if $self->supervisor;
+    return $self->_listener->answer($caller);
+}
+
+# Returns the fingerprint of what is in force. A failover reads the config too.
+sub _show_config ($self) {
+    my ( $config, $before ) = ( $self->cluster->config, $self->_in_force );
+    return $before if $before && $config == $self->_shown_config;
+    my $in_force = { %{ fingerprint($config) }, $before ? %$before{ READ_AT_START() } : () };
+    $self->_shown_config($config);
+    $self->board->show_config(
+        fingerprint => $in_force,
+        overrides   => $config->overrides,
+        global_conf => $config->global_conf && File::Spec->rel2abs( $config->global_conf )
+    );
+    return $self->_in_force($in_force);
+}
+
 sub _begin_pause ( $self, $pause ) {
     $self->_set_pause($pause);
     $self->wants_check(1);
@@ -169,19 +210,21 @@ sub _show ($self) {
     return $self->board->show_pause( $self->pause // $self->hold );
 }
 
-sub _reload ($self) {
+sub _reload ( $self, $cause = 'Got signal USR1' ) {
     $self->wants_reload(0);
     $self->wants_check(1);
     $self->log->reopen;
-    $self->log->info('Got signal USR1, so reopening the log and reading the config again.');
+    $self->log->info("$cause, so reopening the log and reading the config again.");
     return $self->_read_config;
 }
 
 # Monitoring starts afresh only if something has changed: log rotation should not leave the master unwatched.
+# False if the files cannot be used.
 sub _read_config ($self) {
     my $cluster = $self->cluster;
     my $before  = $cluster->config;
-    return if !$cluster->reload_config || $before->digest eq $cluster->config->digest;
+    return !!0 if !$cluster->reload_config;
+    return !!1 if $before->digest eq $cluster->config->digest;
     $self->log->info('The config has changed.');
     $self->log->warning($_) for $cluster->config->warnings;
     $self->log->warning("The new $_ takes effect when the manager is restarted.")

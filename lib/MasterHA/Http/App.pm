@@ -13,7 +13,7 @@ use Mojo::Util qw(encode);
 
 # The routes. All of them only read.
 
-use constant { MOVES_AMONG_MANY => 3, LONGEST_REQUEST => 32_768 };
+use constant LONGEST_REQUEST => 32_768;
 
 my %HEADERS = (
     'Cache-Control'           => 'no-store',
@@ -57,10 +57,9 @@ sub _guard ( $dispatch, $c ) {
 }
 
 sub _page ( $c, @clusters ) {
-    my $moves = @clusters > 1 ? MOVES_AMONG_MANY : undef;
     return _in_turns(
         $c, \@clusters,
-        sub ($cluster) { page_part( $c, $cluster->status_and_history, $moves ) },
+        sub ($cluster) { page_part( $c, $cluster->status_and_history, scalar @clusters ) },
         sub (@parts) { $c->render( text => whole_page( $c, @parts ), format => 'html' ) }
     );
 }
@@ -71,7 +70,7 @@ sub _status_of_all ($c) {
         [ _all($c) ],
         sub ($cluster) {
             my $status = $cluster->status_and_history;
-            return encode_json( { %$status, moves => [ $status->{moves}[0] // () ] } );
+            return encode_json( { %$status, map { $_ => [ $status->{$_}[0] // () ] } qw(moves repairs rebuilds) } );
         },
         sub (@parts) { $c->render( data => '{"clusters":[' . join( ',', @parts ) . ']}', format => 'json' ) }
     );

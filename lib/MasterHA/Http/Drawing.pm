@@ -10,7 +10,7 @@ our @EXPORT_OK = qw(lay_out);
 
 # Places the servers as trees that grow to the right: the master's first, then whatever hangs from no master.
 
-use constant { HEIGHT => 66, ROW => 78, GAP => 56, MARGIN => 2, LETTER => 8.6, LONGEST_NAME => 44, NARROWEST => 200 };
+use constant { HEIGHT => 32, ROW => 40, GAP => 56, MARGIN => 2, LETTER => 8.6, LONGEST_NAME => 44, NARROWEST => 100 };
 
 # Returns { width, height, boxes => [ { server, name, x, y, width, height } ], links => [ { server, path } ] }.
 sub lay_out ( $servers, $master ) {

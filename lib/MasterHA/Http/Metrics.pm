@@ -115,7 +115,7 @@ sub _of_server ($server) {
 sub _of_moves ($moves) {
     my @samples;
     for my $operation (qw(failover switchover)) {
-        my $move    = first { $_->{operation} eq $operation } @$moves or next;
+        my $move    = first { $_->{operation} eq $operation && $_->{result} ne 'refused' } @$moves or next;
         my $seconds = sum0( map { $_->{ms} } @{ $move->{timeline} } ) / 1000;
         push @samples, map { [ @$_, operation => $operation ] } [ last_move_timestamp_seconds => $move->{ended_at} ],
             [ last_move_duration_seconds => $seconds || undef ], [ last_move_exit_code => $move->{exit_code} ];

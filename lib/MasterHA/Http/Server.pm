@@ -4,7 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use MasterHA::Http::App;
-use MasterHA::Http::Cluster;
+use MasterHA::Report::Cluster;
 use Mojo::IOLoop;
 use Mojo::IOLoop::Stream;
 use Mojo::Server::Daemon;
@@ -31,7 +31,7 @@ sub run ( $parent, $listen ) {
     my $is_serving;
     _on_cluster_list(
         sub (@places) {
-            $app->serve( map { MasterHA::Http::Cluster->new(%$_) } @places );
+            $app->serve( map { MasterHA::Report::Cluster->new(%$_) } @places );
             $daemon->start if !$is_serving++;
         }
     );

@@ -4,7 +4,8 @@ use MasterHA::Class;
 use List::Util                  qw(first max);
 use MasterHA::Decision::Writers qw(who_takes_writes);
 use MasterHA::Report::View;
-use MasterHA::Report::View::Rows qw(finding_row server_row);
+use MasterHA::Report::View::Rows qw(election_row finding_row progress_row server_row);
+use Time::HiRes                  ();
 use Types::Standard              qw(ArrayRef CodeRef HashRef InstanceOf Maybe);
 
 # Tells the outside what the manager is doing: in MHA's status file, and in the view if there is one.
@@ -58,6 +59,11 @@ sub show_pause ( $self, $pause ) {
     return $self->_update( paused => $pause, obstacles => $self->_all_obstacles );
 }
 
+# What masterha_ctl needs to tell whether the files still say the same.
+sub show_config ( $self, %config ) {
+    return $self->_update( config => \%config );
+}
+
 # Those about the servers outside the cluster, as State::Alarms keeps them.
 sub show_alarms ( $self, @alarms ) {
     $self->_update( alarms => $self->_replace_alarms( outside => @alarms ) );
@@ -83,7 +89,8 @@ sub show_servers ( $self, $master, $topology, %more ) {
         ]
     );
     $self->_show_rows(
-        checked_at    => $topology && time,
+        checked_at    => $topology && Time::HiRes::time(),
+        progress      => $topology && $self->_progress( $topology, $more{semi_sync} ),
         ping_interval => $interval,
         stale_after   => max( MasterHA::Report::View->STALE_SECONDS, STALE_INTERVALS * $interval ),
         %more
@@ -101,10 +108,11 @@ sub show_checkup ( $self, $master, $checkup ) {
     $self->_obstacles( [ map { finding_row($_) } $checkup->obstacles ] );
     return $self->show_servers(
         $master, $checkup->topology,
-        obstacles   => $self->_all_obstacles,
-        handicaps   => [ map { finding_row($_) } $checkup->handicaps ],
-        protections => [ $checkup->protections ],
-        semi_sync   => $checkup->has_live_master ? ( $checkup->record->{semi_sync} // {} )->{is_active} ? 1 : 0 : undef,
+        obstacles      => $self->_all_obstacles,
+        handicaps      => [ map { finding_row($_) } $checkup->handicaps ],
+        protections    => [ $checkup->protections ],
+        if_master_died => $checkup->has_live_master ? election_row( $checkup->election ) : undef,
+        semi_sync => $checkup->has_live_master ? ( $checkup->record->{semi_sync} // {} )->{is_active} ? 1 : 0 : undef,
             alarms   => $self->_alarms_with( check => $checkup->alarms ),
             warnings => [ map { finding_row($_) } @warnings ]
     );
@@ -114,12 +122,13 @@ sub show_checkup ( $self, $master, $checkup ) {
 sub forget_findings ($self) {
     $self->_obstacles( [] );
     return $self->_update(
-        obstacles   => $self->_all_obstacles,
-        handicaps   => [],
-        warnings    => [],
-        protections => [],
-        semi_sync   => undef,
-        alarms      => $self->_alarms_with('check')
+        obstacles      => $self->_all_obstacles,
+        handicaps      => [],
+        warnings       => [],
+        protections    => [],
+        if_master_died => undef,
+        semi_sync      => undef,
+        alarms         => $self->_alarms_with('check')
     );
 }
 
@@ -155,6 +164,11 @@ sub _note_change ( $self, %more ) {
         findings  => [],
         %more
     );
+}
+
+# Apart from the rows, which a failover encodes again while clients wait.
+sub _progress ( $self, $topology, $is_waiting ) {
+    return { map { $_->id => progress_row( $_, $topology, $is_waiting ) } $topology->alive };
 }
 
 sub _change_row ( $self, $config, %fields ) {

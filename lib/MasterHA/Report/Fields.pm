@@ -7,7 +7,7 @@ use Encode ();
 use Exporter 'import';
 use JSON::PP ();
 
-our @EXPORT_OK = qw(texts numbers flags as_text server_name);
+our @EXPORT_OK = qw(texts numbers flags as_text as_bytes server_name);
 
 # Copies named fields out of the state files, each with one type. Unknown stays undef, and nothing unnamed gets out.
 
@@ -34,6 +34,11 @@ sub as_text ($bytes) {
     return undef if !defined $bytes;
     my $text = "$bytes";
     return $text =~ /[^\0-\x7f]/ && utf8::downgrade( $text, 1 ) ? Encode::decode( 'UTF-8', $text ) : $text;
+}
+
+# The way back, for print_json: all strings in $data as UTF-8.
+sub as_bytes ($data) {
+    return JSON::PP->new->decode( JSON::PP->new->utf8->encode( [$data] ) )->[0];
 }
 
 1;

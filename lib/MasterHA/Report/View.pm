@@ -39,6 +39,11 @@ sub read ($self) {
     my $view  = $self->_load_spare // _load( $self->state ) // $self->_load_spare // return undef;
     my $alarm = delete $view->{workdir_alarm};
     push @{ $view->{alarms} }, $alarm if $alarm && !grep { $_->{kind} eq $alarm->{kind} } @{ $view->{alarms} };
+    my $progress = delete $view->{progress} // {};
+    for my $server ( @{ $view->{servers} } ) {
+        $server->{$_} //= $server->{state} eq 'alive' ? $progress->{ $server->{id} }{$_} : undef
+            for qw(position gtids semi_sync);
+    }
     $view->{stale_at}      = $view->{pinged_at} && $view->{pinged_at} + $view->{stale_after};
     $view->{is_running}    = is_running( delete $view->{process} );
     $view->{is_stale}      = $view->{is_running} && _is_recent($view)        ? 0 : 1;
@@ -126,7 +131,7 @@ sub _build__fields ($self) {
         process     => process_identity($$),
         status      => 'INITIALIZING_MONITOR',
         stale_after => STALE_SECONDS,
-        ( map { $_ => undef } qw(master paused checked_at ping_interval semi_sync) ),
+        ( map { $_ => undef } qw(master paused checked_at ping_interval semi_sync if_master_died) ),
         ( map { $_ => [] } qw(servers obstacles handicaps warnings alarms protections) ),
     );
     return { map { $_ => $JSON->encode( $fields{$_} ) } keys %fields };

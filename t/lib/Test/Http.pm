@@ -14,9 +14,12 @@ use MasterHA::Report::Log;
 use MasterHA::Report::View;
 use MasterHA::State;
 use MasterHA::State::Journal;
-use Test::Files qw(scratch);
+use MasterHA::State::Refusals qw(save_refusal);
+use MasterHA::State::Repairs  qw(save_repair);
+use Test::Files               qw(scratch);
 
-our @EXPORT_OK = qw(free_port start_http get get_json state_of server_row write_view move_facts write_move);
+our @EXPORT_OK =
+    qw(free_port start_http get get_json state_of server_row write_view outlook_fields move_facts write_move write_upkeep);
 
 sub free_port () {
     return IO::Socket::IP->new( LocalHost => '127.0.0.1', Listen => 1 )->sockport;
@@ -54,6 +57,8 @@ sub server_row ( $number, %fields ) {
         state       => 'alive',
         flavor      => 'mysql',
         version     => '8.4.2',
+        position    => '3e11fa47:1-48213',
+        semi_sync   => 'on',
         is_writable => $fields{role} eq 'master' ? 1 : 0,
         source      => $source && "192.0.2.$source:3306",
         $is_replica
@@ -77,6 +82,54 @@ sub write_view ( $app, %fields ) {
     );
     $view->touch;
     return $view;
+}
+
+# db2 is next, and one protection is missing.
+sub outlook_fields () {
+    return (
+        if_master_died => {
+            new_master  => '192.0.2.2:3306',
+            not_elected => [ { id => '192.0.2.3:3306', reason => 'it is not a candidate_master' } ]
+        },
+        protections => [
+            map { +{ name => $_->[0], available => $_->[1], detail => $_->[2] } } (
+                [ binlog_rescue      => 1, 'if only mysqld dies, its last commits are read from its binlog' ],
+                [ sync_binlog        => 1, 'the binlog survives a reboot' ],
+                [ lossless_semi_sync => 1, q{no acknowledged commit is lost with the master's host} ],
+                [ fence              => 1, 'a crashed master restarts read-only, and the failover need not wait' ],
+                [ cut_off_master     => 1, 'its lease runs out' ],
+                [ witnesses          => 0, 'nobody but the manager judges whether the master is dead' ],
+            )
+        ]
+    );
+}
+
+# A refused failover, a rebuild, a repair that failed and one that worked.
+sub write_upkeep ($app) {
+    my $state = state_of($app);
+    my %refusal =
+        ( old_master => { _identity(1) }, outcome => { exit_code => 1, is_refused => 1, error => 'db3 is down' } );
+    save_refusal( $state, MasterHA::State::Journal->draft( $state, failover => %refusal )->data );
+    my %servers = ( server => { _identity(3) }, donor => { _identity(2) } );
+    write_move(
+        $app,
+        rebuild => %servers,
+        method  => 'clone',
+        bytes   => 2e9,
+        saved   => ['/var/tmp/db3.binlog'],
+        outcome => { exit_code => 0 }
+    );
+    save_repair(
+        $state, _identity(2),
+        kind  => 'rejoin',
+        text  => 'Rejoining it.',
+        error => 'it has errant transactions'
+    );
+    return save_repair(
+        $state, _identity(3),
+        kind => 'make_read_only',
+        text => 'It was writable, and is read-only now.'
+    );
 }
 
 # A clean failover from db2 to db1.

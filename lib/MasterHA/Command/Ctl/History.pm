@@ -2,7 +2,8 @@ package MasterHA::Command::Ctl::History;
 use MasterHA::Class;
 extends 'MasterHA::Command::Ctl::Subcommand';
 
-use JSON::PP                   ();
+use MasterHA::Report::Fields   qw(as_bytes as_text);
+use MasterHA::Report::History  qw(in_order load_history);
 use MasterHA::Report::Move     qw(describe_move);
 use MasterHA::Report::Overview qw(history_text);
 use MasterHA::State::Journal;
@@ -14,12 +15,12 @@ sub check_flags ($self) {
 }
 
 sub answer ( $self, $state, $ ) {
-    my @entries = MasterHA::State::Journal->moves( $state, $self->flag('limit') );
-    unshift @entries, map { $_->data } MasterHA::State::Journal->find($state) // ();
-    splice @entries, $self->flag('limit') if @entries > $self->flag('limit');
-    my @moves    = map { describe_move($_) } @entries;
-    my $as_bytes = JSON::PP->new->decode( JSON::PP->new->utf8->encode( \@moves ) );
-    return 0, history_text( $state->app, @moves ), moves => $as_bytes;
+    my $limit   = $self->flag('limit');
+    my $history = load_history( $state, $limit );
+    my $moves   = $history->{moves};
+    unshift @$moves, map { describe_move( $_->data ) } MasterHA::State::Journal->find($state) // ();
+    splice @$moves, $limit if @$moves > $limit;
+    return 0, history_text( as_text( $state->app ), in_order($history) ), %{ as_bytes($history) };
 }
 
 1;

@@ -41,16 +41,20 @@ sub is_for_many ($self) {
 }
 
 sub run ($self) {
-    my %own = $self->own_flags;
-    $self->usage_error('--for goes with pause, not with this subcommand.')
-        if $self->flag_given('for') && !exists $own{'for=s'};
+    $self->check_for;
     $self->check_flags;
     return $self->print_answers( $self->answers );
 }
 
+sub check_for ($self) {
+    my %own = $self->own_flags;
+    return if !$self->flag_given('for') || exists $own{'for=s'};
+    return $self->usage_error('--for goes with pause or downtime, not with this subcommand.');
+}
+
 # Each is { code, data, text }; there is no text after an error.
 sub answers ($self) {
-    return map { $self->_answer_for($_) } @{ $self->paths };
+    return map { $self->answer_for($_) } @{ $self->paths };
 }
 
 sub print_answers ( $self, @answers ) {
@@ -108,7 +112,7 @@ sub _build_paths ($self) {
     return $self->usage_error("Name the cluster after the subcommand, or set MASTERHA_CONF. Known here: $names.");
 }
 
-sub _answer_for ( $self, $path ) {
+sub answer_for ( $self, $path ) {
     my ( $app, $code, $text, %data ) = MasterHA::Config->app_of($path);
     my $error = attempt {
         my $config = $self->load_config($path);

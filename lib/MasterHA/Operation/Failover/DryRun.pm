@@ -21,6 +21,9 @@ has failover => (
 );
 has _refusals => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 
+# After text: the config of the server that is elected, unless a failover is resumed.
+has successor => ( is => 'rwp', isa => 'MasterHA::Config::Server' );
+
 # After text.
 sub is_refused ($self) {
     return !!@{ $self->_refusals };
@@ -64,6 +67,7 @@ sub _steps ($self) {
     my %parts    = ( recovery => $recovery, old_master => $self->old_master );
     my $election =
         MasterHA::Operation::Failover::Candidate->new( %parts, requested => $self->options->{requested} )->elect;
+    $self->_set_successor( $election->winner->config );
     my $promotion = MasterHA::Operation::Failover::Promotion->new(
         %parts,
         survivor => $recovery->survivor( $election->winner->id ),

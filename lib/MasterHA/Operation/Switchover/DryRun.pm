@@ -19,7 +19,8 @@ has opening => (
 has _review => (
     is      => 'lazy',
     isa     => 'MasterHA::Operation::Switchover::Preflight',
-    builder => sub ($self) { $self->opening->review }
+    builder => sub ($self) { $self->opening->review },
+    handles => [qw(master successor is_moot)]
 );
 has _switchover => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover', handles => [qw(roles)] );
 has _refusals => ( is => 'ro', isa => ArrayRef, default => sub { [] } );

@@ -4,8 +4,9 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
+use MasterHA::Node::Position qw(position_text);
 
-our @EXPORT_OK = qw(server_row finding_row);
+our @EXPORT_OK = qw(server_row progress_row election_row finding_row);
 
 # Servers and findings as the view lists them.
 
@@ -34,6 +35,37 @@ sub server_row ( $config, $topology = undef ) {
         is_receiving   => $channel->is_receiving ? 1 : 0,
         is_applying    => $channel->applier_runs ? 1 : 0,
     };
+}
+
+# How far a live server is. $is_waiting says whether the master's commits wait for a replica; undef if that is unknown.
+sub progress_row ( $snapshot, $topology, $is_waiting ) {
+    my $is_master = $topology->master && $topology->master->id eq $snapshot->id;
+    my $channel   = !$is_master       && $topology->channel_within($snapshot);
+    my $position  = $channel ? $channel->executed : $snapshot->binlog_position;
+    my $gtids     = $topology->uses_gtid && $snapshot->gtids;
+    my $is_source = $is_master           && $snapshot->is_on('rpl_semi_sync_master_enabled');
+    return {
+        position => $gtids ? _short_gtids( $gtids, $topology->master ) : $position && position_text($position),
+        gtids => $gtids ? $gtids->text : undef,
+        semi_sync => $is_source ? ( $is_waiting // 1 ? 'on' : 'fallen_back' ) : $channel
+            && $snapshot->acknowledges ? 'on' : 'off',
+    };
+}
+
+sub election_row ($election) {
+    return {
+        new_master  => $election->winner && $election->winner->id,
+        not_elected => [ map { +{ id => $_->[0]->id, reason => $_->[1] } } $election->losers ]
+    };
+}
+
+# MySQL's sets grow with every master. What moves is the present one's part.
+sub _short_gtids ( $gtids, $master ) {
+    my @parts = split /,/, $gtids->text;
+    return undef if !@parts;
+    my $uuid = $master->variable('server_uuid');
+    my ($own) = defined $uuid && @parts > 2 ? ( grep( { /\A\Q$uuid/ } @parts ), @parts ) : ();
+    return ( defined $own ? "$own,..." : $gtids->text ) =~ s/\b([[:xdigit:]]{8})-[[:xdigit:]-]{27}/$1/gr;
 }
 
 sub finding_row ($finding) {

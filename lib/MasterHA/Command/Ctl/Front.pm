@@ -1,0 +1,135 @@
+package MasterHA::Command::Ctl::Front;
+use MasterHA::Class;
+extends 'MasterHA::Command::Ctl::Subcommand';
+
+use MasterHA::Command::Prompt;
+use MasterHA::Error          qw(attempt error_kind error_text fail);
+use MasterHA::Node::Clock    qw(wait_until);
+use MasterHA::Report::Fields qw(as_bytes);
+use MasterHA::Report::Move   qw(describe_move);
+use MasterHA::Report::View;
+use MasterHA::State::Journal;
+use POSIX           ();
+use Time::HiRes     ();
+use Types::Standard qw(HashRef);
+
+# A subcommand that runs one of the other commands: it takes that command's flags, and fills in what it can find out.
+# A subclass gives command_class and act, which returns the exit code.
+
+use constant MANAGER_SECONDS => 10;
+
+has command => ( is => 'lazy', isa => 'MasterHA::Command' );
+
+# What act has to add to the JSON.
+has facts => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+sub flags       ($self) { return $self->command_class->flags }
+sub own_flags   ($self) { return %{ $self->command_class->new_flags }, yes => 0 }
+sub word_limit  ($self) { return 2 }
+sub is_for_many ($self) { return 0 }
+sub state       ($self) { return MasterHA::State->for_config( $self->command->unresolved_config ) }
+
+# The words are [CLUSTER] [HOST].
+sub cluster_name ($self) {
+    my ( $first, $second ) = @{ $self->options->words };
+    return $first if defined $second || !defined $first;
+    return ( grep { MasterHA::Config->app_of($_) eq $first } $self->known_paths ) ? $first : undef;
+}
+
+# Gives HOST, HOST:PORT or [IPV6]:PORT to the command as two of its flags.
+sub pass_host ( $self, $host_flag, $port_flag ) {
+    my ( $name, @words ) = ( $self->cluster_name, @{ $self->options->words } );
+    shift @words if defined $name;
+    $self->usage_error("$name is the cluster and a server. To name the server, give both: $name $name")
+        if defined $name && !@words && !$self->flag_given($host_flag) && grep { $_->hostname eq $name }
+        $self->command->unresolved_config->servers;
+    return                                                                if !@words;
+    $self->usage_error("Give either HOST or --$host_flag, and not both.") if $self->flag_given($host_flag);
+    my ( $host, $port ) = $words[0] =~ /\A(?|\[(.+)\]|([^:]+))(?::(\d+))?\z/a;
+    return $self->set( $host_flag => $host // $words[0], defined $port ? ( $port_flag => 0 + $port ) : () );
+}
+
+sub set ( $self, %values ) {
+    $self->options->set( $_, $values{$_} ) for keys %values;
+    return;
+}
+
+sub run ($self) {
+    $self->check_for;
+    return $self->_act if !$self->prints_json;
+
+    # Plans, questions and hooks must stay out of the JSON.
+    my $stdout = POSIX::dup(1) // fail("Cannot keep stdout: $!");
+    POSIX::dup2( 2, 1 );
+    my $code  = eval { $self->_act };
+    my $error = $@;
+    POSIX::dup2( $stdout, 1 );
+    die $error if !defined $code;
+    my $app = MasterHA::Config->app_of( $self->flag('conf') );
+    $self->print_json(
+        { ( map { $_ => undef } qw(plan move error) ), %{ $self->facts }, app => $app, exit_code => $code } );
+    return $code;
+}
+
+sub show_plan ( $self, $text ) {
+    $self->facts->{plan} = $text;
+    return print $text;
+}
+
+# The one question. Dies unless the answer is yes.
+sub agree ( $self, $question ) {
+    my $must_ask = $self->flag('interactive') && !$self->flag('yes');
+    fail( 'Stopped, and nothing was changed. --yes skips the question', kind => 'declined' )
+        if $must_ask && !MasterHA::Command::Prompt->confirm("\n$question");
+    return $self->set( interactive => 0 );
+}
+
+# Runs the command, and notes the failover or switchover that it has put into the history.
+sub run_move ($self) {
+    my $before = $self->_last_move;
+    my $code   = eval { $self->command->run };
+    my $error  = $@;
+    my $move   = $self->_last_move;
+    $self->facts->{move} = as_bytes( describe_move($move) )
+        if $move && $move->{id} ne ( $before ? $before->{id} : q{} );
+    return $code // die $error;
+}
+
+# So that a status which is asked for next shows the cluster as we have left it.
+sub wait_for_manager ($self) {
+    my ( $since, $view ) = ( Time::HiRes::time(), MasterHA::Report::View->new( state => $self->state ) );
+    return attempt {
+        $self->client( $self->state )->ask_for_check or return;
+        wait_until(
+            MANAGER_SECONDS,
+            sub () {
+                my $now = $view->read;
+                !$now || !$now->{is_running} || $now->{status} eq 'PING_OK' && $now->{checked_at} > $since;
+            }
+        );
+    };
+}
+
+sub _last_move ($self) {
+    my $move;
+    attempt { $move = MasterHA::State::Journal->last_move( $self->state ) };    # the command reports that
+    return $move;
+}
+
+sub _act ($self) {
+    my $command = $self->command;
+    my $code    = eval { $self->act };
+    return $code if defined $code;
+    my $error = $@;
+    die $error if error_kind($error) eq 'usage';
+    $self->facts->{error} = $command->log->masked( error_text($error) );
+    $self->report_error( $self->facts->{error} );
+    return error_kind($error) eq 'bug' ? 1 : $error->exit_code;
+}
+
+sub _build_command ($self) {
+    $self->set( conf => $self->paths->[0], conf_dir => undef );
+    return $self->command_class->new( options => $self->options );
+}
+
+1;
