@@ -4,9 +4,9 @@ use experimental 'signatures';
 
 use FindBin;
 use lib "$FindBin::Bin/../lib";
-use Test::Cluster;
-use Test::Daemon qw(obstacles_of soon view_of);
-use Test::DropIn qw(checked has_findings);
+use Test::Cluster qw(slurp spew);
+use Test::Daemon  qw(obstacles_of soon view_of);
+use Test::DropIn  qw(checked has_findings);
 use Test::More;
 
 # The check's advice, followed to the letter.
@@ -14,6 +14,50 @@ use Test::More;
 sub remedy_of ( $check, $code ) {
     my ($finding) = grep { $_->{code} eq $code } @{ $check->{findings} };
     return $finding ? $finding->{remedy} : q{};
+}
+
+sub on_a_terminal ($cluster) {
+    my $command = join ' ', $cluster->program('masterha_check_repl'), '--conf=' . $cluster->config_file,
+        '--global_conf=' . $cluster->global_config_file;
+    return $cluster->run( '/usr/bin/script', '-qec', $command, '/dev/null', { env => { NO_COLOR => 1 } } )->stdout =~
+        tr/\r//dr;
+}
+
+sub paste_into_mysql ( $cluster, $text ) {
+    my %named = map { $_->hostname => $_ } $cluster->servers;
+    while ( $text =~ /^( +-- in mysql on (.*)\n(?: +[A-Z]+ .*;\n)+)/mg ) {
+        my ( $sql, @servers ) = ( $1, @named{ split /, /, $2 } );
+        $sql =~ s/<its password>/q{'} . $cluster->password('repl') . q{'}/ge;
+        $_->run( qw(mysql -u root -S), $_->socket, { stdin => $sql } )->check for @servers;
+    }
+    return;
+}
+
+sub follow_the_terminal ($cluster) {
+    my ( undef, $db2, $db3 ) = $cluster->servers;
+    my ( $two, $three ) = map { $_->hostname } $db2, $db3;
+    spew( $cluster->write_config, slurp( $cluster->config_file ) . "port=" . $db3->port . "\n", '644' );
+    $_->sql('SET GLOBAL read_only = 0') for $db2, $db3;
+    $db2->stop_io_thread;
+    $db3->stop_sql_thread->sql_unlogged('DROP USER repl');
+
+    my $text = on_a_terminal($cluster);
+    note $text;
+    unlike $text, qr/[.]pm\b|exit code|\[(?:info|warning|error)\]/, 'a terminal gets no log';
+    is scalar( () = $text =~ /$_/g ), 1, "and '$_' once"
+        for 'current master', 'read_only=1 is not set', 'also set on line';
+    like $text, qr/^  warning  \Q$two, $three\E: read_only=1 is not set$/m, 'for both its hosts';
+    like join( q{ }, $text =~ /^  (error|warning|note) /mg ), qr/\A(?:error ){3}warning(?!.*error)/, 'errors first';
+
+    paste_into_mysql( $cluster, $text );
+    $cluster->run( '/bin/sh', '-c', $text =~ /^( +# on this host\n.*\n)/m )->check;
+    wait_for 'both to replicate', sub { $db2->is_replicating && $db3->is_replicating };
+    has_findings( $cluster, ['warning config'], 'what it gives to paste is enough' );
+
+    spew( $cluster->config_file, "[server1]\nhostnam=db1\n", '600' );
+    like on_a_terminal($cluster), qr/\AFindings\n  error +\S+ line 2: Unknown parameter (?!.*Unknown).*NOT OK!\n\z/s,
+        'a broken config';
+    return;
 }
 
 for my $combination ( usually(qw(mariadb:gtid mysql-8.0:gtid)) ) {
@@ -62,6 +106,7 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:gtid)) ) {
             $run->( 'SET DEFAULT ROLE boss ' . ( $db1->is_mariadb ? 'FOR' : 'TO' ) . ' member' );
             has_findings( $cluster, [], 'counts once it is' );
         }
+        follow_the_terminal($cluster);
         return if !$combination->{gtid};
 
         $cluster->write_config;

@@ -8,6 +8,7 @@ use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Holdings;
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Server::Accounts;
+use MasterHA::Server::Quote qw(quote_text);
 
 # May our account do what a failover needs, and could the replicas log in to each possible new master?
 
@@ -57,7 +58,8 @@ sub _of_replica ( $self, $replica ) {
     return @findings,
         finding(
         note => 'accounts_hidden',
-        $replica, 'its replication account was not checked', 'To have that done, grant SELECT ON mysql.*'
+        $replica, 'its replication account was not checked', 'To have that done, grant SELECT ON mysql.*',
+        commands => [ $self->_accounts($replica)->grant_statements('SELECT ON mysql.*') ]
         );
 }
 
@@ -68,26 +70,22 @@ sub _accounts ( $self, $server ) {
 # The grant is to be made on the master: on a replica it would be an errant transaction.
 sub _of_privileges ( $self, $snapshot ) {
     my ( $accounts, $master ) = ( $self->_accounts($snapshot), $self->topology->master );
-    my @essentials = $accounts->missing_essentials(
+    my %facts = (
         has_answered   => $snapshot->is_alive,
         uses_semi_sync => $master && $master->is_on('rpl_semi_sync_master_enabled')
     );
-    my $global = join ', ', uniq @essentials, $accounts->missing_extras;
-    my @grants = (
-        $global                             ? "$global ON *.*" : (),
-        $accounts->can_see_channel_settings ? ()               : 'SELECT ON performance_schema.*'
-    ) or return;
-    my $account = $accounts->own_name;
+    my @grants     = $accounts->missing_grants(%facts) or return;
+    my @essentials = $accounts->missing_essentials(%facts);
+    my @commands   = $accounts->grant_statements(@grants);
     return finding(
         @essentials ? 'error' : 'warning',
         'missing_privileges',
         $snapshot,
         'the account ' . $snapshot->config->user . ' lacks ' . join( ', ', map { s/ ON [*][.][*]\z//r } @grants ),
         ( $accounts->has_idle_role ? 'Make its role the default one (SET DEFAULT ROLE), or run' : 'Run' )
-            . ' on the master: '
-            . join( q{ }, map { "GRANT $_ TO $account;" } @grants )
-            . ' Then check again',
-        effect => $self->_effect_of_lacking( $snapshot, @essentials )
+            . " @commands on the master, then check again",
+        commands => \@commands,
+        effect   => $self->_effect_of_lacking( $snapshot, @essentials )
     );
 }
 
@@ -134,9 +132,24 @@ sub _of_replication_account ( $self, $replica ) {
         finding(
             error => 'no_replication_account',
             $replica, "no account '$_' has REPLICATION SLAVE there, so no replica could follow it",
-            'Create that account, or set no_master=1', effect => 'degrades'
+            'Create that account, or set no_master=1',
+            effect   => 'degrades',
+            commands => [ $self->_to_create( $replica, $_ ) ]
         )
     } @missing;
+}
+
+# On that replica alone, and unlogged: the master has the account, and a GRANT from there would break replication.
+sub _to_create ( $self, $replica, $user ) {
+    my $master   = $self->topology->master;
+    my @accounts = $master->is_alive ? $self->_accounts($master)->replicating_names($user) : ();
+    my $is_shut  = $replica->snapshot->is_on('super_read_only');
+    return 'SET sql_log_bin=0;', $is_shut ? 'SET GLOBAL super_read_only=0;' : (), (
+        map {
+            ( "CREATE USER IF NOT EXISTS $_ IDENTIFIED BY <its password>;", "GRANT REPLICATION SLAVE ON *.* TO $_;" )
+        } @accounts ? @accounts : quote_text($user)
+        ),
+        $is_shut ? 'SET GLOBAL super_read_only=1;' : (), 'SET sql_log_bin=1;';
 }
 
 sub _of_replication_password ( $self, $replica, $user ) {

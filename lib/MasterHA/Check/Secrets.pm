@@ -7,6 +7,7 @@ use MasterHA::Config::Parameters qw(parameters);
 use MasterHA::Decision::Finding  qw(finding);
 use MasterHA::Hook::Passwords    qw(why_visible);
 use MasterHA::Hook::Scripts      qw(mask_passwords);
+use MasterHA::Report::Paste      qw(shell_line);
 
 # Where somebody else could read a password: in a file, in the process list or on the network.
 
@@ -21,12 +22,13 @@ sub findings ($self) {
 }
 
 sub _of_files ($self) {
-    my %mode = map  { $_ => ( stat $_ )[2] // 0 } $self->config->files_with_passwords;
-    my @open = grep { $mode{$_} & S_IROTH } sort keys %mode or return;
-    my $list = join ' and ', map { sprintf '%s (mode %04o)', $_, S_IMODE( $mode{$_} ) } @open;
+    my %mode  = map  { $_ => ( stat $_ )[2] // 0 } $self->config->files_with_passwords;
+    my @open  = grep { $mode{$_} & S_IROTH } sort keys %mode or return;
+    my $list  = join ' and ', map { sprintf '%s (mode %04o)', $_, S_IMODE( $mode{$_} ) } @open;
+    my $chmod = shell_line( qw(chmod o-rwx), @open );
     return finding(
         warning => 'config_readable',
-        undef, "every user of this host may read the passwords in $list", "Run chmod o-rwx @open"
+        undef, "every user of this host may read the passwords in $list", "Run $chmod", commands => [$chmod]
     );
 }
 

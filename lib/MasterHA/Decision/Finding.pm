@@ -2,7 +2,7 @@ package MasterHA::Decision::Finding;
 use MasterHA::Class;
 
 use Exporter 'import';
-use Types::Standard qw(Bool Enum Maybe Str);
+use Types::Standard qw(ArrayRef Bool Enum Maybe Str);
 
 our @EXPORT_OK = qw(finding findings_that_apply);
 
@@ -23,7 +23,10 @@ has effect => (
 # Writes or commits are at risk already, failover or not.
 has is_alarm => ( is => 'ro', isa => Bool, default => 0 );
 
-# $subject is anything with a label, or undef for the whole cluster. %more may give effect and is_alarm.
+# Those lines of its remedy that only its finder can write. Check::Remedies has the others, and says where each is run.
+has commands => ( is => 'lazy', isa => ArrayRef [Str], builder => sub ($) { [] } );
+
+# $subject is anything with a label, or undef for the whole cluster. %more may give effect, is_alarm and commands.
 sub finding ( $severity, $code, $subject, $cause, $remedy, %more ) {
     return __PACKAGE__->new(
         %more,
@@ -50,7 +53,7 @@ sub key ($self) {
 }
 
 sub with_effect ( $self, $effect ) {
-    return ref($self)->new( %{ $self->as_hash }, is_alarm => $self->is_alarm, effect => $effect );
+    return ref($self)->new( %{ $self->as_hash }, ( map { $_ => $self->$_ } qw(is_alarm commands) ), effect => $effect );
 }
 
 sub text ($self) {

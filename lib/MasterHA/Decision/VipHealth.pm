@@ -34,7 +34,7 @@ sub _of_place ( $topology, $answers ) {
         finding(
         warning => 'vip_missing',
         $master, "the master does not have the virtual IP $vip",
-        "Run 'ip address add $vip dev $home->{interface}$flags' there"
+        _run_there("ip address add $vip dev $home->{interface}$flags")
         ) if $master->is_alive && $home->{interface} && !$home->{is_here};
     push @findings,
         finding(
@@ -52,10 +52,14 @@ sub _of_place ( $topology, $answers ) {
             finding(
             warning => 'vip_misplaced',
             $snapshot, "it has the virtual IP $vip but is not the master, so clients may reach the wrong server",
-            "Run 'ip address del $vip dev $answer->{interface}' there", effect => 'degrades'
+            _run_there("ip address del $vip dev $answer->{interface}"), effect => 'degrades'
             );
     }
     return @findings;
+}
+
+sub _run_there ($command) {
+    return "Run '$command' there", commands => [$command];
 }
 
 # A failover repoints them. One that is down just then comes back to a server whose positions mean something else.

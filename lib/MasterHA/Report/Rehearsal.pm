@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use List::Util qw(first);
 use MasterHA::Decision::Rehearsal;
+use MasterHA::Report::Findings;
 use MasterHA::Report::Topology qw(describe_server draw_topology);
 use Types::Standard            qw(ArrayRef Bool InstanceOf Maybe);
 
@@ -14,6 +15,16 @@ has _rehearsal => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Decision
 
 # Findings that are not the checkup's own.
 has other_findings => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
+
+has remedies => ( is => 'ro', isa => 'MasterHA::Check::Remedies', required => 1 );
+has shown => ( is => 'lazy', isa => 'MasterHA::Report::Findings' );
+
+sub _build_shown ($self) {
+    return MasterHA::Report::Findings->new(
+        findings => [ $self->findings ],
+        map { $_ => $self->$_ } qw(remedies has_colour)
+    );
+}
 
 sub _build__rehearsal ($self) {
     my $checkup = $self->checkup;
@@ -30,7 +41,7 @@ sub findings ($self) {
 }
 
 sub text ($self) {
-    return join "\n", $self->_topology_text, $self->_outlook_text, $self->_findings_text;
+    return join "\n", $self->_topology_text, $self->_outlook_text, $self->shown->text;
 }
 
 sub data ($self) {
@@ -40,7 +51,7 @@ sub data ($self) {
         gtid_mode      => $topology->uses_gtid ? \1 : \0,
         master         => $master && $master->label,
         servers        => [ map { $self->_server_data($_) } @{ $topology->snapshots } ],
-        findings       => [ map { $_->as_hash } $self->findings ],
+        findings       => [ map { +{ %{ $_->as_hash }, paste => [ $self->remedies->steps($_) ] } } $self->findings ],
         if_master_died => $self->_outlook_data,
     };
 }
@@ -82,7 +93,7 @@ sub _topology_text ($self) {
     my $mode     = !$topology->master ? 'the master is unknown' : $topology->uses_gtid ? 'GTID' : 'file/position';
     my $drawing  = join q{}, $topology->master ? draw_topology( $topology, \&_details ) : (),
         map { $self->_stray($_) } $topology->strays;
-    return $self->_heading("Topology ($mode)") . $drawing =~ s/^/  /mgr;
+    return $self->shown->heading("Topology ($mode)") . $drawing =~ s/^/  /mgr;
 }
 
 sub _stray ( $self, $snapshot ) {
@@ -90,14 +101,15 @@ sub _stray ( $self, $snapshot ) {
     return
           $snapshot->label
         . _details( $snapshot, $channel )
-        . ( $channel ? ', from ' . _plain( $channel->source_text ) : q{} ) . "\n";
+        . ( $channel ? ', from ' . MasterHA::Report::Findings->plain( $channel->source_text ) : q{} ) . "\n";
 }
 
 sub _details ( $snapshot, $channel ) {
     return $snapshot->is_dead ? '  DOWN' : '  REFUSES THE MANAGER' if !$snapshot->is_alive;
     my $facts = describe_server( $snapshot, $channel );
     my %is    = map { $_ => ${ $facts->{$_} } } grep { ref $facts->{$_} } keys %$facts;
-    return '  ' . join ', ', _plain( $facts->{version} ), $is{read_only} ? 'read-only' : 'writable', !$channel
+    return '  ' . join ', ', MasterHA::Report::Findings->plain( $facts->{version} ),
+        $is{read_only} ? 'read-only' : 'writable', !$channel
         ? ()
         : ( $channel->is_receiving && defined $facts->{lag} ? "lag $facts->{lag} s" : 'not replicating' ),
         $facts->{delay} ? "delayed $facts->{delay} s" : (), $is{gtid} ? 'GTID' : (), $is{semi_sync} ? 'semi-sync' : ();
@@ -117,11 +129,14 @@ sub _outlook_text ($self) {
     my $rehearsal = $self->_rehearsal // return;
     my $winner    = $self->election->winner;
     my @lines     = (
-        'Could fail over now: ' . $self->_paint( @{ $answer{ $self->checkup->readiness } } ),
+        'Could fail over now: ' . $self->shown->paint( @{ $answer{ $self->checkup->readiness } } ),
         $winner
         ? $winner->label . ' would be promoted' . $self->_unless_overtaken . '.'
         : 'No server could be promoted.',
-        ( map { $_->[0]->label . ' would not: ' . _plain( $_->[1] ) . '.' } $self->election->losers ),
+        (
+            map { $_->[0]->label . ' would not: ' . MasterHA::Report::Findings->plain( $_->[1] ) . '.' }
+                $self->election->losers
+        ),
         'Missing events would come from:',
         map { $self->_item($_) } $rehearsal->sources
     );
@@ -130,7 +145,7 @@ sub _outlook_text ($self) {
         push @lines, 'Against ' . ( $risk = $protection->{against} ) . ':' if $protection->{against} ne $risk;
         push @lines, $self->_item( { %$protection, name => $title{ $protection->{name} } // $protection->{name} } );
     }
-    return $self->_heading('If the master died now') . join q{}, map { "  $_\n" } @lines;
+    return $self->shown->heading('If the master died now') . join q{}, map { "  $_\n" } @lines;
 }
 
 sub _unless_overtaken ($self) {
@@ -139,35 +154,8 @@ sub _unless_overtaken ($self) {
 }
 
 sub _item ( $self, $item ) {
-    my $mark = $item->{available} ? $self->_paint( green => 'yes' ) : $self->_paint( yellow => 'no ' );
-    return "  $mark  $item->{name}: " . _plain( $item->{detail} );
-}
-
-sub _findings_text ($self) {
-    my %colour   = ( error => 'red', warning => 'yellow', note => 'plain' );
-    my @findings = map {
-        my $severity = $_;
-        grep { $_->severity eq $severity } $self->findings
-    } qw(error warning note);
-    return $self->_heading('Findings') . "  None.\n" if !@findings;
-    return $self->_heading('Findings') . join q{}, map {
-        sprintf "  %s  %s\n           %s.\n", $self->_paint( $colour{ $_->severity }, sprintf '%-7s', $_->severity ),
-            _plain( join ': ', $_->host // (), $_->cause ), $_->remedy
-    } @findings;
-}
-
-sub _heading ( $self, $text ) {
-    return $self->_paint( bold => $text ) . "\n";
-}
-
-sub _paint ( $self, $colour, $text ) {
-    my %code = ( bold => 1, red => 31, green => 32, yellow => 33 );
-    return $self->has_colour && $code{$colour} ? "\e[$code{$colour}m$text\e[0m" : $text;
-}
-
-# Servers' own words must not steer the terminal.
-sub _plain ($text) {
-    return $text =~ tr/\x00-\x1f\x7f/ /r;
+    my $mark = $item->{available} ? $self->shown->paint( green => 'yes' ) : $self->shown->paint( yellow => 'no ' );
+    return "  $mark  $item->{name}: " . MasterHA::Report::Findings->plain( $item->{detail} );
 }
 
 1;

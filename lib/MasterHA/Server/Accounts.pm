@@ -1,7 +1,7 @@
 package MasterHA::Server::Accounts;
 use MasterHA::Class;
 
-use List::Util                     qw(any none);
+use List::Util                     qw(any none uniq);
 use MasterHA::Error                qw(error_kind);
 use MasterHA::Server::PasswordHash qw(hash_matches);
 use MasterHA::Server::Quote        qw(quote_text);
@@ -40,6 +40,13 @@ sub can_replicate ( $self, $user ) {
     return $rows && scalar grep { $_->{granted} eq 'Y' } @$rows;
 }
 
+# The accounts of that name which may replicate, as GRANT takes them.
+sub replicating_names ( $self, $user ) {
+    my $rows = $self->_rows_if_allowed(
+        q{SELECT Host AS host FROM mysql.user WHERE Repl_slave_priv = 'Y' AND User = } . quote_text($user) );
+    return map { quote_text($user) . '@' . quote_text( $_->{host} ) } @{ $rows // [] };
+}
+
 # Whether one of the accounts of that name may have this password.
 sub has_password ( $self, $user, $password ) {
     my $rows = $self->_rows_if_allowed(
@@ -63,6 +70,24 @@ sub missing_essentials ( $self, %facts ) {
     my $dialect = $self->server->dialect;
     return $self->_lacking( $facts{has_answered} ? () : _needs_to_ask($dialect),
         _needs( $dialect, $facts{uses_semi_sync} ) );
+}
+
+# All that it lacks, each as PRIVILEGES ON WHAT. Takes the facts of missing_essentials.
+sub missing_grants ( $self, %facts ) {
+    my $global = join ', ', uniq $self->missing_essentials(%facts), $self->missing_extras;
+    return $global ? "$global ON *.*" : (), $self->can_see_channel_settings ? () : 'SELECT ON performance_schema.*';
+}
+
+# For an account that does not exist yet.
+sub usual_grants ( $class, $dialect ) {
+    my @global = map { $_->[0] } _needs_to_ask($dialect), _needs( $dialect, 1 ), _wants($dialect), ['EVENT'];
+    return join( ', ', uniq @global ) . ' ON *.*',
+        map { "SELECT ON $_.*" } $dialect->is_mariadb ? () : 'performance_schema', 'mysql';
+}
+
+sub grant_statements ( $self, @grants ) {
+    my $account = $self->own_name;
+    return map { "GRANT $_ TO $account;" } @grants;
 }
 
 sub can_stop_replication ($self) {

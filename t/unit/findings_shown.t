@@ -1,0 +1,83 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib "$FindBin::Bin/../lib";
+
+use MasterHA::Check::Remedies;
+use MasterHA::Config;
+use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Report::Findings;
+use MasterHA::Report::Paste qw(shell_line);
+use Test::Files             qw(run_program);
+use Test::More;
+use Test::Snapshots qw(master replica topology);
+
+my $topology =
+    topology( master(1), replica(2), replica( 3, name => "it's", config => { ssh_port => 2222, ssh_user => 'dba' } ) );
+my ( $db1, $db2, $db3 ) = my @configs = map { $_->config } @{ $topology->snapshots };
+my $remedies = MasterHA::Check::Remedies->new(
+    config   => MasterHA::Config->new( path => '/etc/a.cnf', _servers => \@configs, _binlog_servers => [] ),
+    topology => $topology
+);
+
+sub shown (@findings) {
+    return MasterHA::Report::Findings->new( findings => \@findings, remedies => $remedies )->text =~ s/\AFindings\n//r;
+}
+
+sub no_ssh ($config) {
+    my ( $label, $ip, $port ) = map { $config->$_ } qw(label ip ssh_port);
+    return finding(
+        error => 'no_ssh',
+        $config, "No login to $label at $ip port $port: Permission denied (publickey)", 'Fix it'
+    );
+}
+
+is shown(), "  None.\n", 'no findings';
+
+is shown( finding( note => 'other', undef, "a\e[2Jb", 'Look' ), map { no_ssh($_) } $db2, $db3 ),
+    <<~"END", 'one trouble on two hosts';
+    \x20 error    db2, db3: No login to HOST at HOST port PORT: Permission denied (publickey)
+               Fix it.
+                 # on this host
+                 ls ~/.ssh/id_*.pub || ssh-keygen -t ed25519 -N '' -f ~/.ssh/id_ed25519
+                 ssh-copy-id ${\ $db2->ssh_user }\@10.0.0.2
+                 ssh-copy-id -p 2222 dba\@10.0.0.3
+
+      note     a [2Jb
+               Look.
+    END
+
+is shown( map { finding( error => 'receiver_stopped', $_->[0], $_->[1], 'Start it' ) } [ $db2, 'one cause' ],
+    [ $db3, 'another' ] ),
+    <<~'END' =~ s/^/  /mgr,
+    error    db2: one cause
+             db3: another
+             Start it.
+               -- in mysql on db2
+               START REPLICA IO_THREAD FOR CHANNEL '';
+               -- in mysql on db3
+               START REPLICA IO_THREAD FOR CHANNEL 'it''s';
+    END
+    'causes that differ are all shown';
+
+is shown(
+    map { finding( error => 'missing_privileges', $_, 'it lacks X', 'Run GRANT X; there', commands => ['GRANT X;'] ) }
+        @configs ), <<~'END' =~ s/^/  /mgr,
+    error    db1, db2, db3: it lacks X
+             Run this there.
+               -- in mysql on db1
+               GRANT X;
+    END
+    'a GRANT is shown once, for the master';
+
+like shown( finding( error => 'not_a_replica', $db3, 'x', 'y' ) ),
+    qr{^ +masterha_rejoin --host=db3 --port=3306 --conf=/etc/a.cnf$}m,
+    'our commands are complete';
+
+my @words = ( q{a'b}, 'a b', '$(echo x)', '*', q{}, '~' );
+is run_program( q{}, 'sh', '-c', shell_line( 'printf', '<%s>', @words ) )->{out}, join( q{}, map { "<$_>" } @words ),
+    'words stay words';
+
+done_testing;
