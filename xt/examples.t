@@ -2,7 +2,7 @@ use v5.26;
 use warnings;
 use experimental 'signatures';
 
-# Takes every example out of the manual and runs it on MariaDB, with the README's config and the documented account.
+# Takes every example out of the manual and runs it on MariaDB, with the documented account and what masterha_init writes.
 # One that is neither run here nor listed in @ELSEWHERE fails the test.
 
 use FindBin;
@@ -37,14 +37,14 @@ my @ELSEWHERE = (
 my @untried = all_examples();
 take( $_->[0] ) for pairs @ELSEWHERE;
 
-my ($readme) = grep { $_->{file} eq 'README.md' } my @configs = take(qr/\A(?:#.*\n)*(?:\[server|\w+=\S+\z)/);
+my @configs = take(qr/\A(?:#.*\n)*(?:\[server|\w+=\S+\z)/);
 my $cluster = Test::Cluster->new(
-    passwords => { repl      => parsed($readme)->first->repl_password, mha => 'secret', app => 'app' },
+    passwords => { repl      => 'change-me-too', mha => 'secret', app => 'app' },
     options   => { read_only => 1 }
 );
 my ( $db1, $db2, $db3 ) = $cluster->servers;
 my $shell   = Examples::Shell->new( cluster => $cluster );
-my $workdir = $shell->localise( parsed($readme)->first->manager_workdir );
+my $workdir = $shell->localise('/var/lib/masterha/app1');
 
 subtest 'setting up'     => \&set_up;
 subtest 'checks'         => \&check;
@@ -81,13 +81,17 @@ sub parsed ($example) {
 sub set_up () {
     is join( "\n", parsed($_)->warnings ), q{}, "$_->{file}: the config loads" for @configs;
     my $etc = $shell->root . '/etc/masterha';
-    spew( "$etc/$_", $shell->localise("$readme->{text}\n"), '600' ) for qw(app1.cnf conf.d/app1.cnf);
     $db1->sql($_) for map { split /;\n?/, $_->{text} } take(qr/\ACREATE USER /);
 
     my ($client) = take(qr/\A\[client\]/);
     my %login = slurp( spew( "$etc/purge.cnf", "$client->{text}\n" ) ) =~ /^(\w+)=(.*)/mg;
     $db1->sql("GRANT SUPER, RELOAD, SLAVE MONITOR ON *.* TO $login{user} IDENTIFIED BY '$login{password}'");
     $cluster->catch_up;
+
+    my $passwords = 'MYSQL_PWD=change-me MASTERHA_REPL_PASSWORD=change-me-too';
+    $shell->run( { %$_, text => "$passwords $_->{text} --workdir=/var/lib/masterha/app1" } )
+        for take(qr/\Amasterha_init /);
+    spew( "$etc/conf.d/app1.cnf", slurp("$etc/app1.cnf"), '600' );
 
     run_all( qr{samples/(?:systemd|logrotate|completion)/}, in => checkout() );
     run_all(qr/\Amasterha_conf_host /);

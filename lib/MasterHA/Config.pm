@@ -91,6 +91,14 @@ sub app_of ( $class, $path ) {
     return $path =~ s{.*/}{}sr =~ s/(?<=.)\.[^.]*\z//sr;
 }
 
+# What a config that does not exist yet will inherit.
+sub global_settings ( $class, $global_conf ) {
+    my $self    = $class->new( path => q{}, global_conf => $global_conf );
+    my $section = $self->_global_defaults;
+    $self->_reader->fail_on_errors;
+    return $section ? $section->{values} : {};
+}
+
 sub passwords ($self) {
     return uniq grep { length } map { ( $_->password, $_->repl_password ) } $self->servers, $self->binlog_servers;
 }

@@ -22,6 +22,24 @@ sub ask ( $self, $text ) {
     return defined $answer ? $answer =~ s/\A\s+|\s+\z//gr : undef;
 }
 
+# From a terminal, which does not show it. Every character counts.
+sub ask_secret ( $self, $text ) {
+    require POSIX;
+    my $terminal = POSIX::Termios->new;
+    $terminal->getattr(0) or return undef;
+    my $flags = $terminal->getlflag;
+    my $set   = sub ($value) { $terminal->setlflag($value); $terminal->setattr( 0, POSIX::TCSANOW() ) };
+    my $quit  = sub (@) { $set->($flags); print {*STDERR} "\n"; exit 1 };
+    local @SIG{qw(INT TERM QUIT HUP)} = ($quit) x 4;
+
+    $set->( $flags & ~POSIX::ECHO() );
+    STDERR->printflush($text);
+    my $answer = _read_line();
+    $set->($flags);
+    STDERR->printflush("\n");
+    return defined $answer ? $answer =~ s/\n\z//r : undef;
+}
+
 # A byte at a time: piped answers that are meant for a hook must stay in the pipe.
 sub _read_line () {
     return undef if !defined fileno STDIN;

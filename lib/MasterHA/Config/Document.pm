@@ -98,7 +98,14 @@ sub _parse_line ($text) {
     my ( $section, $pairs ) = %$parsed;
     my ( $key,     $value ) = %$pairs;
     return ( is_header => 1, section => __PACKAGE__->section_name($section) ) if !defined $key;
-    return ( key       => $key =~ s/$BLANK+\z//r =~ tr/A-Z/a-z/r, value => $value );
+    $value = _quoted_value( $text, $value ) // $value;
+    return ( key => $key =~ s/$BLANK+\z//r =~ tr/A-Z/a-z/r, value => $value );
+}
+
+# Config::Tiny takes " ; " for a comment also between quotes, and leaves the first of them open.
+sub _quoted_value ( $text, $cut ) {
+    my ($quote) = $cut =~ /\A(["'])(?!.*\1\z)/s or return undef;
+    return $text =~ /\A[^=]*=\s*($quote.*\s;\s.*$quote)\s*\z/s ? $1 : undef;
 }
 
 # What is not UTF-16 or UTF-32 stays as it is, valid or not: a password in Latin-1 must reach the server unchanged.

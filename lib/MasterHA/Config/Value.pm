@@ -82,7 +82,7 @@ sub _unquote ( $text, $type ) {
     return ( $text, @warnings ) if $type eq 'command';
 
     push @warnings, 'has typographic quotes, which count as part of the value. Use plain quotes.'
-        if $text =~ /\A\xE2\x80[\x98\x9C]/;
+        if !$opening && $text =~ /\A\xE2\x80[\x98\x9C]/;
     push @warnings, 'ends in a quote. It is kept, whereas MHA dropped it. If it belongs there, quote the whole value.'
         if !$opening && $text =~ /["']\z/;
     return ( $text, @warnings );

@@ -14,10 +14,33 @@ has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # By server_id: the host that it reports, which may be empty. Undef if our account may not ask.
 sub hosts ($self) {
-    my @rows;
-    my $error = attempt { @rows = $self->server->rows( $self->server->dialect->show_replicas ) };
-    die $error if $error && error_kind($error) ne 'sql';
-    return $error ? undef : $self->hosts_in( \@rows );
+    return $self->hosts_in( $self->_rows_if_allowed( $self->server->dialect->show_replicas ) // return undef );
+}
+
+# Each as { server_id, host, port, uuid }. Undef if our account may not ask.
+sub list ($self) {
+    my $rows = $self->_rows_if_allowed( $self->server->dialect->show_replicas ) // return undef;
+    return [
+        map {
+            +{
+                server_id => $_->{Server_id} // $_->{Server_Id},
+                host      => $_->{Host},
+                port      => $_->{Port},
+                uuid      => $_->{Slave_UUID} // $_->{Replica_UUID}
+            }
+        } @$rows
+    ];
+}
+
+# Each as { host, uuid }. A MySQL replica leaves its UUID in a variable of the session.
+sub dump_threads ($self) {
+    my $rows = $self->server->dialect->is_mariadb ? [] : $self->_rows_if_allowed( <<~'SQL' );
+        SELECT processlist_id AS id, variable_value AS uuid
+        FROM performance_schema.threads JOIN performance_schema.user_variables_by_thread USING (thread_id)
+        WHERE processlist_command LIKE 'Binlog Dump%' AND variable_name IN ('slave_uuid', 'replica_uuid')
+        SQL
+    my %uuid = map { $_->{id} => $_->{uuid} } @{ $rows // [] };
+    return map { +{ host => $_->{host}, uuid => $uuid{ $_->{id} } } } $self->_dumps;
 }
 
 sub hosts_in ( $class, $rows ) {
@@ -38,10 +61,21 @@ sub unlisted ( $self, $configs, $server_ids, $hosts = $self->hosts // {} ) {
 # MySQL gives a host only for a replica that has report_host.
 sub _strange_hosts ( $self, $configs ) {
     my %is_known = map { lc() => 1 } map { ( $_->hostname, $_->ip, $_->repl_host // () ) } @$configs;
-    return uniq grep { !$is_known{ lc() } }
-        map          { $_->{host} =~ s/:\d+\z//r }
+    return uniq grep { !$is_known{ lc() } } map { $_->{host} } $self->_dumps;
+}
+
+sub _dumps ($self) {
+    return
+        map { +{ %$_, host => $_->{host} =~ s/:\d+\z//r } }
         $self->server->rows(
-        q{SELECT host AS host FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'});
+        q{SELECT id AS id, host AS host FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'});
+}
+
+sub _rows_if_allowed ( $self, $sql ) {
+    my @rows;
+    my $error = attempt { @rows = $self->server->rows($sql) };
+    die $error if $error && error_kind($error) ne 'sql';
+    return $error ? undef : \@rows;
 }
 
 sub _phrase ( $id, @hosts ) {

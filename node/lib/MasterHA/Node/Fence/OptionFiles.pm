@@ -9,7 +9,7 @@ use List::Util qw(uniq);
 
 use MasterHA::Node::Fence::Launch qw(parse_option);
 
-our @EXPORT_OK = qw(USUAL_FILES read_option_files group_suffix is_same_file);
+our @EXPORT_OK = qw(USUAL_FILES read_option_files read_client_options group_suffix is_same_file);
 
 use constant { MAX_DEPTH => 10, WORLD_WRITABLE => 2 };
 use constant USUAL_FILES => qw(/etc/my.cnf /etc/mysql/my.cnf);
@@ -24,8 +24,20 @@ sub read_option_files ( $launch, $build, $fence = undef ) {
         groups => { map { ( lc($_) => 1, lc("$_$suffix") => 1 ) } $build->{groups}->@* },
         launch => $launch,
         fence  => $fence,
+        parse  => \&parse_option,
     };
     return map { _read_file( $reader, _absolute( $launch, $_ ), 0 ) } _first_files( $launch, $build );
+}
+
+# What the mysql client would take from the file at $path, whose text is given, and from those that it includes.
+sub read_client_options ( $path, $text ) {
+    my $reader = {
+        groups => { map { $_ => 1 } qw(client client-server client-mariadb mysql mariadb-client) },
+        launch => { environment => { PWD => $ENV{PWD} } },
+        fence  => { path        => $path, text => $text },
+        parse  => sub ( $name, $value ) { [ lc($name) =~ s/\Aloose[_-]//r, $value ] },
+    };
+    return { map { $_->@{qw(name value)} } grep { $_->{name} !~ /\A!/ } _read_file( $reader, $path, 0 ) };
 }
 
 sub group_suffix ($launch) {
@@ -81,8 +93,8 @@ sub _read_file ( $reader, $path, $depth ) {
         }
         elsif ( $line =~ /\A\s*\[([^\]]*?)\s*\]/ ) { $is_our_group = $reader->{groups}{ lc $1 } }
         elsif ($is_our_group) {
-            push @options,
-                map { +{ name => $_->[0], value => $_->[1], source => $path, is_fence => $is_fence } } _option($line);
+            push @options, map { +{ name => $_->[0], value => $_->[1], source => $path, is_fence => $is_fence } }
+                map { $reader->{parse}->(@$_) } _option($line);
         }
     }
     return @options;
@@ -114,13 +126,16 @@ sub _is_fence ( $reader, $path ) {
     return $name eq $fence_name && is_same_file( $directory, $fence_directory ) ? 1 : 0;
 }
 
+# Quotes protect a # anywhere, but are dropped only from both ends of a value.
 sub _option ($line) {
-    my ( $name, $value ) = $line =~ /\A\s*([^\s=#]+)\s*(?:=\s*(.*))?/ or return;
+    state $escaped = { b => "\b", n => "\n", r => "\r", s => ' ', t => "\t" };
+    $line =~ s/\A(?:[^"'#]|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')*+\K#.*//s;
+    my ( $name, $value ) = $line =~ /\A\s*([^\s=]+)\s*(?:=\s*(.*?)\s*\z)?/as or return;
     if ( defined $value ) {
-        $value = $value =~ /\A(["'])(.*?)\1/ ? $2 : $value =~ s/\s*(?:#.*)?\z//r;
-        $value =~ s/\\([s\\])/$1 eq 's' ? ' ' : $1/ge;
+        $value =~ s/\A(["'])(.*)\1\z/$2/s;
+        $value =~ s{\\([bnrst"'\\])}{$escaped->{$1} // $1}ge;
     }
-    return parse_option( $name, $value );
+    return [ $name, $value ];
 }
 
 1;
