@@ -25,7 +25,7 @@ use MasterHA::Node::PrivateDir      qw(write_atomically);
 use MasterHA::Node::Probe::Requests ();
 use MasterHA::Server::Accounts;
 use MasterHA::State::Journal;
-use MasterHA::State::MasterRecord qw(load_record recall_server_ids);
+use MasterHA::State::MasterRecord qw(facts_for_record load_record recall_server_ids);
 use Types::Standard               qw(ArrayRef Bool HashRef);
 
 # One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
@@ -279,19 +279,14 @@ sub _build_record ($self) {
     my ( $topology, $hosts ) = ( $self->topology, $self->hosts );
     my $master = $topology->master;
     return {
-        id               => $master->id,
+        facts_for_record($master),
         seen_at          => $self->_seen_at,
         server_ids       => { %{ $self->cluster->server_ids } },
         sources          => { map { $_->id => $_->channel->source_text } $topology->replicas },
-        binlog_dir       => $master->binlog_dir,
-        binlog_stem      => $master->binlog_stem,
-        sync_binlog      => $master->variable('sync_binlog'),
         position         => $master->binlog_position,
         gtids            => $topology->uses_gtid ? $master->gtids->text : undef,
         semi_sync        => $self->master_check->semi_sync,
         events           => $self->master_check->events,
-        flush_log        => $master->variable('innodb_flush_log_at_trx_commit'),
-        dies_with_binlog => ( $master->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER' ? 1 : 0,
         identity         => $hosts->answer( $master, 'identify' )->{identity},
         has_fence        => defined $hosts->why_no_fence ? 0 : 1,
         fence_file       => $hosts->answer( $master, 'check_fence' )->{file},

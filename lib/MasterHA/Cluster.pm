@@ -32,8 +32,8 @@ has log               => ( is => 'ro',  isa => 'MasterHA::Report::Log', required
 has keep_stdout_clean => ( is => 'ro',  isa => Bool, default => 0 );
 
 has state      => ( is => 'lazy', isa => 'MasterHA::State' );
-has encryption => ( is => 'lazy', isa => 'MasterHA::Cluster::Encryption' );
-has hooks      => ( is => 'lazy', isa => 'MasterHA::Hook::Scripts', clearer => '_clear_hooks' );
+has encryption => ( is => 'lazy', isa => 'MasterHA::Cluster::Encryption', from    => [qw(state log)] );
+has hooks      => ( is => 'lazy', isa => 'MasterHA::Hook::Scripts',       clearer => '_clear_hooks' );
 has notify     => ( is => 'lazy', isa => 'MasterHA::Hook::Notify' );
 
 # server_ids: what each server's was when it last answered.
@@ -71,10 +71,6 @@ sub _with_mirror ( $self, $state ) {
     require MasterHA::Cluster::Mirror if $is_wanted;
     $state->mirror( $is_wanted ? $state->mirror // MasterHA::Cluster::Mirror->new( cluster => $self ) : undef );
     return $state;
-}
-
-sub _build_encryption ($self) {
-    return MasterHA::Cluster::Encryption->new( state => $self->state, log => $self->log );
 }
 
 # Hooks and hosts are loaded on demand: a switchover often needs neither.
@@ -154,6 +150,15 @@ sub reload_config ($self) {
     my %is_wanted = map { _host_key($_) => 1 } $config->servers, $config->binlog_servers;
     delete( $self->_hosts->{$_} )->close for grep { !$is_wanted{$_} } keys %{ $self->_hosts };
     return !!1;
+}
+
+# Takes a journal's old_master. A rejoin puts the section back.
+sub remove_from_config ( $self, $server ) {
+    my $path = $self->config->path;
+    return if !$self->server_config( $server->{id} );
+    require MasterHA::Config::Editor;
+    MasterHA::Config::Editor->new( path => $path )->set_aside( $server->{section} );
+    return $self->log->info("Deleted $server->{section} entry from $path .");
 }
 
 # False if the files are as they were, and every server and host answered where we know it. Binlog servers are not watched.

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use Types::Standard qw(Bool HasMethods);
 
-use MasterHA::Error          qw(error_text fail);
+use MasterHA::Error          qw(attempt error_code error_text fail);
 use MasterHA::Host::NodeCode qw(node_code loader_command);
 use MasterHA::Host::Penalty;
 use MasterHA::Host::Session;
@@ -67,6 +67,13 @@ sub close ($self) {
 sub call ( $self, $name, $arguments = {}, %options ) {
     my $timeout = delete $options{timeout};
     return $self->ask( $name, $arguments, %options )->result( timeout => $timeout );
+}
+
+# For a request that is safe to repeat: a session that has died gets a second one.
+sub call_repeatable ( $self, @call ) {
+    my $answer;
+    my $error = attempt { $answer = $self->call(@call) } or return $answer;
+    return error_code($error) eq 'lost_session' ? $self->call(@call) : die $error;
 }
 
 # Options: into and from (file handles), on_progress. Streams move only during is_ready, result and is_open.

@@ -18,8 +18,8 @@ use MasterHA::Server::Sessions;
 
 use constant { QUEUE_SECONDS => 5, KILL_SECONDS => 0.1 };
 
-has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
-has _sessions => ( is => 'lazy', isa => 'MasterHA::Server::Sessions' );
+has server    => ( is => 'ro',   isa => 'MasterHA::Server',           required => 1 );
+has _sessions => ( is => 'lazy', isa => 'MasterHA::Server::Sessions', from     => [qw(server)] );
 
 sub has_waiting_commits ($self) {
     $self->server->connect;
@@ -70,10 +70,6 @@ sub _end_clients ( $self, $spared_id = 0 ) {
     my $sessions = $self->_sessions;
     my @in_order = sort { _waits_for_replica($a) <=> _waits_for_replica($b) } $sessions->clients;
     return $sessions->end( grep { $_ != $spared_id } map { $_->{Id} } @in_order );
-}
-
-sub _build__sessions ($self) {
-    return MasterHA::Server::Sessions->new( server => $self->server );
 }
 
 1;

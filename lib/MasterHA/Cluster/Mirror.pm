@@ -19,8 +19,8 @@ use constant STAMP => 'mirror.json';
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, weak_ref => 1, handles => [qw(log state)] );
 
-has _contents => ( is => 'lazy', isa => 'MasterHA::Cluster::Mirror::Contents' );
-has _hosts    => ( is => 'rw',   isa => 'MasterHA::Cluster::Mirror::Hosts' );
+has _contents => ( is => 'lazy', isa => 'MasterHA::Cluster::Mirror::Contents', from => [qw(cluster)] );
+has _hosts => ( is => 'rw', isa => 'MasterHA::Cluster::Mirror::Hosts' );
 
 # Has this operation begun its generation?
 has _has_begun => ( is => 'rw', isa => Bool, default => 0 );
@@ -230,10 +230,6 @@ sub _as_copy ( $stamp, $body ) {
 
 sub _pieces ( $self, $spool ) {
     return MasterHA::Cluster::Mirror::Pieces->new( hosts => $self->_hosts, spool => $spool );
-}
-
-sub _build__contents ($self) {
-    return MasterHA::Cluster::Mirror::Contents->new( cluster => $self->cluster );
 }
 
 1;

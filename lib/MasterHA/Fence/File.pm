@@ -1,7 +1,7 @@
 package MasterHA::Fence::File;
 use MasterHA::Class;
 
-use MasterHA::Error qw(attempt error_code error_kind error_text);
+use MasterHA::Error qw(attempt error_kind error_text);
 use MasterHA::Server::FencedStart;
 use Types::Standard qw(InstanceOf Maybe Str);
 
@@ -85,10 +85,8 @@ sub lift ($self) {
 }
 
 sub _call ( $self, $request, %more ) {
-    my ( $host, $answer ) = ( $self->cluster->host( $self->config ) );
-    my @call  = ( $request, { $self->arguments, %more }, timeout => ANSWER_SECONDS );
-    my $error = attempt { $answer = $host->call(@call) } or return $answer;
-    return error_code($error) eq 'lost_session' ? $host->call(@call) : die $error;
+    return $self->cluster->host( $self->config )
+        ->call_repeatable( $request, { $self->arguments, %more }, timeout => ANSWER_SECONDS );
 }
 
 1;

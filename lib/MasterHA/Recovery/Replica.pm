@@ -30,7 +30,7 @@ has tag => ( is => 'ro', isa => Str, required => 1 );
 # As last seen.
 has channel => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );
 
-has relay_logs => ( is => 'lazy', isa => 'MasterHA::Recovery::RelayLogs' );
+has relay_logs => ( is => 'lazy', isa => 'MasterHA::Recovery::RelayLogs', from => [qw(host snapshot tag origin)] );
 has _boundary => ( is => 'lazy', isa => Maybe [HashRef], clearer => 1, writer => '_set_boundary' );
 
 # We found that it had not heard from the master since it started, or since a CHANGE MASTER. Its positions may be stale.
@@ -47,10 +47,6 @@ sub BUILD ( $self, $ ) {
 # On MariaDB.
 sub has_logged ( $self, $gtid ) {
     return is_in_binlog_state( $self->server->value('@@GLOBAL.gtid_binlog_state'), $gtid );
-}
-
-sub _build_relay_logs ($self) {
-    return MasterHA::Recovery::RelayLogs->new( map { $_ => $self->$_ } qw(host snapshot tag origin) );
 }
 
 sub settings    ($self) { return $self->origin->{channel} }

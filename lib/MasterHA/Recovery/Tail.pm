@@ -154,4 +154,34 @@ sub _try ( $self, $source, $hole, $accept ) {
     return $piece->{problem} // 'they end before that';
 }
 
+# A replica that has restarted may have set aside relay logs that hold the only copy. They extend the tail.
+sub read_earlier_relay_logs ( $self, $replica ) {
+    my ( $relay_logs, @ends ) = ( $replica->relay_logs );
+    return if defined $relay_logs->why_unreachable;
+
+    # One that has connected again does not show its restart, so where the binlog has failed us, all at hand are asked.
+    return if !$replica->has_restarted && ( $self->is_whole || !$relay_logs->is_at_hand );
+    my $error = attempt {
+        @ends = grep { $_->{position} } $relay_logs->ends( $relay_logs->logs );
+        $self->raise_to( $relay_logs->start ) if @ends && !$self->end && $self->allows_gaps;
+    };
+    $self->log->warning( 'Cannot read ' . $relay_logs->label . ': ' . error_text($error) )
+        if $error && $replica->has_restarted;
+    $self->_extend_by_life( $replica, $_ ) for $self->end ? reverse @ends : ();
+    return;
+}
+
+sub _extend_by_life ( $self, $replica, $end ) {
+    return if !is_before( $self->end, $end->{position} );
+    my $relay_logs = $replica->relay_logs;
+    my $problem = $self->extend_from( $relay_logs, logs => { %{ $relay_logs->logs }, last_file => $end->{last_file} } );
+    return if !is_before( $self->end, $end->{position} );
+    return $self->log->warning(
+        sprintf '%s had received up to %s before it restarted, but not all of that can be read: %s',
+        $replica->label,
+        position_text( $end->{position} ),
+        $problem // 'its relay logs leave something out'
+    );
+}
+
 1;

@@ -7,10 +7,9 @@ use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Driver;
-use MasterHA::Server::SessionSettings qw(session_settings);
-use MasterHA::Server::Wait            qw(wait_for_answer);
-use Scalar::Util                      qw(refaddr weaken);
-use Types::Standard                   qw(Bool Int);
+use MasterHA::Server::Wait qw(wait_for_answer);
+use Scalar::Util           qw(refaddr weaken);
+use Types::Standard        qw(Bool Int);
 
 # One SQL session. Statements are asynchronous, because the drivers' own time-outs count whole seconds of
 # silence. It never reconnects: a new session would not hold this one's locks.
@@ -24,16 +23,12 @@ my %IS_LOST = map { $_ => 1 } 2002, 2003, 2005, 2006, 2013, 2026, 2055, 1053, 19
 # The open sessions, by server id. While one lasts, its server has not been restarted with other TLS settings.
 my %OPEN;
 
-has config                                      => ( is => 'ro',   isa => 'MasterHA::Config::Server', required => 1 );
-has driver                                      => ( is => 'lazy', isa => 'MasterHA::Server::Driver' );
-has [qw(id fd)]                                 => ( is => 'rwp',  isa => Int );
-has is_encrypted                                => ( is => 'rwp',  isa => Bool );
+has config       => ( is => 'ro',   isa => 'MasterHA::Config::Server', required => 1 );
+has driver       => ( is => 'lazy', isa => 'MasterHA::Server::Driver', from     => [qw(config)] );
+has [qw(id fd)]  => ( is => 'rwp',  isa => Int );
+has is_encrypted => ( is => 'rwp',  isa => Bool );
 has [qw(version _dbh _socket _statement _verb)] => ( is => 'rw' );
 has _owner                                      => ( is => 'ro', default => sub { $$ } );
-
-sub _build_driver ($self) {
-    return MasterHA::Server::Driver->new( config => $self->config );
-}
 
 sub open ( $self, $timeout ) {
     local $SIG{PIPE} = 'IGNORE';
@@ -51,7 +46,7 @@ sub open ( $self, $timeout ) {
     my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version LIMIT 1', $timeout );
     my $dialect = MasterHA::Server::Dialect->new( version => $session->{version} );
     $self->_refuse_old( $dialect->version ) if !$dialect->is_supported;
-    $self->rows( session_settings($dialect), $timeout );
+    $self->rows( $dialect->session_settings, $timeout );
     $self->_set_id( $session->{id} );
     $self->version( $session->{version} );
     $self->_set_is_encrypted( $self->_has_cipher($timeout) );

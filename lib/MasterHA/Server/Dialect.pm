@@ -8,6 +8,22 @@ use Types::Standard qw(ArrayRef Int Str);
 
 use constant NOT_SUPPORTED => 1235;    # the servers' error number for it
 
+# A new session takes its variables from the server's. These are the ones that would cut, refuse or reword our answers.
+my @EVERYWHERE = (
+    q{sql_mode = ''},
+    'autocommit = 1',
+    q{completion_type = 'NO_CHAIN'},
+    'sql_select_limit = 18446744073709551615',
+    'max_join_size = 18446744073709551615',
+    'sql_big_selects = 1',
+    'sql_safe_updates = 0',
+    'sql_auto_is_null = 0',
+    'sql_quote_show_create = 1',
+    'group_concat_max_len = 1048576',
+    q{lc_messages = 'en_US'},    # we cut the statement, and so any password, out of an error by its English words
+    'wait_timeout = 28800',      # or the sessions that hold our locks would end while we work on another server
+);
+
 has version => ( is => 'ro', isa => Str, required => 1 );
 has _numbers => ( is => 'lazy', isa => ArrayRef [Int] );
 
@@ -127,6 +143,13 @@ sub _reworded ( $self, $sql ) {
 sub _for_channel ( $self, $verb, $rest, $channel ) {
     my @words = $self->is_mariadb ? ( $verb, $channel, $rest ) : ( $verb, $rest, 'FOR CHANNEL', $channel // q{''} );
     return join ' ', grep { defined && length } @words;
+}
+
+sub session_settings ($self) {
+    my $has_new_name = $self->is_mariadb ? $self->series >= 11_001 : $self->is_mysql_since( 5, 7, 20 );
+    return 'SET NAMES utf8mb4, SESSION ' . join ', ', @EVERYWHERE,
+        $has_new_name     ? 'transaction_read_only = 0' : 'tx_read_only = 0',
+        $self->is_mariadb ? 'max_statement_time = 0'    : 'max_execution_time = 0';
 }
 
 1;

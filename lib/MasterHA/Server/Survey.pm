@@ -15,11 +15,11 @@ use MasterHA::Server::Sessions;
 use MasterHA::Server::Snapshot;
 use MasterHA::Server::Wait qw(wait_for_answer);
 
-our @EXPORT_OK = qw(take_snapshots run_on_all channels_from correct_gtid_slave_pos);
+our @EXPORT_OK = qw(take_snapshots run_on_all channels_from correct_gtid_slave_pos glance_at);
 
 # Statements that go to many servers at once, so that ten cost no more time than one.
 
-use constant SURVEY_SECONDS => 5;
+use constant { SURVEY_SECONDS => 5, GLANCE_SECONDS => 1 };
 
 my $SHOW_VARIABLES = q{SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl\_semi\_sync%' OR Variable_name IN (} . join(
     ',',
@@ -163,6 +163,27 @@ sub channels_from ( $server, $rows, $settings = [] ) {
             );
     }
     return @channels;
+}
+
+# Who is writable, and who follows whom: a survey that is short enough for a time when clients wait.
+# Snapshots that hold only read_only and the channels, of the servers that answer.
+sub glance_at (@servers) {
+    my @reached = grep {
+        my $server = $_;
+        !attempt { $server->connect(GLANCE_SECONDS) }
+    } @servers;
+    my $answers = run_on_all( GLANCE_SECONDS,
+        map { [ $_, 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ] } @reached );
+    return map { _glance( $_, @{ $answers->{ $_->id }{results} } ) } grep { !$answers->{ $_->id }{error} } @reached;
+}
+
+sub _glance ( $server, $variables, $channels ) {
+    return MasterHA::Server::Snapshot->new(
+        config    => $server->config,
+        dialect   => $server->dialect,
+        variables => $variables->[0],
+        channels  => [ channels_from( $server, $channels ) ],
+    );
 }
 
 1;

@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids is_watched);
+our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids is_watched facts_for_record);
 
 # What the monitor learnt of the master while it was healthy, kept for a failover that another process runs:
 #   id, server_ids, sources   which server it is, everyone's server_id, and the address that each replica used
@@ -18,6 +18,16 @@ our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids is_w
 #   watched_until, port_refuses   from its death: when that was, if it was watched to the end; and how it showed
 
 use constant { FILE => 'master.json', FRESH_SECONDS => 120, HANDOVER_SECONDS => 5 };
+
+# The part that a snapshot of the master gives.
+sub facts_for_record ($master) {
+    return (
+        ( map { $_ => $master->$_ } qw(id binlog_dir binlog_stem) ),
+        sync_binlog      => $master->variable('sync_binlog'),
+        flush_log        => $master->variable('innodb_flush_log_at_trx_commit'),
+        dies_with_binlog => ( $master->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER' ? 1 : 0,
+    );
+}
 
 sub save_record ( $state, $record ) {
     return $state->save( $record, FILE );

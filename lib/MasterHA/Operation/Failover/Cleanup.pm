@@ -1,5 +1,6 @@
 package MasterHA::Operation::Failover::Cleanup;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use List::Util      qw(all);
 use MasterHA::Error qw(attempt error_text fail);
@@ -8,13 +9,6 @@ use MasterHA::Server::PendingAlter;
 
 # Gives back what a failover borrowed: after it has finished, or when it is given up before the commit point.
 # One server's failure here is reported and stops nothing.
-
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(log journal topology)],
-);
 
 # Returns the relay logs that stay pinned, as { id, logs }, or undef.
 sub after_success ( $self, $new_master ) {

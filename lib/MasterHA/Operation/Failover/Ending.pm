@@ -1,20 +1,15 @@
 package MasterHA::Operation::Failover::Ending;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use MasterHA::Decision::Reopening qw(how_to_reopen);
-use MasterHA::Error               qw(attempt error_kind error_text fail);
+use MasterHA::Error               qw(attempt best_effort error_kind error_text fail);
 use MasterHA::Fence::Reopening;
 use MasterHA::Operation::Failover::Cleanup;
 use Types::Standard qw(CodeRef HashRef);
 
 # The two ways out of a failover that has begun: finishing it, or giving it up.
 
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(log journal guard)],
-);
 has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster',  required => 1 );
 has publisher  => ( is => 'ro', isa => 'MasterHA::Operation::Failover::Publish',    required => 1 );
 has timeline   => ( is => 'ro', isa => 'MasterHA::Report::Timeline',                required => 1 );
@@ -50,8 +45,7 @@ sub hook_facts ($self) {
 # Returns the exit code. The new master is serving by now: a full disk must not turn that into a failure.
 sub finish ($self) {
     $self->log->info( $self->timeline->text );
-    my $error = attempt { $self->journal->note( outcome => $self->_outcome ) };
-    $self->log->error( error_text($error) ) if $error;
+    best_effort { $self->journal->note( outcome => $self->_outcome ) } $self->log;
     return $self->publisher->publish_success;
 }
 
@@ -114,7 +108,7 @@ sub _undo ( $self, $kind, $text ) {
 
     my $is_alive = $kind eq 'master_alive';
     attempt { $self->rescue->name_sources; $self->recovery->find_top }
-    if !$is_alive && $journal->get('are_stopped') && !$self->recovery->tail->end;
+    if !$is_alive && $journal->get('are_stopped') && !$self->tail->end;
     my $left_at = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery )->undo($is_alive);
     $old_master->take_back_fence( $self->will_watch->() ) if $old_master->was_sent_fence || $journal->is_resumed;
     attempt { MasterHA::Fence::Reopening->note_stop_hook( $old_master->cluster->state, $old_master->config ) }
@@ -129,7 +123,7 @@ sub _undo ( $self, $kind, $text ) {
 }
 
 sub _outcome ($self) {
-    my ( $facts, $spool ) = ( $self->facts, $self->recovery->tail->spool );
+    my ( $facts, $spool ) = ( $self->facts, $self->tail->spool );
     my @replicas      = $facts->{reset} ? $self->recovery->results( !$self->options->{skip_change_master} ) : ();
     my $are_all_there = !grep { defined $_->{error} } @replicas;
     my $is_whole =

@@ -1,17 +1,12 @@
 package MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use MasterHA::Cluster::Repoint;
 use MasterHA::Error qw(attempt error_kind error_text fail);
 
 # In GTID mode, where logs cannot be cut: the candidate replicates for a moment from the replicas that are ahead.
 
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(log journal cluster)]
-);
 has survivor   => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
 has old_master => ( is => 'ro', isa => 'MasterHA::Config::Server',    required => 1 );
 
@@ -53,7 +48,7 @@ sub go_home ($self) {
         $survivor->snapshot->has_parallel_applier && $survivor->refresh->has_read_relay_log && $self->is_needed;
     $is_torn ? $survivor->replication->stop_torn_applier : $survivor->replication->stop_applier;
     $survivor->refresh;
-    my $top = $self->recovery->tail->top;
+    my $top = $self->tail->top;
     $survivor->put_back( $top
             && $self->recovery->has_all_wanted($survivor) ? $top : $self->journal->get('catching_up')->{position} );
     return $self->journal->note( catching_up => undef );

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Failover::Follower;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use MasterHA::Error qw(attempt fail);
 use MasterHA::Operation::Failover::Recheck;
@@ -7,9 +8,8 @@ use Types::Standard qw(Bool HasMethods Maybe);
 
 # Takes one of the other survivors to the new master: level it if need be, then CHANGE MASTER.
 
-has recovery => ( is => 'ro', isa => 'MasterHA::Operation::Failover::Survivors', required => 1 );
-has survivor => ( is => 'ro', isa => 'MasterHA::Recovery::Replica',              required => 1 );
-has attach   => ( is => 'ro', isa => 'MasterHA::Cluster::Repoint',               required => 1 );
+has survivor => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
+has attach   => ( is => 'ro', isa => 'MasterHA::Cluster::Repoint',  required => 1 );
 
 # The new master's binlog holds all that it lacks.
 has is_supplied => ( is => 'ro', isa => Bool, default => 0 );
@@ -71,7 +71,7 @@ sub _prepare ( $self, $leveller ) {
 sub _refuse_to_shorten_delay ($self) {
     my $survivor = $self->survivor;
     my $received = $survivor->received;
-    return if $received && !$survivor->has_backlog && !$self->recovery->tail->route_from($received)->{last_commit};
+    return if $received && !$survivor->has_backlog && !$self->tail->route_from($received)->{last_commit};
     fail( sprintf '%s: it is delayed by %d s, and levelling it now would shorten that',
         $survivor->label, $survivor->settings->{delay} );
 }
@@ -87,7 +87,7 @@ sub _repoint ($self) {
 }
 
 sub _address ($self) {
-    return $self->recovery->journal->get('commit')->{addresses}{ $self->survivor->id };
+    return $self->journal->get('commit')->{addresses}{ $self->survivor->id };
 }
 
 1;

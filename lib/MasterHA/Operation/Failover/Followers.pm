@@ -1,9 +1,10 @@
 package MasterHA::Operation::Failover::Followers;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use List::Util                   qw(all any);
 use MasterHA::Decision::Coverage qw(is_before);
-use MasterHA::Error              qw(attempt error_text fail);
+use MasterHA::Error              qw(attempt best_effort fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Operation::Failover::Follower;
 use MasterHA::Process::Parallel;
@@ -15,12 +16,6 @@ use Types::Standard qw(ArrayRef HashRef);
 # Up to here, cutting for a replica is quicker through our warm sessions than through a login of its own.
 use constant NEAR_BYTES => 8_000_000;
 
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(log tail)]
-);
 has new_master => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
 has attach     => ( is => 'ro', isa => 'MasterHA::Cluster::Repoint',  required => 1 );
 
@@ -47,10 +42,10 @@ sub start ($self) {
     my $recovery = $self->recovery;
     my @needy    = @{ $self->_unsupplied };
     $_->relay_logs->finish_pinning for $recovery->everyone;
-    my $error = attempt {
-        $recovery->spool_for( grep { $self->_is_near($_) } @needy )
+    my $spool = sub () {
+        $recovery->spool_for( grep { $self->_is_near($_) } @needy );
     };
-    $self->log->warning( error_text($error) ) if $error;
+    best_effort { $spool->() } $self->log, 'warning';
     $recovery->is_spooled( $self->are_provided_for );
 
     my %is_needy = map { $_->id => 1 } @needy;
@@ -119,7 +114,7 @@ sub _unfinished ($self) {
 }
 
 sub _is_attached ( $self, $survivor ) {
-    my ( $address, $channel ) = ( $self->recovery->journal->get('commit')->{addresses}{ $survivor->id } );
+    my ( $address, $channel ) = ( $self->journal->get('commit')->{addresses}{ $survivor->id } );
     attempt { $channel = $survivor->replication->find };
     return $channel && $channel->points_at($address) && $channel->receiver_runs;
 }
@@ -161,7 +156,7 @@ sub _follow ( $self, $survivor, %needs ) {
 }
 
 sub _build__children ($self) {
-    return MasterHA::Process::Parallel->new( directory => $self->recovery->cluster->state->directory('children') );
+    return MasterHA::Process::Parallel->new( directory => $self->cluster->state->directory('children') );
 }
 
 sub _build__unsupplied ($self) {

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Failover::Holdups;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use List::Util            qw(max);
 use MasterHA::Error       qw(attempt error_text fail);
@@ -14,12 +15,6 @@ use Types::Standard           qw(Bool CodeRef HashRef Maybe Num);
 # A momentary lock costs no candidate its place. A large commit or statement is no fault, so it gets longer.
 use constant { LOCK_SECONDS => 3, COMMIT_SECONDS => 10, STATEMENT_SECONDS => 60, ASK_SECONDS => 0.25 };
 
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(log guard)],
-);
 has candidate => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
 
 # Takes what holds up whom, and returns the election.

@@ -1,8 +1,8 @@
 package MasterHA::Operation::Failover::NewRecord;
 use MasterHA::Class;
 
-use MasterHA::Error               qw(attempt error_text);
-use MasterHA::State::MasterRecord qw(save_record);
+use MasterHA::Error               qw(attempt best_effort);
+use MasterHA::State::MasterRecord qw(facts_for_record save_record);
 
 # The new master can die before any monitor has seen it. This is its first record: with it, that crash is fenced, its
 # binlog is read and its semi-sync is carried on, like any other.
@@ -48,8 +48,7 @@ sub _collect ($self) {
 }
 
 sub _write ($self) {
-    my $error = attempt { save_record( $self->cluster->state, $self->_record ) };
-    return $error && $self->log->warning( error_text($error) );
+    return best_effort { save_record( $self->cluster->state, $self->_record ) } $self->log, 'warning';
 }
 
 # Its semi-sync is there to be carried on. Without watched_until, that proves nothing.
@@ -57,20 +56,15 @@ sub _record ($self) {
     my ( $snapshot, $commit ) = ( $self->survivor->snapshot, $self->journal->get('commit') );
     my $settings = $self->promotion->semi_sync->settings;
     return {
-        id               => $snapshot->id,
-        seen_at          => time,
-        server_ids       => { %{ $self->cluster->server_ids } },
-        binlog_dir       => $snapshot->binlog_dir,
-        binlog_stem      => $snapshot->binlog_stem,
-        sync_binlog      => $snapshot->variable('sync_binlog'),
-        flush_log        => $snapshot->variable('innodb_flush_log_at_trx_commit'),
-        dies_with_binlog => ( $snapshot->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER' ? 1 : 0,
-        position         => $commit->{start_position},
-        start_position   => $commit->{start_position},
-        gtids            => $commit->{goal_gtids},
-        semi_sync        => $settings && { settings => $settings, is_active => 1, acknowledgers => 0 },
-        events           => $self->journal->get('record')->{events},
-        identity         => $self->_identity,
+        facts_for_record($snapshot),
+        seen_at        => time,
+        server_ids     => { %{ $self->cluster->server_ids } },
+        position       => $commit->{start_position},
+        start_position => $commit->{start_position},
+        gtids          => $commit->{goal_gtids},
+        semi_sync      => $settings && { settings => $settings, is_active => 1, acknowledgers => 0 },
+        events         => $self->journal->get('record')->{events},
+        identity       => $self->_identity,
     };
 }
 

@@ -2,7 +2,7 @@ package MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Demote;
-use MasterHA::Error qw(attempt error_code error_text fail);
+use MasterHA::Error qw(attempt best_effort error_code error_text fail);
 use MasterHA::Fence::File;
 use MasterHA::Fence::LeaseWait;
 use MasterHA::Node::Probe::Knock qw(knock);
@@ -102,8 +102,7 @@ sub withdraw_address ( $self, $facts ) {
 # When it has turned out to be alive. What a user's hook did, we cannot undo.
 sub give_address_back ($self) {
     return if !$self->is_reachable;
-    my $error = attempt { $self->_vip->add_to( $self->config ) };
-    return $error && $self->log->error( error_text($error) );
+    return best_effort { $self->_vip->add_to( $self->config ) } $self->log;
 }
 
 sub fence_facts ($self) {
@@ -123,7 +122,7 @@ sub fence ($self) {
 
     my %process = ( port => $self->config->port, pid_file => $self->config->master_pid_file );
     my ( $answer, $error );
-    $error = attempt { $identity //= $self->_call( identify => \%process )->{identity} };
+    $error = attempt { $identity //= $self->host->call_repeatable( identify => \%process, timeout => 10 )->{identity} };
     ( $answer, $error ) = $self->_send_fence($identity) if !$error;
     return $self->_not_fenced( error_text($error) ) if $error;
     my $file = $answer->{file};
@@ -269,14 +268,6 @@ sub _is_durable ( $self, $newest, $from ) {
     attempt { $seen = $self->binlogs->call( inspect => { identity => $identity, logs => $self->binlogs->logs } ) }
     if $identity;
     return $seen && $seen->{same_boot} ? 1 : 0;
-}
-
-# Every request here is safe to repeat, so a session that has died gets a second one.
-sub _call ( $self, $request, $arguments ) {
-    my $answer;
-    my $error = attempt { $answer = $self->host->call( $request, $arguments, timeout => 10 ) } or return $answer;
-    die $error if error_code($error) ne 'lost_session';
-    return $self->host->call( $request, $arguments, timeout => 10 );
 }
 
 sub _fenced ( $self, $how ) {

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Failover::PendingStops;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use List::Util qw(any);
 use MasterHA::Decision::Election;
@@ -12,8 +13,6 @@ use Types::Standard qw(HashRef Maybe Num Str);
 # another from being promoted.
 
 use constant { PATIENCE_SECONDS => 3, ASK_SECONDS => 1 };
-
-has recovery => ( is => 'ro', isa => 'MasterHA::Operation::Failover::Survivors', required => 1 );
 
 # The id of the server that the operator named.
 has requested => ( is => 'ro', isa => Maybe [Str] );

@@ -5,7 +5,7 @@ use MasterHA::Check::SignOfLife qw(sign_of_life);
 use MasterHA::Error             qw(fail);
 use MasterHA::Node::Clock       qw(now);
 use MasterHA::Operation::Failover::Preflight;
-use MasterHA::Operation::Failover::Resume;
+use MasterHA::Operation::Failover::Recheck;
 use MasterHA::Operation::Failover::Survivors;
 use MasterHA::Operation::Failover::Verdict;
 use MasterHA::State::Journal;
@@ -46,7 +46,7 @@ sub resume ( $self, $journal ) {
     my $recovery = $self->_recovery( $journal, $self->_lock_and_survey );
     fail( 'None of the replicas answers, so the unfinished failover cannot go on', kind => 'stale' )
         if !$recovery->everyone;
-    MasterHA::Operation::Failover::Resume->new( recovery => $recovery )->verify;
+    MasterHA::Operation::Failover::Recheck->new( recovery => $recovery )->verify_resumable;
     return $recovery;
 }
 

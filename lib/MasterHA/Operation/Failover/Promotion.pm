@@ -1,5 +1,6 @@
 package MasterHA::Operation::Failover::Promotion;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use MasterHA::Cluster::Repoint;
 use MasterHA::Error qw(attempt error_kind error_text fail);
@@ -16,12 +17,6 @@ use Types::Standard qw(Bool HashRef Maybe Str);
 
 use constant ANSWER_SECONDS => 2;
 
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(log journal cluster tail)],
-);
 has survivor   => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1, handles => [qw(config label)] );
 has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster', required => 1 );
 has options    => ( is => 'ro', isa => HashRef, required => 1 );
@@ -104,7 +99,7 @@ sub detach ($self) {
     return                       if !$survivor->channel || !$survivor->channel->is_in_use || $self->keeps_channel;
     $survivor->replication->stop if $survivor->channel->receiver_runs || $survivor->channel->applier_runs;
     return                       if !$self->_may_delete_relay_logs;
-    $self->recovery->guard->verify( $survivor->server );
+    $self->guard->verify( $survivor->server );
     $survivor->replication->remove;
     return $self->_is_detached(1);
 }
@@ -170,7 +165,7 @@ sub settle_fence ( $self, $is_watched ) {
     my $file =
         MasterHA::Fence::File->new( cluster => $self->cluster, config => $config, snapshot => $survivor->snapshot );
     my $error = $survivor->relay_logs->why_unreachable // attempt {
-        $self->recovery->guard->verify( $survivor->server );    # or it may be a later failover's fence
+        $self->guard->verify( $survivor->server );    # or it may be a later failover's fence
         $file->lift;
     };
     return if !$config->fence;
@@ -191,7 +186,7 @@ sub reset_channel ($self) {
         my $channel = $survivor->replication->find or return;
         fail('its relay logs are the only copy of events that another replica lacks')
             if $channel->is_in_use && %{ $self->recovery->dropped } && !$self->_may_delete_relay_logs;
-        $self->recovery->guard->verify( $survivor->server );
+        $self->guard->verify( $survivor->server );
         $survivor->replication->remove;
     };
     return $error ? error_text($error) : 'done';
@@ -209,14 +204,14 @@ sub _before_opening ( $self, $step ) {
         die $error;
     }
     fail( "Stopped before $step $label, because our session with it has ended, and its lock with it", kind => 'lock' )
-        if !$self->recovery->guard->holds( $self->survivor->server );
+        if !$self->guard->holds( $self->survivor->server );
     return $self->rule_out_old_master( $self->journal->get('commit')->{ssh_reachable} ? 0.25 : 0.05 );
 }
 
 # The virtual IP and the start hook may have let clients in already.
 sub _yield_to_rivals ($self) {
     my ( $server, $rivals ) = ( $self->survivor->server, join ' and ', @{ $self->old_master->recheck->rivals } );
-    return if !length $rivals || !$self->recovery->guard->holds($server);
+    return if !length $rivals || !$self->guard->holds($server);
     attempt { $self->_vip->remove_from( $self->config ) };
     my $error = attempt {
         return if !$server->is_writable;

@@ -1,8 +1,8 @@
 package MasterHA::Operation::Failover::Publish;
 use MasterHA::Class;
 
-use MasterHA::Config::Editor;
-use MasterHA::Error qw(attempt error_text);
+use MasterHA::Config::Editor;    # now, since an upgrade may have replaced it by the time of a failover
+use MasterHA::Error qw(attempt best_effort);
 use MasterHA::Report::Failover;
 use MasterHA::Report::Move        qw(move_details);
 use MasterHA::State::MasterRecord qw(forget_record load_record);
@@ -22,21 +22,22 @@ has on_report => ( is => 'ro', isa => Maybe [CodeRef] );
 
 has has_published_failure => ( is => 'rwp', isa => Bool, default => 0 );
 
+# The failover has happened, whatever becomes of the paperwork.
 sub publish_success ($self) {
     my ( $journal, $outcome ) = ( $self->journal, $self->journal->get('outcome') );
     $self->mark_complete;
-    $self->_best_effort( sub () { $self->_forget_old_master } );
+    best_effort { $self->_forget_old_master } $self->log;
 
     # Before the report: its hook may read the config, and wrappers read the log's last line.
-    $self->_best_effort( sub () { $self->_remove_conf } )
+    best_effort { $self->cluster->remove_from_config( $journal->get('old_master') ) } $self->log
         if $self->options->{remove_dead_master_conf} && !$outcome->{exit_code};
     $self->_report( failover_completed => $outcome );
-    $self->_best_effort( sub () { $journal->close } );
+    best_effort { $journal->close } $self->log;
     return $outcome->{exit_code};
 }
 
 sub mark_complete ($self) {
-    return $self->_best_effort( sub () { $self->markers->clear('error'); $self->markers->set('complete') } );
+    return best_effort { $self->markers->clear('error'); $self->markers->set('complete') } $self->log;
 }
 
 # A refusal that has been undone stands in the way of no later failover. A manager that has been overtaken leaves
@@ -44,8 +45,8 @@ sub mark_complete ($self) {
 sub publish_failure ( $self, $outcome, %how ) {
     my $mirror = $self->cluster->state->mirror;
     $self->_set_has_published_failure(1);
-    $self->_best_effort( sub () { $self->markers->set('error') } ) if !$how{is_refusal};
-    $mirror->write_behind                                          if $mirror && !$how{is_overtaken};
+    best_effort { $self->markers->set('error') } $self->log if !$how{is_refusal};
+    $mirror->write_behind                                   if $mirror && !$how{is_overtaken};
     return $self->_report( $how{is_refusal} ? 'failover_refused' : 'failover_failed', $outcome );
 }
 
@@ -109,20 +110,6 @@ sub _old_master ($self) {
         ($master) = grep { $_->id eq $id } $whole->resolve->servers;
     };
     return $master;
-}
-
-sub _remove_conf ($self) {
-    my ( $path, $section ) = ( $self->cluster->config->path, $self->journal->get('old_master')->{section} );
-    return if !$self->cluster->server_config( $self->journal->get('old_master')->{id} );
-    MasterHA::Config::Editor->new( path => $path )->set_aside($section);
-    return $self->log->info("Deleted $section entry from $path .");
-}
-
-# The failover has happened, or failed, whatever becomes of the paperwork.
-sub _best_effort ( $self, $step ) {
-    my $error = attempt { $step->() };
-    $self->log->error( error_text($error) ) if $error;
-    return;
 }
 
 1;

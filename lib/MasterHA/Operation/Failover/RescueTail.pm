@@ -1,5 +1,6 @@
 package MasterHA::Operation::Failover::RescueTail;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use List::Util               qw(first);
 use MasterHA::Error          qw(attempt error_text fail);
@@ -11,12 +12,6 @@ use Types::Standard qw(ArrayRef HashRef);
 
 # Finds the end of the tail: the last whole transaction in any relay log, binlog server or the dead master's binlog.
 
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(log tail cluster journal)],
-);
 has old_master => ( is => 'ro',   isa => 'MasterHA::Operation::Failover::OldMaster', required => 1 );
 has options    => ( is => 'ro',   isa => HashRef, required => 1 );
 has _copies    => ( is => 'lazy', isa => ArrayRef );

@@ -55,13 +55,18 @@ has will_watch => (
 
 has guard    => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',   default => sub { MasterHA::Cluster::Locks->new } );
 has timeline => ( is => 'ro', isa => 'MasterHA::Report::Timeline', default => sub { MasterHA::Report::Timeline->new } );
-has old_master  => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::OldMaster' );
-has opening     => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Prepare' );
-has candidacy   => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Candidate' );
-has rescue      => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::RescueTail' );
+has old_master => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::OldMaster' );
+has opening => (
+    is   => 'lazy',
+    isa  => 'MasterHA::Operation::Failover::Prepare',
+    from => [qw(cluster guard old_master markers options evidence)]
+);
+has candidacy => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Candidate' );
+has rescue =>
+    ( is => 'lazy', isa => 'MasterHA::Operation::Failover::RescueTail', from => [qw(recovery old_master options)] );
 has ending      => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Ending' );
 has recovery    => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Survivors', handles => ['journal'] );
-has _new_record => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::NewRecord' );
+has _new_record => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::NewRecord', from    => [qw(promotion)] );
 has promotion   => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Promotion' );
 
 # $journal is that of an earlier run, or undef.
@@ -272,24 +277,11 @@ sub _build_old_master ($self) {
     );
 }
 
-sub _build__new_record ($self) {
-    return MasterHA::Operation::Failover::NewRecord->new( promotion => $self->promotion );
-}
-
-sub _build_opening ($self) {
-    return MasterHA::Operation::Failover::Prepare->new(
-        $self->_parts(qw(cluster guard old_master markers options evidence)) );
-}
-
 sub _build_candidacy ($self) {
     return MasterHA::Operation::Failover::Candidate->new(
         requested => $self->options->{requested},
         $self->_parts(qw(recovery old_master prompt))
     );
-}
-
-sub _build_rescue ($self) {
-    return MasterHA::Operation::Failover::RescueTail->new( $self->_parts(qw(recovery old_master options)) );
 }
 
 sub _build_ending ($self) {

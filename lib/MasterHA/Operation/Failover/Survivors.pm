@@ -11,7 +11,6 @@ use MasterHA::Node::Gtid     qw(gtid_set);
 use MasterHA::Node::Position qw(compare_positions position_text);
 use MasterHA::Operation::Failover::PendingStops;
 use MasterHA::Operation::Failover::Sequences;
-use MasterHA::Recovery::EarlierRelayLogs qw(read_earlier_relay_logs);
 use MasterHA::Recovery::History;
 use MasterHA::Recovery::Replica;
 use MasterHA::Recovery::Spool;
@@ -164,7 +163,7 @@ sub find_top ($self) {
 
 # A replica whose relay log we cannot read may hold more than the tail. Only its own applier can tell.
 sub account_for_unread_relay_logs ($self) {
-    read_earlier_relay_logs( $self->tail, $_ ) for $self->everyone;
+    $self->tail->read_earlier_relay_logs($_) for $self->everyone;
     return if $self->uses_gtid;
     for my $survivor ( grep { !$_->received } $self->latest_first ) {
         next

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Failover::Verdict;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use MasterHA::Decision::KnownLoss;
 use MasterHA::Decision::Loss;
@@ -10,12 +11,6 @@ use Types::Standard               qw(HashRef Maybe);
 
 # What this failover would lose: the refusals that follow from that, and the verdict for the report.
 
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(tail cluster journal)],
-);
 has old_master => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Failover::OldMaster',

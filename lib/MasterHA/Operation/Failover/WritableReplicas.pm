@@ -1,5 +1,6 @@
 package MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Failover::Part';
 
 use MasterHA::Error          qw(attempt error_text);
 use MasterHA::Server::Survey qw(run_on_all);
@@ -8,13 +9,6 @@ use MasterHA::Server::Survey qw(run_on_all);
 # a failover runs, and any promotion shows.
 
 use constant LOCK_SECONDS => 1;
-
-has recovery => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Failover::Survivors',
-    required => 1,
-    handles  => [qw(log journal guard)],
-);
 
 sub members ($self) {
     return grep { $_->origin->{was_writable} && !$_->config->no_master } $self->recovery->everyone;

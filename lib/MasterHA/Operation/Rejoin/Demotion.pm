@@ -2,7 +2,7 @@ package MasterHA::Operation::Rejoin::Demotion;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Demote;
-use MasterHA::Error qw(attempt error_text);
+use MasterHA::Error qw(best_effort);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Events;
@@ -85,8 +85,7 @@ sub _give_up_vip ($self) {
     my $vip = MasterHA::Routing::Vip->new( cluster => $scene->cluster );
 
     # Neighbours may have learnt the old place again, so the master announces it once more.
-    my $error = attempt { $vip->remove_from($config); $vip->add_to( $scene->master->config ) };
-    return $error && $scene->log->error( error_text($error) );
+    return best_effort { $vip->remove_from($config); $vip->add_to( $scene->master->config ) } $scene->log;
 }
 
 sub _events ($self) {

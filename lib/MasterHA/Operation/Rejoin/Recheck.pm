@@ -2,7 +2,7 @@ package MasterHA::Operation::Rejoin::Recheck;
 use MasterHA::Class;
 
 use MasterHA::Error          qw(fail);
-use MasterHA::Server::Glance qw(glance_at);
+use MasterHA::Server::Survey qw(glance_at);
 
 # This process can be frozen for any time after a proof, and a change by hand takes no lock. So before each step that
 # changes the server, it and the master must still stand as the proof found them.

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Switchover::Demotion;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Decision::Switchover;
 use MasterHA::Error                  qw(attempt error_text fail);
@@ -11,12 +12,6 @@ use MasterHA::Server::SemiSync;
 # What happens to the old master, apart from the block. It applies nothing until the other replicas have left it:
 # they would get the new master's transactions through it, and again from the start position.
 
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(log journal attach old_master new_master)]
-);
 has block => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 
 sub follows ($self) {
@@ -165,7 +160,7 @@ sub _options_of_new_master ( $self, $is_by_gtid ) {
     return options_for_sibling(
         $self->new_master->settings, $self->old_master->server->dialect,
         by_gtid      => $is_by_gtid,
-        with_filters => $self->roles->cluster->config->first->check_repl_filter
+        with_filters => $self->cluster->config->first->check_repl_filter
     );
 }
 

@@ -1,20 +1,15 @@
 package MasterHA::Operation::Switchover::Ending;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Decision::Switchover::Setback qw(unfinished_text);
-use MasterHA::Error                         qw(attempt error_kind error_text fail);
+use MasterHA::Error                         qw(attempt best_effort error_kind error_text fail);
 use MasterHA::Report::Move                  qw(move_details);
 use MasterHA::State::MasterRecord           qw(forget_record);
 use Types::Standard                         qw(ArrayRef);
 
 # The three ways out of a switchover that has begun: finished, undone, or left for a rerun.
 
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(log cluster journal options)]
-);
 has block     => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 has followers => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Followers',  required => 1 );
 has timeline  => ( is => 'ro', isa => 'MasterHA::Report::Timeline',                  required => 1 );
@@ -35,7 +30,7 @@ sub try_to ( $self, $what, $step ) {
 
 # A full disk must keep neither master from taking writes.
 sub note_if_possible ( $self, %facts ) {
-    return $self->_best_effort( sub () { $self->journal->note(%facts) } );
+    return best_effort { $self->journal->note(%facts) } $self->log;
 }
 
 # Returns the exit code.
@@ -73,9 +68,10 @@ sub finish ($self) {
 sub publish ($self) {
     my $journal = $self->journal;
     my ( $code, $new ) = ( $journal->get('outcome')->{exit_code}, $journal->get('commit')->{new_master} );
-    $self->_best_effort( sub () { forget_record( $self->cluster->state ) } );
-    $self->_best_effort( sub () { $self->_remove_conf } ) if !$code && $self->removes_conf;
-    $self->_best_effort( sub () { $journal->close } );
+    best_effort { forget_record( $self->cluster->state ) } $self->log;
+    best_effort { $self->cluster->remove_from_config( $journal->get('old_master') ) } $self->log
+        if !$code && $self->removes_conf;
+    best_effort { $journal->close } $self->log;
     my $text = "Switching master to $new->{label} "
         . ( $code ? 'done, but switching slaves partially failed.' : 'completed successfully.' );
     $self->log->info($text);
@@ -114,19 +110,6 @@ sub _announce ( $self, $event, $outcome, $text ) {
 
 sub _times ($self) {
     return timeline => $self->timeline->steps, blocked_ms => $self->block->milliseconds;
-}
-
-sub _remove_conf ($self) {
-    my ( $path, $old ) = ( $self->cluster->config->path, $self->journal->get('old_master') );
-    return if !$self->cluster->server_config( $old->{id} );
-    require MasterHA::Config::Editor;
-    MasterHA::Config::Editor->new( path => $path )->set_aside( $old->{section} );
-    return $self->log->info("Deleted $old->{section} entry from $path .");
-}
-
-sub _best_effort ( $self, $step ) {
-    my $error = attempt { $step->() };
-    return $error ? $self->log->error( error_text($error) ) : ();
 }
 
 1;

@@ -1,17 +1,11 @@
 package MasterHA::Operation::Switchover::Fence;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Fence::File;
 
 # How the two masters will start from now on. A switchover needs no SSH, so nothing here fails one.
-
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(log journal cluster old_master new_master)]
-);
 
 # The logins run beside the steps that follow.
 sub log_in ($self) {

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Switchover::Follower;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Coverage qw(is_before);
@@ -7,18 +8,12 @@ use MasterHA::Error              qw(fail);
 use MasterHA::Node::Clock        qw(wait_until);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Server::Binlog;
-use MasterHA::Server::Glance qw(glance_at);
+use MasterHA::Server::Survey qw(glance_at);
 
 # Takes one of the other replicas from the end of the old master's binlog to the new master, or back.
 
 use constant RECEIVE_SECONDS => 10;
 
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(journal attach old_master new_master)]
-);
 has member => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Switchover::Member',
@@ -34,7 +29,7 @@ sub move ($self) {
         $server->prepare_for_applier( $self->member->snapshot );
         $replication->stop;
         $self->_require_exact_position if !$self->_gtid;
-        $self->roles->guard->verify($server);
+        $self->guard->verify($server);
         $replication->change( $self->changes( $self->roles->commit->{start_position} ) );
     }
     return $self->attach->start($replication);
@@ -71,7 +66,7 @@ sub move_back ($self) {
             $self->_gtid ? ( gtid => $self->_gtid ) : ( position => $commit->{tail_end} ) );
     }
     my $old = $self->old_master->config;
-    return MasterHA::Cluster::Repoint->new( cluster => $self->roles->cluster, source => $old, old_source => $old )
+    return MasterHA::Cluster::Repoint->new( cluster => $self->cluster, source => $old, old_source => $old )
         ->start($replication);
 }
 
@@ -93,7 +88,7 @@ sub _finish_with_old_master ($self) {
     return if $self->member->has_applied( $channel, $tail );
     fail( sprintf '%s: it is delayed by %d s. Run masterha_rejoin for it once it has applied %s',
         $self->label, $delay, position_text( $tail->{position} ) )
-        if $delay > $self->roles->options->{seconds_behind_master};
+        if $delay > $self->options->{seconds_behind_master};
 
     # A killed run may have stopped it.
     $replication->start if $self->journal->is_resumed && !$channel->applier_error && !$channel->applier_runs;

@@ -1,16 +1,21 @@
 package MasterHA::Operation::Switchover::Followers;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
-use List::Util      qw(uniq);
-use MasterHA::Error qw(attempt error_text);
+use List::Util            qw(max uniq);
+use MasterHA::Error       qw(attempt error_text fail);
+use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Switchover::Follower;
+use MasterHA::Server::SemiSync;
 use Types::Standard qw(HashRef);
 
 # The other replicas. They move once the new master is open, each in a process of its own, so that a bad or
 # far-behind one holds up nobody.
 
-has roles =>
-    ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Members', required => 1, handles => [qw(log cluster)] );
+use constant ATTACH_SECONDS => 10;
+
+has demotion => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Demotion',   required => 1 );
+has block    => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 
 # By id: why it was left behind.
 has errors => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -26,28 +31,39 @@ sub prepare ($self) {
     return;
 }
 
-sub _acknowledgers ($self) {
-    return grep { $_->was_on('rpl_semi_sync_slave_enabled') && !$_->settings->{delay} } $self->roles->followers;
-}
-
-# Those that must move before the new master opens: the acknowledgers that it needs, and any that knows the old
+# Those that must move before the new master opens: the semi-sync replicas that it needs, and any that knows the old
 # master by the virtual IP, and would ask the new one for the old one's positions.
-sub early ( $self, $acknowledgers ) {
-    my ($vip)  = split m{/}, $self->roles->old_master->config->master_vip // q{};
+sub early ($self) {
+    my ($vip)  = split m{/}, $self->old_master->config->master_vip // q{};
     my @on_vip = grep {
         my $host = $_->settings->{host};
         defined $vip && grep { $_ eq $vip } $host, @{ $self->cluster->addresses->{$host} // [] }
     } $self->roles->followers;
-    my @able = $self->_acknowledgers;
-    return uniq splice( @able, 0, $acknowledgers ), @on_vip;
+    my @able = grep { $_->was_on('rpl_semi_sync_slave_enabled') && !$_->settings->{delay} } $self->roles->followers;
+    return uniq splice( @able, 0, $self->_needed ), @on_vip;
 }
 
-sub move_early ( $self, $acknowledgers ) {
-    for my $member ( $self->early($acknowledgers) ) {
+# How many of the other replicas have to attach to it first.
+sub _needed ($self) {
+    my $semi_sync = $self->journal->get('semi_sync') or return 0;
+    return max( 0, $semi_sync->{to_attach} - ( $self->demotion->can_acknowledge ? 1 : 0 ) );
+}
+
+# Gives the new master enough semi-sync replicas, and then the old one's settings, before it takes a write.
+sub carry_semi_sync ($self) {
+    my $new = $self->new_master;
+    $self->block->waits_for( 'replicas to attach to ' . $new->label );
+    for my $member ( $self->early ) {
         $self->roles->hold($member);
         $self->follower($member)->move;
     }
-    return;
+    my $semi_sync = $self->journal->get('semi_sync') or return;
+
+    my $source = MasterHA::Server::SemiSync->new( server => $new->server );
+    wait_until( ATTACH_SECONDS, sub () { $source->status->{acknowledgers} >= $semi_sync->{wait_count} } )
+        or fail( $new->label . ": fewer than $semi_sync->{wait_count} semi-sync replica(s) have attached" );
+    $source->turn_on( $new->snapshot, $semi_sync->{settings} );
+    return $self->log->info( $new->label . ': semi-sync is on.' );
 }
 
 sub start ($self) {
@@ -100,7 +116,7 @@ sub _move_in_child ( $self, $member ) {
         attempt { $follower->park };
         die $error;
     }
-    $self->log->info( $member->label . ': replicating from ' . $self->roles->new_master->label . '.' );
+    $self->log->info( $member->label . ': replicating from ' . $self->new_master->label . '.' );
     return {};
 }
 

@@ -21,11 +21,16 @@ use Types::Standard qw(ArrayRef Bool HashRef);
 
 # One look at the cluster, which changes nothing: every reason to refuse, and the journal to open if there is none.
 
-has cluster  => ( is => 'ro',   isa => 'MasterHA::Cluster',            required => 1, handles => ['log'] );
-has topology => ( is => 'ro',   isa => 'MasterHA::Decision::Topology', required => 1, handles => ['master'] );
-has options  => ( is => 'ro',   isa => HashRef, required => 1 );
-has locks    => ( is => 'ro',   isa => 'MasterHA::Operation::Switchover::Locks', required => 1 );
-has decision => ( is => 'lazy', isa => 'MasterHA::Decision::Switchover', handles => [qw(is_moot moot_text successor)] );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required => 1, handles => ['log'] );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1, handles => ['master'] );
+has options  => ( is => 'ro', isa => HashRef, required => 1 );
+has locks    => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Locks', required => 1 );
+has decision => (
+    is      => 'lazy',
+    isa     => 'MasterHA::Decision::Switchover',
+    from    => [qw(topology options)],
+    handles => [qw(is_moot moot_text successor)]
+);
 
 # A mere check sends no DDL, not even the harmless one that finds a BACKUP STAGE.
 has is_for_real => ( is => 'ro', isa => Bool, default => 0 );
@@ -77,10 +82,6 @@ sub draft_journal ($self) {
         replicas                 => { map { $_->id => $member->origin_of_replica($_) } $topology->replicas },
         addresses                => { map { $_     => $attach->address( $used{$_} ) } keys %used },
     );
-}
-
-sub _build_decision ($self) {
-    return MasterHA::Decision::Switchover->new( topology => $self->topology, options => $self->options );
 }
 
 sub _build_findings ($self) {

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Switchover::Promotion;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use List::Util            qw(max min);
 use MasterHA::Error       qw(fail);
@@ -10,12 +11,6 @@ use Types::Standard       qw(HashRef);
 
 use constant { QUICK_SECONDS => 0.01, DRAIN_ROUNDS => 20 };
 
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(log journal options old_master new_master)]
-);
 has block => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 
 # Where the blocked master's binlog ends.
@@ -88,11 +83,7 @@ sub announce ($self) {
     my $journal = $self->journal;
     $self->log->info( 'New master is ' . $self->new_master->label );
     return $self->log->info(
-        $self->roles->attach->hint(
-            $self->roles->commit->{start_position},
-            map { $journal->get($_) } qw(uses_gtid flavor)
-        )
-    );
+        $self->attach->hint( $self->roles->commit->{start_position}, map { $journal->get($_) } qw(uses_gtid flavor) ) );
 }
 
 # For a new master that has taken writes. An old master that was restarted, or reopened by hand, may be writable too.

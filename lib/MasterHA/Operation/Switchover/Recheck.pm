@@ -1,21 +1,15 @@
 package MasterHA::Operation::Switchover::Recheck;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Decision::Switchover::Setback qw(overtaken_text);
 use MasterHA::Error                         qw(fail);
 use MasterHA::Server::Blockers;
-use MasterHA::Server::Glance qw(glance_at);
+use MasterHA::Server::Survey qw(glance_at);
 use Types::Standard          qw(HashRef);
 
 # This process can be frozen anywhere, for any time, and a change by hand takes no lock. So before each step that
 # sends clients anywhere or drops a channel, the servers must still stand as the journal says.
-
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(journal old_master new_master)]
-);
 
 # By id: replicas that did not answer. They fail later, alone, and must not lengthen the block again and again.
 has _is_silent => ( is => 'ro', isa => HashRef, default => sub { {} } );

@@ -1,16 +1,10 @@
 package MasterHA::Operation::Switchover::ScheduledEvents;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Server::Events;
 
 # Moves the scheduled events. A replica cannot tell which of them were enabled, so the journal has their names.
-
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(log journal old_master new_master)]
-);
 
 # Before the block, in which they cannot be altered.
 sub stand_down ($self) {

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Switchover::Traffic;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now);
@@ -8,12 +9,6 @@ use MasterHA::Node::Clock qw(now);
 
 use constant { HOOK => 'master_ip_online_change_script', LOOK_SECONDS => 0.005, VISIT_SECONDS => 0.05 };
 
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(log cluster journal old_master new_master)]
-);
 has block => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 has _vip => ( is => 'lazy', isa => 'MasterHA::Routing::Vip' );
 

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Switchover::Undo;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Decision::Switchover::Setback qw(late_write lost_new_master_text undone_text);
 use MasterHA::Error                         qw(attempt error_text fail);
@@ -8,12 +9,6 @@ use Types::Standard                         qw(ArrayRef Bool);
 
 # Puts everything back as the journal says that it was. It looks at the servers, so it can be repeated.
 
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(log journal old_master new_master)]
-);
 has block     => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock',      required => 1 );
 has demotion  => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Demotion',        required => 1 );
 has followers => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Followers',       required => 1 );

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Switchover::WriteBlock;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Switchover::Part';
 
 use List::Util            qw(max);
 use MasterHA::Error       qw(attempt error_text fail);
@@ -16,13 +17,6 @@ use constant { STILL_SECONDS => 0.2, STATEMENT_SECONDS => 0.2, IDLE_SECONDS => 6
 
 # The first series of MariaDB that writes XA PREPARE to its binlog.
 use constant XA_IS_LOGGED => 10_005;
-
-has roles => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Switchover::Members',
-    required => 1,
-    handles  => [qw(log journal options old_master)]
-);
 
 # For the message at the cap.
 has waits_for => ( is => 'rw', isa => Str, default => 'the old master to stop writing' );
@@ -191,7 +185,7 @@ sub release ($self) {
 # If someone has ended our lock, the old master may be the master again, and its clients are not ours to end.
 sub release_in_haste ($self) {
     return if !$self->_lock->has_session;
-    return eval { $self->roles->guard->signal(undef); $self->release; 1 };
+    return eval { $self->guard->signal(undef); $self->release; 1 };
 }
 
 # Leaves queued writes to go on: for a master that stays the master.
