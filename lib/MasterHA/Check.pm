@@ -13,7 +13,6 @@ use MasterHA::Decision::Election;
 use MasterHA::Decision::Failover;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Health;
-use MasterHA::Decision::Holdings;
 use MasterHA::Decision::HostHealth;
 use MasterHA::Decision::KnownLoss;
 use MasterHA::Decision::LeaseHealth;
@@ -165,17 +164,7 @@ sub _build_hosts ($self) {
 }
 
 sub _build_election ($self) {
-    my $topology = $self->topology;
-    my $holdings = MasterHA::Decision::Holdings->new(
-        replicas     => [ $topology->replicas ],
-        uses_gtid    => $topology->uses_gtid,
-        master_gtids => $self->has_live_master && $topology->uses_gtid ? $topology->master->gtids->text : undef,
-    );
-    return MasterHA::Decision::Election->new(
-        holdings        => $holdings,
-        master          => $topology->master && $topology->master->config,
-        master_is_alive => 1
-    );
+    return MasterHA::Decision::Election->under_live_master( $self->topology );
 }
 
 sub _build_findings ($self) {

@@ -20,8 +20,9 @@ use constant MANAGER => 'the manager before this one';
 sub succeed_earlier_manager ( $cluster, $may_end_its_locks ) {
     my $mirror = $cluster->state->mirror;
     if ($may_end_its_locks) {
-        $cluster->log->warning( 'Without mirror_state=1, a manager on another host would know neither the flap guard '
-                . 'nor an unfinished failover.' )
+        $cluster->log->warning(
+                  'Without mirror_state=1, a manager on another host would know of neither a recent failover '
+                . 'nor an unfinished one.' )
             if !$mirror;
         MasterHA::Server::Lock->agree_to_takeover(MANAGER);
         $cluster->log_in_everywhere;

@@ -42,19 +42,19 @@ sub logs_to_file  ($self) { return 0 }
 
 sub run ($self) {
     return $self->_print_plan if $self->flag('dry_run');
-    my $opening = $self->_opening( $self->flag('interactive') ? MasterHA::Command::Prompt->new : undef );
-    return $opening->check if $self->flag('check_only');
+    my $preparation = $self->_preparation( $self->flag('interactive') ? MasterHA::Command::Prompt->new : undef );
+    return $preparation->check if $self->flag('check_only');
 
     $self->on_stop_signal(
         sub ($name) {
-            $opening->guard->signal($name);
+            $preparation->guard->signal($name);
             fail( "Got signal $name, so stopping", kind => 'signal' );
         }
     );
-    my $code  = eval { $self->_switch($opening) };
+    my $code  = eval { $self->_switch($preparation) };
     my $error = $@;
     local @SIG{qw(INT HUP QUIT TERM)} = ('IGNORE') x 4;
-    $opening->leave;
+    $preparation->leave;
     die $error                  if !defined $code && !$self->_switchover;
     $self->report_error($error) if !defined $code;
     say for $self->_switchover ? $self->_switchover->block->summary : ();
@@ -62,19 +62,19 @@ sub run ($self) {
 }
 
 # An interrupted run is finished if its new master has taken a write. Otherwise it is undone, and we begin afresh.
-sub _switch ( $self, $opening ) {
-    if ( my $roles = $opening->resume ) {
-        my $code = $self->_switchover( MasterHA::Operation::Switchover->new( roles => $roles ) )->resume;
+sub _switch ( $self, $preparation ) {
+    if ( my $members = $preparation->resume ) {
+        my $code = $self->_switchover( MasterHA::Operation::Switchover->new( members => $members ) )->resume;
         return $code if defined $code;
         $self->_switchover(undef);
     }
-    my $roles = $opening->begin // return 0;
-    return $self->_switchover( MasterHA::Operation::Switchover->new( roles => $roles ) )->run;
+    my $members = $preparation->begin // return 0;
+    return $self->_switchover( MasterHA::Operation::Switchover->new( members => $members ) )->run;
 }
 
 sub plan ($self) {
     require MasterHA::Operation::Switchover::DryRun;
-    return MasterHA::Operation::Switchover::DryRun->new( opening => $self->_opening(undef) );
+    return MasterHA::Operation::Switchover::DryRun->new( preparation => $self->_preparation(undef) );
 }
 
 # The config of the server that the operator has named, or undef.
@@ -83,7 +83,7 @@ sub requested ($self) {
     return find_server( $self->config, map { $self->flag($_) } qw(new_master_host new_master_port) );
 }
 
-sub _opening ( $self, $prompt ) {
+sub _preparation ( $self, $prompt ) {
     $self->_check_flags;
     return MasterHA::Operation::Switchover::Prepare->new(
         cluster => MasterHA::Cluster->new( config => $self->config, log => $self->log ),

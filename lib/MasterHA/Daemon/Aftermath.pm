@@ -29,7 +29,7 @@ sub adopt ( $self, $failover ) {
     $cluster->retired->{$_} = { %entry, was_replica => 1, left_with => $failover->dead->id }
         for $promotion->followers->ids_outside;
     $cluster->promoted( $promotion->config->id );
-    $cluster->hand_over( $_->config ) for $failover->recovery->everyone;
+    $cluster->hand_over( $_->config ) for $failover->survivors->everyone;
     $self->log->info('The other replicas are finished while monitoring goes on. The report follows then.');
     return $self->_set_failover($failover);
 }

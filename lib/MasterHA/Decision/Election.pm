@@ -3,8 +3,9 @@ use MasterHA::Class;
 
 use List::Util                  qw(any first min);
 use MasterHA::Decision::Fitness qw(why_unfit);
-use MasterHA::Node::Position    qw(compare_positions);
-use Types::Standard             qw(Bool HashRef InstanceOf Maybe Str);
+use MasterHA::Decision::Holdings;
+use MasterHA::Node::Position qw(compare_positions);
+use Types::Standard          qw(Bool HashRef InstanceOf Maybe Str);
 
 # Chooses the new master, and says why each other replica lost. Config order breaks ties.
 
@@ -31,6 +32,17 @@ has bytes_behind => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has master_is_alive => ( is => 'ro', isa => Bool, default => 0 );
 
 has winner => ( is => 'lazy' );
+
+# For a check or a switchover. %more is as new takes it.
+sub under_live_master ( $class, $topology, %more ) {
+    my $master   = $topology->master;
+    my $holdings = MasterHA::Decision::Holdings->new(
+        replicas     => [ $topology->replicas ],
+        uses_gtid    => $topology->uses_gtid,
+        master_gtids => $master && $master->is_alive && $topology->uses_gtid ? $master->gtids->text : undef,
+    );
+    return $class->new( %more, holdings => $holdings, master => $master && $master->config, master_is_alive => 1 );
+}
 
 sub _build_winner ($self) {
     my @eligible = grep { !defined $self->objection($_) } $self->_replicas;

@@ -5,7 +5,6 @@ use List::Util qw(first max uniq);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use MasterHA::Decision::Health;
-use MasterHA::Decision::Holdings;
 use Types::Standard qw(HashRef);
 
 # May the master's role move now, to whom, and what becomes of the old master?
@@ -283,18 +282,7 @@ sub _of_demotion ( $self, %facts ) {
 }
 
 sub _build_election ($self) {
-    my ( $topology, $master ) = ( $self->topology, $self->master );
-    my $holdings = MasterHA::Decision::Holdings->new(
-        replicas     => [ $topology->replicas ],
-        uses_gtid    => $topology->uses_gtid,
-        master_gtids => $master && $master->is_alive && $topology->uses_gtid ? $master->gtids->text : undef,
-    );
-    return MasterHA::Decision::Election->new(
-        holdings        => $holdings,
-        master          => $master && $master->config,
-        master_is_alive => 1,
-        requested       => $self->options->{requested}
-    );
+    return MasterHA::Decision::Election->under_live_master( $self->topology, requested => $self->options->{requested} );
 }
 
 1;

@@ -70,11 +70,11 @@ sub abort ( $self, $error ) {
 
 # After an error: had it gone further than a refusal?
 sub has_reported_failure ($self) {
-    return !!( $self->recovery && $self->ending->publisher->has_published_failure );
+    return !!( $self->survivors && $self->ending->publisher->has_published_failure );
 }
 
 sub _publish_refusal ( $self, $error ) {
-    my $is_on_record = $self->recovery && -e $self->cluster->state->path( history => $self->journal->id . '.json' );
+    my $is_on_record = $self->survivors && -e $self->cluster->state->path( history => $self->journal->id . '.json' );
     my $problem      = attempt {
         my $refusal = MasterHA::Operation::Failover::Refusal->new( $self->_parts(qw(cluster old_master evidence)) );
         $self->publisher_of( $refusal->record( $error, $is_on_record ) // return )->publish_refusal;
@@ -83,7 +83,7 @@ sub _publish_refusal ( $self, $error ) {
 }
 
 sub _run ($self) {
-    my $journal = $self->opening->find_journal;
+    my $journal = $self->preparation->find_journal;
     return $self->publisher_of($journal)->publish_success if $journal && $journal->get('outcome');
     $self->prepare($journal);
     $self->timeline->mark('prepare');

@@ -23,12 +23,12 @@ sub _build_feed ($self) {
 }
 
 # Ends with both threads stopped, and perhaps with the channel at the feeder: repoint it, or call leave.
-sub level ($self) {
+sub run ($self) {
     my $error;
     for ( 1 .. ROUNDS ) {
-        my $is_level;
-        $error = attempt { $is_level = $self->_round };
-        return if $is_level;
+        my $is_done;
+        $error = attempt { $is_done = $self->_round };
+        return if $is_done;
         next   if !$error;
         last   if !$self->_is_worth_another_round($error);
         $self->log->warning( error_text($error) . '. Trying again.' );
@@ -137,12 +137,12 @@ sub _route_by_gtid ( $self, $position ) {
 
 # Its sequence numbers need not rise, so the position says what it lacks. The GTIDs stand in where that is lost or stale.
 sub _route_on_mariadb ( $self, $position, $goal, $held ) {
-    my ( $survivor, $end, $seems_level ) = ( $self->survivor, $self->tail->end, $held->reaches($goal) );
-    return $self->_fail_to_find($goal) if !$seems_level && !( $position && $end );
-    if ( $position && $end && is_before( $position, $end ) && ( !$seems_level || $survivor->is_placed ) ) {
+    my ( $survivor, $end, $seems_done ) = ( $self->survivor, $self->tail->end, $held->reaches($goal) );
+    return $self->_fail_to_find($goal) if !$seems_done && !( $position && $end );
+    if ( $position && $end && is_before( $position, $end ) && ( !$seems_done || $survivor->is_placed ) ) {
         my $route;
         my $error = attempt { $route = $self->_route_from($position) };
-        die $error    if $error && !( $seems_level && error_kind($error) eq 'hole' );
+        die $error    if $error && !( $seems_done && error_kind($error) eq 'hole' );
         return $route if $route && $route->{last_commit};
     }
     my $missing = $self->goal->check_at_end($survivor);

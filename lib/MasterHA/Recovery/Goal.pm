@@ -20,7 +20,7 @@ has tail    => ( is => 'lazy', isa => 'MasterHA::Recovery::Tail' );
 
 sub app ($self) { return $self->cluster->config->app }
 
-sub leveller ( $self, $survivor ) {
+sub catch_up_of ( $self, $survivor ) {
     return MasterHA::Recovery::BringUpToDate->new( goal => $self, survivor => $survivor );
 }
 

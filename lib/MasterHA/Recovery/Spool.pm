@@ -31,7 +31,7 @@ sub _pieces_besides ( $self, @known ) {
     return map { $self->state->load( spool => $self->name, $_ ) } @names;
 }
 
-# Replicas are levelled in processes of their own. Those that need the same file of the master's take turns, and so
+# Replicas catch up in processes of their own. Those that need the same file of the master's take turns, and so
 # share one copy. The turn lasts as long as the returned handle; `pieces` then has what the others have cut.
 sub take_turn ( $self, $file ) {
     my $path = $self->state->directory('cuts') . '/' . log_number($file) % LOCK_FILES;

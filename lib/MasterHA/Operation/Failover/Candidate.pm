@@ -17,7 +17,7 @@ use Types::Standard qw(HasMethods HashRef Maybe Str);
 # Two replicas that each look ready only to the other must not pass the turn for ever.
 use constant MOST_TIMES_GIVEN_WAY => 2;
 
-has recovery => (
+has survivors => (
     is       => 'rw',
     isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
@@ -35,13 +35,13 @@ has [qw(_excluded _gave_way)] => ( is => 'ro', isa => HashRef, default => sub { 
 has _held_up => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
 sub election ( $self, $held_up = $self->_held_up ) {
-    my $recovery = $self->recovery;
-    my %rules    = (
-        holdings  => $recovery->holdings,
+    my $survivors = $self->survivors;
+    my %rules     = (
+        holdings  => $survivors->holdings,
         master    => $self->old_master->config,
         requested => $self->requested,
         held_up   => $held_up,
-        excluded  => { $self->_narrower_than_dropped, %{ $recovery->dropped }, %{ $self->_excluded } },
+        excluded  => { $self->_narrower_than_dropped, %{ $survivors->dropped }, %{ $self->_excluded } },
     );
     my $election = MasterHA::Decision::Election->new(%rules);
     my @far      = $election->behind_across_files or return $election;
@@ -57,7 +57,7 @@ sub elect ($self) {
 
 # The likely winner's host looks at its disks while we fence.
 sub look_ahead ($self) {
-    my $survivor = $self->recovery->survivor( $self->_elected // return ) or return;
+    my $survivor = $self->survivors->survivor( $self->_elected // return ) or return;
     return $survivor->relay_logs->ask_for_free_bytes( log_directories( $survivor->snapshot ) );
 }
 
@@ -74,12 +74,12 @@ sub elect_and_confirm ($self) {
 }
 
 # Returns the survivor that now has everything, with its channel stopped and back on the dead master.
-sub level_winner ($self) {
+sub catch_up_winner ($self) {
     my $candidate;
     until ($candidate) {
         my $election = $self->elect_and_confirm;
         $self->log->info( $_->[0]->label . " is not elected: $_->[1]." ) for $election->losers;
-        $candidate = $self->recovery->survivor( $election->winner->id );
+        $candidate = $self->survivors->survivor( $election->winner->id );
         $self->log->info( 'Bringing ' . $candidate->label . ' up to date.' );
 
         undef $candidate if !$self->_try($candidate);
@@ -89,9 +89,9 @@ sub level_winner ($self) {
 
 # By id, with the reason. The election sees only the survivors, but one that has dropped out still has its rows.
 sub _narrower_than_dropped ($self) {
-    my ( $recovery, %why ) = $self->recovery;
-    for my $gone ( grep { $recovery->dropped->{ $_->id } && !$_->config->ignore_fail } $recovery->everyone ) {
-        for my $survivor ( grep { $_->config->check_repl_filter } $recovery->survivors ) {
+    my ( $survivors, %why ) = $self->survivors;
+    for my $gone ( grep { $survivors->dropped->{ $_->id } && !$_->config->ignore_fail } $survivors->everyone ) {
+        for my $survivor ( grep { $_->config->check_repl_filter } $survivors->remaining ) {
             my $filter = narrower_filter( map { [ $_->origin->{filters} // {}, $_->snapshot ] } $survivor, $gone )
                 // next;
             $why{ $survivor->id } = "its $filter, so it drops or changes events that " . $gone->label . ' keeps';
@@ -102,13 +102,13 @@ sub _narrower_than_dropped ($self) {
 
 sub _try ( $self, $candidate ) {
     my $holdups = MasterHA::Operation::Failover::Holdups->new(
-        recovery     => $self->recovery,
+        survivors    => $self->survivors,
         candidate    => $candidate,
         elect        => sub ($held_up) { $self->election($held_up) },
         may_give_way => ( $self->_gave_way->{ $candidate->id } // 0 ) < MOST_TIMES_GIVEN_WAY,
     );
     my $error = attempt {
-        $holdups->watch( sub () { $self->_level($candidate) } )
+        $holdups->watch( sub () { $self->_catch_up($candidate) } )
     } or return !!1;
     die $error if is_own_fault($error);
     if ( $holdups->held_up ) {
@@ -122,47 +122,47 @@ sub _try ( $self, $candidate ) {
         $self->_excluded->{ $candidate->id } =
             'it cannot be brought up to date: ' . error_text($error) =~ s/\A\Q$label\E: //r;
     }
-    $self->recovery->drop( $candidate, $error ) if $holdups->held_up && !$candidate->server->is_connected;
-    $self->recovery->verify_locks;
+    $self->survivors->drop( $candidate, $error ) if $holdups->held_up && !$candidate->server->is_connected;
+    $self->survivors->verify_locks;
     return !!0;
 }
 
-sub catch_up ( $self, $survivor ) {
+sub fetch_for ( $self, $survivor ) {
     return MasterHA::Operation::Failover::FetchFromReplicas->new(
-        recovery   => $self->recovery,
+        survivors  => $self->survivors,
         survivor   => $survivor,
         old_master => $self->old_master->config
     );
 }
 
-sub _level ( $self, $candidate ) {
+sub _catch_up ( $self, $candidate ) {
 
     # With the source side on, its applier would wait for acknowledgements that nobody sends.
     MasterHA::Server::SemiSync->new( server => $candidate->server )->turn_off
         if $candidate->snapshot->is_on('rpl_semi_sync_master_enabled');
 
-    my $leveller = $self->recovery->leveller($candidate);
-    if ( my $error = attempt { $leveller->level } ) {
-        my $catch_up = $self->catch_up($candidate);
+    my $catch_up = $self->survivors->catch_up_of($candidate);
+    if ( my $error = attempt { $catch_up->run } ) {
+        my $fetch = $self->fetch_for($candidate);
         die $error
-            if !$self->recovery->uses_gtid
+            if !$self->survivors->uses_gtid
             || error_kind($error) =~ /\A(?:applier|blocked)\z/
             || !$candidate->server->is_connected
-            || !$catch_up->is_needed;
+            || !$fetch->is_needed;
         $self->log->warning( error_text($error) );
+        $fetch->run;
         $catch_up->run;
-        $leveller->level;
     }
-    my $doubt = attempt { prove_caught_up( $self->recovery, $candidate ) };   # while its position is still the feeder's
-    $leveller->leave;
+    my $doubt = attempt { prove_caught_up( $self->survivors, $candidate ) };  # while its position is still the feeder's
+    $catch_up->leave;
     return $doubt && die $doubt;
 }
 
 # The sizes of the files in between are known only where the logs are.
 sub _measure ( $self, $replica ) {
-    my $recovery = $self->recovery;
-    my %range    = ( from => $replica->channel->executed, to => $recovery->holdings->furthest_read );
-    for my $source ( ( map { $_->relay_logs } $recovery->latest_first ), $self->old_master->binlogs ) {
+    my $survivors = $self->survivors;
+    my %range     = ( from => $replica->channel->executed, to => $survivors->holdings->furthest_read );
+    for my $source ( ( map { $_->relay_logs } $survivors->latest_first ), $self->old_master->binlogs ) {
         my $answer;
         attempt { $answer = $source->call( measure => { logs => $source->unpinned_logs, %range } ) };
         return $answer->{bytes} if $answer;

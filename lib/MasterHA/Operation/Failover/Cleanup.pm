@@ -12,27 +12,27 @@ use MasterHA::Server::PendingAlter;
 
 # Returns the relay logs that stay pinned, as { id, logs }, or undef.
 sub after_success ( $self, $new_master ) {
-    my $recovery = $self->recovery;
-    my @left_out = grep { $recovery->dropped->{ $_->id } && $_->is_at_home } $recovery->everyone;
-    my @needy    = grep {
-        !eval { $recovery->can_supply( $new_master, $_ ) }
+    my $survivors = $self->survivors;
+    my @left_out  = grep { $survivors->dropped->{ $_->id } && $_->is_at_home } $survivors->everyone;
+    my @needy     = grep {
+        !eval { $survivors->can_supply( $new_master, $_ ) }
     } @left_out;
-    my $unsafe = attempt { $recovery->spool_for(@needy) };
+    my $unsafe = attempt { $survivors->spool_for(@needy) };
     $self->log->error( 'Cannot save the events that the replicas left behind need: ' . error_text($unsafe) ) if $unsafe;
 
     # Nobody knows how far back an absent replica's needs go.
     my $must_keep =
-        $unsafe || $recovery->absent && !( $recovery->uses_gtid && $new_master->snapshot->logs_replicated_events );
+        $unsafe || $survivors->absent && !( $survivors->uses_gtid && $new_master->snapshot->logs_replicated_events );
     my $kept = $must_keep && $new_master->relay_logs->is_pinned ? $new_master : undef;
-    for my $survivor ( $recovery->everyone ) {
+    for my $survivor ( $survivors->everyone ) {
 
         # One whose lock we have lost may be a master by now.
-        my $is_follower = $survivor != $new_master && $recovery->guard->holds( $survivor->server );
+        my $is_follower = $survivor != $new_master && $survivors->guard->holds( $survivor->server );
         my @globals     = $is_follower ? 'rpl_semi_sync_master_enabled' : ();
         $self->_each( $survivor, sub () { $self->_release( $survivor, 'relay_log_purge', @globals ) } );
         $survivor->relay_logs->unpin if !$unsafe && !( $kept && $survivor == $kept );
     }
-    $self->_reopen( grep { $_ != $new_master } $recovery->everyone );
+    $self->_reopen( grep { $_ != $new_master } $survivors->everyone );
     $self->_end_pending_alters($new_master);
     return $kept && { id => $kept->id, logs => $kept->relay_logs->logs };
 }
@@ -40,51 +40,51 @@ sub after_success ( $self, $new_master ) {
 # Returns, by id, how far each replica has now received. Dies if one cannot be put back: started where it stands,
 # it could apply events twice, so the journal must stay open for it.
 sub undo ( $self, $master_is_alive ) {
-    my $recovery = $self->recovery;
-    my %is_stuck = map { $_->id => !$self->_bring_home($_) && $recovery->may_have_fed($_) } $recovery->everyone;
+    my $survivors = $self->survivors;
+    my %is_stuck  = map { $_->id => !$self->_bring_home($_) && $survivors->may_have_fed($_) } $survivors->everyone;
 
     my $unsafe  = $master_is_alive ? undef : $self->_why_logs_are_needed;
-    my @stuck   = grep { $is_stuck{ $_->id } } $recovery->everyone;
+    my @stuck   = grep { $is_stuck{ $_->id } } $survivors->everyone;
     my @globals = ( 'rpl_semi_sync_master_enabled', $unsafe ? () : 'relay_log_purge' );
-    for my $survivor ( grep { !$is_stuck{ $_->id } } $recovery->everyone ) {
+    for my $survivor ( grep { !$is_stuck{ $_->id } } $survivors->everyone ) {
         $self->_each( $survivor,
             sub () { $self->_restart( $survivor, $master_is_alive ); $self->_release( $survivor, @globals ) } );
         $survivor->relay_logs->unpin if !$unsafe && !@stuck;
     }
-    $self->_reopen( $recovery->everyone );
+    $self->_reopen( $survivors->everyone );
     $self->log->warning( 'Relay logs that may be the only copy stay on the replicas, as *.masterha-'
             . $self->journal->id
             . ", and relay_log_purge stays off there: $unsafe." )
         if $unsafe;
     fail( join( ', ', map { $_->label } @stuck ) . ' must not be started as it is' ) if @stuck;
-    return { map { $_->id => $_->channel->read } $recovery->everyone };
+    return { map { $_->id => $_->channel->read } $survivors->everyone };
 }
 
 # With the master gone, what one replica lacks may exist only in another's relay logs, whether we have fed any or not.
 # Returns undef once the spool holds all of that. The next failover inherits it.
 sub _why_logs_are_needed ($self) {
-    my $recovery = $self->recovery;
-    my @everyone = grep { $_->channel } $recovery->everyone;
-    my $has_fed  = grep { $recovery->may_have_fed($_) } @everyone;
+    my $survivors = $self->survivors;
+    my @everyone  = grep { $_->channel } $survivors->everyone;
+    my $has_fed   = grep { $survivors->may_have_fed($_) } @everyone;
     return undef if !$self->journal->get('are_stopped');
-    return undef if !$has_fed && $recovery->uses_gtid && all { $_->snapshot->logs_replicated_events } @everyone;
-    return 'no replica knows its position' if !$recovery->tail->end;
+    return undef if !$has_fed && $survivors->uses_gtid && all { $_->snapshot->logs_replicated_events } @everyone;
+    return 'no replica knows its position' if !$survivors->tail->end;
     my $error = attempt {
-        $recovery->tail->route_from($_) for map { $_->received // $_->channel->executed // () } @everyone;
+        $survivors->tail->route_from($_) for map { $_->received // $_->channel->executed // () } @everyone;
     };
     return $error && error_text($error);
 }
 
 sub _reopen ( $self, @survivors ) {
-    return MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->reopen(@survivors);
+    return MasterHA::Operation::Failover::WritableReplicas->new( survivors => $self->survivors )->reopen(@survivors);
 }
 
 # Also on the replicas of replicas, and on those that were not waited for: their appliers have not been stopped since.
 sub _end_pending_alters ( $self, $new_master ) {
-    my $recovery = $self->recovery;
+    my $survivors = $self->survivors;
     for my $snapshot ( grep { $_->is_on('slave_parallel_threads') } $self->topology->alive ) {
-        next if $snapshot->id eq $new_master->id || $recovery->dropped->{ $snapshot->id };
-        my $server = $recovery->cluster->server( $snapshot->config );
+        next if $snapshot->id eq $new_master->id || $survivors->dropped->{ $snapshot->id };
+        my $server = $survivors->cluster->server( $snapshot->config );
         for my $replication ( map { $server->replication( $_->name ) } grep { $_->is_in_use } @{ $snapshot->channels } )
         {
             my $error = attempt { MasterHA::Server::PendingAlter->new( replication => $replication )->roll_back }
@@ -96,18 +96,18 @@ sub _end_pending_alters ( $self, $new_master ) {
 }
 
 sub _bring_home ( $self, $survivor ) {
-    my $leveller = $self->recovery->leveller($survivor);
-    return $self->_each( $survivor, sub () { $leveller->finish_earlier_replay; $leveller->leave } );
+    my $catch_up = $self->survivors->catch_up_of($survivor);
+    return $self->_each( $survivor, sub () { $catch_up->finish_earlier_replay; $catch_up->leave } );
 }
 
 sub _release ( $self, $survivor, @globals ) {
     $survivor->restore_globals( 'slave_compressed_protocol', @globals );
-    return if !$self->recovery->may_have_fed($survivor) && !$self->recovery->dropped->{ $survivor->id };
+    return if !$self->survivors->may_have_fed($survivor) && !$self->survivors->dropped->{ $survivor->id };
 
     # The feeder holds its port for as long as a channel points there.
     my $channel = $survivor->replication->find;
     return if $channel && $self->topology->may_be_feeder($channel) && !$channel->points_at( $survivor->settings );
-    return $self->recovery->leveller($survivor)->feed->clear;
+    return $self->survivors->catch_up_of($survivor)->feed->clear;
 }
 
 sub _restart ( $self, $survivor, $master_is_alive ) {

@@ -17,7 +17,7 @@ has failover => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Failover',
     required => 1,
-    handles  => [qw(cluster dead old_master opening options)],
+    handles  => [qw(cluster dead old_master preparation options)],
 );
 has _refusals => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 
@@ -50,27 +50,27 @@ sub _plain ( $self, $text ) {
 }
 
 sub _steps ($self) {
-    if ( my $journal = $self->opening->find_journal ) {
+    if ( my $journal = $self->preparation->find_journal ) {
         my $commit = $journal->get('commit');
         return [  'Resume the failover in '
                 . $journal->path
                 . ( $commit ? ", which has chosen $commit->{new_master}{label}." : '.' ) ];
     }
     my $topology  = $self->cluster->survey( $self->dead->id );
-    my $preflight = $self->opening->preflight($topology);
+    my $preflight = $self->preparation->preflight($topology);
     my $life      = sign_of_life( $self->cluster, $self->dead, $topology );
     push @{ $self->_refusals }, $preflight->refusals, $life ? $self->dead->label . " is alive: $life." : (),
         map { $self->_busy_lock($_) } $topology->replicas;
     return if $topology->problems || $topology->master->id ne $self->dead->id;
 
-    my $recovery = $self->opening->draft($preflight);
-    my %parts    = ( recovery => $recovery, old_master => $self->old_master );
+    my $survivors = $self->preparation->draft($preflight);
+    my %parts     = ( survivors => $survivors, old_master => $self->old_master );
     my $election =
         MasterHA::Operation::Failover::Candidate->new( %parts, requested => $self->options->{requested} )->elect;
     $self->_set_successor( $election->winner->config );
     my $promotion = MasterHA::Operation::Failover::Promotion->new(
         %parts,
-        survivor => $recovery->survivor( $election->winner->id ),
+        survivor => $survivors->survivor( $election->winner->id ),
         options  => $self->options
     );
     return $self->_before_election($promotion), _election($election), $self->_promotion($promotion),
@@ -92,10 +92,10 @@ sub _vip_lines ( $self, $promotion ) {
 }
 
 sub _before_election ( $self, $promotion ) {
-    my ( $dead, $recovery, $is_reachable ) = ( $self->dead, $promotion->recovery, $self->old_master->is_reachable );
+    my ( $dead, $survivors, $is_reachable ) = ( $self->dead, $promotion->survivors, $self->old_master->is_reachable );
     my %call      = ( master => $dead, ssh_reachable => $is_reachable );
-    my @stops     = map { _on( $_, $recovery->stop_statements($_) ) } $recovery->survivors;
-    my @writable  = MasterHA::Operation::Failover::WritableReplicas->new( recovery => $recovery )->members;
+    my @stops     = map { _on( $_, $survivors->stop_statements($_) ) } $survivors->remaining;
+    my @writable  = MasterHA::Operation::Failover::WritableReplicas->new( survivors => $survivors )->members;
     my $can_read  = $is_reachable && !$self->options->{skip_save_master_binlog};
     my @copies    = map { $_->hostname } $self->cluster->config->binlog_servers;
     my ($removal) = $self->_vip_lines($promotion);
@@ -167,11 +167,11 @@ sub _followers ( $self, $promotion ) {
     my %left_behind = $self->_left_behind($promotion);
     my @statements  = map { _repointing( $promotion, $_ ) } $self->_movable($promotion);
     push @statements, "The position is the new master's present one; it moves on with the events that it is fed."
-        if @statements && !$promotion->recovery->uses_gtid;
+        if @statements && !$promotion->survivors->uses_gtid;
     return (
          !@statements                          ? ()
-        : $self->options->{skip_change_master} ? ['Level the other replicas, and leave them stopped.']
-        : [ 'Level and repoint the other replicas, in parallel.', @statements ],
+        : $self->options->{skip_change_master} ? ['Let the other replicas catch up, and leave them stopped.']
+        : [ 'Let the other replicas catch up, and repoint them, in parallel.', @statements ],
         map      { [ 'Leave ' . $_->label . " behind, with exit code 10: $left_behind{ $_->id }." ] }
             grep { $left_behind{ $_->id } } $self->cluster->config->servers
     );
@@ -180,7 +180,7 @@ sub _followers ( $self, $promotion ) {
 # By id: why.
 sub _left_behind ( $self, $promotion ) {
     my @broken = grep { $_->channel->applier_error } $promotion->followers->members;
-    return $promotion->recovery->absent,
+    return $promotion->survivors->absent,
         map { $_->id => 'its SQL thread stopped with ' . $_->channel->applier_error } @broken;
 }
 
@@ -194,7 +194,7 @@ sub _repointing ( $promotion, $follower ) {
     my %changes = (
         $attach->login, %{ $attach->address( $follower->settings->{host} ) },
         $follower->own_settings,
-        $follower->start_at( $promotion->recovery->uses_gtid, $promotion->survivor->snapshot->binlog_position )
+        $follower->start_at( $promotion->survivors->uses_gtid, $promotion->survivor->snapshot->binlog_position )
     );
     $changes{password} = 'xxx' if defined $changes{password};
     return _on(
@@ -204,7 +204,7 @@ sub _repointing ( $promotion, $follower ) {
         $replication->statement('START')
         ),
         $follower->settings->{delay}
-        ? $follower->label . ' is left behind instead, if levelling it would shorten its delay.'
+        ? $follower->label . ' is left behind instead, if catching up would shorten its delay.'
         : ();
 }
 

@@ -107,9 +107,9 @@ sub _undo ( $self, $kind, $text ) {
     die $change if $change && error_kind($change) ne 'master_alive';
 
     my $is_alive = $kind eq 'master_alive';
-    attempt { $self->rescue->name_sources; $self->recovery->find_top }
+    attempt { $self->rescue->name_sources; $self->survivors->find_top }
     if !$is_alive && $journal->get('are_stopped') && !$self->tail->end;
-    my $left_at = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery )->undo($is_alive);
+    my $left_at = MasterHA::Operation::Failover::Cleanup->new( survivors => $self->survivors )->undo($is_alive);
     $old_master->take_back_fence( $self->will_watch->() ) if $old_master->was_sent_fence || $journal->is_resumed;
     attempt { MasterHA::Fence::Reopening->note_stop_hook( $old_master->cluster->state, $old_master->config ) }
     if $old_master->was_touched && defined $old_master->config->master_ip_failover_script;
@@ -124,7 +124,7 @@ sub _undo ( $self, $kind, $text ) {
 
 sub _outcome ($self) {
     my ( $facts, $spool ) = ( $self->facts, $self->tail->spool );
-    my @replicas      = $facts->{reset} ? $self->recovery->results( !$self->options->{skip_change_master} ) : ();
+    my @replicas      = $facts->{reset} ? $self->survivors->results( !$self->options->{skip_change_master} ) : ();
     my $are_all_there = !grep { defined $_->{error} } @replicas;
     my $is_whole =
         $are_all_there && !defined $facts->{address_problem} && ( $facts->{reset} // q{} ) =~ /\A(?:done|skipped)\z/;

@@ -20,7 +20,7 @@ sub run ($self) {
         my $share = $self->_missing->minus( $self->_missing->minus( $donor->channel->held_gtids ) );
         next if $share->is_empty;
         my $error = attempt { $self->_take( $donor, $share ) };
-        die $error if $error && $self->recovery->dropped->{ $self->survivor->id };
+        die $error if $error && $self->survivors->dropped->{ $self->survivor->id };
         push @problems, error_text($error) if $error;
     }
     return if !$self->is_needed;
@@ -50,19 +50,19 @@ sub go_home ($self) {
     $survivor->refresh;
     my $top = $self->tail->top;
     $survivor->put_back( $top
-            && $self->recovery->has_all_wanted($survivor) ? $top : $self->journal->get('catching_up')->{position} );
+            && $self->survivors->has_all_wanted($survivor) ? $top : $self->journal->get('catching_up')->{position} );
     return $self->journal->note( catching_up => undef );
 }
 
 sub _missing ($self) {
-    return $self->recovery->wanted_gtids->minus( $self->survivor->channel->executed_gtids );
+    return $self->survivors->wanted_gtids->minus( $self->survivor->channel->executed_gtids );
 }
 
 # A donor's errant transactions would come along, so such a donor is asked last. One that has yet to apply what is
 # missing may be held up by a lock, so it comes after those that can send it now.
 sub _donors ($self) {
-    my $holdings  = $self->recovery->holdings;
-    my @donors    = grep { $_->id ne $self->survivor->id && !$_->channel->delay } $self->recovery->survivors;
+    my $holdings  = $self->survivors->holdings;
+    my @donors    = grep { $_->id ne $self->survivor->id && !$_->channel->delay } $self->survivors->remaining;
     my %is_errant = map  { $_->id => !$holdings->errant_gtids( $_->as_replica )->is_empty } @donors;
     my %rank =
         map { $_->id => ( $is_errant{ $_->id } ? 2 : 0 ) + ( _has_applied( $_, $self->_missing ) ? 0 : 1 ) } @donors;
@@ -79,10 +79,10 @@ sub _take ( $self, $donor, $share ) {
     my $survivor = $self->survivor;
     my $position = $survivor->settle;
     fail( $donor->label . ' does not have them in its binlog (log_slave_updates, or a filter)' )
-        if !$self->recovery->can_supply( $donor, $survivor );
+        if !$self->survivors->can_supply( $donor, $survivor );
     $self->log->info( $survivor->label . ': fetching ' . $share->text . ' from ' . $donor->label . '.' );
     $donor->drain if !_has_applied( $donor, $share );
-    $self->recovery->protect_relay_logs($survivor);
+    $self->survivors->protect_relay_logs($survivor);
     $self->journal->note( catching_up => { id => $survivor->id, position => $position } );
 
     my $attach = MasterHA::Cluster::Repoint->new(
@@ -103,7 +103,7 @@ sub _take ( $self, $donor, $share ) {
     };
 
     # The way home begins with a STOP, which would wait too; and no follower can start from a donor's positions.
-    $error && error_kind($error) eq 'blocked' ? $self->recovery->drop( $survivor, $error ) : $self->go_home;
+    $error && error_kind($error) eq 'blocked' ? $self->survivors->drop( $survivor, $error ) : $self->go_home;
     die $error if $error;
     return;
 }

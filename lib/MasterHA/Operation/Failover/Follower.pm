@@ -6,7 +6,7 @@ use MasterHA::Error qw(attempt fail);
 use MasterHA::Operation::Failover::Recheck;
 use Types::Standard qw(Bool HasMethods Maybe);
 
-# Takes one of the other survivors to the new master: level it if need be, then CHANGE MASTER.
+# Takes one of the other survivors to the new master: catch it up if need be, then CHANGE MASTER.
 
 has survivor => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
 has attach   => ( is => 'ro', isa => 'MasterHA::Cluster::Repoint',  required => 1 );
@@ -21,13 +21,13 @@ has awaited_gtids => ( is => 'ro', isa => Maybe [ HasMethods ['text'] ] );
 
 sub run ($self) {
     my $survivor = $self->survivor;
-    my $leveller = $self->recovery->leveller($survivor);
+    my $catch_up = $self->survivors->catch_up_of($survivor);
     if ( !$survivor->refresh->points_at( $self->_address ) ) {
         $self->_require_untouched;
-        $self->_prepare($leveller);
-        return $leveller->leave if !$self->should_repoint;
+        $self->_prepare($catch_up);
+        return $catch_up->leave if !$self->should_repoint;
         if ( my $error = attempt { $self->_repoint } ) {
-            attempt { $leveller->leave };
+            attempt { $catch_up->leave };
             die $error;
         }
     }
@@ -44,25 +44,25 @@ sub run ($self) {
 }
 
 sub _require_untouched ($self) {
-    my ( $survivor, $recovery ) = ( $self->survivor, $self->recovery );
-    $recovery->guard->verify( $survivor->server );
-    my $why = MasterHA::Operation::Failover::Recheck->new( recovery => $recovery )
+    my ( $survivor, $survivors ) = ( $self->survivor, $self->survivors );
+    $survivors->guard->verify( $survivor->server );
+    my $why = MasterHA::Operation::Failover::Recheck->new( survivors => $survivors )
         ->judge( $survivor->config, $survivor->channel, $survivor->server->is_writable )->contradiction // return;
     fail("someone else has changed it: $why");
 }
 
-sub _prepare ( $self, $leveller ) {
+sub _prepare ( $self, $catch_up ) {
     my $survivor = $self->survivor;
     my $why      = $survivor->channel->applier_error;
     fail( $survivor->label . ": its SQL thread stopped with $why" ) if $why;
     $survivor->stop_receiver;
     if ( !$self->is_supplied ) {
         $self->_refuse_to_shorten_delay if $survivor->settings->{delay};
-        return $leveller->level;
+        return $catch_up->run;
     }
 
     # It can fetch its backlog again, so that is applied first only where stopping could hurt.
-    $leveller->finish_earlier_replay;
+    $catch_up->finish_earlier_replay;
     return                                      if !$survivor->channel->applier_runs;
     return $survivor->replication->stop_applier if $survivor->settings->{delay} && $survivor->has_backlog;
     return $survivor->settle;
@@ -72,17 +72,17 @@ sub _refuse_to_shorten_delay ($self) {
     my $survivor = $self->survivor;
     my $received = $survivor->received;
     return if $received && !$survivor->has_backlog && !$self->tail->route_from($received)->{last_commit};
-    fail( sprintf '%s: it is delayed by %d s, and levelling it now would shorten that',
+    fail( sprintf '%s: it is delayed by %d s, and catching up now would shorten that',
         $survivor->label, $survivor->settings->{delay} );
 }
 
 sub _repoint ($self) {
-    my ( $survivor, $recovery ) = ( $self->survivor, $self->recovery );
-    $recovery->protect_relay_logs($survivor) if !$recovery->is_spooled;
+    my ( $survivor, $survivors ) = ( $self->survivor, $self->survivors );
+    $survivors->protect_relay_logs($survivor) if !$survivors->is_spooled;
     return $survivor->change(
         $self->attach->login, %{ $self->_address },
         $survivor->own_settings,
-        $survivor->start_at( $recovery->uses_gtid, $recovery->journal->get('commit')->{start_position} ),
+        $survivor->start_at( $survivors->uses_gtid, $survivors->journal->get('commit')->{start_position} ),
     );
 }
 

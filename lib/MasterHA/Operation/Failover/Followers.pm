@@ -29,7 +29,7 @@ has _unsupplied => ( is => 'lazy', isa => ArrayRef );
 has _given_up => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
 sub members ($self) {
-    return grep { $_->id ne $self->new_master->id } $self->recovery->survivors;
+    return grep { $_->id ne $self->new_master->id } $self->survivors->remaining;
 }
 
 # Is all that the others need safe, without the new master's relay logs?
@@ -39,14 +39,14 @@ sub are_provided_for ($self) {
 
 sub start ($self) {
     return if $self->have_started;
-    my $recovery = $self->recovery;
-    my @needy    = @{ $self->_unsupplied };
-    $_->relay_logs->finish_pinning for $recovery->everyone;
+    my $survivors = $self->survivors;
+    my @needy     = @{ $self->_unsupplied };
+    $_->relay_logs->finish_pinning for $survivors->everyone;
     my $spool = sub () {
-        $recovery->spool_for( grep { $self->_is_near($_) } @needy );
+        $survivors->spool_for( grep { $self->_is_near($_) } @needy );
     };
     best_effort { $spool->() } $self->log, 'warning';
-    $recovery->is_spooled( $self->are_provided_for );
+    $survivors->is_spooled( $self->are_provided_for );
 
     my %is_needy = map { $_->id => 1 } @needy;
     my $children = $self->_children;
@@ -66,7 +66,7 @@ sub are_running ($self) {
     return $self->_children->are_running;
 }
 
-# Those that fail are dropped from the recovery, with the reason.
+# Those that fail are dropped, with the reason.
 sub finish ($self) {
     $self->start;
     my $results = $self->_children->wait;
@@ -76,8 +76,8 @@ sub finish ($self) {
         if ( my $why = $self->_given_up->{ $survivor->id } ) {
             $error &&= $self->_is_attached($survivor) ? undef : $why;
         }
-        $self->recovery->drop( $survivor, $error ) if defined $error;
-        $self->recovery->mark_fed($survivor)       if $results->{ $survivor->id }{was_fed};
+        $self->survivors->drop( $survivor, $error ) if defined $error;
+        $self->survivors->mark_fed($survivor)       if $results->{ $survivor->id }{was_fed};
     }
     return;
 }
@@ -97,9 +97,9 @@ sub give_up ( $self, $why ) {
 # Those that may not have been repointed.
 sub ids_outside ($self) {
     my $results = $self->_children->results;
-    my %absent  = $self->recovery->absent;
+    my %absent  = $self->survivors->absent;
     my @failed  = grep { defined $results->{$_}{error} } keys %$results;
-    return keys %absent, keys %{ $self->recovery->dropped }, @failed, map { $_->id } $self->_unfinished;
+    return keys %absent, keys %{ $self->survivors->dropped }, @failed, map { $_->id } $self->_unfinished;
 }
 
 # Could one that follows the new master take its place?
@@ -122,23 +122,23 @@ sub _is_attached ( $self, $survivor ) {
 # A MariaDB server can remember a domain that no binlog has any more. That would never arrive; nor would anything from
 # a new master that has died already.
 sub _awaited_gtids ($self) {
-    my ( $recovery, $logged ) = ( $self->recovery );
-    return undef                 if !$recovery->uses_gtid || !$self->options->{should_wait_for_gtids};
-    return $recovery->goal_gtids if $recovery->flavor eq 'mysql';
+    my ( $survivors, $logged ) = ( $self->survivors );
+    return undef                  if !$survivors->uses_gtid || !$self->options->{should_wait_for_gtids};
+    return $survivors->goal_gtids if $survivors->flavor eq 'mysql';
     return undef
         if attempt { $logged = MasterHA::Server::Binlog->new( server => $self->new_master->server )->end->{gtids} };
-    return $recovery->goal_gtids->only( gtid_set( mariadb => $logged )->origins );
+    return $survivors->goal_gtids->only( gtid_set( mariadb => $logged )->origins );
 }
 
 sub _is_supplied ( $self, $survivor ) {
     my $is_supplied;
-    attempt { $is_supplied = $self->recovery->can_supply( $self->new_master, $survivor ) };
+    attempt { $is_supplied = $self->survivors->can_supply( $self->new_master, $survivor ) };
     return $is_supplied;
 }
 
 sub _follow ( $self, $survivor, %needs ) {
-    my $recovery = $self->recovery;
-    local $SIG{INT} = sub (@) { $recovery->guard->signal('INT'); fail( 'Got signal INT', kind => 'signal' ) };
+    my $survivors = $self->survivors;
+    local $SIG{INT} = sub (@) { $survivors->guard->signal('INT'); fail( 'Got signal INT', kind => 'signal' ) };
     $survivor->use_own_session;
 
     # The other hosts' sessions are our siblings'.
@@ -146,13 +146,13 @@ sub _follow ( $self, $survivor, %needs ) {
     MasterHA::Operation::Failover::Follower->new(
         %needs,
         should_repoint => $self->options->{should_repoint},
-        recovery       => $recovery,
+        survivors      => $survivors,
         survivor       => $survivor,
         attach         => $self->attach,
     )->run;
     $self->log->info( $survivor->label . ': replicating from ' . $self->new_master->label . '.' )
         if $self->options->{should_repoint};
-    return { was_fed => $recovery->may_have_fed($survivor) ? 1 : 0 };
+    return { was_fed => $survivors->may_have_fed($survivor) ? 1 : 0 };
 }
 
 sub _build__children ($self) {
@@ -160,8 +160,8 @@ sub _build__children ($self) {
 }
 
 sub _build__unsupplied ($self) {
-    my $recovery  = $self->recovery;
-    my $addresses = $recovery->journal->get('commit')->{addresses};
+    my $survivors = $self->survivors;
+    my $addresses = $survivors->journal->get('commit')->{addresses};
     return [
         grep { !$self->options->{should_repoint} || !$self->_is_supplied($_) }
         grep { !$_->channel->points_at( $addresses->{ $_->id } ) } $self->members
@@ -169,8 +169,8 @@ sub _build__unsupplied ($self) {
 }
 
 sub _is_provided_for ( $self, $survivor ) {
-    my $recovery = $self->recovery;
-    return !!1 if $recovery->uses_gtid && $survivor->channel->held_gtids->reaches( $recovery->goal_gtids );
+    my $survivors = $self->survivors;
+    return !!1 if $survivors->uses_gtid && $survivor->channel->held_gtids->reaches( $survivors->goal_gtids );
     return !!0 if !$self->tail->end;
     my $position = $self->_is_near($survivor) && $survivor->received || $survivor->channel->executed;
     return $position && !$self->tail->known_route($position)->{hole};

@@ -96,7 +96,7 @@ sub _others_if_ready ( $self, $cause ) {
     my %held_up   = ( $candidate->id => $cause->{text} );
     while ( my $winner = $self->may_give_way && $self->elect->( \%held_up )->winner ) {
         last if $held_up{ $winner->id };
-        my ( $other, $theirs ) = $self->recovery->survivor( $winner->id );
+        my ( $other, $theirs ) = $self->survivors->survivor( $winner->id );
         my $error = attempt { $theirs = $self->_need_of_candidate($other) // $self->_cause_on($other) };
         return \%held_up if !$error && !( $theirs && _is_no_better( $theirs, $cause ) );
         $held_up{ $winner->id } = $error ? 'an answer: ' . error_text($error) : $theirs->{text};
@@ -109,14 +109,14 @@ sub _others_if_ready ( $self, $cause ) {
 
 # What lies only in a relay log that we cannot read, the other would have to fetch from the candidate.
 sub _need_of_candidate ( $self, $other ) {
-    my ( $recovery, $candidate ) = ( $self->recovery, $self->candidate );
-    return undef if !$recovery->uses_gtid;
-    my $missing = $recovery->wanted_gtids->minus( $candidate->channel->executed_gtids );
-    $missing = $missing->minus( $_->channel->held_gtids ) for grep { $_ != $candidate } $recovery->survivors;
+    my ( $survivors, $candidate ) = ( $self->survivors, $self->candidate );
+    return undef if !$survivors->uses_gtid;
+    my $missing = $survivors->wanted_gtids->minus( $candidate->channel->executed_gtids );
+    $missing = $missing->minus( $_->channel->held_gtids ) for grep { $_ != $candidate } $survivors->remaining;
     return undef if $missing->is_empty;
 
-    $recovery->spool_for($other);
-    $missing = $missing->minus( gtid_set( $recovery->flavor, $_->{gtids} ) ) for @{ $recovery->tail->spool->pieces };
+    $survivors->spool_for($other);
+    $missing = $missing->minus( gtid_set( $survivors->flavor, $_->{gtids} ) ) for @{ $survivors->tail->spool->pieces };
     return $missing->is_empty
         ? undef
         : { kind => 'donor', text => 'transactions that only ' . $candidate->label . ' has' };

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 # What every part of a failover works from, once it has surveyed the replicas.
 
-has recovery => (
+has survivors => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,

@@ -26,7 +26,7 @@ has _next_look => ( is => 'rw', isa => Num, default => sub { now() + PATIENCE_SE
 sub may_give_up ($self) {
     return !!0 if now() < $self->_next_look;
     $self->_next_look( now() + ASK_SECONDS );
-    my @connected = grep { $_->server->is_connected } $self->recovery->survivors;
+    my @connected = grep { $_->server->is_connected } $self->survivors->remaining;
     my @late      = grep { $_->server->connection->is_busy } @connected;
     return !!0 if !any { !$_->server->connection->is_busy && $self->_may_win($_) } @connected;
 
@@ -37,9 +37,9 @@ sub may_give_up ($self) {
 
 sub _may_win ( $self, $survivor ) {
     return $survivor->id eq $self->requested if defined $self->requested;
-    my $recovery = $self->recovery;
-    my $master   = $recovery->cluster->server_config( $recovery->journal->get('old_master')->{id} );
-    my $election = MasterHA::Decision::Election->new( holdings => $recovery->holdings, master => $master );
+    my $survivors = $self->survivors;
+    my $master    = $survivors->cluster->server_config( $survivors->journal->get('old_master')->{id} );
+    my $election  = MasterHA::Decision::Election->new( holdings => $survivors->holdings, master => $master );
     return !defined $election->objection( $survivor->as_replica );
 }
 

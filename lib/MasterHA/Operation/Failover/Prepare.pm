@@ -33,7 +33,7 @@ sub find_journal ($self) {
     return $journal->refuse;
 }
 
-# Returns the Recovery of a new failover, whose journal is not written yet.
+# Returns the Survivors of a new failover, whose journal is not written yet.
 sub begin ($self) {
     my $preflight = $self->preflight( $self->_lock_and_survey );
     my @refusals  = $preflight->refusals;
@@ -43,11 +43,11 @@ sub begin ($self) {
 }
 
 sub resume ( $self, $journal ) {
-    my $recovery = $self->_recovery( $journal, $self->_lock_and_survey );
+    my $survivors = $self->_survivors( $journal, $self->_lock_and_survey );
     fail( 'None of the replicas answers, so the unfinished failover cannot go on', kind => 'stale' )
-        if !$recovery->everyone;
-    MasterHA::Operation::Failover::Recheck->new( recovery => $recovery )->verify_resumable;
-    return $recovery;
+        if !$survivors->everyone;
+    MasterHA::Operation::Failover::Recheck->new( survivors => $survivors )->verify_resumable;
+    return $survivors;
 }
 
 sub preflight ( $self, $topology ) {
@@ -62,15 +62,15 @@ sub draft ( $self, $preflight ) {
     my $journal = $preflight->draft_journal;
     my $spool   = $self->options->{skip_save_master_binlog} ? undef : $preflight->inheritable_spool;
     $journal->data->{spool} = $spool if defined $spool;
-    my $recovery = $self->_recovery( $journal, $preflight->topology );
+    my $survivors = $self->_survivors( $journal, $preflight->topology );
     MasterHA::Operation::Failover::Verdict->new(
-        recovery => $recovery,
+        survivors => $survivors,
         map { $_ => $self->$_ } qw(old_master options)
     )->refuse_early;
-    return $recovery;
+    return $survivors;
 }
 
-sub _recovery ( $self, $journal, $topology ) {
+sub _survivors ( $self, $journal, $topology ) {
     return MasterHA::Operation::Failover::Survivors->new(
         journal  => $journal,
         topology => $topology,

@@ -42,7 +42,7 @@ sub _build_attach ($self) {
 
 sub _build_followers ($self) {
     return MasterHA::Operation::Failover::Followers->new(
-        recovery   => $self->recovery,
+        survivors  => $self->survivors,
         new_master => $self->survivor,
         attach     => $self->attach,
         options    => {
@@ -64,16 +64,16 @@ sub _build_semi_sync ($self) {
 }
 
 sub commit ( $self, %facts ) {
-    my ( $recovery, $survivor ) = ( $self->recovery, $self->survivor );
+    my ( $survivors, $survivor ) = ( $self->survivors, $self->survivor );
     my $addresses = $self->_addresses;
-    $recovery->guard->verify( $survivor->server );
+    $survivors->guard->verify( $survivor->server );
     return $self->journal->note(
         commit => {
             %facts,
             new_master     => { map { $_ => $self->config->$_ } qw(id label hostname ip port) },
             tail_top       => $self->tail->top,
             tail_end       => $self->tail->end,
-            goal_gtids     => $recovery->uses_gtid ? $recovery->goal_gtids->text : undef,
+            goal_gtids     => $survivors->uses_gtid ? $survivors->goal_gtids->text : undef,
             start_position => $survivor->server->binlog_position,
             start_gtids    => $survivor->channel->executed_gtids->text,
             addresses      => $addresses,
@@ -82,13 +82,13 @@ sub commit ( $self, %facts ) {
 }
 
 sub announce ($self) {
-    my ( $commit, $recovery ) = ( $self->journal->get('commit'), $self->recovery );
+    my ( $commit, $survivors ) = ( $self->journal->get('commit'), $self->survivors );
     my $start = $commit->{start_position};
     $self->log->info( 'New master is ' . $self->label );
-    $self->log->info( $self->attach->hint( $start, $recovery->uses_gtid, $recovery->flavor ) );
+    $self->log->info( $self->attach->hint( $start, $survivors->uses_gtid, $survivors->flavor ) );
     $self->log->info(
         "Master Recovery succeeded. File:Pos:Exec_Gtid_Set: $start->{file}, $start->{pos}, $commit->{start_gtids}")
-        if $recovery->uses_gtid;
+        if $survivors->uses_gtid;
     return;
 }
 
@@ -128,7 +128,8 @@ sub address_problem ($self) {
 sub open_for_writes ($self) {
     $self->_before_opening('opening');
     if ( $self->options->{skip_disable_read_only} ) {
-        MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->reopen( $self->survivor );
+        MasterHA::Operation::Failover::WritableReplicas->new( survivors => $self->survivors )
+            ->reopen( $self->survivor );
         return $self->log->info( $self->label . ': leaving read_only as it is.' );
     }
     $self->survivor->server->make_writable;
@@ -185,7 +186,7 @@ sub reset_channel ($self) {
     my $error = attempt {
         my $channel = $survivor->replication->find or return;
         fail('its relay logs are the only copy of events that another replica lacks')
-            if $channel->is_in_use && %{ $self->recovery->dropped } && !$self->_may_delete_relay_logs;
+            if $channel->is_in_use && %{ $self->survivors->dropped } && !$self->_may_delete_relay_logs;
         $self->guard->verify( $survivor->server );
         $survivor->replication->remove;
     };
@@ -250,7 +251,7 @@ sub _vip ($self) {
 
 sub _may_delete_relay_logs ($self) {
     return !!1 if $self->followers->are_provided_for || $self->survivor->relay_logs->is_pinned;
-    $self->recovery->protect_relay_logs( $self->survivor );
+    $self->survivors->protect_relay_logs( $self->survivor );
     return $self->followers->are_provided_for || !defined $self->survivor->relay_logs->why_unreachable;
 }
 

@@ -21,7 +21,7 @@ has rivals => ( is => 'rwp', isa => ArrayRef, default => sub { [] } );
 
 # $step is what will not be done if this dies, such as "fencing db1".
 sub verify_before ( $self, $step ) {
-    $self->recovery->verify_locks;
+    $self->survivors->verify_locks;
     my @seen = $self->_look;
     $self->_set_rivals( [ map { $_->label } grep { $_->is_rival } @seen ] );
     if ( my @contradictions = map { $_->contradiction // () } @seen ) {
@@ -46,12 +46,12 @@ sub judge ( $self, $config, $channel, $is_writable ) {
 
 # A replica that was left out may never have stopped.
 sub _has_been_reconnected ( $self, $seen ) {
-    return !!0 if $self->journal->get('commit') || !$self->recovery->survivor( $seen->id );
+    return !!0 if $self->journal->get('commit') || !$self->survivors->survivor( $seen->id );
     return $seen->is_at_home && $seen->channel->is_receiving;
 }
 
 sub _look ($self) {
-    my @everyone = map  { $_->server } $self->recovery->everyone;
+    my @everyone = map  { $_->server } $self->survivors->everyone;
     my @servers  = grep { $self->guard->holds($_) } @everyone;
     push @servers, _reach_again( grep { !$self->guard->holds($_) } @everyone );
     my $answers = run_on_all( ANSWER_SECONDS,
@@ -81,7 +81,7 @@ sub _reach_again (@servers) {
 # Do the servers still stand where an open journal can have left them? If not, it is stale and is never replayed.
 sub verify_resumable ($self) {
     $self->_require_holders;
-    my @contradictions = ( $self->_of_new_master, map { $self->_of_server($_) } $self->recovery->everyone );
+    my @contradictions = ( $self->_of_new_master, map { $self->_of_server($_) } $self->survivors->everyone );
     return if !@contradictions;
     fail(
         sprintf(
@@ -97,7 +97,7 @@ sub verify_resumable ($self) {
 sub _require_holders ($self) {
     return if $self->journal->get('commit');
     my $origins = $self->journal->get('replicas');
-    my $at_hand = furthest( ( map { $_->origin->{read} } $self->recovery->everyone ), $self->_spooled_ends );
+    my $at_hand = furthest( ( map { $_->origin->{read} } $self->survivors->everyone ), $self->_spooled_ends );
     for my $absent ( grep { $origins->{ $_->id } && !$_->is_alive && !$_->config->ignore_fail }
         @{ $self->topology->snapshots } )
     {
@@ -119,7 +119,7 @@ sub _spooled_ends ($self) {
 sub _of_new_master ($self) {
     my $commit   = $self->journal->get('commit') or return;
     my $label    = $commit->{new_master}{label};
-    my $survivor = $self->recovery->survivor( $commit->{new_master}{id} );
+    my $survivor = $self->survivors->survivor( $commit->{new_master}{id} );
     fail(
         "$label was chosen as the new master and may have taken writes, but it does not answer. Start it and run this "
             . 'command again. If it is lost for good, move '
@@ -131,8 +131,8 @@ sub _of_new_master ($self) {
     my $snapshot = $survivor->snapshot;
     my $position = $snapshot->binlog_position;
     return "$label has lost part of its binlog" if !$position || is_before( $position, $commit->{start_position} );
-    return                                      if !$self->recovery->uses_gtid;
-    my $lost = gtid_set( $self->recovery->flavor, $commit->{goal_gtids} )->minus( $snapshot->gtids );
+    return                                      if !$self->survivors->uses_gtid;
+    my $lost = gtid_set( $self->survivors->flavor, $commit->{goal_gtids} )->minus( $snapshot->gtids );
     return $lost->is_empty ? () : "$label no longer has " . $lost->text;
 }
 

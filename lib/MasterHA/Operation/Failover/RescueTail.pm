@@ -25,7 +25,7 @@ sub run ( $self, $hook_facts ) {
     my ( $old_master, $tail ) = ( $self->old_master, $self->tail );
     my $may_read = !$self->options->{skip_save_master_binlog};
     $self->name_sources;
-    $self->recovery->find_top;
+    $self->survivors->find_top;
     if   ($may_read) { $old_master->rescue_binlog($tail) }
     else             { $old_master->binlog_facts->{binlog_problem} = '--skip_save_master_binlog was given' }
 
@@ -38,14 +38,14 @@ sub run ( $self, $hook_facts ) {
 
 sub _try_other_sources ($self) {
     $self->_read_copies if defined $self->old_master->binlog_facts->{binlog_problem};
-    $self->recovery->account_for_unread_relay_logs;
+    $self->survivors->account_for_unread_relay_logs;
     return $self->_verdict->refuse_known_loss;
 }
 
 # Without the dead master's server id, a repointed replica's new relay logs could pass for the old stream.
 sub name_sources ($self) {
     my @holders = grep { $_->origin->{read} && ( $_->origin->{source_server_id} || $_->channel && $_->is_at_home ) }
-        $self->recovery->everyone;
+        $self->survivors->everyone;
     my @latest    = sort             { compare_positions( $b->origin->{read}, $a->origin->{read} ) } @holders;
     my $master_id = first { $_ } map { $_->origin->{source_server_id} } @latest;
     $_->writer_id($master_id) for $self->old_master->binlogs, @{ $self->_copies };
@@ -54,7 +54,7 @@ sub name_sources ($self) {
 }
 
 sub latest ($self) {
-    my $holdings = $self->recovery->holdings;
+    my $holdings = $self->survivors->holdings;
     my $latest   = first { $holdings->is_latest($_) } @{ $holdings->replicas };
     return $latest && $latest->label;
 }
@@ -84,14 +84,14 @@ sub _read_copies ($self) {
         $self->log->warning( ucfirst $copy->label . ": $problem" );
         push @failures, $copy->label . ': ' . error_text($error) if $error;
     }
-    return if @failures < @copies || !$self->recovery->uses_gtid || $self->options->{ignore_binlog_server_error};
+    return if @failures < @copies || !$self->survivors->uses_gtid || $self->options->{ignore_binlog_server_error};
     fail(     'No binlog server could be read ('
             . join( '; ', @failures )
             . '). To go on without them, give --ignore_binlog_server_error' );
 }
 
 sub _build__verdict ($self) {
-    return MasterHA::Operation::Failover::Verdict->new( map { $_ => $self->$_ } qw(recovery old_master options) );
+    return MasterHA::Operation::Failover::Verdict->new( map { $_ => $self->$_ } qw(survivors old_master options) );
 }
 
 sub _build__copies ($self) {

@@ -6,10 +6,10 @@ use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use Types::Standard              qw(InstanceOf Maybe);
 
-# MariaDB's replicas are levelled by position, because sequence numbers need not rise. But a replica can hold more than
+# MariaDB's replicas catch up by position, because sequence numbers need not rise. But a replica can hold more than
 # its position shows, and then only its GTIDs tell. This is where the two are set against each other.
 
-has recovery => (
+has survivors => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Failover::Survivors',
     required => 1,
@@ -22,9 +22,9 @@ has at_end => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Node::Gtid::M
 
 # In GTID mode, for a replica that has all of the tail. Returns what others hold beyond it.
 sub check_at_end ( $self, $survivor ) {
-    my ( $recovery, $channel ) = ( $self->recovery,       $survivor->channel );
-    my ( $goal,     $held )    = ( $recovery->goal_gtids, $channel->executed_gtids );
-    my $owed    = $channel->in_its_domains( $self->journal->get('commit') ? $goal : $recovery->wanted_gtids );
+    my ( $survivors, $channel ) = ( $self->survivors,       $survivor->channel );
+    my ( $goal,      $held )    = ( $survivors->goal_gtids, $channel->executed_gtids );
+    my $owed    = $channel->in_its_domains( $self->journal->get('commit') ? $goal : $survivors->wanted_gtids );
     my @missing = grep { !$self->_is_within_tail( $_, $survivor ) } split /,/, $owed->minus($held)->text;
     $self->_set_at_end( $held->only( $goal->origins ) ) if !@missing;
     return _set(@missing);
@@ -32,16 +32,16 @@ sub check_at_end ( $self, $survivor ) {
 
 # Where the others go by position, one replica may still use GTIDs. After a restart it shows the start of a file.
 sub note_unplaced ($self) {
-    my $recovery = $self->recovery;
-    return if $recovery->uses_gtid || $recovery->flavor ne 'mariadb';
-    my @holders = grep { $_->has_restarted && $_->settings->{gtid} } $recovery->everyone or return;
-    my $gtids   = _set( $recovery->unplaced_gtids // (), map { $_->channel->executed_gtids->text } @holders );
+    my $survivors = $self->survivors;
+    return if $survivors->uses_gtid || $survivors->flavor ne 'mariadb';
+    my @holders = grep { $_->has_restarted && $_->settings->{gtid} } $survivors->everyone or return;
+    my $gtids   = _set( $survivors->unplaced_gtids // (), map { $_->channel->executed_gtids->text } @holders );
     return $self->journal->note( unplaced_gtids => $gtids->text );
 }
 
 # Has it executed all that the replicas had received? A higher number from another server does not show that.
 sub has_all_wanted ( $self, $survivor ) {
-    my ( $wanted, $held ) = ( $self->recovery->wanted_gtids, $survivor->channel->executed_gtids );
+    my ( $wanted, $held ) = ( $self->survivors->wanted_gtids, $survivor->channel->executed_gtids );
     return !!0 if !$held->contains($wanted);
     return !grep { !$held->reaches($_) && !$survivor->has_logged( $_->text ) }
         map { $wanted->only($_) } $wanted->origins;
@@ -49,12 +49,12 @@ sub has_all_wanted ( $self, $survivor ) {
 
 # A GTID that seems to be missing may be one with a higher number than those after it, or be left from an earlier life.
 sub _is_within_tail ( $self, $gtid, $survivor ) {
-    my ( $recovery, $domain, $end ) = ( $self->recovery, $gtid =~ s/-.*//r, $self->tail->end );
+    my ( $survivors, $domain, $end ) = ( $self->survivors, $gtid =~ s/-.*//r, $self->tail->end );
     my $is_unknown = $survivor->channel->executed_gtids->only($domain)->is_empty;
     for my $replica ( grep { $_->channel->held_gtids->only($domain)->text eq $gtid }
-        @{ $recovery->holdings->replicas } )
+        @{ $survivors->holdings->replicas } )
     {
-        my $holder = first { $_->id eq $replica->id } $recovery->everyone;
+        my $holder = first { $_->id eq $replica->id } $survivors->everyone;
         my $read   = $replica->channel->read;
         next       if !$read               || !$end || is_before( $end, $holder->received // $read );
         return !!1 if $holder == $survivor || $is_unknown && !$holder->has_restarted || $holder->was_placed;

@@ -56,36 +56,36 @@ has will_watch => (
 has guard    => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',   default => sub { MasterHA::Cluster::Locks->new } );
 has timeline => ( is => 'ro', isa => 'MasterHA::Report::Timeline', default => sub { MasterHA::Report::Timeline->new } );
 has old_master => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::OldMaster' );
-has opening => (
+has preparation => (
     is   => 'lazy',
     isa  => 'MasterHA::Operation::Failover::Prepare',
     from => [qw(cluster guard old_master markers options evidence)]
 );
-has candidacy => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Candidate' );
+has candidate => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Candidate' );
 has rescue =>
-    ( is => 'lazy', isa => 'MasterHA::Operation::Failover::RescueTail', from => [qw(recovery old_master options)] );
+    ( is => 'lazy', isa => 'MasterHA::Operation::Failover::RescueTail', from => [qw(survivors old_master options)] );
 has ending      => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Ending' );
-has recovery    => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Survivors', handles => ['journal'] );
+has survivors   => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Survivors', handles => ['journal'] );
 has _new_record => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::NewRecord', from    => [qw(promotion)] );
 has promotion   => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Promotion' );
 
 # $journal is that of an earlier run, or undef.
 sub prepare ( $self, $journal ) {
     $journal ? $self->_resume($journal) : $self->_begin;
-    $self->old_master->recheck( MasterHA::Operation::Failover::Recheck->new( recovery => $self->recovery ) );
+    $self->old_master->recheck( MasterHA::Operation::Failover::Recheck->new( survivors => $self->survivors ) );
     return;
 }
 
 sub _begin ($self) {
-    $self->_set_recovery( $self->opening->begin );
-    $self->candidacy->elect;
+    $self->_set_survivors( $self->preparation->begin );
+    $self->candidate->elect;
     return if !$self->prompt;
 
     fail( 'Stopped at your request', kind => 'declined' )
         if !$self->prompt->confirm( 'Master ' . $self->dead->label . ' is dead. Proceed?' );
-    $self->candidacy->elect_and_confirm;
-    $self->_set_recovery( $self->opening->begin );    # the operator may have taken a while
-    $self->candidacy->recovery( $self->recovery );
+    $self->candidate->elect_and_confirm;
+    $self->_set_survivors( $self->preparation->begin );    # the operator may have taken a while
+    $self->candidate->survivors( $self->survivors );
     return;
 }
 
@@ -94,30 +94,30 @@ sub _resume ( $self, $journal ) {
         'Resuming the failover that is recorded in ' . $journal->path . '. Hooks that it ran may run again.' );
     $self->cluster->hooks->end_orphan;
     %{ $self->old_master->record } = %{ $journal->get('record') };
-    $self->_set_recovery( $self->opening->resume($journal) );
+    $self->_set_survivors( $self->preparation->resume($journal) );
     return;
 }
 
 sub open_journal ($self) {
     my $journal = $self->journal;
     $self->log->info(
-        'GTID failover mode = ' . ( $self->recovery->uses_gtid || $self->recovery->topology->failover_mode ) );
+        'GTID failover mode = ' . ( $self->survivors->uses_gtid || $self->survivors->topology->failover_mode ) );
     if ( $journal->is_resumed ) {
-        my $away = $self->recovery->survivor( ( $journal->get('catching_up') // {} )->{id} // q{} );
-        $self->candidacy->catch_up($away)->go_home if $away;
+        my $away = $self->survivors->survivor( ( $journal->get('catching_up') // {} )->{id} // q{} );
+        $self->candidate->fetch_for($away)->go_home if $away;
 
         # It may answer from behind our fence; but if only others hear from it, we cannot tell.
         return $self->_require_no_writer(1) if $self->old_master->answers(1);
-        return $self->opening->require_silence( $self->recovery->topology );
+        return $self->preparation->require_silence( $self->survivors->topology );
     }
     $journal->note( reason => $self->evidence ? $self->evidence->{reason} : 'an operator declared it dead' );
     return $self->markers->clear( $self->markers->are_ignored ? qw(complete error) : 'complete' );
 }
 
 sub stop_receiving ($self) {
-    $self->recovery->stop_receiving( $self->options->{requested} );
-    $self->candidacy->look_ahead;
-    return MasterHA::Operation::Failover::WritableReplicas->new( recovery => $self->recovery )->make_read_only;
+    $self->survivors->stop_receiving( $self->options->{requested} );
+    $self->candidate->look_ahead;
+    return MasterHA::Operation::Failover::WritableReplicas->new( survivors => $self->survivors )->make_read_only;
 }
 
 sub withdraw_address ($self) {
@@ -146,7 +146,7 @@ sub rescue_tail ($self) {
 }
 
 sub level_new_master ($self) {
-    return $self->_promote( $self->candidacy->level_winner );
+    return $self->_promote( $self->candidate->catch_up_winner );
 }
 
 sub commit ($self) {
@@ -170,7 +170,7 @@ sub commit ($self) {
 # In place of the steps to the commit point, for a rerun that finds it passed.
 sub return_to_commit ($self) {
     my $commit = $self->journal->get('commit');
-    $self->_promote( $self->recovery->survivor( $commit->{new_master}{id} ) );
+    $self->_promote( $self->survivors->survivor( $commit->{new_master}{id} ) );
     $self->rescue->name_sources;
     $self->ending->note( has_reached_fencing => 1, %$commit{address_was_withdrawn} );
     $self->promotion->announce;
@@ -226,7 +226,7 @@ sub repoint_replicas ($self) {
 
 sub tidy_up ($self) {
     my $promotion = $self->promotion;
-    my $cleanup   = MasterHA::Operation::Failover::Cleanup->new( recovery => $self->recovery );
+    my $cleanup   = MasterHA::Operation::Failover::Cleanup->new( survivors => $self->survivors );
     $self->ending->note( reset => $promotion->reset_channel );
     $self->ending->note( pins  => $cleanup->after_success( $promotion->survivor ) );
     return $self->rescue->keep_master_tail;
@@ -234,13 +234,13 @@ sub tidy_up ($self) {
 
 # A daemon does this itself.
 sub leave_old_master ($self) {
-    my $commit = $self->recovery && $self->journal->get('commit');
+    my $commit = $self->survivors && $self->journal->get('commit');
     return if !$commit || !$commit->{fence}{by_lease} || $self->will_watch->();
     return MasterHA::Fence::Finisher->new( cluster => $self->cluster, config => $self->dead )->start;
 }
 
 sub _promote ( $self, $survivor ) {
-    my %parts = $self->_parts(qw(recovery old_master options));
+    my %parts = $self->_parts(qw(survivors old_master options));
     return $self->_set_promotion( MasterHA::Operation::Failover::Promotion->new( survivor => $survivor, %parts ) );
 }
 
@@ -277,10 +277,10 @@ sub _build_old_master ($self) {
     );
 }
 
-sub _build_candidacy ($self) {
+sub _build_candidate ($self) {
     return MasterHA::Operation::Failover::Candidate->new(
         requested => $self->options->{requested},
-        $self->_parts(qw(recovery old_master prompt))
+        $self->_parts(qw(survivors old_master prompt))
     );
 }
 
@@ -289,7 +289,7 @@ sub _build_ending ($self) {
         publisher  => $self->publisher_of( $self->journal ),
         will_watch => $self->will_watch,
         facts      => { notes => [], is_interactive => $self->prompt ? 1 : 0 },
-        $self->_parts(qw(recovery old_master options timeline rescue)),
+        $self->_parts(qw(survivors old_master options timeline rescue)),
     );
 }
 

@@ -37,7 +37,7 @@ has is_spooled => ( is => 'rw', isa => Bool, default => 0 );
 has _sequences => (
     is      => 'lazy',
     isa     => 'MasterHA::Operation::Failover::Sequences',
-    builder => sub ($self) { MasterHA::Operation::Failover::Sequences->new( recovery => $self ) },
+    builder => sub ($self) { MasterHA::Operation::Failover::Sequences->new( survivors => $self ) },
     handles => [qw(check_at_end has_all_wanted)],
 );
 
@@ -51,12 +51,12 @@ sub everyone ($self) {
     return @{ $self->_everyone };
 }
 
-sub survivors ($self) {
+sub remaining ($self) {
     return grep { !$self->dropped->{ $_->id } } $self->everyone;
 }
 
 sub survivor ( $self, $id ) {
-    return first { $_->id eq $id } $self->survivors;
+    return first { $_->id eq $id } $self->remaining;
 }
 
 # By id: the replicas that did not answer when the failover began, or when it was resumed.
@@ -97,8 +97,8 @@ sub verify_locks ($self) {
 # Purging goes off first, and a stopped applier starts before its IO thread stops: MariaDB would otherwise drop
 # the relay log. A replica whose IO thread does not stop could go on receiving, so it is left out.
 sub stop_receiving ( $self, $requested = undef ) {
-    my @survivors = $self->survivors;
-    my $pending   = MasterHA::Operation::Failover::PendingStops->new( recovery => $self, requested => $requested );
+    my @survivors = $self->remaining;
+    my $pending   = MasterHA::Operation::Failover::PendingStops->new( survivors => $self, requested => $requested );
 
     # An IO thread that waits for disk space may not stop before it has some.
     my %is_full = map { $_->id => $_->channel->receiver_state =~ /disk space/i ? 1 : 0 } @survivors;
@@ -117,11 +117,11 @@ sub stop_receiving ( $self, $requested = undef ) {
             if $error && $is_full{ $survivor->id };
         $self->drop( $survivor, $pending->causes->{ $survivor->id } // $error ) if $error;
     }
-    for my $survivor ( $self->survivors ) {
+    for my $survivor ( $self->remaining ) {
         $survivor->relay_logs->why_unreachable( $self->cluster->ssh_problems->{ $survivor->id } ) if $self->uses_gtid;
         $survivor->relay_logs->start_pinning;
     }
-    $_->origin->{read} = $_->read for $self->journal->get('are_stopped') ? () : $self->survivors;
+    $_->origin->{read} = $_->read for $self->journal->get('are_stopped') ? () : $self->remaining;
     $self->clear_holdings;
     return $self->journal->note(
         are_stopped => 1,
@@ -158,7 +158,7 @@ sub find_top ($self) {
     $self->_sequences->note_unplaced;
     return if $tail->top || !$self->uses_gtid;
     return $tail->raise_to(
-        scalar furthest( map { $tail->start_for( $_->channel->held_gtids ) } grep { $_->channel } $self->survivors ) );
+        scalar furthest( map { $tail->start_for( $_->channel->held_gtids ) } grep { $_->channel } $self->remaining ) );
 }
 
 # A replica whose relay log we cannot read may hold more than the tail. Only its own applier can tell.
@@ -224,7 +224,7 @@ sub may_have_fed ( $self, $survivor ) {
 # Before anything deletes a survivor's relay logs. Where they cannot be pinned, what the others lack is spooled now.
 sub protect_relay_logs ( $self, $survivor ) {
     return if $survivor->relay_logs->is_pinned || defined $survivor->relay_logs->why_unreachable;
-    return $self->spool_for( grep { $_->id ne $survivor->id } $self->survivors );
+    return $self->spool_for( grep { $_->id ne $survivor->id } $self->remaining );
 }
 
 sub _build__everyone ($self) {
@@ -244,7 +244,7 @@ sub _build__everyone ($self) {
 }
 
 sub _build_holdings ($self) {
-    return $self->_holdings_of( $self->survivors );
+    return $self->_holdings_of( $self->remaining );
 }
 
 sub _holdings_of ( $self, @survivors ) {

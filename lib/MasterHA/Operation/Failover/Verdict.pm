@@ -59,7 +59,7 @@ sub for_new_master ( $self, $new_master ) {
 
 # Counts all that any replica has received, so it may pass what the verdict then refuses.
 sub _at_best ($self) {
-    my @replicas = map { $_->as_replica } grep { $_->channel } $self->recovery->everyone;
+    my @replicas = map { $_->as_replica } grep { $_->channel } $self->survivors->everyone;
     return $self->_known_loss( replicas => \@replicas, pieces => $self->tail->spool->pieces );
 }
 
@@ -97,7 +97,7 @@ sub _known_loss ( $self, %holdings ) {
         %holdings,
         record      => $self->record,
         max_seconds => $old_master->config->max_failover_loss,
-        uses_gtid   => $self->recovery->uses_gtid,
+        uses_gtid   => $self->survivors->uses_gtid,
         is_stranded => $is_stranded,
         unread      => $is_stranded ? $self->_unread : undef,
     );
@@ -113,7 +113,7 @@ sub _loss ( $self, $position = $self->tail->end, %known ) {
         was_watched      => $self->_was_watched,
         semi_sync        => $record->{semi_sync},
         record_age       => $record->{seen_at} && time - $record->{seen_at} + 1,
-        sole_holders     => [ $history->sole_holders( $position, map { $_->snapshot } $self->recovery->survivors ) ],
+        sole_holders     => [ $history->sole_holders( $position, map { $_->snapshot } $self->survivors->remaining ) ],
         binlog_break     => ( ( $record->{progress} // {} )->{break} // {} )->{text},
         dies_with_binlog => !!$record->{dies_with_binlog},
         seen_position    => $record->{position},

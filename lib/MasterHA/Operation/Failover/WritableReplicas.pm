@@ -11,12 +11,12 @@ use MasterHA::Server::Survey qw(run_on_all);
 use constant LOCK_SECONDS => 1;
 
 sub members ($self) {
-    return grep { $_->origin->{was_writable} && !$_->config->no_master } $self->recovery->everyone;
+    return grep { $_->origin->{was_writable} && !$_->config->no_master } $self->survivors->everyone;
 }
 
 # A write that is under way there must not hold up the failover, hence the short wait, in sessions of its own.
 sub make_read_only ($self) {
-    my @sessions = map { $_->server->twin } grep { $self->recovery->survivor( $_->id ) } $self->members or return;
+    my @sessions = map { $_->server->twin } grep { $self->survivors->survivor( $_->id ) } $self->members or return;
     for my $session (@sessions) {
         attempt { $session->connect(1) };
     }

@@ -47,7 +47,7 @@ sub run ($self) {
     my $is_there = $self->route->is_under_way;
     for my $leg ( @{ $self->route->legs } ) {
         $self->link->point_at( $leg->source, $leg->from ) if !$is_there;
-        $self->_level($leg);
+        $self->_feed($leg);
         $is_there = 0;
     }
     return $self->route;
@@ -62,7 +62,7 @@ sub _note_own_binlog ($self) {
 }
 
 # The journal says whose events a feeder serves: the channel no longer does.
-sub _level ( $self, $leg ) {
+sub _feed ( $self, $leg ) {
     my ( $scene, $tag ) = ( $self->scene->refreshed, $leg->move->{id} );
     my $survivor = $scene->survivor($tag);
     $scene->journal->note(
@@ -70,15 +70,15 @@ sub _level ( $self, $leg ) {
         tags    => [ uniq @{ $scene->journal->get('tags') // [] }, $tag ],
         globals => $scene->origin_globals,
     );
-    my $leveller = $leg->leveller($survivor);
-    return if eval { $leveller->level; 1 };
+    my $catch_up = $leg->catch_up_of($survivor);
+    return if eval { $catch_up->run; 1 };
 
     # Stopping an applier can take long, and a failover may be waiting. The next run finds the channel as after a kill.
     my $error = $@;
     die $error                    if error_kind($error) eq 'lock';
     $scene->guard->require_master if error_kind($error) eq 'unreachable';
     $scene->guard->stand_down;
-    my $is_back = eval { $leveller->leave; $survivor->restore_globals('slave_compressed_protocol'); 1 };
+    my $is_back = eval { $catch_up->leave; $survivor->restore_globals('slave_compressed_protocol'); 1 };
     $scene->log->warning( 'Its channel could not be put back; the next run sees to that: ' . error_text($@) )
         if !$is_back;
     die $error;

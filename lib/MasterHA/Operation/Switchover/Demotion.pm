@@ -47,7 +47,7 @@ sub changes ( $self, $position ) {
     return (
         $old->settings ? map( { $_ => q{} } keys %waiting ) : $self->_options_of_new_master($is_by_gtid),
         $self->attach->login,
-        %{ $self->roles->address_for($old) },
+        %{ $self->members->address_for($old) },
         $is_by_gtid ? ( gtid => 1 ) : ( position => $position, gtid => 0 ),
     );
 }
@@ -73,7 +73,7 @@ sub start_acknowledging ($self) {
 
 sub run ($self) {
     my $old = $self->old_master;
-    $self->roles->hold($old);
+    $self->members->hold($old);
     $old->server->make_read_only if $old->is_writable;    # it may have restarted since the block
     my $has_strayed = !$self->journal->get('old_is_released') && $self->_has_strayed;
     $self->block->end_clients;
@@ -124,7 +124,7 @@ sub _follow ($self) {
 sub _point ($self) {
     my $replication = $self->_replication;
     $replication->stop if $self->journal->get('old_receives_from');
-    return $replication->change( $self->changes( $self->roles->commit->{start_position} ) );
+    return $replication->change( $self->changes( $self->members->commit->{start_position} ) );
 }
 
 # It holds what was acknowledged. It also began before the start position, which is harmless where the events in
@@ -132,27 +132,27 @@ sub _point ($self) {
 sub _may_keep_relay_log ($self) {
     my $from = $self->journal->get('old_receives_from') or return !!0;
     return !!1 if $self->_gtid;
-    my @range = ( $from, $self->roles->commit->{start_position} );
+    my @range = ( $from, $self->members->commit->{start_position} );
     return !( $self->new_master->binlog->has_writes_of_others( $self->old_master->server->server_id, @range ) // 1 );
 }
 
 # Its own gtid_slave_pos dates from when it last replicated. At the commit point both masters held the same.
 sub _held_gtids ($self) {
-    my $commit = $self->roles->commit;
+    my $commit = $self->members->commit;
     my ( $theirs, $own ) = map { gtid_set( mariadb => $commit->{$_} ) } qw(start_gtids tail_gtids);
     my %is_known = map { $_ => 1 } $theirs->origins;
     return $theirs->union( $own->only( grep { !$is_known{$_} } $own->origins ) );
 }
 
 sub _has_strayed ( $self, $if_unknown = 1 ) {
-    return $self->old_master->binlog->has_own_writes_since( $self->roles->commit->{tail_end} ) // $if_unknown;
+    return $self->old_master->binlog->has_own_writes_since( $self->members->commit->{tail_end} ) // $if_unknown;
 }
 
 sub _fail_as_strayed ($self) {
     fail(
         sprintf '%s has taken writes after the switch (past %s), and %s lacks them. '
             . 'Find the client that writes there; masterha_rejoin lists what it wrote',
-        $self->old_master->label, position_text( $self->roles->commit->{tail_end} ), $self->new_master->label
+        $self->old_master->label, position_text( $self->members->commit->{tail_end} ), $self->new_master->label
     );
 }
 

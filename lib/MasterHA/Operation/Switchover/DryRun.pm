@@ -10,23 +10,23 @@ use Types::Standard qw(ArrayRef);
 
 # The dry run of a switchover: the same survey, refusals and election, but no lock, no journal and no change.
 
-has opening => (
+has preparation => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Switchover::Prepare',
     required => 1,
     handles  => [qw(cluster options)]
 );
-has _review => (
+has _preflight => (
     is      => 'lazy',
     isa     => 'MasterHA::Operation::Switchover::Preflight',
-    builder => sub ($self) { $self->opening->review },
+    builder => sub ($self) { $self->preparation->preflight },
     handles => [qw(master successor is_moot)]
 );
-has _switchover => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover', handles => [qw(roles)] );
+has _switchover => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover', handles => [qw(members)] );
 has _refusals => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
 
 sub _build__switchover ($self) {
-    return MasterHA::Operation::Switchover->new( roles => $self->opening->draft( $self->_review ) );
+    return MasterHA::Operation::Switchover->new( members => $self->preparation->draft( $self->_preflight ) );
 }
 
 # After text.
@@ -35,14 +35,14 @@ sub is_refused ($self) {
 }
 
 sub text ($self) {
-    my ( $review, $number, @steps ) = ( $self->_review, 0 );
-    my $error = attempt { $self->opening->refuse_open_journal };
-    return $review->moot_text . "\n" if !$error && $review->is_moot;
-    push @{ $self->_refusals }, $error ? error_text($error) : $review->refusals;
+    my ( $preflight, $number, @steps ) = ( $self->_preflight, 0 );
+    my $error = attempt { $self->preparation->refuse_open_journal };
+    return $preflight->moot_text . "\n" if !$error && $preflight->is_moot;
+    push @{ $self->_refusals }, $error ? error_text($error) : $preflight->refusals;
     @steps = ( $self->_before_block, $self->_in_block, $self->_after_block ) if !$self->is_refused;
     return join q{}, "Plan for the switchover. Nothing is changed.\n\n",
         ( map { sprintf "%2d. %s\n", ++$number, join "\n      ", @$_ } @steps ),
-        ( map { "\nWarning: $_\n" } $error ? () : $review->warnings ),
+        ( map { "\nWarning: $_\n" } $error ? () : $preflight->warnings ),
         map { "\nThe real run would be refused: $_\n" } @{ $self->_refusals };
 }
 
@@ -52,7 +52,7 @@ sub _before_block ($self) {
     return (
         [
             sprintf( 'Switch from %s to %s.', $old->label, $new->label ),
-            map { $_->[0]->label . " is not elected: $_->[1]." } $self->_review->decision->election->losers
+            map { $_->[0]->label . " is not elected: $_->[1]." } $self->_preflight->decision->election->losers
         ],
         (
             map { [ 'Let clients in.', _on( $new, $new->server->set_statement( $_ => 'OFF' ) ) ] }
@@ -70,7 +70,7 @@ sub _before_block ($self) {
 
 sub _in_block ($self) {
     my ( $old,   $new )       = $self->_masters;
-    my ( $block, $semi_sync ) = ( $self->_switchover->block, $self->roles->journal->get('semi_sync') );
+    my ( $block, $semi_sync ) = ( $self->_switchover->block, $self->members->journal->get('semi_sync') );
     return (
         [ sprintf( 'Block writes, for at most %g s.', $block->cap ), _on( $old, $block->statements ) ],
         ['Let the new master catch up, and write both positions to the journal.'],
@@ -85,7 +85,7 @@ sub _after_block ($self) {
     my ( $old,        $new )      = $self->_masters;
     my ( $switchover, $position ) = ( $self->_switchover, $new->snapshot->binlog_position );
     my @statements =
-        map { _change( $_, $switchover->followers->follower($_)->changes($position) ) } $self->roles->followers;
+        map { _change( $_, $switchover->followers->follower($_)->changes($position) ) } $self->members->followers;
     my $is_pointed = $old->origin->{follows} && !$old->origin->{is_co_master};
     return (
         $switchover->block->takes_read_lock ? ['End the client sessions on the old master.'] : (),
@@ -119,7 +119,7 @@ sub _hook ( $self, $purpose, $name ) {
 }
 
 sub _masters ($self) {
-    return $self->roles->old_master, $self->roles->new_master;
+    return $self->members->old_master, $self->members->new_master;
 }
 
 sub _change ( $member, @changes ) {

@@ -43,7 +43,7 @@ sub finish ($self) {
             is_repointed => 1,
             map { $_ => $config->$_ } qw(id label hostname port)
         }
-    } $self->roles->followers;
+    } $self->members->followers;
     my @unlisted = map { "$_ is not in the config, and still replicates from the old master." }
         @{ $self->journal->get('unlisted_replicas') // [] };
     $self->log->warning($_) for @unlisted;

@@ -30,7 +30,7 @@ sub move ($self) {
         $replication->stop;
         $self->_require_exact_position if !$self->_gtid;
         $self->guard->verify($server);
-        $replication->change( $self->changes( $self->roles->commit->{start_position} ) );
+        $replication->change( $self->changes( $self->members->commit->{start_position} ) );
     }
     return $self->attach->start($replication);
 }
@@ -43,7 +43,7 @@ sub changes ( $self, $position ) {
 # One that is left behind must get no more from the old master than its tail, or nobody could repoint it later.
 sub park ($self) {
     return if $self->_gtid || !$self->replication->channel->points_at( $self->settings );
-    my $has_all = sub () { $self->member->has_received( $self->replication->channel, $self->roles->tail ) };
+    my $has_all = sub () { $self->member->has_received( $self->replication->channel, $self->members->tail ) };
     return wait_until( $self->replication->channel->is_receiving ? RECEIVE_SECONDS : 0, $has_all )
         ? $self->replication->stop_receiver
         : ();
@@ -71,7 +71,7 @@ sub move_back ($self) {
 }
 
 sub _require_untouched ($self) {
-    my ($change) = $self->roles->contradictions( glance_at( $self->member->server ) ) or return;
+    my ($change) = $self->members->contradictions( glance_at( $self->member->server ) ) or return;
     fail("someone else has changed it meanwhile: $change");
 }
 
@@ -83,7 +83,7 @@ sub _require_nothing_after ( $self, $start ) {
 }
 
 sub _finish_with_old_master ($self) {
-    my ( $replication, $tail, $delay ) = ( $self->replication, $self->roles->tail, $self->settings->{delay} );
+    my ( $replication, $tail, $delay ) = ( $self->replication, $self->members->tail, $self->settings->{delay} );
     my $channel = $replication->channel;
     return if $self->member->has_applied( $channel, $tail );
     fail( sprintf '%s: it is delayed by %d s. Run masterha_rejoin for it once it has applied %s',
@@ -103,7 +103,7 @@ sub _can_fetch_its_backlog ($self) {
 }
 
 sub _require_exact_position ($self) {
-    my ( $executed, $end ) = ( $self->replication->channel->executed, $self->roles->commit->{tail_end} );
+    my ( $executed, $end ) = ( $self->replication->channel->executed, $self->members->commit->{tail_end} );
     return if !is_before( $end, $executed );
     my $binlog = MasterHA::Server::Binlog->new( server => $self->old_master->server->twin->connect );
     return if !( $binlog->has_writes_since($end) // 1 );
@@ -117,7 +117,7 @@ sub _gtid ($self) {
 }
 
 sub _address ($self) {
-    return $self->roles->address_for( $self->member );
+    return $self->members->address_for( $self->member );
 }
 
 1;

@@ -27,7 +27,7 @@ sub _build__children ($self) {
 }
 
 sub prepare ($self) {
-    $_->hurry for $self->roles->followers;
+    $_->hurry for $self->members->followers;
     return;
 }
 
@@ -38,8 +38,8 @@ sub early ($self) {
     my @on_vip = grep {
         my $host = $_->settings->{host};
         defined $vip && grep { $_ eq $vip } $host, @{ $self->cluster->addresses->{$host} // [] }
-    } $self->roles->followers;
-    my @able = grep { $_->was_on('rpl_semi_sync_slave_enabled') && !$_->settings->{delay} } $self->roles->followers;
+    } $self->members->followers;
+    my @able = grep { $_->was_on('rpl_semi_sync_slave_enabled') && !$_->settings->{delay} } $self->members->followers;
     return uniq splice( @able, 0, $self->_needed ), @on_vip;
 }
 
@@ -54,7 +54,7 @@ sub carry_semi_sync ($self) {
     my $new = $self->new_master;
     $self->block->waits_for( 'replicas to attach to ' . $new->label );
     for my $member ( $self->early ) {
-        $self->roles->hold($member);
+        $self->members->hold($member);
         $self->follower($member)->move;
     }
     my $semi_sync = $self->journal->get('semi_sync') or return;
@@ -67,7 +67,7 @@ sub carry_semi_sync ($self) {
 }
 
 sub start ($self) {
-    for my $member ( $self->roles->followers ) {
+    for my $member ( $self->members->followers ) {
         $self->_children->start( $member->id, sub () { $self->_move_in_child($member) } );
     }
     return;
@@ -76,7 +76,7 @@ sub start ($self) {
 sub finish ($self) {
     return if !$self->have_started;
     my $results = $self->_children->wait;
-    for my $member ( $self->roles->followers ) {
+    for my $member ( $self->members->followers ) {
         my $label = $member->label;
         my $error = $results->{ $member->id }{error} // next;
         $self->errors->{ $member->id } = $error =~ s/\A\Q$label\E: //r;
@@ -90,7 +90,7 @@ sub stop ($self) {
 }
 
 sub stop_moved ($self) {
-    for my $member ( grep { $_->server->is_connected } $self->roles->followers ) {
+    for my $member ( grep { $_->server->is_connected } $self->members->followers ) {
         attempt { $self->follower($member)->stop_if_moved };    # move_back looks again
     }
     return;
@@ -102,11 +102,11 @@ sub move_back ($self) {
         my $member = $_;
         my $error  = attempt { $member->server->connect(1); $self->follower($member)->move_back };
         $error ? $member->label . ' may not replicate from the old master: ' . error_text($error) : ();
-    } $self->roles->followers;
+    } $self->members->followers;
 }
 
 sub follower ( $self, $member ) {
-    return MasterHA::Operation::Switchover::Follower->new( roles => $self->roles, member => $member );
+    return MasterHA::Operation::Switchover::Follower->new( members => $self->members, member => $member );
 }
 
 sub _move_in_child ( $self, $member ) {

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 # What every part of a switchover works from.
 
-has roles => (
+has members => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Switchover::Members',
     required => 1,

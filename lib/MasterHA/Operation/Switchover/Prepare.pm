@@ -32,28 +32,28 @@ sub _build_locks ($self) {
 # For --check_only. Returns 0 or dies.
 sub check ($self) {
     $self->refuse_open_journal;
-    my $review = $self->_first_look // return 0;
-    $review->require_consent;
-    $self->_ask_about_flush($review);
-    $self->log->info( 'New master is ' . $review->successor->label );
+    my $preflight = $self->_first_look // return 0;
+    $preflight->require_consent;
+    $self->_ask_about_flush($preflight);
+    $self->log->info( 'New master is ' . $preflight->successor->label );
     $self->log->info('The checks have passed. Nothing was changed (--check_only).');
     return 0;
 }
 
-# The Roles of a new switchover, whose journal is not written yet; undef if there is nothing to do.
+# The Members of a new switchover, whose journal is not written yet; undef if there is nothing to do.
 sub begin ($self) {
-    my $review = $self->_first_look // return undef;
-    $self->_ask($review) if $self->prompt;
+    my $preflight = $self->_first_look // return undef;
+    $self->_ask($preflight) if $self->prompt;
 
     # The survey that counts is one taken under the locks.
     $self->locks->claim_cluster;
     $self->refuse_open_journal;
     $self->locks->hold( 0, grep { $_->is_connected } $self->_servers );
-    $review = $self->review( is_for_real => 1 )->require_consent->log_warnings;
-    return $self->draft($review)->hold_masters;
+    $preflight = $self->preflight( is_for_real => 1 )->require_consent->log_warnings;
+    return $self->draft($preflight)->hold_masters;
 }
 
-# The Roles of an interrupted switchover, or undef if there is none.
+# The Members of an interrupted switchover, or undef if there is none.
 sub resume ($self) {
     my $state = $self->cluster->state;
     return undef if !$state->mirror && !$self->_find_journal;
@@ -62,10 +62,10 @@ sub resume ($self) {
     $self->leave if !$journal && $self->prompt;    # a manager must not stand aside while questions wait
     return undef if !$journal;
     $self->cluster->hooks->end_orphan;
-    return $self->_roles( $journal, $self->cluster->survey )->reclaim;
+    return $self->_members( $journal, $self->cluster->survey )->reclaim;
 }
 
-sub review ( $self, %how ) {
+sub preflight ( $self, %how ) {
     return MasterHA::Operation::Switchover::Preflight->new(
         %how,
         topology => $self->cluster->survey,
@@ -74,8 +74,8 @@ sub review ( $self, %how ) {
     );
 }
 
-sub draft ( $self, $review ) {
-    return $self->_roles( $review->draft_journal, $review->topology );
+sub draft ( $self, $preflight ) {
+    return $self->_members( $preflight->draft_journal, $preflight->topology );
 }
 
 sub refuse_open_journal ($self) {
@@ -94,18 +94,18 @@ sub _find_journal ($self) {
 }
 
 sub _first_look ($self) {
-    my $review = $self->review;
-    log_topology( $self->log, $review->topology );
-    return $review if !$review->is_moot;
-    $self->log->warning( $review->moot_text );
+    my $preflight = $self->preflight;
+    log_topology( $self->log, $preflight->topology );
+    return $preflight if !$preflight->is_moot;
+    $self->log->warning( $preflight->moot_text );
     return undef;
 }
 
 # People pipe their answers in, so the number and order of the questions must stay.
-sub _ask ( $self, $review ) {
-    my $old = $review->require_consent->master->config;
-    $self->_ask_about_flush($review);
-    my $chosen = confirm_new_master( $self->prompt, $self->cluster->config, $old, $review->successor->config );
+sub _ask ( $self, $preflight ) {
+    my $old = $preflight->require_consent->master->config;
+    $self->_ask_about_flush($preflight);
+    my $chosen = confirm_new_master( $self->prompt, $self->cluster->config, $old, $preflight->successor->config );
     $self->options->{requested} = $chosen->id;
     return if defined $old->master_ip_online_change_script;
     return
@@ -115,11 +115,11 @@ sub _ask ( $self, $review ) {
     fail( 'Stopped at your request', kind => 'declined' );
 }
 
-sub _ask_about_flush ( $self, $review ) {
+sub _ask_about_flush ( $self, $preflight ) {
     return if !$self->prompt || $self->options->{flush_tables} != 2;
     $self->options->{flush_tables} = $self->prompt->confirm_unless_declined(
         'It is better to execute FLUSH NO_WRITE_TO_BINLOG TABLES on the master before switching. Is it ok to execute on '
-            . $review->master->label
+            . $preflight->master->label
             . '?' );
     return;
 }
@@ -128,7 +128,7 @@ sub _servers ($self) {
     return map { $self->cluster->server($_) } $self->cluster->config->servers;
 }
 
-sub _roles ( $self, $journal, $topology ) {
+sub _members ( $self, $journal, $topology ) {
     return MasterHA::Operation::Switchover::Members->new(
         journal  => $journal,
         topology => $topology,

@@ -20,7 +20,7 @@ has _tail => ( is => 'rw', isa => HashRef );
 sub prepare ($self) {
     my $new = $self->new_master;
     $new->server->set_globals( read_only => 'ON' ) if !$new->was_on('read_only');
-    $self->roles->has_closed_new_master(1);
+    $self->members->has_closed_new_master(1);
     for my $name ( $new->closing_switches ) {
         $self->log->warning( $new->label . ": turning $name off, so that clients can write." );
         $new->server->set_globals( $name => 'OFF' );
@@ -64,7 +64,7 @@ sub commit ($self) {
     my ( $new, $tail, $journal ) = ( $self->new_master, $self->_tail, $self->journal );
     $self->block->waits_for('the journal');
     $self->block->verify;
-    $self->roles->hold($new);
+    $self->members->hold($new);
     my $start = $new->binlog->end;
     return $journal->note(
         commit => {
@@ -83,13 +83,14 @@ sub announce ($self) {
     my $journal = $self->journal;
     $self->log->info( 'New master is ' . $self->new_master->label );
     return $self->log->info(
-        $self->attach->hint( $self->roles->commit->{start_position}, map { $journal->get($_) } qw(uses_gtid flavor) ) );
+        $self->attach->hint( $self->members->commit->{start_position}, map { $journal->get($_) } qw(uses_gtid flavor) )
+    );
 }
 
 # For a new master that has taken writes. An old master that was restarted, or reopened by hand, may be writable too.
 sub require_no_rival ($self) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
-    $self->roles->hold($new);
+    $self->members->hold($new);
     return                   if !eval { $old->server->connect(1) };
     $self->_require_unforked if !$self->journal->get('is_open') && !$new->is_writable;
     return                   if !$old->is_writable;
@@ -108,7 +109,7 @@ sub require_no_rival ($self) {
 # Someone may have reopened the old master after our block. Opening the new one would then drop those writes.
 sub _require_unforked ($self) {
     my $old = $self->old_master;
-    return if !( $old->binlog->has_own_writes_since( $self->roles->commit->{tail_end} ) // 1 );
+    return if !( $old->binlog->has_own_writes_since( $self->members->commit->{tail_end} ) // 1 );
     fail(
         sprintf(
             '%s has taken writes since the block, and %s may have too. Compare their binlogs, make the right one '
@@ -123,8 +124,8 @@ sub _require_unforked ($self) {
 sub open_for_writes ($self) {
     my $new = $self->new_master;
     $self->block->waits_for( $new->label . ' to become writable' );
-    $self->roles->hold($new);
-    $self->roles->may_be_open(1);
+    $self->members->hold($new);
+    $self->members->may_be_open(1);
     $new->server->make_writable;
     $self->block->end;
     return $self->log->info( $new->label . ' is writable.' );
@@ -132,7 +133,7 @@ sub open_for_writes ($self) {
 
 sub detach ($self) {
     my $new = $self->new_master;
-    $self->roles->hold($new);
+    $self->members->hold($new);
     return                                 if !$new->replication->find;
     return $new->replication->stop_applier if $new->config->skip_reset_slave;
     $new->replication->stop;

@@ -16,7 +16,7 @@ has _is_silent => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub before_block ($self) {
     $self->_require_unchanged;
-    return $self->roles->hold( $self->old_master, $self->new_master );
+    return $self->members->hold( $self->old_master, $self->new_master );
 }
 
 # A backup may have begun since the checks. It would keep the new master from dropping its channel.
@@ -30,11 +30,11 @@ sub require_no_backup ($self) {
 # An old master that someone has reopened stays the master. For a rerun, Promotion has settled that.
 sub before_opening ($self) {
     my ( $old, $seen ) = ( $self->old_master, $self->_require_unchanged );
-    $self->roles->hold( $self->new_master );
+    $self->members->hold( $self->new_master );
     return if $self->journal->is_resumed || !$seen->{ $old->id };
-    $self->roles->hold($old);
+    $self->members->hold($old);
     fail( $old->label . ': someone has made it writable again' ) if $seen->{ $old->id }->is_writable;
-    return if !( $old->binlog->has_own_writes_since( $self->roles->commit->{tail_end} ) // 1 );
+    return if !( $old->binlog->has_own_writes_since( $self->members->commit->{tail_end} ) // 1 );
     fail( $old->label . ' has logged a transaction although it is read-only' );
 }
 
@@ -49,17 +49,17 @@ sub after_opening ($self) {
     my $new = $self->new_master;
     my ($seen) = glance_at( $new->server ) or return;
     $self->_give_way( $new->label . ' is no longer writable' ) if !$seen->is_writable;
-    return $self->roles->hold($new);
+    return $self->members->hold($new);
 }
 
 # Returns what it has seen, by id.
 sub _require_unchanged ($self) {
-    my $roles = $self->roles;
+    my $members = $self->members;
     my %seen =
-        map { $_->id => $_ } glance_at( map { $_->server } grep { !$self->_is_silent->{ $_->id } } $roles->everyone );
-    $self->_is_silent->{ $_->id } = 1 for grep { !$seen{ $_->id } } $roles->followers;
-    $roles->guard->check;
-    my @changes = $roles->contradictions( @seen{ sort keys %seen } );
+        map { $_->id => $_ } glance_at( map { $_->server } grep { !$self->_is_silent->{ $_->id } } $members->everyone );
+    $self->_is_silent->{ $_->id } = 1 for grep { !$seen{ $_->id } } $members->followers;
+    $members->guard->check;
+    my @changes = $members->contradictions( @seen{ sort keys %seen } );
     return @changes ? $self->_give_way(@changes) : \%seen;
 }
 

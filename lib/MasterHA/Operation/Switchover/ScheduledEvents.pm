@@ -25,7 +25,7 @@ sub stand_down ($self) {
 sub start ($self) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
     my %is_wanted = map { $_ => 1 } $self->_names or return;
-    $self->roles->hold($new);
+    $self->members->hold($new);
     my $events = _events_of($new);
     my @all    = $events->all;
     my @strays = grep { $_->{is_enabled} && !$is_wanted{ $_->{name} } } @all;

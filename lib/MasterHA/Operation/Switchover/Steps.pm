@@ -17,22 +17,25 @@ use MasterHA::Report::Timeline;
 # The steps of a switchover, and the parts that they share. Operation::Switchover gives their order.
 
 has timeline => ( is => 'ro', isa => 'MasterHA::Report::Timeline', default => sub { MasterHA::Report::Timeline->new } );
-has recheck   => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Recheck',    from => [qw(roles)] );
-has block     => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::WriteBlock', from => [qw(roles)] );
-has promotion => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Promotion',  from => [qw(roles block)] );
-has demotion  => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Demotion',   from => [qw(roles block)] );
+has recheck   => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Recheck',    from => [qw(members)] );
+has block     => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::WriteBlock', from => [qw(members)] );
+has promotion => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Promotion',  from => [qw(members block)] );
+has demotion  => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Demotion',   from => [qw(members block)] );
 has followers =>
-    ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Followers', from => [qw(roles demotion block)] );
-has events  => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::ScheduledEvents', from => [qw(roles)] );
-has traffic => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Traffic',         from => [qw(roles block)] );
-has fence   => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Fence',           from => [qw(roles)] );
+    ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Followers', from => [qw(members demotion block)] );
+has events  => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::ScheduledEvents', from => [qw(members)] );
+has traffic => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Traffic',         from => [qw(members block)] );
+has fence   => ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Fence',           from => [qw(members)] );
 has undo => (
     is   => 'lazy',
     isa  => 'MasterHA::Operation::Switchover::Undo',
-    from => [qw(roles block demotion followers events traffic fence ending recheck)]
+    from => [qw(members block demotion followers events traffic fence ending recheck)]
 );
-has ending =>
-    ( is => 'lazy', isa => 'MasterHA::Operation::Switchover::Ending', from => [qw(roles block followers timeline)] );
+has ending => (
+    is   => 'lazy',
+    isa  => 'MasterHA::Operation::Switchover::Ending',
+    from => [qw(members block followers timeline)]
+);
 
 sub open_journal ($self) {
     $self->journal->note;
@@ -93,7 +96,7 @@ sub close_way_back ($self) {
     $self->recheck->after_opening;
     $self->block->end_clients;
     $self->ending->note_if_possible( is_open => 1, blocked_ms => $self->block->milliseconds );
-    return $self->roles->hold_all;
+    return $self->members->hold_all;
 }
 
 sub start_events ($self) {
@@ -114,8 +117,8 @@ sub demote_old_master ($self) {
 }
 
 sub tidy_up ($self) {
-    $self->fence->lift( $self->roles->new_master );
-    $self->roles->give_back(qw(relay_log_purge slave_checkpoint_period));
+    $self->fence->lift( $self->members->new_master );
+    $self->members->give_back(qw(relay_log_purge slave_checkpoint_period));
     return $self->ending->add_problem( $self->traffic->problem // () );
 }
 

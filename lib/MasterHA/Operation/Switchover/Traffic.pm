@@ -43,9 +43,9 @@ sub stop ($self) {
     my $start_clock = sub () { $block->start_clock($writable_at) };
     my $watch       = $old->was_on('read_only') ? undef : _once( VISIT_SECONDS, $has_blocked, $start_clock );
     $block->while_hook_runs( sub () { $self->_call( stop => $old, $self->new_master, meanwhile => $watch ) } );
-    $self->roles->hold( $old, $self->new_master );
+    $self->members->hold( $old, $self->new_master );
     $start_clock->() if $watch && !$old->is_writable;
-    return $self->roles->hold_masters;
+    return $self->members->hold_masters;
 }
 
 # Likewise, the block is over as soon as the hook has made the new master writable.
@@ -54,7 +54,7 @@ sub start ($self) {
     $self->_move_vip if $self->has_vip;
     return           if !defined $new->config->master_ip_online_change_script;
     $block->waits_for( HOOK . ' (start)' );
-    $self->roles->may_be_open(1);
+    $self->members->may_be_open(1);
     my $has_opened = sub () {
         my $is_writable;
         attempt { $is_writable = $new->server->connect(1) && $new->is_writable };
@@ -80,7 +80,7 @@ sub give_vip_back ($self) {
 # A hook knows no undo, but it knows a switch in the other direction.
 sub reverse_hooks ($self) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
-    my $has_started = $self->journal->get('given_up') && $self->roles->may_be_open;
+    my $has_started = $self->journal->get('given_up') && $self->members->may_be_open;
     my $error       = $has_started                    && attempt { $self->_call( stop => $new, $old, is_undo => 1 ) };
     $self->_call( start => $new, $old, is_undo => 1 ) if $has_started || $self->journal->get('hook_has_run');
     return $error ? die $error : ();
@@ -96,7 +96,7 @@ sub hook_arguments ( $self, $from, $to ) {
 
 # A client that waits for the read lock would wait for ever once the address is gone.
 sub _move_vip ($self) {
-    $self->roles->may_be_open(1);
+    $self->members->may_be_open(1);
     $self->block->waits_for('the virtual IP to move');
     $self->block->end_clients( only_busy => 1 );
     $self->_vip->remove_from( $self->old_master->config );
@@ -107,8 +107,8 @@ sub _move_vip ($self) {
 sub _require_old_master_closed ($self) {
     my $old = $self->old_master;
     return if $self->journal->is_resumed;
-    $self->roles->hold($old);
-    return if !$old->is_writable && !( $old->binlog->has_own_writes_since( $self->roles->commit->{tail_end} ) // 1 );
+    $self->members->hold($old);
+    return if !$old->is_writable && !( $old->binlog->has_own_writes_since( $self->members->commit->{tail_end} ) // 1 );
     fail( $old->label . ' was opened for writes while ' . HOOK . ' (start) ran' );
 }
 

@@ -23,14 +23,14 @@ has _old_is_dead => ( is => 'rw', isa => Bool,     default => 0 );
 
 # The way back is open until the new master takes a write. To be sure of that, it is closed again first.
 sub is_possible ($self) {
-    my ( $roles, $new ) = ( $self->roles, $self->new_master );
+    my ( $members, $new ) = ( $self->members, $self->new_master );
     return !!0                  if $self->journal->get('is_open');
     $self->recheck->before_undo if -e $self->journal->path;
-    return !!1                  if !$roles->commit || !$roles->may_be_open;
+    return !!1                  if !$members->commit || !$members->may_be_open;
     my $error = attempt { $self->_reconnect($new) };
     fail( lost_new_master_text( error_text($error), $self->journal->path ) ) if $error;
 
-    my $has_written = sub () { $new->binlog->has_own_writes_since( $roles->commit->{start_position} ) // 1 };
+    my $has_written = sub () { $new->binlog->has_own_writes_since( $members->commit->{start_position} ) // 1 };
     return !!0 if $has_written->();
     $new->server->make_read_only;
     return !!0 if $has_written->();
@@ -42,7 +42,7 @@ sub is_possible ($self) {
 sub run ( $self, $cause ) {
     my $journal = $self->journal;
     return                                                                         if !-e $journal->path;
-    $self->ending->note_if_possible( given_up => delete $journal->data->{commit} ) if $self->roles->commit;
+    $self->ending->note_if_possible( given_up => delete $journal->data->{commit} ) if $self->members->commit;
 
     $self->followers->stop_moved if $journal->get('given_up');
     $self->_reopen_old_master;
@@ -59,9 +59,9 @@ sub run ( $self, $cause ) {
         $self->events->put_back;
     }
     $self->fence->lift( $self->old_master );
-    $self->_try( sub () { $self->_require_no_late_write } ) if $journal->get('given_up') && $self->roles->may_be_open;
-    $_->server->disconnect for $self->new_master, $self->roles->followers;
-    $self->roles->give_back;
+    $self->_try( sub () { $self->_require_no_late_write } ) if $journal->get('given_up') && $self->members->may_be_open;
+    $_->server->disconnect for $self->new_master, $self->members->followers;
+    $self->members->give_back;
     $self->ending->close_undone($cause);
     $self->log->warning( 'The interrupted switchover is undone. ' . $self->summary . '.' ) if $journal->is_resumed;
     return;
@@ -103,7 +103,7 @@ sub _write_off_old_master ($self) {
 # A signal may have come in the middle of a statement. The lock is ours again once that has ended.
 sub _reconnect ( $self, $member ) {
     $member->server->disconnect;
-    return $self->roles->hold($member);
+    return $self->members->hold($member);
 }
 
 sub _try ( $self, $step ) {

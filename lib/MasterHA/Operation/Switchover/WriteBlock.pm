@@ -57,7 +57,7 @@ sub flush_tables ($self) {
 
 sub begin ($self) {
     my $old = $self->old_master;
-    $self->roles->hold($old);
+    $self->members->hold($old);
     $self->_require_stillness if $self->options->{skip_lock_all_tables};
     $self->_lock->prepare( wait => $self->cap, idle => $self->cap + $old->config->hook_timeout + IDLE_SECONDS );
     $self->log->info( 'Blocking writes on ' . $old->label . '.' );
