@@ -8,7 +8,7 @@ use Test::More;
 
 use MasterHA::Report::Log;
 use POSIX       ();
-use Test::Files qw(scratch read_file);
+use Test::Files qw(checkout run_program scratch read_file);
 
 my $TIME = qr/\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}/;
 my $file = scratch('manager.log');
@@ -60,6 +60,13 @@ is scalar( () = $text =~ /^$TIME - \[info\] (?:a{9000}|b{9000}|c{9000})$/mg ), 1
     unlink $link;
     $full->info('three');
     like read_file($link), qr/\] three\n\z/, 'until the file works again';
+}
+
+if ( -x '/usr/bin/script' ) {
+    my $perl = join q{ }, $^X, ( map { '-I' . checkout($_) } qw(lib node/lib) ), '-MMasterHA::Report::Log';
+    like run_program( q{}, '/usr/bin/script', '-qec', "$perl -e 'MasterHA::Report::Log->new->error(1)'", '/dev/null' )
+        ->{out},
+        qr/\A$TIME - \[error\] 1\r\n\z/, 'a terminal gets no file name';
 }
 
 done_testing;

@@ -22,8 +22,11 @@ sub info    ( $self, $text ) { return $self->_log( info    => '[info]',    $text
 sub notice  ( $self, $text ) { return $self->_log( notice  => '[notice]',  $text ) }
 sub warning ( $self, $text ) { return $self->_log( warning => '[warning]', $text ) }
 
+# Scripts expect MHA's place in the source, which tells a person nothing.
 sub error ( $self, $text ) {
     my ( undef, $source, $line ) = caller;
+    return $self->_log( error => '[error]', $text )
+        if !defined $self->file && -t STDERR;    ## no critic (ProhibitInteractiveTest)
     return $self->_log( error => '[error][' . $source =~ s{.*/(?=MasterHA/)}{}sr . ", ln$line]", $text );
 }
 
