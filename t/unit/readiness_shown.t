@@ -7,7 +7,7 @@ use lib "$FindBin::Bin/../lib";
 use Test::More;
 
 BEGIN {
-    plan skip_all => 'HTTP needs Mojolicious' if !$ENV{CI} && !eval { require Mojo::DOM }
+    plan skip_all => 'HTTP needs Mojolicious' if !eval { require Mojo::DOM } && !$ENV{CI};
 }
 
 use JSON::PP qw(decode_json);
