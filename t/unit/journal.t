@@ -48,6 +48,8 @@ subtest 'from draft to history' => sub {
     my $found = JOURNAL->find($state);
     is_deeply $found->data, { %{ $journal->data }, format => 1 }, 'a rerun finds every byte, and the format';
     ok $found->is_resumed && !$journal->is_resumed, 'and knows that it is one';
+    my $next = MasterHA::State::Journal->draft( $state, $found->operation, %{ $found->data } );
+    ok $next->is_resumed, 'as does a draft that goes on from it';
     is JOURNAL->find( STATE->new( workdir => $state->workdir, app => 'app2' ) ), undef, 'another cluster does not';
 
     $found->close( outcome => { exit_code => 10 } );

@@ -42,14 +42,16 @@ sub find ( $class, $state, $file = FILE ) {
 }
 
 # In memory only, until the first note. Ids give the order of events, so one is the time only if that is the highest yet.
+# A draft from the data of an earlier journal resumes that one.
 sub draft ( $class, $state, $operation, %data ) {
     _check_keys( $operation, keys %data );
     my ( $seconds, $microseconds ) = Time::HiRes::gettimeofday();
     my $id = maxstr strftime( '%Y%m%d%H%M%S', gmtime $seconds ) . sprintf( '%06d', $microseconds ),
         map { _id_after($_) } _ids($state);
     return $class->new(
-        state => $state,
-        data  => { %data, operation => $operation, id => $id, started_at => $seconds }
+        state      => $state,
+        data       => { %data, operation => $operation, id => $id, started_at => $seconds },
+        is_resumed => defined $data{id} ? 1 : 0
     );
 }
 
