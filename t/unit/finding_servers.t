@@ -27,7 +27,7 @@ no warnings qw(redefine once);    ## no critic (ProhibitNoWarnings)
 subtest q{the name of a replica's source} => sub {
     my ( $sources, $address ) = MasterHA::Cluster::Sources->new;
     local *MasterHA::Cluster::Sources::seconds_left = sub ($) { 0 };
-    local *MasterHA::Cluster::Sources::resolve =
+    local *MasterHA::Node::Probe::Resolver::resolve =
         sub (@) { +{ addr => pack_sockaddr_in( 3306, inet_aton( $address // die ) ) } };
 
     for my $step (

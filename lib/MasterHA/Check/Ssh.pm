@@ -1,12 +1,14 @@
 package MasterHA::Check::Ssh;
 use MasterHA::Class;
 
-use Types::Standard qw(ArrayRef HasMethods InstanceOf);
+use MasterHA::Host::SshOptions qw(login_options);
+use Types::Standard            qw(ArrayRef HasMethods InstanceOf);
 
 use MasterHA::Error qw(error_text);
-use MasterHA::Host::Hop;
 
 # Logs in to each host, and from there to every other. A failover needs only the first; users' hooks may need the rest.
+use constant SPARE_SECONDS => 5;
+
 has hosts => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Host'] ], required => 1 );
 has log => ( is => 'ro', isa => HasMethods [qw(debug info)], required => 1 );
 
@@ -34,17 +36,29 @@ sub _start_hops (@hosts) {
     for my $index ( keys @hosts ) {
         my $from   = $hosts[$index];
         my @others = grep { _login($_) ne _login($from) } @hosts[ $index + 1 .. $#hosts, 0 .. $index - 1 ];
-        push @hops, map { MasterHA::Host::Hop->new( from => $from, to => $_ ) } @others;
+        push @hops, map { +{ from => $from, to => $_, request => _ask_to_log_in( $from, $_->config ) } } @others;
     }
     return @hops;
 }
 
+# With the options that the manager would use.
+sub _ask_to_log_in ( $host, $to ) {
+    my @arguments = ( login_options($to), '--', $to->ssh_ip // $to->ssh_host, 'exit 0' );
+    return $host->ask( try_ssh => { arguments => \@arguments, timeout => $to->ssh_connection_timeout } );
+}
+
+sub _problem_of ($hop) {
+    my $timeout = $hop->{to}->config->ssh_connection_timeout + SPARE_SECONDS;
+    my $login   = eval { $hop->{request}->result( timeout => $timeout ) } // return error_text($@);
+    return undef if $login->{ok};
+    return ( grep { /\S/ } split /[\r\n]+/, $login->{output} )[-1] // 'ssh failed without a message';
+}
+
 sub _finish ( $self, $hop ) {
-    my $route   = sprintf 'from %s to %s', map { _login($_) } $hop->from, $hop->to;
-    my $problem = $hop->problem;
+    my $route   = sprintf 'from %s to %s', map { _login($_) } @$hop{qw(from to)};
+    my $problem = _problem_of($hop);
     $self->log->debug("Connecting via SSH $route..");
-    return { from => $hop->from, to => $hop->to, message => "SSH connection $route failed! $problem" }
-        if defined $problem;
+    return { %$hop{qw(from to)}, message => "SSH connection $route failed! $problem" } if defined $problem;
     $self->log->debug(' ok.');
     return;
 }

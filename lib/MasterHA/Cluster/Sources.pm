@@ -3,8 +3,7 @@ use MasterHA::Class;
 
 use List::Util                      qw(any);
 use MasterHA::Node::Clock           qw(now seconds_left);
-use MasterHA::Node::Probe::Resolver qw(resolve);
-use Socket                          qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
+use MasterHA::Node::Probe::Resolver qw(addresses_of);
 use Types::Standard                 qw(HashRef);
 
 # The addresses behind the names that replicas use for a source. A look-up can take a second, so an answer is kept while
@@ -26,8 +25,7 @@ sub update ( $self, %survey ) {
             && ( $survey{is_hurried}
             || seconds_left( $next->{$name} // 0 )
             || $self->_is_confirmed( $channel, $survey{server_ids} ) );
-        my @found = map { ( getnameinfo( $_->{addr}, NI_NUMERICHOST, NIx_NOSERV ) )[1] }
-            eval { resolve( $name, 3306, RESOLVE_SECONDS ) };
+        my @found = addresses_of( $name, RESOLVE_SECONDS );
         $addresses->{$name} = \@found if @found || !$addresses->{$name};
         $next->{$name}      = now() + AGAIN_SECONDS;
     }

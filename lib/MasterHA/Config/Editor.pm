@@ -55,21 +55,18 @@ sub add_section ( $self, $name, $settings ) {
     return map { s/\ACannot add (\S+) to /$1 in /r } $reader->warnings->@*;
 }
 
-# Returns the removed text, or undef if there is no such section.
-sub delete_section ( $self, $name ) {
-    my $file  = $self->_lock;
-    my @lines = $file->document->lines->@*;
-    my $text  = _section_text( $name, @lines ) // return undef;
-    $file->replace( _without( $name, @lines ) );
-    return $text;
-}
-
 # Like delete_section, but restore can bring the section back.
 sub set_aside ( $self, $name ) {
+    return $self->delete_section( $name, is_kept => 1 );
+}
+
+# Returns the removed text, or undef if there is no such section.
+sub delete_section ( $self, $name, %how ) {
     my $file  = $self->_lock;
     my @lines = $file->document->lines->@*;
     my $text  = _section_text( $name, @lines ) // return undef;
-    $file->write_companion( $self->aside_path, _joined( _without( $name, $self->_aside_lines ), $text, "\n" ) );
+    $file->write_companion( $self->aside_path, _joined( _without( $name, $self->_aside_lines ), $text, "\n" ) )
+        if $how{is_kept};
     $file->replace( _without( $name, @lines ) );
     return $text;
 }

@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use List::Util            qw(uniq);
-use MasterHA::Node::Child qw(run_child);
+use MasterHA::Node::Spawn qw(run_child);
 use Socket                qw(getaddrinfo getnameinfo AI_NUMERICHOST NI_NUMERICHOST NIx_NOSERV SOCK_STREAM);
 
 our @EXPORT_OK = qw(resolve_names);

@@ -1,11 +1,11 @@
 package MasterHA::Decision::HostHealth;
 use MasterHA::Class;
 
-use List::Util                      qw(any none);
-use MasterHA::Decision::Disks       qw(full_disk);
-use MasterHA::Decision::FenceHealth qw(of_fence_file of_missing_fence);
-use MasterHA::Decision::Finding     qw(finding findings_that_apply);
-use Types::Standard                 qw(ArrayRef HashRef Str);
+use List::Util                    qw(any none);
+use MasterHA::Decision::Disks     qw(full_disk);
+use MasterHA::Decision::Finding   qw(finding findings_that_apply);
+use MasterHA::Decision::Reopening qw(how_to_reopen);
+use Types::Standard               qw(ArrayRef HashRef Str);
 
 # What the hosts' answers say: can logs be read, events be fed, the master be fenced, and a death be witnessed?
 
@@ -74,8 +74,8 @@ sub why_no_fence ($self) {
 
 sub _of_master ( $self, $master ) {
     my @findings = (
-        of_fence_file( $master, $self->answer( $master, 'check_fence' ), 1 ),
-        of_missing_fence( $master, $self->why_no_fence )
+        _of_fence_file( $master, $self->answer( $master, 'check_fence' ), 1 ),
+        _of_missing_fence( $master, $self->why_no_fence )
     );
     if ( my $error = $self->answer( $master, 'hello' )->{error} ) {
         return @findings,
@@ -116,7 +116,7 @@ sub _of_replica ( $self, $replica ) {
     }
     my ( $logs, $place, $clients ) = map { $self->answer( $replica, $_ ) } qw(check_logs check_place check_clients);
     my $is_low = defined $place->{free_bytes} && $place->{free_bytes} < LOW_DISK_BYTES;
-    return of_fence_file( $replica, $self->answer( $replica, 'check_fence' ), 0 ), $self->_of_full_disk($replica),
+    return _of_fence_file( $replica, $self->answer( $replica, 'check_fence' ), 0 ), $self->_of_full_disk($replica),
         findings_that_apply(
         $replica,
         [
@@ -196,6 +196,34 @@ sub _of_witnesses ($self) {
         "no replica's host can confirm the master's death, so a cut between manager and master may cause a failover",
         'Give the manager SSH to a replica on a third host, or set secondary_check_script'
         );
+}
+
+sub _of_missing_fence ( $master, $why ) {
+    return if !$master->config->fence || !defined $why;
+    return finding(
+        warning => 'fence_ineffective',
+        $master, "the fence would not hold: $why",
+        'Until that is fixed, a crash waits out 3 ping intervals, and a master that has been replaced can restart '
+            . 'writable. To do without the fence, set fence=off',
+        effect => 'degrades'
+    );
+}
+
+# $found is the answer to check_fence. A watched master has a file by rights, and so has a former one.
+sub _of_fence_file ( $server, $found, $is_master ) {
+    return if !$found->{present};
+    my ( $file, $role ) = ( $found->{found} // $server->config->fence_option_file, $found->{role} // 'fenced' );
+    return finding(
+        warning => 'master_behind_fence',
+        $server, 'it has restarted behind its fence, and is read-only', how_to_reopen( 'FILE', $file )
+    ) if $is_master && $found->{has_restarted} && !$server->is_writable;
+    return if $role eq ( $is_master ? 'armed' : 'replica' );
+    return finding(
+        warning => 'fence_file_present',
+        $server,
+        "$file is still there, so its next start is read-only" . ( $role eq 'replica' ? q{} : ' with replication off' ),
+        $is_master ? 'Remove that file' : 'Run masterha_rejoin for it, or remove that file'
+    );
 }
 
 1;

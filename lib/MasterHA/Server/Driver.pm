@@ -4,10 +4,9 @@ use MasterHA::Class;
 use DBI                             ();
 use MasterHA::Error                 qw(fail_on);
 use MasterHA::Node::Clock           qw(now seconds_left);
-use MasterHA::Node::Probe::Resolver qw(resolve);
+use MasterHA::Node::Probe::Resolver qw(addresses_of);
 use MasterHA::Node::Tls             qw(is_handshake_error look_for_tls without_authorities);
 use POSIX                           qw(ceil);
-use Socket                          qw(getnameinfo NI_NUMERICHOST NIx_NOSERV);
 use Time::HiRes                     ();
 use Types::Standard                 qw(Bool Enum HasMethods Maybe Str);
 
@@ -181,8 +180,7 @@ sub _tls_files ($self) {
 # localhost for a socket file.
 sub _name_to_verify ($self) {
     my ( $name, $ip ) = map { $self->config->$_ } qw(hostname ip);
-    my @addresses = map { ( getnameinfo( $_->{addr}, NI_NUMERICHOST, NIx_NOSERV ) )[1] }
-        eval { resolve( $name, $self->config->port, RESOLVE_SECONDS ) };
+    my @addresses = addresses_of( $name, RESOLVE_SECONDS );
     return $name ne 'localhost' && grep( { $_ eq $ip } @addresses ) ? $name : $ip;
 }
 

@@ -9,7 +9,7 @@ use MasterHA::Config::Server;
 use MasterHA::Error qw(attempt);
 use MasterHA::Host;
 use MasterHA::Host::SshOptions qw(option_words);
-use MasterHA::Node::Child      qw(run_program);
+use MasterHA::Node::Spawn      qw(run_program);
 
 our @EXPORT_OK = qw(find_logins);
 

@@ -9,10 +9,10 @@ use MasterHA::Node::Clock            qw(wait_until);
 use MasterHA::Node::Command          qw(run_command);
 use MasterHA::Node::Position         qw(log_stem);
 use MasterHA::Node::Probe::Addresses qw(local_addresses);
-use MasterHA::Node::Purge::Guard;
 use MasterHA::Node::Purge::Replica;
-use POSIX  qw(strftime);
-use Socket qw(NI_NUMERICHOST NIx_NOSERV SOCK_DGRAM getaddrinfo getnameinfo);
+use MasterHA::Node::Spawn qw(spawn);
+use POSIX                 qw(strftime);
+use Socket                qw(NI_NUMERICHOST NIx_NOSERV SOCK_DGRAM getaddrinfo getnameinfo);
 
 use constant { LOCK_SECONDS => 200, PURGE_SECONDS => 3 };
 
@@ -77,18 +77,36 @@ sub _purge ( $replica, $login, $channels ) {
         for grep { !$_->{is_applying} } @$channels;
     return if !@applying;
 
-    my $guard  = MasterHA::Node::Purge::Guard->post( sub { ref($replica)->connect($login)->set_purging(0) } );
-    my $purged = eval {
+    my $end_guard = _post_guard( sub { ref($replica)->connect($login)->set_purging(0) } );
+    my $purged    = eval {
         $replica->set_purging(1);
         $replica->rotate($_) for @applying;
         wait_until( PURGE_SECONDS, sub { _have_moved_on( $replica, \@applying ) || $replica->is_lock_wanted } );
         $replica->set_purging(0);
         1;
     };
-    return $guard->dismiss if $purged;
     my $error = $@;
-    $guard->finish;
-    die $error;
+    $end_guard->($purged);
+    return $purged || die $error;
+}
+
+# Starts a process that runs $clean_up unless the function that is returned dismisses it, even when we are killed
+# outright. It shares our connection, so the server frees our lock only after the clean-up.
+sub _post_guard ($clean_up) {
+    pipe my $orders, my $line or die "cannot make a pipe: $!\n";
+    my $guard = sub () {
+        undef $line;
+        return 0 if sysread( $orders, my $word, 1 ) || eval { $clean_up->(); 1 };
+        print {*STDERR} "relay_log_purge may still be on; turn it off: $@";
+        return 1;
+    };
+    my $pid = spawn( $guard, leads => 'group', signals => { map { $_ => 'IGNORE' } qw(HUP INT QUIT TERM PIPE) } )
+        // die "cannot fork: $!\n";
+    return sub ($is_dismissed) {
+        syswrite $line, 'x' if $is_dismissed;
+        undef $line;
+        waitpid $pid, 0;
+    };
 }
 
 sub _have_moved_on ( $replica, $before ) {

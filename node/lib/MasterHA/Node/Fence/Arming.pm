@@ -7,11 +7,11 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 use List::Util qw(any);
 
-use MasterHA::Node::Child           qw(run_program);
 use MasterHA::Node::Fence::Identity qw(is_listening);
 use MasterHA::Node::Fence::Place    qw(files_in_place);
 use MasterHA::Node::Fence::Servers  qw(other_servers);
 use MasterHA::Node::Process         qw(is_running);
+use MasterHA::Node::Spawn           qw(run_program);
 
 our @EXPORT_OK = qw(disarm is_armed_for is_going_down process_of);
 

@@ -7,8 +7,8 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 use List::Util qw(first);
 
-use MasterHA::Node::Child   qw(run_program);
 use MasterHA::Node::Process qw(process_owner read_proc);
+use MasterHA::Node::Spawn   qw(run_program);
 
 our @EXPORT_OK = qw(launch_of program_of parse_option build_of);
 

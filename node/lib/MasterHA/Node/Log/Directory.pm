@@ -11,7 +11,7 @@ use List::Util qw(any first);
 use MasterHA::Node::Log::File;
 use MasterHA::Node::Position qw(log_number log_stem);
 
-our @EXPORT_OK = qw(log_files binlog_files relay_files pin_suffix neighbour indexed_numbers);
+our @EXPORT_OK = qw(log_files binlog_files relay_files pin_suffix neighbour indexed_numbers pin_logs unpin_logs);
 
 # In order, each as { name, number, path }. The suffix is part of the path only.
 sub log_files ( $dir, $stem, $suffix = q{} ) {
@@ -68,6 +68,40 @@ sub neighbour ( $name, $distance ) {
 sub indexed_numbers ($file) {
     open my $index, '<', "$file->{dir}/" . log_stem( $file->{name} ) . '.index' or return;
     return map { /[.](\d+)\s*\z/a } readline $index;
+}
+
+# Keeps relay logs safe from purging and CHANGE MASTER by giving each a second name.
+# The links lie beside the logs: a directory inside a datadir would show up as a database.
+# Dies, leaving no link behind, if it cannot pin every file. A complete pin is kept as it is: by now the live files
+# may hold a later stream.
+sub pin_logs ( $logs, $tag ) {
+    my ( $dir, $stem, $suffix ) = ( @$logs{qw(dir stem)}, pin_suffix($tag) );
+    return if -e _marker( $logs, $tag );
+    unpin_logs( $logs, $tag );
+    my @files = log_files( $dir, $stem ) or die "no relay log $stem.* in $dir\n";
+
+    # The marker is one more link, made last: it needs no free space, and shows that no kill came between.
+    for my $link ( ( map { [ $_->{path}, "$_->{path}$suffix" ] } @files ),
+        [ $files[-1]{path}, _marker( $logs, $tag ) ] )
+    {
+        next if link $link->[0], $link->[1];
+        my $error = "cannot link $link->[0] to $link->[1]: $!";
+        unpin_logs( $logs, $tag );
+        die "$error\n";
+    }
+    return;
+}
+
+sub unpin_logs ( $logs, $tag ) {
+    my @links = map { $_->{path} } log_files( @$logs{qw(dir stem)}, pin_suffix($tag) );
+    for my $path ( _marker( $logs, $tag ), @links ) {
+        unlink $path or $!{ENOENT} or die "cannot remove $path: $!\n";
+    }
+    return;
+}
+
+sub _marker ( $logs, $tag ) {
+    return "$logs->{dir}/$logs->{stem}.pinned" . pin_suffix($tag);
 }
 
 1;

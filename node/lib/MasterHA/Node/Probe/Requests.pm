@@ -5,10 +5,10 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use MasterHA::Node;
-use MasterHA::Node::Child            qw(run_program);
 use MasterHA::Node::Probe::Addresses qw(local_addresses);
 use MasterHA::Node::Probe::Knock     ();
 use MasterHA::Node::Process          qw(boot_id read_proc);
+use MasterHA::Node::Spawn            qw(run_program);
 
 # Two logins with the same machine see the same loopback, so one is no independent witness of the other.
 sub hello ( $, $ ) {

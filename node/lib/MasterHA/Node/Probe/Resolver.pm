@@ -5,12 +5,12 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use Socket qw(getaddrinfo getnameinfo AI_ADDRCONFIG AI_NUMERICHOST NI_NAMEREQD NIx_NOSERV SOCK_STREAM);
+use MasterHA::Node::Spawn qw(run_child);
+use Socket qw(AI_ADDRCONFIG AI_NUMERICHOST NI_NAMEREQD NI_NUMERICHOST NIx_NOSERV SOCK_STREAM getaddrinfo getnameinfo);
 
-use MasterHA::Node::Child qw(run_child);
 use MasterHA::Node::Frame qw(encode decode);
 
-our @EXPORT_OK = qw(resolve name_of);
+our @EXPORT_OK = qw(resolve name_of addresses_of);
 
 # The { family, addr } of each address of a host. Dies if there is none, or if the look-up outlasts $seconds.
 sub resolve ( $host, $port, $seconds ) {
@@ -24,6 +24,12 @@ sub resolve ( $host, $port, $seconds ) {
     my ( $error, @found ) = length $child->{output} ? decode( $child->{output} )->@* : 'the look-up failed';
     die "the name $host does not resolve: $error\n" if !@found;
     return @found;
+}
+
+# The same as text, and none instead of an error.
+sub addresses_of ( $host, $seconds ) {
+    return
+        map { ( getnameinfo( $_->{addr}, NI_NUMERICHOST, NIx_NOSERV ) )[1] } eval { resolve( $host, 3306, $seconds ) };
 }
 
 # The name of a numeric address, or undef.

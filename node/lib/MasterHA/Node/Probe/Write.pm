@@ -6,7 +6,7 @@ no warnings 'experimental::signatures';
 
 use List::Util qw(first);
 
-use MasterHA::Node::Child qw(run_program);
+use MasterHA::Node::Spawn qw(run_program);
 use MasterHA::Node::Tls   qw(is_handshake_error look_for_tls);
 
 use constant LOOK_SECONDS => 2;

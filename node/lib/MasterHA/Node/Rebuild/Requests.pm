@@ -6,7 +6,6 @@ no warnings 'experimental::signatures';
 
 use List::Util qw(any);
 
-use MasterHA::Node::Child           qw(run_program);
 use MasterHA::Node::Fence::Identity qw(check_host identify_server is_same_boot);
 use MasterHA::Node::Fence::Servers  qw(other_servers);
 use MasterHA::Node::Place           ();
@@ -16,6 +15,7 @@ use MasterHA::Node::Rebuild::DataDir;
 use MasterHA::Node::Rebuild::Position qw(position_of_copy);
 use MasterHA::Node::Rebuild::Program;
 use MasterHA::Node::Sockets qw(connections socket_inodes);
+use MasterHA::Node::Spawn   qw(run_program);
 
 # A rebuild's work on a host. Most requests take { identity } of the server, the { layout } of its files, and the { id }
 # of the copy.

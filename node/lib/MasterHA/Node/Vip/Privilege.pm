@@ -5,10 +5,10 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use List::Util qw(first);
-use POSIX      ();
+use List::Util            qw(first);
+use MasterHA::Node::Spawn qw(run_program);
+use POSIX                 ();
 
-use MasterHA::Node::Child   qw(run_program);
 use MasterHA::Node::Process qw(read_proc);
 
 our @EXPORT_OK = qw(check_privileged run_privileged);
