@@ -115,7 +115,7 @@ sub monitor () {
         $manager->finish if $example->{text} =~ /&\z/;
         wait_for "PING_OK from $example->{text}", sub { slurp("$workdir/app1.master_status.health") =~ /PING_OK/ };
         if ( $example->{text} =~ /--http_listen/ && !$has_looked++ ) {
-            run_all(qr/\A(?:masterha_check_status|masterha_ctl .*\bstatus|curl)\b/);
+            run_all(qr/\A(?:masterha_check_status|masterha_ctl .*\b(?:status|list)|curl)\b/);
             run_all($_) for map { qr/\Amasterha_ctl .*\b$_\b/ } qw(pause resume);
         }
         $shell->run($stop);
@@ -126,8 +126,8 @@ sub monitor () {
 }
 
 sub switch_over () {
-    run_all(qr/--master_state=alive .*--(?:dry_run|check_only)/);
-    for my $example ( take(qr/--master_state=alive/) ) {
+    run_all(qr/(?:--master_state=alive|_ctl switchover) .*--(?:dry_run|check_only)/);
+    for my $example ( take(qr/--master_state=alive|_ctl switchover/) ) {
         $shell->run($example);
         ok $db2->is_writable && !$db1->is_writable, 'db2 is the master';
         switch_back();
@@ -140,7 +140,7 @@ sub fail_over () {
     my @rejoin_plans = take(qr/\Amasterha_rejoin .*--dry_run/);
     my @rejoins      = take(qr/\Amasterha_rejoin /);
     my @timelines    = take(qr/\ATimeline /);
-    for my $example ( take(qr/--master_state=dead|masterha_alert /) ) {
+    for my $example ( take(qr/--master_state=dead|_ctl failover|masterha_alert /) ) {
         $cluster->ledger->write(1);
         $db1->crash;
         $shell->run($_) for splice @plans;

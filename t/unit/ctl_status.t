@@ -96,7 +96,9 @@ subtest 'several clusters' => sub {
     like ctl( 'switchover', 'db1', '--conf=' . spew( scratch('db1.cnf'), "[server1]\nhostname=db1\n" ) ),
         qr/\A1 db1 is the cluster and a server/, 'a word that could be either';
 
-    my @order = qw(two dead none mute old other shop);
+    config('worn');
+    write_view( worn => servers => [ server_row(1), server_row(2), server_row( 3, role => 'retired' ) ] );
+    my @order = qw(two dead none mute old other worn shop);
     is_deeply [ ctl('list') =~ /^([a-z]+)  /mg ], \@order, 'list has the worst first';
     is_deeply [ map { $_->{app} } @{ decode_json( ctl(qw(list --format=json)) =~ s/\A0 //r ) } ], \@order,
         'in JSON too';

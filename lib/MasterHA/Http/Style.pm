@@ -84,7 +84,7 @@ svg path.broken { stroke: var(--bad); stroke-dasharray: 4 3 }
 @media (max-width: 760px) {
   body { padding: 8px }
   section { padding: 12px }
-  thead, td.empty { display: none }
+  thead, td.empty, svg { display: none }
   table, tbody { display: block }
   tr { display: flex; flex-wrap: wrap; gap: 2px 12px; align-items: baseline; padding: 7px 0; border-top: 1px solid var(--line) }
   td { padding: 0; border: 0; overflow-wrap: anywhere }

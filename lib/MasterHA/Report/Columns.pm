@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use List::Util                qw(max pairkeys pairvalues);
-use MasterHA::Report::Wording qw(headline outlook readiness said span tone_in);
+use MasterHA::Report::Wording qw(headline not_replicating outlook readiness said span tone_in);
 
 our @EXPORT_OK = qw(server_table cluster_table condition);
 
@@ -93,7 +93,7 @@ sub _next ( $status, $server ) {
 
 sub _replicas ($status) {
     my @others  = grep { $_->{role} ne 'master' } @{ $status->{servers} };
-    my $working = grep { $_->{role} eq 'replica' && $_->{is_receiving} && $_->{is_applying} } @others;
+    my $working = @others - not_replicating($status);
     return undef if $status->{writers}{count} eq 'unknown';
     return said( $working < @others ? 'warn' : q{}, "$working of " . @others );
 }

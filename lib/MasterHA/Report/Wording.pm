@@ -7,7 +7,7 @@ use Exporter 'import';
 use List::Util qw(first max);
 
 our @EXPORT_OK =
-    qw(headline readiness is_well troubled_first needs_a_look problems outlook protections ages rebuild_text tone_in said span);
+    qw(headline readiness is_well troubled_first needs_a_look not_replicating problems outlook protections ages rebuild_text tone_in said span);
 
 # What masterha_ctl and the status page say of a cluster. Each sub takes its status, as Report::Cluster gives it.
 # A tone is good, warn, bad or idle, and never speaks without words.
@@ -69,7 +69,13 @@ sub is_well ($status) {
 }
 
 sub needs_a_look ($status) {
-    return readiness($status)->{tone} ne 'good';
+    return readiness($status)->{tone} ne 'good' || !!grep { !$_->{downtime} } not_replicating($status);
+}
+
+sub not_replicating ($status) {
+    return
+        grep { $_->{role} ne 'master' && !( $_->{role} eq 'replica' && $_->{is_receiving} && $_->{is_applying} ) }
+        @{ $status->{servers} };
 }
 
 sub troubled_first (@statuses) {
@@ -104,7 +110,7 @@ sub outlook ($status) {
     my $winner  = $outlook->{new_master};
     return
           !defined $winner          ? said( bad => 'No server could be promoted.' )
-        : !$status->{can_fail_over} ? said( bad => "Nobody would be promoted, though $winner could be." )
+        : !$status->{can_fail_over} ? said( bad => "The manager could not fail over. Otherwise $winner would be next." )
         : said( tone_in( $status, 'good' ), "$winner would be promoted." ),
         map { said( idle => "$_->{name} would not: $_->{reason}." ) } @{ $outlook->{not_elected} };
 }
@@ -172,7 +178,7 @@ sub _why_unknown ($status) {
 
 sub _rank ($status) {
     my $service = { two => 0, none => 1 }->{ $status->{writers}{count} } // ( _is_served($status) ? undef : 2 );
-    return $service // { bad => 3, warn => 4, idle => 5, good => 6 }->{ readiness($status)->{tone} };
+    return $service // { bad => 3, warn => 4 }->{ readiness($status)->{tone} } // ( needs_a_look($status) ? 5 : 6 );
 }
 
 1;

@@ -21,7 +21,7 @@ sub all_examples () {
     return @examples;
 }
 
-# Matches an output that has these lines in this order. Numbers and versions may differ, and "..." is any text.
+# Matches an output that has these lines in this order. Numbers, versions and columns' widths may differ, and "..." is any text.
 sub output_pattern ($shown) {
     my $lines = join '\n(?:.*\n)*?', map { _line_pattern($_) } split /\n/, $shown;
     return qr/^$lines$/m;
@@ -29,7 +29,7 @@ sub output_pattern ($shown) {
 
 sub _line_pattern ($line) {
     return $line =~
-        s{([.]{3})|([\d.]+-MariaDB[^,]*)|(\b\d+\b)|(.)}{$1 ? '.*' : $2 ? '[^,]+' : length $3 ? '\d+' : "\Q$4"}ger;
+        s{([.]{3})|([\d.]+-MariaDB[^, ]*)|(\b\d+\b)|( {2,})|(.)}{$1 ? '.*' : $2 ? '[^, ]+' : length $3 ? '\d+' : $4 ? ' {2,}' : "\Q$5"}ger;
 }
 
 # In running text, a command that names its config is complete, and so counts. FILE and OLD are placeholders.

@@ -40,7 +40,7 @@ sub localise ( $self, $text ) {
 sub start ( $self, $example, %how ) {
     my ( $server, $values ) = ( $how{on}, $how{values} // {} );
     my $text = $self->localise( $example->{text} ) =~ s{--(\w+)=\K(\S+)}{$values->{$1} // $2}ger;
-    my %env  = ( PATH => $ENV{PATH}, no_proxy => '*' );
+    my %env  = ( PATH => $ENV{PATH}, no_proxy => '*', MASTERHA_CONF => $self->root . '/etc/masterha' );
     %env = ( $server->host->environment, MYSQL_UNIX_PORT => $server->socket ) if $server;
     $env{PATH} = $self->root . "/bin:$env{PATH}";
     my @bash = ( '/usr/bin/env', '--chdir=' . ( $how{in} // $self->root . '/etc/masterha' ), qw(bash -o pipefail -c) );

@@ -29,7 +29,7 @@ sub act ($self) {
     $manager->hold('a failover by hand') if $manager->is_listening;
     my $code = $self->run_move;
     $manager->release;
-    $self->wait_for_manager if $code != 1;
+    $self->wait_for_manager( $self->state ) if $code != 1;
     return $code;
 }
 

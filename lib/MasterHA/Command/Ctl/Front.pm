@@ -4,19 +4,14 @@ extends 'MasterHA::Command::Ctl::Subcommand';
 
 use MasterHA::Command::Prompt;
 use MasterHA::Error          qw(attempt error_kind error_text fail);
-use MasterHA::Node::Clock    qw(wait_until);
 use MasterHA::Report::Fields qw(as_bytes);
 use MasterHA::Report::Move   qw(describe_move);
-use MasterHA::Report::View;
 use MasterHA::State::Journal;
 use POSIX           ();
-use Time::HiRes     ();
 use Types::Standard qw(HashRef);
 
 # A subcommand that runs one of the other commands: it takes that command's flags, and fills in what it can find out.
 # A subclass gives command_class and act, which returns the exit code.
-
-use constant MANAGER_SECONDS => 10;
 
 has command => ( is => 'lazy', isa => 'MasterHA::Command' );
 
@@ -93,21 +88,6 @@ sub run_move ($self) {
     $self->facts->{move} = as_bytes( describe_move($move) )
         if $move && $move->{id} ne ( $before ? $before->{id} : q{} );
     return $code // die $error;
-}
-
-# So that a status which is asked for next shows the cluster as we have left it.
-sub wait_for_manager ($self) {
-    my ( $since, $view ) = ( Time::HiRes::time(), MasterHA::Report::View->new( state => $self->state ) );
-    return attempt {
-        $self->client( $self->state )->ask_for_check or return;
-        wait_until(
-            MANAGER_SECONDS,
-            sub () {
-                my $now = $view->read;
-                !$now || !$now->{is_running} || $now->{status} eq 'PING_OK' && $now->{checked_at} > $since;
-            }
-        );
-    };
 }
 
 sub _last_move ($self) {

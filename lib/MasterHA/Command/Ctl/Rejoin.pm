@@ -11,7 +11,7 @@ sub act ($self) {
     $self->usage_error('Say which server: masterha_ctl rejoin [CLUSTER] HOST') if !defined $self->flag('host');
     $self->set( interactive => 0 ) if $self->flag('yes') && $self->options->has_flag('interactive');
     my $code = $self->command->run;
-    $self->wait_for_manager if !$self->flag('dry_run');
+    $self->wait_for_manager( $self->state ) if !$self->flag('dry_run');
     return $code;
 }
 

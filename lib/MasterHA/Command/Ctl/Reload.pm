@@ -4,6 +4,7 @@ extends 'MasterHA::Command::Ctl::Subcommand';
 
 use MasterHA::Error       qw(attempt);
 use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Report::View;
 
 use constant START_SECONDS => 10;
 
@@ -14,8 +15,10 @@ has _supervised => ( is => 'rw', isa => 'MasterHA::Control::Client' );
 sub answer ( $self, $state, $config ) {
     my $client = $self->client($state);
     $config->resolve;
-    my $answer = $client->reload;
-    $self->_supervised($client) if $answer->{is_supervised};
+    my $was_pinging = ( ( MasterHA::Report::View->new( state => $state )->read // {} )->{status} // q{} ) eq 'PING_OK';
+    my $answer      = $client->reload;
+    $self->wait_for_manager($state) if $was_pinging && !$self->is_for_many;
+    $self->_supervised($client)     if $answer->{is_supervised};
     my ( $changed, $waiting ) = @$answer{qw(changed need_restart)};
     my $text = join q{}, $state->app, ': reloaded. ',
         @$changed ? 'Now in force: ' . join( ', ', @$changed ) . '.' : @$waiting ? () : 'Nothing has changed.',

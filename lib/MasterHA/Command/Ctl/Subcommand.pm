@@ -6,15 +6,18 @@ use List::Util qw(max);
 use MasterHA::Config;
 use MasterHA::Config::Directory qw(configs_in installed_configs);
 use MasterHA::Control::Client;
-use MasterHA::Error qw(attempt error_kind error_text fail);
+use MasterHA::Error       qw(attempt error_kind error_text fail);
+use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Report::View;
 use MasterHA::State;
+use Time::HiRes     ();
 use Types::Standard qw(ArrayRef Str);
 
 # What masterha_ctl's subcommands share: finding the clusters, and printing one answer for each, as text or JSON.
 # A subclass gives answer($state, $config), which returns the exit code, the text and the pairs for JSON.
 # It may give own_flags and check_flags too.
 
-use constant { NOT_RUNNING => 2, LONGEST_TIME => 366 * 86_400 };
+use constant { NOT_RUNNING => 2, MANAGER_SECONDS => 10, LONGEST_TIME => 366 * 86_400 };
 
 my %SECONDS = ( q{} => 1, s => 1, m => 60, h => 3600, d => 86_400 );
 
@@ -69,6 +72,16 @@ sub print_answers ( $self, @answers ) {
 
 sub client ( $self, $state ) {
     return MasterHA::Control::Client->new( state => $state );
+}
+
+# So that a status which is asked for next shows the cluster as we have left it.
+sub wait_for_manager ( $self, $state ) {
+    my ( $since, $view ) = ( Time::HiRes::time(), MasterHA::Report::View->new( state => $state ) );
+    my $has_looked = sub () {
+        my $now = $view->read;
+        return !$now || !$now->{is_running} || $now->{status} eq 'PING_OK' && $now->{checked_at} > $since;
+    };
+    return $self->client($state)->ask_for_check && attempt { wait_until( MANAGER_SECONDS, $has_looked ) };
 }
 
 # A flag such as --for=30m, or undef if it is not given.

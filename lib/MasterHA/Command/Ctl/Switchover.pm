@@ -26,7 +26,7 @@ sub act ($self) {
     # The server that was shown, whatever an election would say by now.
     $self->set( new_master_host => $new->ip, new_master_port => $new->port );
     my $code = $self->run_move;
-    $self->wait_for_manager if $code != 1;
+    $self->wait_for_manager( $self->state ) if $code != 1;
     return $code;
 }
 
