@@ -27,12 +27,12 @@ sub soon ($condition) {
     return eventually( $condition, 15 );
 }
 
-# A refusal for any reason but read_only would prove nothing.
+# A refusal for any other reason would prove nothing.
 sub root_can_write ($server) {
     my $root = try_sql_login($server);
     $root->do('SET sql_log_bin = 0');
     return 1 if $root->do('CREATE TABLE app.probe (id INT)') && $root->do('DROP TABLE app.probe');
-    return $root->err == 1290 ? 0 : die $root->errstr;
+    return $root->errstr =~ /read-only option|READ ONLY transaction/ ? 0 : die $root->errstr;
 }
 
 # Until its clients have been turned away for a while.
