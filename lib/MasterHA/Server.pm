@@ -153,6 +153,13 @@ sub make_read_only ($self) {
     return;
 }
 
+# The request waits behind a write that is under way, and an applier behind the request.
+sub make_read_only_within ( $self, $seconds ) {
+    my $session = $self->twin->connect;
+    $session->rows($_) for "SET SESSION lock_wait_timeout = $seconds", $self->set_statement( read_only => 'ON' );
+    return;
+}
+
 # It never weakens a setting that is stricter already.
 sub read_only_statement ($self) {
     my $dialect = $self->dialect;

@@ -9,7 +9,7 @@ use MasterHA::Node::PrivateDir qw(keep_from_ageing private_dir read_file write_a
 use MasterHA::Node::Process    qw(is_running process_identity);
 use MasterHA::Process::Tree    qw(stop_tree);
 use MasterHA::State::Json      qw(decode_bytes);
-use Types::Standard            qw(HashRef InstanceOf Maybe Str);
+use Types::Standard            qw(Bool HashRef InstanceOf Maybe Str);
 
 # WORKDIR/APP.state: what the manager remembers. The work dir may be /var/tmp, so this directory is private.
 
@@ -23,6 +23,9 @@ has _lock             => ( is => 'rw' );
 
 # For State::Journal: what it has learnt of each closed journal, since those never change.
 has history_index => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# In a manager's healer, whose rejoin gives way to any command.
+has gives_way => ( is => 'rw', isa => Bool, default => 0 );
 
 # A Cluster::Mirror, with mirror_state=1.
 has mirror => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Cluster::Mirror'] ] );
@@ -110,9 +113,13 @@ sub lock ( $self, @dead_ids ) {
     return if $self->_lock;
     my $path = $self->directory . '/lock';
     sysopen my $file, $path, O_WRONLY | O_CREAT | O_NOFOLLOW, oct 600 or fail( "Cannot open $path: $!", kind => 'io' );
-    wait_until( LOCK_SECONDS, sub { flock $file, LOCK_EX | LOCK_NB } )
-        or fail( 'Another failover, switchover or rejoin of ' . $self->app . " is running (it has locked $path)",
-        kind => 'busy' );
+    my $take = sub () {
+        wait_until( LOCK_SECONDS, sub { flock $file, LOCK_EX | LOCK_NB } );
+    };
+    my $is_taken = $take->() || $self->_stop_repair && $take->();
+    fail( 'Another failover, switchover or rejoin of ' . $self->app . " is running (it has locked $path)",
+        kind => 'busy' )
+        if !$is_taken;
     truncate $file, 0;
     $self->mirror->catch_up(@dead_ids) if $self->mirror;
     $self->_lock($file);
@@ -122,7 +129,9 @@ sub lock ( $self, @dead_ids ) {
 # A rejoin writes its name into the lock, so that a failover can stop it.
 sub lock_for_rejoin ( $self, $server_id ) {
     $self->lock;
-    syswrite $self->_lock, $JSON->encode( { server => $server_id, process => process_identity($$) } );
+    syswrite $self->_lock,
+        $JSON->encode(
+        { server => $server_id, process => process_identity($$), gives_way => $self->gives_way ? 1 : 0 } );
     return;
 }
 
@@ -141,6 +150,10 @@ sub stop_rejoin ($self) {
     my $rejoin = $self->running_rejoin or return undef;
     stop_tree( $rejoin->{process}, REJOIN_STOP_SECONDS );
     return $rejoin->{server};
+}
+
+sub _stop_repair ($self) {
+    return !$self->gives_way && ( $self->running_rejoin // {} )->{gives_way} && $self->stop_rejoin;
 }
 
 # Shared, so that two who ask do not take each other for an operation.

@@ -44,7 +44,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         my $cluster = Test::Cluster->new( %$combination, servers => 4, sources => { db4 => 'db3' } );
         my ( $db1, $db2, $db3, $db4 ) = $cluster->servers;
         $cluster->write_config(
-            default => { ping_interval    => 0.1, fence => 'off' },
+            default => { ping_interval    => 0.1, fence => 'off', auto_rejoin => 0 },
             db3     => { ignore_fail      => 1 },
             db4     => { multi_tier_slave => 1 },
         );
@@ -85,7 +85,10 @@ for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the old master returns while a slow replica is still being moved" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
-        $cluster->write_config( default => { ping_interval => 0.1 }, db2 => { candidate_master => 1 } );
+        $cluster->write_config(
+            default => { ping_interval    => 0.1, auto_rejoin => 0 },
+            db2     => { candidate_master => 1 }
+        );
         my $manager = $cluster->start_manager('--keep_running');
         my $laggard = block_applier($db3);
         $cluster->ledger->write(3);
@@ -159,7 +162,8 @@ for my $combination ( usually('mysql-8.0:gtid') ) {
         needs_root 'cutting the network';
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
-        my %config = ( fence => 1, default => { ping_interval => 0.1 }, db2 => { candidate_master => 1 } );
+        my %config =
+            ( fence => 1, default => { ping_interval => 0.1, auto_rejoin => 0 }, db2 => { candidate_master => 1 } );
         $cluster->write_config(%config);
         my $manager = $cluster->start_manager(qw(--keep_running --ignore_last_failover));
         $cluster->ledger->write(3);

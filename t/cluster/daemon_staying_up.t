@@ -59,7 +59,7 @@ for my $combination ( usually('mariadb:position') ) {
             ),
             'without the guard it tries, and after a failure it waits';
         $hook->succeed('stopssh');
-        unlink $cluster->workdir . '/app.failover.error';
+        ctl( $cluster, 'ack' )->check;
         $view = wait_for_view( $cluster, 'the last server', sub { ( $_->{writer} // q{} ) eq id_of($db3) } );
         $manager->wait_for_log(qr/Not monitoring. No live server replicates/);
         $cluster->is_intact( master => 'db3', replicas => [] );
@@ -90,6 +90,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
                 ping_interval          => 0.2,
                 ssh_connection_timeout => 2,
                 fence                  => 'off',
+                auto_rejoin            => 0,
                 master_vip             => "$vip/24",
                 report_script          => $report->command
             },

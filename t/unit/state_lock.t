@@ -45,6 +45,11 @@ $state->lock_for_rejoin('192.0.2.1:3306');
 $state->unlock;
 is $state->running_rejoin, undef, 'a process that has finished its rejoin is left alone';
 
+my $repair = holder( sub () { $state->gives_way(1); $state->lock_for_rejoin('192.0.2.1:3306'); 0 } );
+is attempt { $state->lock }, undef, q{a manager's own rejoin gives way to any command};
+waitpid $repair, 0;
+$state->unlock;
+
 my $other = holder( sub () { $state->lock; 0 } );
 is $state->stop_rejoin, undef, 'and so is any other operation';
 ok $state->is_locked, 'which keeps its lock';

@@ -18,6 +18,7 @@ my @SUBCOMMANDS = (
     reload     => 'MasterHA::Command::Ctl::Reload',
     pause      => 'MasterHA::Command::Ctl::Pause',
     resume     => 'MasterHA::Command::Ctl::Resume',
+    ack        => 'MasterHA::Command::Ctl::Ack',
     downtime   => 'MasterHA::Command::Ctl::Downtime',
     history    => 'MasterHA::Command::Ctl::History',
 );

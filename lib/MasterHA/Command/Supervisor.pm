@@ -2,6 +2,7 @@ package MasterHA::Command::Supervisor;
 use MasterHA::Class;
 
 use MasterHA::Config::Directory qw(configs_in);
+use MasterHA::Daemon::Healer    ();               # for the managers to share
 use MasterHA::Daemon::Preload   qw(warm_up);
 use MasterHA::Daemon::Supervisor;
 use MasterHA::Error qw(fail);

@@ -53,8 +53,9 @@ my @TABLE = (
     'Monitoring' => [
         [ ping_interval => 'seconds', 'master', 3, 'Time between pings, and the time limit of each' ],
         [ ping_type => 'choice', 'master', 'SELECT', 'What a ping does', choices => [qw(SELECT CONNECT INSERT)] ],
-        [ auto_rejoin => 'boolean', 'inherited', 0,
-            'With `--keep_running`: when this server is back after a failover, rejoin it if that is proved safe',
+        [ auto_repair => 'boolean', 'inherited', 1, 'With `--keep_running`: [repair](daemon.md#repairs) this server',
+            is_new => 1 ],
+        [ auto_rejoin => 'boolean', 'inherited', 1, 'Those repairs include a rejoin, and a move up to the master',
             is_new => 1 ],
         [ manager_workdir => 'path', 'first', '/var/tmp', 'Directory for status, marker and journal files' ],
         [ mirror_state => 'boolean', 'default', 0,

@@ -44,7 +44,7 @@ has on_turn => (
 # Says whether the last failover must end before another may begin.
 has must_wait_for_followers => ( is => 'ro', isa => Maybe [CodeRef] );
 
-# From then on an error of the checks is reported, but does not keep us from monitoring.
+# From then on, and with keeps_running always, an error of the checks is reported but does not keep us from monitoring.
 has has_started => ( is => 'rw', isa => Bool, default => 0 );
 
 has master     => ( is => 'rwp',  isa => 'MasterHA::Config::Server' );
@@ -52,7 +52,7 @@ has retirement => ( is => 'lazy', isa => 'MasterHA::Daemon::RetiredList' );
 has heartbeat  => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher' );
 has announcer  => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer' );
 has _standby   => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
-has _lookout   => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::OldMasters'] ] );
+has _healer    => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Healer'] ] );
 
 has _lease                  => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
 has _setback                => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Setback'] ] );
@@ -75,7 +75,7 @@ sub run ($self) {
 
 sub stop ($self) {
     $self->heartbeat->stop;
-    return $self->_lookout && $self->_lookout->stop;
+    return $self->_healer && $self->_healer->stop;
 }
 
 # Keeps us from trying again at once. %failover is as Daemon::Setback takes it.
@@ -114,12 +114,13 @@ sub _round ($self) {
 
     my $checkup = $self->_check;
     return $self->_stand_by if $self->_objection( $checkup->topology );
-    return undef            if !$self->_accept($checkup);
+    $self->_accept($checkup);
     my $evidence = $self->_monitor($checkup) or return undef;
     $self->announcer->note_death( $self->master, $evidence->{reason} ) if $self->may_fence;
 
     $orders->wait(0);
     return undef if $orders->pause || $orders->end_monitoring || $self->_waits_for_followers;
+    $self->_healer->lift_guard( $self->master ) if $self->_healer;
     return { dead => $self->master, evidence => $evidence };
 }
 
@@ -142,25 +143,21 @@ sub _accept ( $self, $checkup ) {
     my $master = $self->_standby->master_in( $checkup->topology );
     $self->board->show_checkup( $master && $master->config, $checkup );
     log_checkup( $self->log, $checkup );
-    $self->_turn;
-    if ( !$self->has_started && $checkup->errors ) {
-        my $text = 'The checks found ' . $checkup->errors . ' error(s), so monitoring does not start';
-        fail( $text, kind => 'check' ) if !$self->keeps_running;
-        $self->set_back( CONFIG_ERROR => "$text." );
-        return !!0;
-    }
+    $self->_turn( is_surveyed => 1, checkup => $checkup );
+    fail( 'The checks found ' . $checkup->errors . ' error(s), so monitoring does not start', kind => 'check' )
+        if !$self->keeps_running && !$self->has_started && $checkup->errors;
     fail( 'Stopped at your request', kind => 'declined' )
         if $self->prompt
         && !$checkup->has_live_master
         && !$self->prompt->confirm('Master is not currently alive. Proceed?');
-    return !!1;
+    return;
 }
 
 sub _monitor ( $self, $checkup ) {
     my $monitor = MasterHA::Monitor->new(
         checkup  => $checkup,
         lease    => $self->may_fence ? $self->_lease_of( $checkup->topology->master->config ) : undef,
-        on_check => sub () { $self->_turn },
+        on_check => sub ( $done = undef ) { $self->_turn( is_surveyed => !!$done, checkup => $done ) },
         map { $_ => $self->$_ } qw(board orders may_fence)
     );
     $self->_set_master( $monitor->master );
@@ -252,19 +249,23 @@ sub _journal ($self) {
     return $journal;
 }
 
-sub _turn ($self) {
+# With is_surveyed, the last survey is that of the checkup, or we stand by.
+sub _turn ( $self, %seen ) {
     my $orders = $self->orders;
     $self->retirement->refresh;
     $orders->keep_listening;
     $orders->follow_names;
     $self->on_turn->();
-    my $lookout = $self->_lookout or return;
-    my @fallen  = $self->retirement->fallen;
+    my $healer = $self->_healer or return;
+    my @fallen = $self->retirement->fallen;
 
     # A failover whose journal is open only for slow replicas must not leave its old master unwatched.
-    my $is_moving = @fallen && !$self->cluster->promoted && $self->_journal;
-    $orders->hold || $orders->pause || $is_moving ? $lookout->stop : $lookout->watch(@fallen);
-    return $self->board->show_alarms( $lookout->alarms );
+    my $must_rest = $orders->hold || $orders->pause || !$self->cluster->promoted && $self->_journal;
+    $healer->stop                                            if $must_rest;
+    $healer->compare( $self->board->master, $seen{checkup} ) if $seen{is_surveyed} && !$orders->hold;
+    $orders->wants_check(1) if $seen{is_surveyed} && !$must_rest && $healer->lift_guard;
+    $healer->work(@fallen)  if !$must_rest;
+    return $self->board->show_alarms( $healer->alarms );
 }
 
 # While we stand by, another manager may end the operation that we wait for.
@@ -287,15 +288,15 @@ sub _build_heartbeat ($self) {
 
 sub _build__standby ($self) {
     return MasterHA::Daemon::Idle->new(
-        on_turn => sub () { $self->_refresh_mirror; $self->_look_for_stopped_master; $self->_turn },
+        on_turn => sub () { $self->_refresh_mirror; $self->_look_for_stopped_master; $self->_turn( is_surveyed => 1 ) },
         map { $_ => $self->$_ } qw(cluster board orders retirement)
     );
 }
 
-sub _build__lookout ($self) {
+sub _build__healer ($self) {
     return undef if !$self->keeps_running;
-    require MasterHA::Daemon::OldMasters;
-    return MasterHA::Daemon::OldMasters->new( cluster => $self->cluster );
+    require MasterHA::Daemon::Healer;
+    return MasterHA::Daemon::Healer->new( map { $_ => $self->$_ } qw(cluster markers) );
 }
 
 1;

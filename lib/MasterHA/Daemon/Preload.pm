@@ -6,7 +6,6 @@ use experimental 'signatures';
 use Exporter 'import';
 use File::Path ();
 use MasterHA::Daemon::Loop;
-use MasterHA::Daemon::OldMasters;
 use MasterHA::Daemon::Requests;
 use MasterHA::Error qw(attempt);
 use MasterHA::Hook::Notify;

@@ -54,7 +54,8 @@ sub _marker_objections ($self) {
     my @findings = $self->markers->findings;
     return map { $_->text } grep { $_->code ne 'error_marker' } @findings if $self->_owns_marker;
     my $marker = $self->markers->path('error');
-    return @findings ? map { $_->text } @findings : lstat $marker ? "Find out why, then remove $marker." : ();
+    return @findings              ? map { $_->text }
+        @findings : lstat $marker ? "Find out why, then run masterha_ctl ack or remove $marker." : ();
 }
 
 # Time does not bring lost commits back, and each try would fence the master that the operator was told to restart.

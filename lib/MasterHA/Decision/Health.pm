@@ -101,7 +101,7 @@ sub _of_master ($self) {
     return if $master->is_writable;
     return finding(
         warning => 'master_read_only',
-        $master, 'the master is read-only', 'If it should take writes, set read_only=0'
+        $master, 'the master is read-only', 'If it should take writes, set read_only=0', is_alarm => 1
     );
 }
 

@@ -16,6 +16,7 @@ our @EXPORT_OK = qw(retired_by counts_again corrected_findings);
 #   keeps_vip                an old master whose host may have the virtual IP
 #   by_lease                 an old master whose mysqld its lease has stopped
 #   was_replica, left_with   a replica that was left behind, and the old master's id
+#   was_absent               such a replica that did not answer, so the move has not touched it
 #   is_temporary             the failover has opened its new master, and is still moving replicas
 
 # The entries for a closed journal that has a commit, by server id.
@@ -23,7 +24,8 @@ sub retired_by ($journal) {
     my ( $old, $new ) = map { $_->{id} } $journal->{old_master}, $journal->{commit}{new_master};
     my @results   = @{ $journal->{outcome}{replicas} // [] };
     my @repointed = map { $_->{id} } grep { !defined $_->{error} && ( $_->{is_repointed} // 1 ) } @results;
-    my @left      = ( keys %{ $journal->{absent} // {} }, map { $_->{id} } grep { defined $_->{error} } @results );
+    my %absent    = map { $_ => 1 } keys %{ $journal->{absent} // {} };
+    my @left      = ( keys %absent, map { $_->{id} } grep { defined $_->{error} } @results );
     my %entry     = (
         operation => $journal->{operation},
         move      => $journal->{id},
@@ -32,7 +34,7 @@ sub retired_by ($journal) {
     );
     my $fence = $journal->{commit}{fence} // {};
     return {
-        ( map { $_ => { %entry, was_replica => 1, left_with => $old } } @left ),
+        ( map { $_ => { %entry, was_replica => 1, left_with => $old, $absent{$_} ? ( was_absent => 1 ) : () } } @left ),
         $old =>
             { %entry, keeps_vip => defined $fence->{keeps_vip} ? 1 : 0, $fence->{by_lease} ? ( by_lease => 1 ) : () },
     };

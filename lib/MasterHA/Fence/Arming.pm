@@ -1,10 +1,12 @@
 package MasterHA::Fence::Arming;
 use MasterHA::Class;
 
-use JSON::PP        ();
-use MasterHA::Error qw(attempt error_text);
+use JSON::PP                   ();
+use MasterHA::Cluster::Repairs qw(tell_repair);
+use MasterHA::Error            qw(attempt error_text);
 use MasterHA::Fence::File;
 use MasterHA::Fence::Reopening;
+use MasterHA::Process::StopSignal;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(Bool InstanceOf Maybe Str);
 
@@ -64,7 +66,7 @@ sub tend ( $self, $checkup, $holder ) {
     return !!1 if $is_held_anew && !$found->{has_restarted};
     $self->_set_is_armed( $found->{holds} || ( $found->{role} // q{} ) eq 'fenced' ? 1 : 0 ) if $found->{problems};
     my $error =
-        attempt { $found->{has_restarted} ? $self->_reopen( $checkup, $found ) : $self->_arm( $checkup, $found ) };
+        attempt { $found->{has_restarted} ? $self->_reopen_whole( $checkup, $found ) : $self->_arm( $checkup, $found ) };
     my $complaint =
          !$error                  ? q{}
         : $found->{has_restarted} ? ' has restarted behind its fence, and is not reopened: ' . error_text($error)
@@ -95,6 +97,11 @@ sub _arm ( $self, $checkup, $found ) {
         && $self->log->info( $master->label . ": while it is watched, $path makes it start read-only." );
 }
 
+# A stop halfway would leave the fence's file on a master that is writable and unwatched.
+sub _reopen_whole ( $self, @found ) {
+    return MasterHA::Process::StopSignal->hold_during( sub () { $self->_reopen(@found) } );
+}
+
 sub _reopen ( $self, $checkup, $found ) {
     my ( $cluster, $topology ) = ( $self->cluster, $checkup->topology );
     my $config = $topology->master->config;
@@ -111,6 +118,7 @@ sub _reopen ( $self, $checkup, $found ) {
     $self->log->warning( $config->label
             . ' has restarted, and nobody was promoted. It is '
             . ( $opens ? 'writable again.' : 'read-only, as before.' ) );
+    tell_repair( $cluster, $config, reopen => 'It has restarted, and is the master again as before.' ) if $opens;
 
     my $master = $cluster->server($config)->snapshot;
     $self->_file($master)->lift if $found->{persists} || !$config->fence;

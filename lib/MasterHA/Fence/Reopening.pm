@@ -12,7 +12,7 @@ use MasterHA::Server::SemiSync;
 use MasterHA::State::Journal;
 use Types::Standard qw(Bool HashRef);
 
-# Gives a master that has restarted behind its fence back to its clients. Each step may be repeated.
+# Gives a master that has restarted read-only back to its clients. Each step may be repeated.
 
 # In the state directory, from a failover that was given up after its stop hook.
 use constant WITHDRAWN_FILE => 'withdrawn.json';
@@ -74,21 +74,28 @@ sub _open ( $self, $topology, $locks ) {
         $locks->verify_all if $topology->replicas;
         $server->make_writable;
     }
+    $self->_call_replicas($topology)                                          if !$facts->{semi_sync};
     $self->_try( sub () { $server->set_globals( event_scheduler => 'ON' ) } ) if $facts->{runs_events};
     $self->_try( sub () { $self->_start_channel($_) } ) for @{ $facts->{channels} // [] };
     return;
 }
 
-# Commits wait for an acknowledger, which would try again only after its MASTER_CONNECT_RETRY.
-sub _restore_semi_sync ( $self, $topology ) {
+# A replica would try again only after its MASTER_CONNECT_RETRY.
+sub _call_replicas ( $self, $topology ) {
     my $cluster = $self->cluster;
     for my $replica ( $topology->replicas ) {
         my $channel = $replica->channel;
         next if $channel->is_receiving || !$channel->receiver_runs || !$channel->applier_runs;
         my $replication = $cluster->server( $replica->config )->replication( $channel->name );
-        $self->_try( sub () { $replication->stop_receiver; $replication->start_receiver } );
+        $self->_try( sub () { $replication->restart_receiver } );
     }
-    my $master = $topology->master;
+    return;
+}
+
+# Commits wait for an acknowledger.
+sub _restore_semi_sync ( $self, $topology ) {
+    my ( $cluster, $master ) = ( $self->cluster, $topology->master );
+    $self->_call_replicas($topology);
     return $self->log->warning( $self->label . ': it had semi-sync, and has started without that plugin.' )
         if !defined $master->variable('rpl_semi_sync_master_enabled');
     return MasterHA::Server::SemiSync->new( server => $cluster->server( $self->config ) )

@@ -22,7 +22,7 @@ has board   => ( is => 'ro',  isa => 'MasterHA::Report::Board',   required => 1 
 # The last finished check, even if it found no master because every replica is down.
 has latest => ( is => 'rwp', isa => 'MasterHA::Check', lazy => 1, default => sub ($self) { $self->checkup } );
 
-# Called after each check.
+# Called with each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 
 # Called while a check waits for a server. Returns true once the master is in trouble.
@@ -68,7 +68,7 @@ sub advance ($self) {
     $self->_checked_at( now() );
     $self->_rest_seconds( min( $self->_usual_seconds, max( 2 * $self->_rest_seconds, $pinger->interval ) ) );
     $self->_adopt($running);
-    $self->on_check->();
+    $self->on_check->($running);
     return !!0;
 }
 

@@ -150,7 +150,7 @@ sub findings ($self) {
         error => 'binlog_broken',
         $self->config,
         "$break->{text}, so the replicas may lack commits for good",
-        'Rebuild them or set them up again, then remove ' . $self->_alarm_file->path,
+        'Rebuild them or set them up again, then run masterha_ctl ack or remove ' . $self->_alarm_file->path,
         effect   => 'degrades',
         is_alarm => 1
         );

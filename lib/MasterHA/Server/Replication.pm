@@ -44,6 +44,11 @@ sub stop_applier   ($self) { return $self->_stop('SQL_THREAD') }
 sub start_receiver ($self) { return $self->_run( START => 'IO_THREAD' ) }
 sub stop_receiver  ($self) { return $self->_run( STOP  => 'IO_THREAD' ) }
 
+sub restart_receiver ($self) {
+    $self->stop_receiver;
+    return $self->start_receiver;
+}
+
 # This deletes the relay logs too.
 sub remove ($self) { return $self->_run( RESET => 'ALL' ) }
 

@@ -26,8 +26,8 @@ sub findings ($self) {
     push @findings,
         finding(
         warning => 'error_marker',
-        undef,                                                          "Failover error flag file $error exists",
-        'Find out why the last failover failed, then remove that file', effect => 'fails'
+        undef, "Failover error flag file $error exists",
+        'Find out why the last failover failed, then run masterha_ctl ack or remove that file', effect => 'fails'
         ) if lstat $error;
 
     my $completed_at = ( lstat $complete )[9];
@@ -37,9 +37,19 @@ sub findings ($self) {
         undef,
         strftime( 'Last failover was done at %Y/%m/%d %H:%M:%S', localtime $completed_at )
             . sprintf( '. That is less than %g minutes ago', $self->last_failover_minute ),
-        "If another failover is wanted, remove $complete or give --ignore_last_failover", effect => 'fails'
-        ) if defined $completed_at && max( 0, time - $completed_at ) < 60 * $self->last_failover_minute;
+        "If another failover is wanted, run masterha_ctl ack, remove $complete or give --ignore_last_failover",
+        effect => 'fails'
+        ) if $self->_is_within_guard($completed_at);
     return @findings;
+}
+
+# Does the last failover still stand in the way of the next?
+sub is_recent ($self) {
+    return !$self->are_ignored && $self->_is_within_guard( scalar( ( lstat $self->path('complete') )[9] ) );
+}
+
+sub _is_within_guard ( $self, $time ) {
+    return defined $time && max( 0, time - $time ) < 60 * $self->last_failover_minute;
 }
 
 sub set ( $self, $kind ) {

@@ -59,7 +59,26 @@ sub route ($self) {
         if !$self->channel || !$self->source_id || !$self->channel->executed;
     $self->_require_unbroken_chain;
     my $move = $self->lineage->end_of_term( $self->source_id, $self->channel->executed );
+    return $self->_route_in_present( $self->_as_move ) if $self->_is_lower_tier($move);
     return $move ? $self->_route_through($move) : $self->_route_in_present;
+}
+
+# It has missed no move, and replicates from another replica. Any term of that one's as the master is beside the point.
+sub _is_lower_tier ( $self, $move ) {
+    my $scene = $self->scene;
+    return !!0 if $scene->points_at_master || $scene->deposition || $scene->abandonment;
+    return !!0 if $move && $move->{absent} && $move->{absent}{ $scene->id };
+    my $source = $scene->topology->snapshot( $self->source_id );
+    return
+           $source
+        && $source->is_alive
+        && $scene->topology->channel_to( $source, $self->master )
+        && ( $self->channel->is_receiving || $scene->journal->get('master') );
+}
+
+# As much of a move as it takes to read its source's binlog.
+sub _as_move ($self) {
+    return { id => $self->scene->journal->id, old_master => { id => $self->source_id }, ended_at => 0 };
 }
 
 # Its position is in the term that $move ended, or later in the same binlog.

@@ -1,4 +1,4 @@
-package MasterHA::Daemon::OldMasters::Replica;
+package MasterHA::Daemon::Healer::Replica;
 use MasterHA::Class;
 
 use List::Util      qw(any);
@@ -9,7 +9,7 @@ use MasterHA::Error qw(attempt error_text);
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1 );
 has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
 
-# Returns what there is to tell, or undef. The applier goes on: what it has received, it keeps.
+# Returns { text, is_alarming }, or undef. The applier goes on: what it has received, it keeps.
 sub keep_from_old_master ($self) {
     my ( $cluster, $id ) = ( $self->cluster, $self->config->id );
     $cluster->survey;
@@ -20,11 +20,12 @@ sub keep_from_old_master ($self) {
     return undef if !$channel;
 
     my $error = attempt { $cluster->server( $self->config )->replication( $channel->name )->stop_receiver };
-    return 'It still follows the old master, and its IO thread could not be stopped: ' . error_text($error) . '.'
-        if $error;
-    return $channel->is_receiving
+    my $text =
+        $error ? 'It still follows the old master, and its IO thread could not be stopped: ' . error_text($error) . '.'
+        : $channel->is_receiving
         ? 'It had connected to the old master again, so its IO thread was stopped. It may hold writes that the master lacks.'
         : 'It still pointed at the old master, so its IO thread was stopped.';
+    return { text => $text, is_alarming => $error || $channel->is_receiving };
 }
 
 # That may no longer be in the config.

@@ -1,4 +1,4 @@
-package MasterHA::Daemon::OldMasters::Vip;
+package MasterHA::Daemon::Healer::Vip;
 use MasterHA::Class;
 
 use MasterHA::Error       qw(attempt error_text);

@@ -1,0 +1,186 @@
+package MasterHA::Daemon::Healer;
+use MasterHA::Class;
+
+use Cpanel::JSON::XS ();
+use List::Util       qw(min uniq);
+use MasterHA::Cluster;
+use MasterHA::Daemon::Healer::FlapGuard;
+use MasterHA::Daemon::Healer::Worker;
+use MasterHA::Decision::Wanted qw(wanted_after);
+use MasterHA::Error            qw(attempt);
+use MasterHA::Fence::Arming;
+use MasterHA::Fence::Reopening;
+use MasterHA::Process::Background;
+use MasterHA::State::Alarms qw(acknowledgement load_alarms);
+use MasterHA::State::Journal;
+use MasterHA::State::Wanted qw(load_wanted update_wanted);
+use Types::Standard         qw(ArrayRef HashRef);
+
+# Brings the cluster back to what it should be, as far as Decision::Drift allows. A repair can mean waiting for a slow
+# host, a rejoin or a hook, so each server that needs one has a process of its own, as has each that a failover retired.
+
+use constant ROUND_SECONDS => 0.1;
+
+# After a longer time, semi-sync that is off may have been turned off.
+use constant FRESH_MOVE_SECONDS => 600;
+
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => [qw(log state)] );
+has markers => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
+
+has _guard => ( is => 'lazy', isa => 'MasterHA::Daemon::Healer::FlapGuard', from => [qw(cluster markers)] );
+
+# By server id: { process, digest of what it was started with }; and { since }, for those that need a repair.
+has [qw(_workers _drifting)] => ( is => 'rw', isa => HashRef, default => sub { {} } );
+
+# [ the newest file of the history, the last promotion as of then ]
+has _promotion => ( is => 'rw', isa => ArrayRef, default => sub { [ q{}, undef ] } );
+
+# Takes in the last survey, and changes no server. $master is the config of whoever is shown as that, or undef.
+sub compare ( $self, $master, $checkup = undef ) {
+    my ( $cluster, $before, $repairs ) = ( $self->cluster, $self->_drifting, {} );
+    attempt {
+        return if !$cluster->last_survey || $self->_is_moving;
+        my $wanted = $self->_update_wanted( $master, $checkup );
+        $repairs = MasterHA::Daemon::Healer::Worker->drift_of( $cluster, $wanted )->repairs;
+    };    # the check reports a work dir that cannot be used
+    return $self->_drifting( { map { $_ => $before->{$_} // { since => time } } keys %$repairs } );
+}
+
+# True if a failover has become possible again. The master may be $dead already.
+sub lift_guard ( $self, $dead = undef ) {
+    my ( $guard, $is_lifted ) = $self->_guard;
+    return !!0 if !$guard->is_up || $self->_is_moving;
+    attempt {
+        return                              if !$guard->may_be_lifted( $self->_last_promotion );
+        $self->cluster->survey( $dead->id ) if $dead;
+        $is_lifted = $guard->lift_if_whole( MasterHA::Daemon::Healer::Worker->drift_of( $self->cluster, {} ) );
+    };
+    return !!$is_lifted;
+}
+
+# Call this often, with the retired servers to watch. Each process ends by itself once it has nothing left to do.
+sub work ( $self, @retired_ids ) {
+    my ( $workers, @ids ) = ( $self->_workers, uniq @retired_ids, sort keys %{ $self->_drifting } );
+    return if !@ids && !%$workers;
+    my $digest = join "\0", $self->cluster->config->digest, $self->cluster->promoted // (), $self->_acknowledged_at;
+    for my $id ( keys %$workers ) {
+        my $process = $workers->{$id}{process};
+        $process->stop         if $workers->{$id}{digest} ne $digest && !$self->_is_rejoining($process);
+        delete $workers->{$id} if !$process->is_running;
+    }
+    for my $id ( grep { !$workers->{$_} } @ids ) {
+        my $is_watched = grep { $_ eq $id } @retired_ids;
+        my $job        = sub ($sleep) { $self->_look_after( $sleep, $id, $is_watched ) };
+        my $process    = MasterHA::Process::Background->new( name => 'the healer', log => $self->log, job => $job );
+        $workers->{$id} = { process => $process->start, digest => $digest };
+    }
+    return;
+}
+
+# Every repair can be cut off, and run again.
+sub stop ($self) {
+    my @processes = map { $_->{process} } values %{ $self->_workers };
+    $_->stop for grep                 { !$self->_is_rejoining($_) } @processes;
+    $self->state->stop_rejoin if grep { $_->is_running } @processes;
+    $_->stop for @processes;
+    %{ $self->_workers } = ();
+    return;
+}
+
+# Those about servers that are still outside, or still need a repair.
+sub alarms ($self) {
+    my ( $troubled, @alarms ) = { %{ $self->_drifting }, %{ $self->cluster->retired } };
+    attempt { @alarms = load_alarms( $self->state, $troubled ) } if %$troubled;
+    return @alarms;
+}
+
+sub _update_wanted ( $self, $config, $checkup ) {
+    state $json = Cpanel::JSON::XS->new->latin1->canonical;
+    my ( $survey, $retired ) = ( $self->cluster->last_survey, $self->cluster->retired );
+    my $master = $config && $survey->snapshot( $config->id );
+    my %case   = ( survey => $survey, $master && $master->is_alive ? $self->_of_master( $master, $checkup ) : () );
+    $case{facts}{strays} = [ grep { !$retired->{$_} && $_ ne $master->id } map { $_->id } $survey->strays ]
+        if $case{master};
+
+    my $before = load_wanted( $self->state );
+    my $after  = wanted_after( %case, before => $before );
+    update_wanted( $self->state, sub ($stored) { $after = wanted_after( %case, before => $stored ) } )
+        if $json->encode($before) =~ tr/"//dr ne $json->encode($after) =~ tr/"//dr;
+    return $after;
+}
+
+# The monitor reopens a master that it had armed. One that is read-only against its own options has been closed by someone.
+sub _of_master ( $self, $master, $checkup ) {
+    my $move      = $self->_last_promotion;
+    my $found     = $checkup ? $checkup->hosts->answer( $master, 'check_fence' ) : {};
+    my $is_closed = !$master->is_writable && $found->{problems} && !$found->{starts_read_only} && !$found->{present};
+    my $is_fresh =
+           $move
+        && $move->{operation} eq 'failover'
+        && $move->{commit}{new_master}{id} eq $master->id
+        && time - $move->{ended_at} < FRESH_MOVE_SECONDS;
+    return (
+        master     => $master,
+        facts      => MasterHA::Fence::Arming->facts_of($master),
+        move       => $move     ? $move->{id}                                      : q{},
+        semi_sync  => $is_fresh ? ( $move->{record}{semi_sync} // {} )->{settings} : undef,
+        is_seen_to => $found->{has_restarted} || $is_closed,
+    );
+}
+
+sub _last_promotion ($self) {
+    my $newest = ( $self->state->list('history') )[-1] // q{};
+    $self->_promotion( [ $newest, MasterHA::Fence::Reopening->last_promotion( $self->state ) ] )
+        if $newest ne $self->_promotion->[0];
+    return $self->_promotion->[1];
+}
+
+sub _is_moving ($self) {
+    return -e $self->state->path( MasterHA::State::Journal->FILE );
+}
+
+sub _acknowledged_at ($self) {
+    my $time = 0;
+    attempt { $time = acknowledgement( $self->state )->{at} };
+    return $time;
+}
+
+sub _is_rejoining ( $self, $process ) {
+    my $rejoin;
+    attempt { $rejoin = $self->state->running_rejoin };
+    return $rejoin && $process->is_running && $rejoin->{process}{pid} == $process->pid;
+}
+
+# In the child. With none to watch it idles, or it would be started again and again.
+sub _look_after ( $self, $sleep, $id, $is_watched ) {
+    my %retired = %{ $self->cluster->retired };
+    my $cluster = MasterHA::Cluster->new(
+        config   => $self->_config_with( keys %retired ),
+        log      => $self->log,
+        retired  => \%retired,
+        promoted => $self->cluster->promoted
+    );
+    $cluster->state->gives_way(1);
+    my $config = $cluster->server_config($id);
+    $sleep->(1) while !$config;
+    my $worker =
+        MasterHA::Daemon::Healer::Worker->new( cluster => $cluster, config => $config, is_watched => !!$is_watched );
+    $sleep->( min( ROUND_SECONDS, $config->ping_interval ) ) while $worker->advance;
+    return;
+}
+
+# --remove_dead_master_conf sets a section aside, but that server may come back all the same.
+sub _config_with ( $self, @ids ) {
+    my $config = $self->cluster->config;
+    return $config if !grep { !$self->cluster->server_config($_) } @ids;
+    attempt {
+        $config = ref($config)->load(
+            conf         => $config->path,
+            with_removed => 1,
+            map { $_ => $config->$_ } qw(global_conf overrides)
+        )->resolve;
+    };
+    return $config;
+}
+
+1;

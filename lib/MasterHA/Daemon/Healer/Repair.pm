@@ -1,0 +1,152 @@
+package MasterHA::Daemon::Healer::Repair;
+use MasterHA::Class;
+
+use MasterHA::Cluster::Locks;
+use MasterHA::Cluster::Mysqld;
+use MasterHA::Error qw(fail);
+use MasterHA::Fence::File;
+use MasterHA::Fence::Reopening;
+use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Operation::Rejoin;
+use MasterHA::Recovery::Binlogs;
+use MasterHA::Server::SemiSync;
+use MasterHA::State::Wanted qw(note_reopened);
+use Types::Standard         qw(Bool);
+
+# The repairs that Decision::Drift names, for one server. Each takes the drift, and returns true if it has done its work,
+# or false if the time has not come.
+
+use constant { ANSWER_SECONDS => 5, START_SECONDS => 5, LOCK_SECONDS => 1 };
+
+# What is said when it has worked, and when not; and the longest wait between two tries.
+#<<<
+my %ABOUT = (
+    rejoin                => [ 'It has rejoined, as a replica of MASTER.', 'It was not rejoined.', 600 ],
+    move_up               => [ 'It was moved up to MASTER.', 'It was not moved up to the master.', 600 ],
+    start_mysqld          => [ 'Its mysqld was started.', 'Its mysqld was not started.', 600 ],
+    make_read_only        => [ 'It was writable, and is read-only now.', 'It is still writable.', 30 ],
+    reopen                => [ 'It has restarted, and is the master again as before.', 'It was not reopened after its restart.', 5 ],
+    restore_semi_sync     => [ 'Semi-sync is on, as before the failover.', 'Semi-sync was not turned on.', 600 ],
+    restore_acknowledging => [ 'It is a semi-sync replica, as before its restart.', 'Semi-sync was not turned on.', 600 ],
+);
+#>>>
+
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => [qw(log state)] );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
+
+# Its mysqld has answered since it was retired.
+has has_been_back => ( is => 'rw', isa => Bool, default => 0 );
+has _has_excused  => ( is => 'rw', isa => Bool, default => 0 );
+
+sub text_of      ( $self, $kind, $drift ) { return $ABOUT{$kind}[0] =~ s/MASTER/$drift->master->label/er }
+sub failure_of   ( $self, $kind )         { return $ABOUT{$kind}[1] }
+sub longest_wait ( $self, $kind )         { return $ABOUT{$kind}[2] }
+
+sub rejoin ( $self, $ ) {
+    return !!0 if $self->state->is_locked;
+    $self->log->info( 'Trying to rejoin ' . $self->label . q{.} );
+    MasterHA::Operation::Rejoin->new( cluster => $self->cluster, config => $self->config )->run;
+    delete $self->cluster->retired->{ $self->id };
+    return !!1;
+}
+
+sub move_up ( $self, $drift ) {
+    return $self->rejoin($drift);
+}
+
+sub make_read_only ( $self, $ ) {
+    return $self->_change( sub ($server) { $server->make_read_only_within(LOCK_SECONDS) } );
+}
+
+sub restore_semi_sync ( $self, $drift ) {
+    return $self->_change(
+        sub ($server) {
+            MasterHA::Server::SemiSync->new( server => $server )
+                ->turn_on( $drift->master, $drift->wanted->{master}{semi_sync_due} );
+        }
+    );
+}
+
+# The setting counts from the IO thread's next start.
+sub restore_acknowledging ( $self, $drift ) {
+    my $name = $drift->survey->channel_within( $drift->survey->snapshot( $self->id ) )->name;
+    return $self->_change(
+        sub ($server) {
+            $server->set_globals( rpl_semi_sync_slave_enabled => 'ON' );
+            $server->replication($name)->restart_receiver;
+        }
+    );
+}
+
+# For a master that was not armed when it restarted. Nobody may have watched it, so the proof is the strictest.
+sub reopen ( $self, $drift ) {
+    my ( $cluster, $wanted ) = ( $self->cluster, $drift->wanted->{master} );
+    $cluster->promoted( $self->id );    # it may have no replica left
+    my $is_done = eval {
+        MasterHA::Fence::Reopening->new(
+            facts              => { %{ $wanted->{facts} }, last_move => $wanted->{move} },
+            has_watched        => 0,
+            should_be_writable => 1,
+            map { $_ => $self->$_ } qw(cluster config)
+        )->run( $cluster->survey );
+    };
+    my $error = $@;
+    $cluster->promoted(undef);
+    die $error if !$is_done;
+    note_reopened( $self->state, $drift->master );
+    return !!1;
+}
+
+# Not one that somebody has shut down, nor one that is recovering, nor one that could start writable.
+sub start_mysqld ( $self, $ ) {
+    my $move   = $self->state->load( history => $self->cluster->retired->{ $self->id }{move} . '.json' );
+    my $record = $move && $move->{record} || {};
+    fail('its process was not recorded while it was healthy, so nothing shows that it is gone') if !$record->{identity};
+    my $process = $self->_inspect($record);
+    return !!0 if $process->{is_there} || $self->_was_shut_down( $record, $process );
+
+    my $file = MasterHA::Fence::File->new( map { $_ => $self->$_ } qw(cluster config) );
+    fail('it has no fence, and could start writable. Add read_only=1 to its option file, and start it')
+        if !$record->{starts_read_only}
+        && !$self->_call( check_fence => { $file->arguments, identity => $record->{identity} } )->{present};
+
+    MasterHA::Cluster::Mysqld->new( map { $_ => $self->$_ } qw(cluster config) )->start;
+    return wait_until( START_SECONDS, sub () { $self->_inspect($record)->{is_there} } )
+        || fail('mysqld_start_command has left no mysqld running. See its error log');
+}
+
+sub _inspect ( $self, $record ) {
+    my $found = $self->_call( inspect => { identity => $record->{identity}, with_restarts => 1 } );
+    return { %$found, is_there => $found->{process} ne 'gone' || $found->{restarts} };
+}
+
+# A host that reboots shuts its mysqld down too. Without binlogs, someone may be restoring a backup there: that is an error.
+sub _was_shut_down ( $self, $record, $process ) {
+    my $binlogs = MasterHA::Recovery::Binlogs->new(
+        host   => $self->cluster->host( $self->config ),
+        config => $self->config,
+        dir    => $record->{binlog_dir},
+        stem   => $record->{binlog_stem},
+    );
+    my $newest = $binlogs->call( check_logs => { logs => $binlogs->logs, may_be_encrypted => 1 } );
+    return !!0
+        if !( $newest->{closed} // $process->{binlog_closed} ) || !$process->{same_boot} && !$self->has_been_back;
+    $self->log->info( $self->label . ' was shut down, so mysqld_start_command is not run.' ) if !$self->_has_excused;
+    return $self->_has_excused(1);
+}
+
+# Under its failover lock, which any operation would hold, from whichever work dir.
+sub _change ( $self, $change ) {
+    my ( $server, $locks ) = ( $self->cluster->server( $self->config ), MasterHA::Cluster::Locks->new );
+    $locks->lock( 0, $server );
+    my $is_done = eval { $locks->verify($server); $change->($server); 1 };
+    my $error   = $@;
+    $locks->unlock;
+    return $is_done || die $error;
+}
+
+sub _call ( $self, $request, $arguments ) {
+    return $self->cluster->host( $self->config )->call( $request, $arguments, timeout => ANSWER_SECONDS );
+}
+
+1;

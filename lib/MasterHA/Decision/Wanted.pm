@@ -1,0 +1,71 @@
+package MasterHA::Decision::Wanted;
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use Exporter 'import';
+
+our @EXPORT_OK = qw(wanted_after semi_sync_count);
+
+# What the cluster should be: each server as it last stood. What changes in a running mysqld is an operator's doing, and
+# is wanted from then on; what changes with a restart is not, and the earlier state stays until it has been put back.
+#   master     { id, move (that promoted it), start_mark, facts (as Fence::Arming has them) }, and:
+#                was_open        the start_mark of a restart that has been seen writable
+#                semi_sync_due   the settings that its failover could not turn on, for want of replicas
+#   replicas   { start_mark, acknowledges } by id, from when it was last seen read-only
+
+use constant { SOURCE_SWITCH => 'rpl_semi_sync_master_enabled', REPLICA_SWITCH => 'rpl_semi_sync_slave_enabled' };
+
+# Takes { before, survey, master (a live snapshot, or undef), facts (its present ones), move, semi_sync (the old master's
+# settings, if that move has just ended), is_seen_to (its restart is not ours to answer) }.
+sub wanted_after (%case) {
+    my ( $before, $survey ) = @case{qw(before survey)};
+    my $master = $case{master} ? _master( $before->{master}, %case ) : $before->{master};
+    my %replicas;
+    for my $server ( grep { !$master || $_->id ne $master->{id} } @{ $survey->snapshots } ) {
+        my $replica = _replica( $before->{replicas}{ $server->id }, $server, $survey, $master ) or next;
+        $replicas{ $server->id } = $replica;
+    }
+    return { master => $master, replicas => \%replicas };
+}
+
+# How many acknowledgements a commit waits for under these settings; 0 without any.
+sub semi_sync_count ($settings) {
+    return $settings ? $settings->{rpl_semi_sync_master_wait_for_slave_count} // 1 : 0;
+}
+
+sub _master ( $known, %case ) {
+    my ( $master, $facts ) = @case{qw(master facts)};
+    my $mark    = $master->variable('start_mark');
+    my $is_same = $known && $known->{id} eq $master->id && $known->{move} eq $case{move};
+    my $due     = $is_same ? $known->{semi_sync_due} : $case{semi_sync};
+    undef $due if semi_sync_count( $facts->{semi_sync} ) >= semi_sync_count($due);
+    undef $due if !defined $master->variable(SOURCE_SWITCH);
+    my $now = { id => $master->id, move => $case{move}, start_mark => $mark, facts => $facts, semi_sync_due => $due };
+
+    return $now if !$is_same || $known->{start_mark} eq $mark || !$known->{facts}{is_writable} || $case{is_seen_to};
+    return ( $known->{was_open} // q{} ) eq $mark ? $now : $known if !$master->is_writable;
+    return _has_lost( $known->{facts}, $facts )
+        || defined $master->config->master_vip ? { %$known, was_open => $mark } : $now;
+}
+
+sub _has_lost ( $then, $now ) {
+    return
+           $then->{semi_sync}   && !$now->{semi_sync}
+        || $then->{runs_events} && !$now->{runs_events}
+        || @{ $then->{channels} } > @{ $now->{channels} };
+}
+
+sub _replica ( $known, $server, $survey, $master ) {
+    return $known if !$server->is_alive;
+    return undef  if !$survey->channel_within($server);
+    return $known if $server->is_writable;
+    my $now = { start_mark => $server->variable('start_mark'), acknowledges => $server->is_on(REPLICA_SWITCH) ? 1 : 0 };
+    my $has_lost =
+        $known && $known->{start_mark} ne $now->{start_mark} && $known->{acknowledges} > $now->{acknowledges};
+    return $has_lost && $master && $master->{facts}{semi_sync} && defined $server->variable(REPLICA_SWITCH)
+        ? $known
+        : $now;
+}
+
+1;

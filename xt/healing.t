@@ -1,0 +1,60 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib map { "$FindBin::Bin/../$_" } qw(t/lib lib node/lib);
+use Test::Cluster;
+
+use Test::Daemon   qw(ctl soon);
+use Test::Failover qw(no_perl_noise);
+use Test::Healing  qw(crash_master has_semi_sync is_whole restart wait_until_whole);
+use Test::More;
+
+# Three masters crash in turn under load, with the default ping_interval, and each is started again. Then every server
+# is restarted, the master last. Nobody helps. MASTERHA_TEST_SEMI_SYNC=0 or 1 picks one half of the runs.
+
+use constant WHOLE_SECONDS => 15;
+
+for my $combination ( usually(qw(mariadb mysql-8.4)) ) {
+    for my $semi_sync ( $ENV{MASTERHA_TEST_SEMI_SYNC} // ( 0, 1 ) ) {
+        subtest "$combination->{name}, semi-sync $semi_sync" => sub {
+            my $cluster = Test::Cluster->new( %$combination, semi_sync => $semi_sync );
+            $cluster->write_config( fence => 1, default => { ping_interval => undef } );
+            my $manager = $cluster->start_manager('--keep_running');
+            my $master  = $cluster->server('db1');
+            for my $round ( 1 .. 3 ) {
+                ( $master, my $seconds ) = crash_master( $cluster, $master );
+                cmp_ok $seconds, '<', WHOLE_SECONDS, sprintf 'whole %.1f s after the start of the old master', $seconds;
+                is_whole( $cluster, $master, "nothing is lost in crash $round" );
+                is !!has_semi_sync($master), !!$semi_sync, 'semi-sync is as it was';
+            }
+
+            ctl( $cluster, 'ack' )->check;
+            $cluster->ledger->start->wait_for_writes(5);
+            restart($_) for grep { $_ != $master } $cluster->servers;
+            wait_until_whole( $cluster, $master );
+            restart($master);
+            is_whole( $cluster, $master, 'a rolling restart leaves the one writer' );
+            is !!has_semi_sync($master), !!$semi_sync, 'and semi-sync as it was';
+            no_perl_noise($manager);
+        };
+    }
+}
+
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}, two servers" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2, semi_sync => 1 );
+        $cluster->write_config( fence => 1 );
+        my $manager = $cluster->start_manager('--keep_running');
+        my $master  = $cluster->server('db1');
+        for my $round ( 1, 2 ) {
+            ($master) = crash_master( $cluster, $master );
+            is_whole( $cluster, $master, "nothing is lost in crash $round" );
+            ok soon( sub { has_semi_sync($master) } ), 'semi-sync comes back with the replica';
+        }
+        no_perl_noise($manager);
+    };
+}
+
+done_testing;
