@@ -6,7 +6,10 @@ use experimental 'signatures';
 use Carp ();
 use Import::Into;
 use Moo             ();
+use Sub::Defer      ();
 use Types::Standard qw(InstanceOf);
+
+my @types;
 
 # The preamble of every manager class: Moo, Perl 5.26 features, signatures and a strict constructor.
 # An isa is a type, or the name of a class. With `from`, that class is built from the owner's attributes of those names.
@@ -16,13 +19,24 @@ sub import ($class) {
     feature->import( ':5.26', 'signatures' );
     warnings->unimport('experimental::signatures');    # after Moo, which turns the warning back on
 
-    my $moo_has = $target->can('has');
+    my ( $moo_has, $moo_extends ) = map { $target->can($_) } qw(has extends);
+
+    # A subclass without attributes would get its constructor only at its first use, which compile_all cannot foresee.
+    my $extends =
+        sub (@parents) { $moo_extends->(@parents); $moo_has->( _nothing => is => 'bare', init_arg => undef ) };
     my $has =
         sub ( $names, %spec ) { $moo_has->( $_, _checked_by_call( $_, %spec ) ) for ref $names ? @$names : $names };
     no strict 'refs';                                  ## no critic (ProhibitNoStrict)
     no warnings 'redefine';                            ## no critic (ProhibitNoWarnings)
-    ( *{"${target}::BUILDARGS"}, *{"${target}::has"} ) = ( \&_known_arguments, $has );
+    ( *{"${target}::BUILDARGS"}, *{"${target}::has"}, *{"${target}::extends"} ) =
+        ( \&_known_arguments, $has, $extends );
     return;
+}
+
+# Moo and Type::Tiny compile each constructor and check at its first use, which takes up to 3 ms.
+sub compile_all ($class) {
+    $_->compiled_check for splice @types;
+    return Sub::Defer::undefer_all();
 }
 
 # Moo drops a misspelt argument silently, and MooX::StrictConstructor is not in EPEL.
@@ -42,6 +56,7 @@ sub _checked_by_call ( $name, %spec ) {
         };
     }
     $type = InstanceOf [$type] if !ref $type;
+    push @types, $type;
     my $check = sub ( $self, $value ) {
         return $type->check($value) ? $value : Carp::croak( ref($self) . "'s $name: " . $type->get_message($value) );
     };

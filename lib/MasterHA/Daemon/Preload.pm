@@ -16,7 +16,6 @@ use MasterHA::Host::NodeCode qw(node_code);
 use MasterHA::Operation::Failover;
 use MasterHA::Report::Board;
 use MasterHA::Server::Driver;
-use Sub::Defer ();
 
 our @EXPORT_OK = qw(warm_up warm_hosts);
 
@@ -27,7 +26,7 @@ sub warm_up () {
     return if $is_warm++;
     node_code();
     MasterHA::Server::Driver->preload;
-    Sub::Defer::undefer_all();
+    MasterHA::Class->compile_all;
     return;
 }
 

@@ -1,9 +1,9 @@
 package MasterHA::Report::View;
 use MasterHA::Class;
 
+use Cpanel::JSON::XS            ();
 use Cwd                         ();
 use Digest::MD5                 qw(md5_hex);
-use JSON::PP                    ();
 use MasterHA::Decision::Writers qw(who_takes_writes);
 use MasterHA::Error             qw(attempt error_text fail);
 use MasterHA::Node::PrivateDir  qw(replace_file write_all);
@@ -21,7 +21,7 @@ use constant { FILE => 'view.json', STALE_SECONDS => 10, MEMORY => '/dev/shm' };
 # Three times the longest rest between two checks.
 use constant STALE_CHECK_SECONDS => 90;
 
-my $JSON = JSON::PP->new->latin1->canonical->allow_nonref;
+my $JSON = Cpanel::JSON::XS->new->latin1->canonical->allow_nonref;
 
 has state => ( is => 'ro', isa => 'MasterHA::State', required => 1 );
 has path => ( is => 'lazy', builder => sub ($self) { $self->state->path(FILE) } );

@@ -117,7 +117,7 @@ sub finish ( $self, $timeout = STATEMENT_SECONDS ) {
 
     # DBI's own hashes cost a method call for each column.
     my ( $names, $rows ) = ( $statement->{NAME}, $statement->fetchall_arrayref );
-    for my $row (@$rows) {
+    for my $row ( $driver->gives_characters ? @$rows : () ) {
         $_ = $driver->from_driver($_) for grep { utf8::is_utf8($_) } @$row;
     }
     return map { _by_name( $names, $_ ) } @$rows;

@@ -130,9 +130,13 @@ sub change_source ( $self, $options, $channel ) {
 
 # A column or variable name in the old words.
 sub old_name ( $class, $name ) {
+    return ( $class->old_names($name) )[0];
+}
+
+sub old_names ( $class, @names ) {
     state $old = {qw(Replica Slave replica slave Source Master source master)};
     state %seen;
-    return $seen{$name} //= $name =~ s/(?<![A-Za-z])(Replica|replica|Source|source)(?![a-z])/$old->{$1}/gr;
+    return map { $seen{$_} //= s/(?<![A-Za-z])(Replica|replica|Source|source)(?![a-z])/$old->{$1}/gr } @names;
 }
 
 sub _reworded ( $self, $sql ) {

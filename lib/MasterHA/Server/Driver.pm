@@ -55,6 +55,10 @@ sub tells_cipher ($self) {
 }
 
 # We hold bytes; DBD::MariaDB takes and returns characters.
+sub gives_characters ($self) {
+    return $self->name eq 'MariaDB';
+}
+
 sub to_driver ( $self, $bytes ) {
     return $bytes if $self->name ne 'MariaDB' || utf8::decode($bytes);
 

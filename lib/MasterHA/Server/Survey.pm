@@ -153,7 +153,8 @@ sub channels_from ( $server, $rows, $settings = [] ) {
     my %extras = map { $_->{CHANNEL_NAME} => $_ } @$settings;
     my @channels;
     for my $row (@$rows) {
-        my %status = map { MasterHA::Server::Dialect->old_name($_) => $row->{$_} } keys %$row;
+        my %status;
+        @status{ MasterHA::Server::Dialect->old_names( keys %$row ) } = values %$row;
         push @channels,
             MasterHA::Server::Channel->new(
             status    => \%status,
