@@ -58,7 +58,8 @@ sub _checked_by_call ( $name, %spec ) {
     $type = InstanceOf [$type] if !ref $type;
     push @types, $type;
     my $check = sub ( $self, $value ) {
-        return $type->check($value) ? $value : Carp::croak( ref($self) . "'s $name: " . $type->get_message($value) );
+        state $is_valid = $type->compiled_check;
+        return $is_valid->($value) ? $value : Carp::croak( ref($self) . "'s $name: " . $type->get_message($value) );
     };
     $spec{trigger} = $check;
     if ( exists $spec{default} && !ref $spec{default} ) {

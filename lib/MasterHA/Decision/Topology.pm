@@ -21,6 +21,7 @@ has remembered_ids => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has promoted => ( is => 'ro', isa => Maybe [Str] );
 
 # Each live server's id => [ { channel, source }... ], for its channels that follow a configured server.
+has _replicas       => ( is => 'ro',   isa => HashRef, default => sub { {} } );
 has _links          => ( is => 'lazy', isa => HashRef );
 has _master_choices => ( is => 'lazy', isa => ArrayRef );
 
@@ -55,6 +56,10 @@ sub replicas ($self) {
 }
 
 sub replicas_of ( $self, $source ) {
+    return @{ $self->_replicas->{ $source->id } //= [ $self->_find_replicas($source) ] };
+}
+
+sub _find_replicas ( $self, $source ) {
     my @replicas;
     for my $snapshot ( grep { !$self->_is_master($_) } $self->alive ) {
         my $link = first { $_->{source}->id eq $source->id } @{ $self->_links->{ $snapshot->id } } or next;

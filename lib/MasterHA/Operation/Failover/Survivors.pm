@@ -165,10 +165,11 @@ sub find_top ($self) {
 sub account_for_unread_relay_logs ($self) {
     $self->tail->read_earlier_relay_logs($_) for $self->everyone;
     return if $self->uses_gtid;
-    for my $survivor ( grep { !$_->received } $self->latest_first ) {
+    for my $survivor ( $self->latest_first ) {
         next
             if !is_before( $self->tail->end, $survivor->read )
             && ( $self->tail->is_whole || !$survivor->may_hold_more_than_read );
+        next if $survivor->received;    # asked last, because it takes a request to its host
         my $error = $survivor->channel->delay ? 'it is a delayed replica' : attempt { $survivor->drain };
         fail(
             sprintf '%s has received up to %s, more than any log that we can read, and cannot apply it (%s). '
