@@ -4,12 +4,20 @@ use MasterHA::Class;
 use MasterHA::Error       qw(attempt fail_on);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Gtid  qw(gtid_set);
+use MasterHA::Server::Accounts;
+use MasterHA::Server::Binlog;
+use MasterHA::Server::Blockers;
 use MasterHA::Server::Connection;
 use MasterHA::Server::Dialect;
+use MasterHA::Server::Events;
+use MasterHA::Server::Lock;
 use MasterHA::Server::Quote qw(quote_text);
 use MasterHA::Server::Replication;
+use MasterHA::Server::SemiSync;
+use MasterHA::Server::Sessions;
 use MasterHA::Server::Survey qw(take_snapshots);
-use Types::Standard          qw(CodeRef HashRef InstanceOf Int Maybe);
+use MasterHA::Server::Xa;
+use Types::Standard qw(CodeRef HashRef InstanceOf Int Maybe);
 
 # One configured server and our session with it.
 
@@ -77,6 +85,18 @@ sub snapshot ($self) {
     my ($snapshot) = take_snapshots($self);
     return $snapshot if $snapshot->is_alive;
     return fail_on( $self->label, $snapshot->error, kind => $snapshot->is_dead ? 'unreachable' : 'sql' );
+}
+
+sub accounts  ($self) { return MasterHA::Server::Accounts->new( server => $self ) }
+sub binlog    ($self) { return MasterHA::Server::Binlog->new( server => $self ) }
+sub blockers  ($self) { return MasterHA::Server::Blockers->new( server => $self ) }
+sub events    ($self) { return MasterHA::Server::Events->new( server => $self ) }
+sub semi_sync ($self) { return MasterHA::Server::SemiSync->new( server => $self ) }
+sub sessions  ($self) { return MasterHA::Server::Sessions->new( server => $self ) }
+sub xa        ($self) { return MasterHA::Server::Xa->new( server => $self ) }
+
+sub failover_lock ($self) {
+    return MasterHA::Server::Lock->new( server => $self, name => MasterHA::Server::Lock->FAILOVER );
 }
 
 sub replication ( $self, $channel_name ) {

@@ -6,8 +6,7 @@ use MasterHA::Check::StoredLogin qw(login_findings);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Holdings;
-use MasterHA::Error qw(attempt error_text);
-use MasterHA::Server::Accounts;
+use MasterHA::Error         qw(attempt error_text);
 use MasterHA::Server::Quote qw(quote_text);
 
 # May our account do what a failover needs, and could the replicas log in to each possible new master?
@@ -64,7 +63,7 @@ sub _of_replica ( $self, $replica ) {
 }
 
 sub _accounts ( $self, $server ) {
-    return MasterHA::Server::Accounts->new( server => $self->cluster->server( $server->config ) );
+    return $self->cluster->server( $server->config )->accounts;
 }
 
 # The grant is to be made on the master: on a replica it would be an errant transaction.

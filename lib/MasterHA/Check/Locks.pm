@@ -4,7 +4,6 @@ use MasterHA::Class;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt);
 use MasterHA::Server;
-use MasterHA::Server::Blockers;
 
 # What would hold up a replica in a failover now: other sessions' locks, and settings that shut everyone out.
 
@@ -24,7 +23,7 @@ sub findings ($self) {
 
 # One lock is enough to name: it hides those behind it.
 sub _of_locks ( $self, $replica ) {
-    my $blockers = MasterHA::Server::Blockers->new( server => $self->cluster->server( $replica->config ) );
+    my $blockers = $self->cluster->server( $replica->config )->blockers;
     my $lock;
     attempt { ($lock) = grep { $_ && $EFFECT_OF{ $_->{kind} } } $blockers->of_applier, $blockers->locks };
     return if !$lock;

@@ -6,7 +6,6 @@ use MasterHA::Decision::Finding   qw(finding findings_that_apply);
 use MasterHA::Decision::Quorum    qw(is_connected is_majority voters);
 use MasterHA::Error               qw(attempt);
 use MasterHA::Server::ConnectedReplicas;
-use MasterHA::Server::Events;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(ArrayRef HashRef Maybe);
 
@@ -28,7 +27,7 @@ sub ask ($self) {
     my $master = $self->master or return $self;
     attempt { $self->_ask_healthy } if $master->is_alive;
     attempt { $self->_ask_stalled } if $master->has_stalled;
-    attempt { $self->_set_events( MasterHA::Server::Events->new( server => $self->_server )->schedule($master) ) }
+    attempt { $self->_set_events( $self->_server->events->schedule($master) ) }
     if $master->is_alive;
     return $self;
 }
@@ -46,7 +45,7 @@ sub _server ($self) {
 sub _ask_healthy ($self) {
     my ( $cluster, $server ) = ( $self->cluster, $self->_server );
     if ( my $settings = MasterHA::Server::SemiSync->settings_in( $self->master ) ) {
-        my $status = MasterHA::Server::SemiSync->new( server => $server )->status;
+        my $status = $server->semi_sync->status;
         $self->_set_semi_sync( { %$status{qw(is_active acknowledgers)}, settings => $settings } );
     }
     my $replicas = MasterHA::Server::ConnectedReplicas->new( server => $server );
@@ -58,7 +57,7 @@ sub _ask_healthy ($self) {
 # It let us in and then left a question unanswered. If it answers this one, its binlog is what hangs.
 sub _ask_stalled ($self) {
     my $server = $self->_server->connect(1);
-    my $status = MasterHA::Server::SemiSync->new( server => $server )->status(1);
+    my $status = $server->semi_sync->status(1);
     my $dir    = ( $server->value( '@@GLOBAL.log_bin_basename', 1 ) // q{} ) =~ s{/[^/]*\z}{}r;
     return $self->_stuck( [ stuck_commits( $self->cluster, $server->config, $status, $dir ) ] );
 }

@@ -5,7 +5,6 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use MasterHA::Error qw(attempt);
-use MasterHA::Server::Binlog;
 
 our @EXPORT_OK = qw(unwritten_replicas);
 
@@ -16,7 +15,7 @@ sub unwritten_replicas ( $cluster, $topology, $record ) {
     for my $replica ( grep { $_->looks_promoted } $topology->replicas ) {
         my $end    = $replica->snapshot->binlog_position or next;
         my $since  = ( $known->{ $replica->id } // {} )->{binlog} // { %$end, pos => 4 };
-        my $binlog = MasterHA::Server::Binlog->new( server => $cluster->server( $replica->config ) );
+        my $binlog = $cluster->server( $replica->config )->binlog;
         attempt { $is_unwritten{ $replica->id } = !( $binlog->has_own_writes_since($since) // 1 ) };
     }
     return \%is_unwritten;

@@ -7,7 +7,6 @@ use Exporter 'import';
 use List::Util                  qw(all);
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt);
-use MasterHA::Server::Accounts;
 
 our @EXPORT_OK = qw(login_findings);
 
@@ -17,7 +16,7 @@ sub login_findings ( $cluster, $replica, @sources ) {
     return if $replica->flavor ne 'mysql';
     return
         if all { defined $_->config->repl_password && length( $_->config->repl_user // $_->channel->user ) } @sources;
-    my $accounts = MasterHA::Server::Accounts->new( server => $cluster->server( $replica->config ) );
+    my $accounts = $cluster->server( $replica->config )->accounts;
     my $user     = $replica->channel->user;
     my $stored   = length $user ? _stored_login( $cluster, $replica, $accounts ) // return : {};
     return if $stored->{has_user} && ( $stored->{has_password} || ( $accounts->has_password( $user, q{} ) // 1 ) );

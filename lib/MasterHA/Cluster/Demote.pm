@@ -4,8 +4,6 @@ use MasterHA::Class;
 use List::Util            qw(any);
 use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(wait_until);
-use MasterHA::Server::SemiSync;
-use MasterHA::Server::Sessions;
 
 # Closes a former master to writes, and tells no client that a commit has succeeded which no replica has acknowledged.
 #
@@ -18,12 +16,11 @@ use MasterHA::Server::Sessions;
 
 use constant { QUEUE_SECONDS => 5, KILL_SECONDS => 0.1 };
 
-has server    => ( is => 'ro',   isa => 'MasterHA::Server',           required => 1 );
-has _sessions => ( is => 'lazy', isa => 'MasterHA::Server::Sessions', from     => [qw(server)] );
+has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 sub has_waiting_commits ($self) {
     $self->server->connect;
-    return any { _waits_for_replica($_) } $self->_sessions->all;
+    return any { _waits_for_replica($_) } $self->server->sessions->all;
 }
 
 sub run ($self) {
@@ -36,7 +33,7 @@ sub run ($self) {
     wait_until( QUEUE_SECONDS, sub () { $request->is_readable || $self->_waits_for_lock($request) } )
         or fail( $server->label . ": it does not take up the request for $variable", kind => 'timeout' );
     $self->_end_clients( $request->id );
-    MasterHA::Server::SemiSync->new( server => $server )->turn_off_if_present if !$request->is_readable(KILL_SECONDS);
+    $server->semi_sync->turn_off_if_present if !$request->is_readable(KILL_SECONDS);
     $request->finish;
     $request->close;
 
@@ -46,7 +43,7 @@ sub run ($self) {
 
 # Its clients may have used up the connections.
 sub _second_session ($self) {
-    my ( $twin, $sessions ) = ( $self->server->twin, $self->_sessions );
+    my ( $twin, $sessions ) = ( $self->server->twin, $self->server->sessions );
     attempt { $twin->connect } or return $twin->connection;
     $sessions->end( map { $_->{Id} } grep { !_waits_for_replica($_) } $sessions->clients );
     wait_until(
@@ -63,11 +60,11 @@ sub _waits_for_replica ($session) {
 }
 
 sub _waits_for_lock ( $self, $request ) {
-    return any { $_->{Id} == $request->id && ( $_->{State} // q{} ) =~ /\AWaiting for / } $self->_sessions->all;
+    return any { $_->{Id} == $request->id && ( $_->{State} // q{} ) =~ /\AWaiting for / } $self->server->sessions->all;
 }
 
 sub _end_clients ( $self, $spared_id = 0 ) {
-    my $sessions = $self->_sessions;
+    my $sessions = $self->server->sessions;
     my @in_order = sort { _waits_for_replica($a) <=> _waits_for_replica($b) } $sessions->clients;
     return $sessions->end( grep { $_ != $spared_id } map { $_->{Id} } @in_order );
 }

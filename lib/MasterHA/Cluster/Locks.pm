@@ -23,7 +23,7 @@ has _stop => (
 sub lock ( $self, $wait_seconds, @servers ) {
     my $deadline = now() + $wait_seconds;
     for my $server ( grep { !$self->holds($_) } @servers ) {
-        my $lock = MasterHA::Server::Lock->new( server => $server, name => MasterHA::Server::Lock->FAILOVER );
+        my $lock = $server->failover_lock;
         my $is_taken;
         if ( attempt { $is_taken = $lock->take || $lock->take( ceil seconds_left($deadline) ) } ) {
             $server->disconnect;

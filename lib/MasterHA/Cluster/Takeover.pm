@@ -6,7 +6,6 @@ use experimental 'signatures';
 use Exporter 'import';
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Server::Lock;
-use MasterHA::Server::Sessions;
 
 our @EXPORT_OK = qw(succeed_earlier_manager succeed_fenced_node);
 
@@ -52,7 +51,7 @@ sub _end_locks_on ( $server, $alias, $log ) {
         my $lock = MasterHA::Server::Lock->new( server => $server, name => $name );
         my $id   = $lock->holder_known_as($alias) // next;
         $log->warning( $server->label . ': ending ' . $lock->holder_text . ", by which $alias holds $name." );
-        MasterHA::Server::Sessions->new( server => $server )->end($id);
+        $server->sessions->end($id);
     }
     return;
 }

@@ -300,7 +300,7 @@ sub _new_failover ( $self, $case ) {
 
 sub _announce ( $self, $new_master ) {
     $self->board->show_promotion($new_master);
-    return ( $self->keeps_running || $self->_http ) && $self->_watch->heartbeat->start;
+    return ( $self->keeps_running || $self->_http ) && $self->_watch->refresher->start;
 }
 
 sub _go_on ( $self, $dead, $error, $failover ) {

@@ -49,7 +49,7 @@ has has_started => ( is => 'rw', isa => Bool, default => 0 );
 
 has master     => ( is => 'rwp',  isa => 'MasterHA::Config::Server' );
 has retirement => ( is => 'lazy', isa => 'MasterHA::Daemon::RetiredList' );
-has heartbeat  => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher' );
+has refresher  => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher', from => [qw(board log)] );
 has announcer  => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer' );
 has _standby   => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
 has _healer    => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Healer'] ] );
@@ -74,7 +74,7 @@ sub run ($self) {
 }
 
 sub stop ($self) {
-    $self->heartbeat->stop;
+    $self->refresher->stop;
     return $self->_healer && $self->_healer->stop;
 }
 
@@ -127,7 +127,7 @@ sub _round ($self) {
 sub _check ($self) {
     $self->_turn;
     $self->board->set('INITIALIZING_MONITOR');
-    $self->heartbeat->start;
+    $self->refresher->start;
     my $checkup;
     my $error = attempt {
         $checkup = MasterHA::Check->new(
@@ -135,7 +135,7 @@ sub _check ($self) {
             map { $_ => $self->$_ } qw(cluster markers), $self->has_started ? () : 'rules'
         )->run;
     };
-    $self->heartbeat->stop;
+    $self->refresher->stop;
     return $checkup // die $error;
 }
 
@@ -189,7 +189,7 @@ sub _look_for_stopped_master ($self) {
 }
 
 sub _stand_by ($self) {
-    $self->heartbeat->stop;
+    $self->refresher->stop;
     $self->board->forget_findings if $self->has_started;
     $self->_standby->run( sub ($topology) { $self->_objection($topology) } );
     $self->_setback->end if $self->_setback;
@@ -280,10 +280,6 @@ sub _build_retirement ($self) {
 
 sub _build_announcer ($self) {
     return MasterHA::Daemon::Announcer->new( map { $_ => $self->$_ } qw(cluster orders) );
-}
-
-sub _build_heartbeat ($self) {
-    return MasterHA::Daemon::ViewRefresher->new( map { $_ => $self->$_ } qw(board log) );
 }
 
 sub _build__standby ($self) {

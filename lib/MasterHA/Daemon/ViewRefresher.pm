@@ -11,7 +11,7 @@ use Types::Standard qw(InstanceOf Maybe);
 
 has board    => ( is => 'ro', isa => 'MasterHA::Report::Board', required => 1 );
 has log      => ( is => 'ro', isa => 'MasterHA::Report::Log',   required => 1 );
-has _sidecar => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Process::Background'] ] );
+has _process => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Process::Background'] ] );
 
 # For the master that the board shows now.
 sub start ($self) {
@@ -25,13 +25,13 @@ sub start ($self) {
             attempt { $view->touch if $server->snapshot->is_writable };
         }
     };
-    return $self->_sidecar(
-        MasterHA::Process::Background->new( name => 'the heartbeat', log => $self->log, job => $job )->start );
+    return $self->_process(
+        MasterHA::Process::Background->new( name => 'the status refresh', log => $self->log, job => $job )->start );
 }
 
 sub stop ($self) {
-    $self->_sidecar->stop if $self->_sidecar;
-    return $self->_sidecar(undef);
+    $self->_process->stop if $self->_process;
+    return $self->_process(undef);
 }
 
 1;

@@ -5,7 +5,6 @@ use List::Util                qw(any max);
 use MasterHA::Decision::Lease qw(can_be_held lease_seconds outlasts_manager why_not_thaw LIFETIME_SECONDS);
 use MasterHA::Error           qw(attempt error_kind error_text);
 use MasterHA::Node::Clock     qw(now wait_until);
-use MasterHA::Server::Lock;
 use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef Bool HashRef Maybe Num Str);
 
@@ -211,12 +210,8 @@ sub _thaw ($self) {
 sub _why_busy ( $self, $topology ) {
     my ( $cluster, $is_locked ) = ( $self->cluster );
     my $error = attempt {
-        $is_locked = MasterHA::State::Journal->find( $cluster->state ) || any {
-            defined MasterHA::Server::Lock->new(
-                server => $cluster->server( $_->config ),
-                name   => MasterHA::Server::Lock->FAILOVER
-            )->holder
-        } $topology->replicas;
+        $is_locked = MasterHA::State::Journal->find( $cluster->state )
+            || any { defined $cluster->server( $_->config )->failover_lock->holder } $topology->replicas;
     };
     return $error ? error_text($error) : $is_locked ? 'a failover may be under way' : undef;
 }

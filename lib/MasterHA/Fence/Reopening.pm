@@ -8,7 +8,6 @@ use MasterHA::Error               qw(attempt error_text fail);
 use MasterHA::Routing::Hook       qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::FencedStart;
-use MasterHA::Server::SemiSync;
 use MasterHA::State::Journal;
 use Types::Standard qw(Bool HashRef);
 
@@ -98,8 +97,7 @@ sub _restore_semi_sync ( $self, $topology ) {
     $self->_call_replicas($topology);
     return $self->log->warning( $self->label . ': it had semi-sync, and has started without that plugin.' )
         if !defined $master->variable('rpl_semi_sync_master_enabled');
-    return MasterHA::Server::SemiSync->new( server => $cluster->server( $self->config ) )
-        ->turn_on( $master, $self->facts->{semi_sync} );
+    return $cluster->server( $self->config )->semi_sync->turn_on( $master, $self->facts->{semi_sync} );
 }
 
 sub _give_address ($self) {

@@ -4,7 +4,6 @@ use MasterHA::Class;
 use MasterHA::Decision::Coverage qw(gtids_in is_before route);
 use MasterHA::Error              qw(attempt fail);
 use MasterHA::Process::Progress;
-use MasterHA::Server::Blockers;
 use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
 
 # The fallback where a feeder cannot serve: mysqlbinlog | mysql on the survivor's host. The server's position does
@@ -39,7 +38,7 @@ sub finish ($self) {
         what          => $self->label . ': replaying through mysqlbinlog',
         stall_seconds => $self->config->apply_stall_timeout,
         why_still     => sub ($seconds) {
-            my $cause = MasterHA::Server::Blockers->new( server => $survivor->server )->of_replay;
+            my $cause = $survivor->server->blockers->of_replay;
             $survivor->server->has_waited( $seconds, $cause );
             return $cause;
         },

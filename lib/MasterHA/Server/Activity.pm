@@ -22,7 +22,7 @@ sub statements ($self) {
             verb    => MasterHA::Server::Sessions->verb_of( $_->{Info} )
         }
         }
-        grep { defined $_->{Info} && $_->{Command} ne 'Sleep' } $self->_sessions->clients;
+        grep { defined $_->{Info} && $_->{Command} ne 'Sleep' } $self->server->sessions->clients;
 }
 
 # Those that have changed rows, as { id, user, seconds }. InnoDB gives their start in the system's time zone.
@@ -32,7 +32,7 @@ sub write_transactions ($self) {
             TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ(NOW(), @@SESSION.time_zone, 'SYSTEM')) AS seconds
         FROM information_schema.innodb_trx WHERE trx_rows_modified > 0
         SQL
-    my %user = map { $_->{Id} => $_->{User} } $self->_sessions->clients;
+    my %user = map { $_->{Id} => $_->{User} } $self->server->sessions->clients;
     return map { +{ %$_, user => $user{ $_->{id} } } } grep { defined $user{ $_->{id} } } @transactions;
 }
 
@@ -54,12 +54,8 @@ sub flush_tables ( $self, $seconds ) {
     my $id      = $session->connection->id;
     $session->rows( sprintf 'SET SESSION lock_wait_timeout = %d', ceil $seconds );
     my $error = attempt { $session->rows( FLUSH, $seconds ) } or return;
-    $self->_sessions->end($id);
+    $self->server->sessions->end($id);
     die $error;
-}
-
-sub _sessions ($self) {
-    return MasterHA::Server::Sessions->new( server => $self->server );
 }
 
 1;

@@ -50,13 +50,14 @@ sub table_locks ($self) {
 
 # What its appliers wait for; kind 'working' if one is executing something; undef if they are idle.
 sub of_applier ($self) {
-    return $self->_of_threads( $self->_sessions->replication_threads );
+    return $self->_of_threads( $self->server->sessions->replication_threads );
 }
 
 # The same for a replay through mysqlbinlog, which logs in with our account.
 sub of_replay ($self) {
     my $user = $self->server->config->user;
-    return $self->_of_threads( grep { $_->{User} eq $user && $_->{Command} eq 'Query' } $self->_sessions->clients );
+    return $self->_of_threads( grep { $_->{User} eq $user && $_->{Command} eq 'Query' }
+            $self->server->sessions->clients );
 }
 
 sub _of_threads ( $self, @threads ) {
@@ -70,7 +71,7 @@ sub _of_threads ( $self, @threads ) {
     my @waiting = $in->(qr/\AWaiting for .*(?:metadata lock|level lock|table flush)/);
     return $self->_waited_table_lock(@waiting) if @waiting;
 
-    my @busy = $self->_sessions->busy_among(@threads) or return undef;
+    my @busy = $self->server->sessions->busy_among(@threads) or return undef;
     my %ours = map  { $_->{Id} => 1 } @threads;
     my @rows = grep { $ours{ $_->{waiter} } } $self->_row_lock_waits;
     my @held = grep { !$ours{$_} } map { $_->{holder} } @rows;
@@ -120,7 +121,7 @@ sub _waited_table_lock ( $self, @threads ) {
 }
 
 sub _lock ( $self, $kind, $what, @holders ) {
-    my @clients = $self->_sessions->clients;
+    my @clients = $self->server->sessions->clients;
     my %client = map { $_->{Id} => $_ } @clients;
     my @named  = map { $client{$_} ? _session_text( $client{$_} ) : $_ ? "connection $_" : 'a prepared XA transaction' }
         uniq @holders;
@@ -243,10 +244,6 @@ sub _refusal ( $self, $statement ) {
 
 sub _is_mariadb ($self) {
     return $self->server->dialect->is_mariadb;
-}
-
-sub _sessions ($self) {
-    return MasterHA::Server::Sessions->new( server => $self->server );
 }
 
 1;

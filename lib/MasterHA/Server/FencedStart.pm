@@ -2,7 +2,6 @@ package MasterHA::Server::FencedStart;
 use MasterHA::Class;
 
 use MasterHA::Server::Quote qw(quote_name quote_text);
-use MasterHA::Server::Sessions;
 
 # Undoes what a start behind the fence has left in a running server, other than read_only.
 
@@ -16,7 +15,7 @@ sub allow_transactions ( $self, $is_rerun = !!0 ) {
     my $name   = $server->dialect->series >= 11_001 ? 'transaction_read_only' : 'tx_read_only';
     return if !$server->dialect->is_mariadb || !$is_rerun && !$server->is_on($name);
     $server->set_globals( $name => 'OFF' );
-    my $sessions = MasterHA::Server::Sessions->new( server => $server );
+    my $sessions = $server->sessions;
     return $sessions->end( map { $_->{Id} } grep { $_->{User} ne $server->config->user } $sessions->clients );
 }
 

@@ -53,7 +53,7 @@ sub _is_same ( $one, $other ) {
 # Those that run an ALTER, and those that wait for a metadata lock. Those of several channels cannot be told apart.
 sub _workers ($self) {
     my $server  = $self->replication->server;
-    my @workers = grep { $_->{Command} eq 'Slave_worker' } MasterHA::Server::Sessions->new( server => $server )->all;
+    my @workers = grep { $_->{Command} eq 'Slave_worker' } $server->sessions->all;
     my ( @alters, @waiters );
     for my $worker (@workers) {
         if    ( ( $worker->{State} // q{} ) =~ /metadata lock/ )                           { push @waiters, $worker }

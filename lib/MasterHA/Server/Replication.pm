@@ -5,10 +5,9 @@ use MasterHA::Error                  qw(error_kind fail_on);
 use MasterHA::Node::Clock            qw(wait_until);
 use MasterHA::Server::ChannelOptions qw(option_clauses);
 use MasterHA::Server::Quote          qw(quote_text);
-use MasterHA::Server::Sessions;
-use MasterHA::Server::Stop   qw(stop_with_applier);
-use MasterHA::Server::Survey qw(channels_from correct_gtid_slave_pos);
-use Types::Standard          qw(Str);
+use MasterHA::Server::Stop           qw(stop_with_applier);
+use MasterHA::Server::Survey         qw(channels_from correct_gtid_slave_pos);
+use Types::Standard                  qw(Str);
 
 # The statements that act on one channel of one server, and on no other channel.
 
@@ -76,7 +75,7 @@ sub stop_torn_applier ($self) {
 
 # "Has read all relay log" is also shown while a worker is still busy. Another channel's work counts as ours here.
 sub workers_are_idle ($self) {
-    my $sessions = MasterHA::Server::Sessions->new( server => $self->server );
+    my $sessions = $self->server->sessions;
     return !$sessions->busy_among( $sessions->replication_threads );
 }
 
@@ -86,9 +85,8 @@ sub set_gtid_slave_pos ( $self, $gtids ) {
 }
 
 sub _coordinator_id ($self) {
-    my $server = $self->server;
-    my @idle   = grep { ( $_->{State} // q{} ) =~ /has read all relay log/ }
-        MasterHA::Server::Sessions->new( server => $server )->replication_threads;
+    my $server   = $self->server;
+    my @idle     = grep { ( $_->{State} // q{} ) =~ /has read all relay log/ } $server->sessions->replication_threads;
     my @channels = $server->rows( $server->dialect->show_channels );
     return $idle[0]{Id} if @channels == 1 && @idle == 1;
 

@@ -6,7 +6,6 @@ use experimental 'signatures';
 use Exporter 'import';
 use MasterHA::Error       qw(attempt error_kind fail_on);
 use MasterHA::Node::Clock qw(now wait_until);
-use MasterHA::Server::Blockers;
 use MasterHA::Server::PendingAlter;
 
 our @EXPORT_OK = qw(stop_with_applier);
@@ -23,7 +22,7 @@ sub stop_with_applier ( $replication, $sql, $timeout ) {
             $server->rows_while( $sql, $timeout, sub () { _hurry($replication) } )
         };
         return !!1 if !$error || error_kind($error) ne 'sql' || ( $error->number // 0 ) != LOCKED_FOR_BACKUP;
-        $lock //= MasterHA::Server::Blockers->new( server => $server )->backup_lock;
+        $lock //= $server->blockers->backup_lock;
         $server->has_waited( now() - $start, $lock );
         return !!0;
     };

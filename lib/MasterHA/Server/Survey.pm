@@ -11,7 +11,6 @@ use MasterHA::Server::Channel;
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Filters qw(filter_variables);
 use MasterHA::Server::Quote   qw(quote_text);
-use MasterHA::Server::Sessions;
 use MasterHA::Server::Snapshot;
 use MasterHA::Server::Wait qw(wait_for_answer);
 
@@ -105,7 +104,7 @@ sub _may_be_committing ( $server, $channels ) {
         ( $_->{Exec_Master_Log_Pos}     // $_->{Exec_Source_Log_Pos} ) !=
             ( $_->{Read_Master_Log_Pos} // $_->{Read_Source_Log_Pos} )
     } @$channels;
-    my $sessions = MasterHA::Server::Sessions->new( server => $server );
+    my $sessions = $server->sessions;
     return $has_backlog && $sessions->busy_among( $sessions->replication_threads );
 }
 

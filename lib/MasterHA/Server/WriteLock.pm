@@ -5,8 +5,6 @@ use MasterHA::Error       qw(fail_on);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::Activity;
 use MasterHA::Server::Lock;
-use MasterHA::Server::Sessions;
-use MasterHA::Server::Xa;
 use POSIX           qw(ceil);
 use Types::Standard qw(Bool);
 
@@ -74,7 +72,7 @@ sub has_session ($self) {
 # MySQL lets a transaction that is open pass super_read_only by XA PREPARE and XA COMMIT, and no cheap query shows
 # whose session has one. So those under way may finish, and then all sessions end. Returns how many.
 sub end_xa ( $self, $seconds ) {
-    my $xa       = MasterHA::Server::Xa->new( server => $self->server );
+    my $xa       = $self->server->xa;
     my $is_busy  = sub () { scalar( () = $xa->prepared ) };
     my $is_quiet = sub () { !wait_until( XA_QUIET_SECONDS, $is_busy ) };
     my $count    = wait_until( $seconds, $is_quiet ) ? $self->end_clients : undef;
@@ -94,7 +92,7 @@ sub is_held ($self) {
 # A write that waits for the read lock would commit the moment that it is released, and so would an open
 # transaction of an account that read_only does not stop.
 sub end_clients ( $self, %which ) {
-    my $sessions = MasterHA::Server::Sessions->new( server => $self->server );
+    my $sessions = $self->server->sessions;
     my $own      = _name_lock( $self->server )->holder // 0;
     my @ids      = map { $_->{Id} } grep { !$which{only_busy} || $_->{Command} ne 'Sleep' } $sessions->clients;
     my %is_ended = map { $_ => 1 } grep  { $_ != $own } @ids;
@@ -112,7 +110,7 @@ sub end_clients ( $self, %which ) {
 sub abandon ($self) {
     my $lock = _name_lock( $self->server );
     my $id   = $lock->holder;
-    MasterHA::Server::Sessions->new( server => $self->server )->end($id) if $id;
+    $self->server->sessions->end($id) if $id;
     $self->_session->disconnect;
     $self->_set_has_read_lock(0);
     return if !$id || wait_until( END_SECONDS, sub () { !$lock->holder } );

@@ -11,7 +11,7 @@ use IO::Handle;
 use List::Util qw(uniq);
 use MasterHA::Hook::Process;
 use MasterHA::Hook::Scripts    qw(hook_environment mask_passwords);
-use MasterHA::Node::PrivateDir qw(private_dir replace_file write_all);
+use MasterHA::Node::PrivateDir qw(private_dir read_file replace_file write_all);
 use Types::Standard            qw(Bool FileHandle HashRef Str);
 
 use constant { POLL_SECONDS => 0.01, LATER_SECONDS => 1, MOST_EVENTS => 1000, MAX_MESSAGE_BYTES => 256_000 };
@@ -81,7 +81,7 @@ sub _call_next ($self) {
     my $turn;
     return !!0 if open( $turn, '<', $self->directory ) && !flock( $turn, LOCK_EX | LOCK_NB ) && $!{EWOULDBLOCK};
     my ($name) = $self->_waiting or return !!1;
-    my $text = $self->_unsaved->{$name} // $self->_read($name);
+    my $text = $self->_unsaved->{$name} // read_file( $self->_path($name) );
     $self->_call( $name =~ s/.*[.]//r, $text ) if length $text;
     $self->_forget($name);
     return !!1;
@@ -106,12 +106,6 @@ sub _call ( $self, $event, $text ) {
     };
     my $result = $process->wait($meanwhile);
     return $result->is_ok || $log->error( "event_script for $event " . $result->text );
-}
-
-sub _read ( $self, $name ) {
-    open my $file, '<:raw', $self->_path($name) or return undef;
-    local $/ = undef;
-    return scalar <$file>;
 }
 
 # One that cannot be removed would be sent for ever.

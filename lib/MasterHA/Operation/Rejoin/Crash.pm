@@ -5,7 +5,6 @@ use MasterHA::Decision::CrashDamage qw(crash_damage);
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Gtid            qw(gtid_set);
 use MasterHA::Server::Durability;
-use MasterHA::Server::Xa;
 
 # What a crash may have left on the server that no log shows. Every other proof reads logs.
 
@@ -76,7 +75,7 @@ sub _name_tables_without_rollback ( $self, $has_crashed ) {
 # On MySQL, XA COMMIT passes super_read_only.
 sub _name_prepared_xa ($self) {
     my @prepared;
-    my $error = attempt { @prepared = MasterHA::Server::Xa->new( server => $self->scene->server )->prepared };
+    my $error = attempt { @prepared = $self->scene->server->xa->prepared };
     return $self->_warn( error_text($error) . '.' ) if $error;
     return                                          if !@prepared;
     return $self->_warn(

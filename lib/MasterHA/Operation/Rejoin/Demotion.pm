@@ -4,10 +4,7 @@ use MasterHA::Class;
 use MasterHA::Cluster::Demote;
 use MasterHA::Error qw(best_effort);
 use MasterHA::Routing::Vip;
-use MasterHA::Server::Accounts;
-use MasterHA::Server::Events;
 use MasterHA::Server::FencedStart;
-use MasterHA::Server::SemiSync;
 
 # Stops all that could still change the server, and takes from a former master what belongs to that role.
 
@@ -39,7 +36,7 @@ sub should_acknowledge ($self) {
 }
 
 sub enabled_events ($self) {
-    return $self->scene->deposition ? $self->_events->enabled : ();
+    return $self->scene->deposition ? $self->scene->server->events->enabled : ();
 }
 
 # Semi-sync goes last: its end tells whoever is still waiting that they have committed.
@@ -47,7 +44,7 @@ sub _close_to_writes ($self) {
     my ( $scene, $server ) = ( $self->scene, $self->scene->server );
     MasterHA::Cluster::Demote->new( server => $server )->run;
     $scene->log->info( $scene->label . ' is read-only now.' ) if $scene->snapshot->is_writable;
-    return $self->is_semi_sync_source ? MasterHA::Server::SemiSync->new( server => $server )->turn_off : ();
+    return $self->is_semi_sync_source ? $server->semi_sync->turn_off : ();
 }
 
 # A former master's channel is from before its term, so its relay log is of no use.
@@ -63,9 +60,9 @@ sub _stand_events_down ($self) {
     if (@enabled) {
         $scene->log->info(
             $scene->label . ': turning off the events ' . join( ', ', map { $_->{name} } @enabled ) . '.' );
-        $self->_events->stand_down(@enabled);
+        $self->scene->server->events->stand_down(@enabled);
     }
-    return if MasterHA::Server::Accounts->new( server => $scene->server )->can_see_events;
+    return if $scene->server->accounts->can_see_events;
     $scene->server->set_globals( event_scheduler => 'OFF' )
         if ( $scene->snapshot->variable('event_scheduler') // q{} ) eq 'ON';
     return $scene->log->warning(
@@ -86,10 +83,6 @@ sub _give_up_vip ($self) {
 
     # Neighbours may have learnt the old place again, so the master announces it once more.
     return best_effort { $vip->remove_from($config); $vip->add_to( $scene->master->config ) } $scene->log;
-}
-
-sub _events ($self) {
-    return MasterHA::Server::Events->new( server => $self->scene->server );
 }
 
 1;

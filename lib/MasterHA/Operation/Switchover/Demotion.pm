@@ -7,7 +7,6 @@ use MasterHA::Error                  qw(attempt error_text fail);
 use MasterHA::Node::Gtid             qw(gtid_set);
 use MasterHA::Node::Position         qw(position_text);
 use MasterHA::Server::ChannelOptions qw(gtid_options options_for_sibling);
-use MasterHA::Server::SemiSync;
 
 # What happens to the old master, apart from the block. It applies nothing until the other replicas have left it:
 # they would get the new master's transactions through it, and again from the start position.
@@ -82,8 +81,8 @@ sub run ($self) {
     $old->binlog->sync_tables if ( $old->snapshot->variable('innodb_flush_log_at_trx_commit') // 1 ) != 1;
 
     # With the source side on, its applier would wait for acknowledgements that nobody sends.
-    MasterHA::Server::SemiSync->new( server => $old->server )->turn_off if $old->was_on('rpl_semi_sync_master_enabled');
-    return $self->_fail_as_strayed if $has_strayed;
+    $old->server->semi_sync->turn_off if $old->was_on('rpl_semi_sync_master_enabled');
+    return $self->_fail_as_strayed    if $has_strayed;
     if   ( $self->follows ) { $self->_follow }
     else                    { $self->_restart }
 

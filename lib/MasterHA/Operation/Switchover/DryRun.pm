@@ -5,7 +5,6 @@ use List::Util      qw(pairmap);
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Switchover;
 use MasterHA::Server::Activity;
-use MasterHA::Server::Events;
 use Types::Standard qw(ArrayRef);
 
 # The dry run of a switchover: the same survey, refusals and election, but no lock, no journal and no change.
@@ -48,7 +47,7 @@ sub text ($self) {
 
 sub _before_block ($self) {
     my ( $old, $new ) = $self->_masters;
-    my @events = map { $_->{name} } MasterHA::Server::Events->new( server => $old->server )->enabled;
+    my @events = map { $_->{name} } $old->server->events->enabled;
     return (
         [
             sprintf( 'Switch from %s to %s.', $old->label, $new->label ),

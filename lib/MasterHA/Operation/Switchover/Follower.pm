@@ -7,8 +7,7 @@ use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Clock        qw(wait_until);
 use MasterHA::Node::Position     qw(position_text);
-use MasterHA::Server::Binlog;
-use MasterHA::Server::Survey qw(glance_at);
+use MasterHA::Server::Survey     qw(glance_at);
 
 # Takes one of the other replicas from the end of the old master's binlog to the new master, or back.
 
@@ -105,7 +104,7 @@ sub _can_fetch_its_backlog ($self) {
 sub _require_exact_position ($self) {
     my ( $executed, $end ) = ( $self->replication->channel->executed, $self->members->commit->{tail_end} );
     return if !is_before( $end, $executed );
-    my $binlog = MasterHA::Server::Binlog->new( server => $self->old_master->server->twin->connect );
+    my $binlog = $self->old_master->server->twin->connect->binlog;
     return if !( $binlog->has_writes_since($end) // 1 );
     $self->replication->start;
     fail( sprintf '%s: it has applied transactions that the old master logged after the switch (past %s)',

@@ -6,7 +6,6 @@ use List::Util            qw(max uniq);
 use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Switchover::Follower;
-use MasterHA::Server::SemiSync;
 use Types::Standard qw(HashRef);
 
 # The other replicas. They move once the new master is open, each in a process of its own, so that a bad or
@@ -59,7 +58,7 @@ sub carry_semi_sync ($self) {
     }
     my $semi_sync = $self->journal->get('semi_sync') or return;
 
-    my $source = MasterHA::Server::SemiSync->new( server => $new->server );
+    my $source = $new->server->semi_sync;
     wait_until( ATTACH_SECONDS, sub () { $source->status->{acknowledgers} >= $semi_sync->{wait_count} } )
         or fail( $new->label . ": fewer than $semi_sync->{wait_count} semi-sync replica(s) have attached" );
     $source->turn_on( $new->snapshot, $semi_sync->{settings} );

@@ -7,7 +7,6 @@ use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Server;
-use MasterHA::Server::Binlog;
 use Types::Standard qw(HashRef);
 
 # One server that takes part in a switchover, and how we found it.
@@ -52,7 +51,7 @@ sub origin_of_master ( $class, $snapshot, $decision ) {
 
 sub settings ($self) { return $self->origin->{channel} }
 sub globals  ($self) { return $self->origin->{globals} }
-sub binlog   ($self) { return MasterHA::Server::Binlog->new( server => $self->server ) }
+sub binlog   ($self) { return $self->server->binlog }
 
 sub replication ($self) {
     return $self->server->replication( $self->origin->{channel_name} // $self->settings->{name} );

@@ -8,14 +8,10 @@ use MasterHA::Decision::Finding  qw(finding);
 use MasterHA::Decision::Switchover;
 use MasterHA::Error qw(attempt error_kind fail);
 use MasterHA::Operation::Switchover::Member;
-use MasterHA::Server::Accounts;
 use MasterHA::Server::Activity;
-use MasterHA::Server::Blockers;
 use MasterHA::Server::ConnectedReplicas;
-use MasterHA::Server::Events;
 use MasterHA::Server::Filters qw(global_filters);
 use MasterHA::Server::SemiSync;
-use MasterHA::Server::Xa;
 use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef Bool HashRef);
 
@@ -113,14 +109,14 @@ sub _facts ($self) {
 
 # This may wait, so it comes before the other facts. Nobody is blocked meanwhile.
 sub _facts_of_xa ($self) {
-    my ( $xa, @lasting ) = MasterHA::Server::Xa->new( server => $self->_server( $self->master ) );
+    my ( $xa, @lasting ) = $self->_server( $self->master )->xa;
     my $error = attempt { @lasting = $xa->lasting( $self->options->{max_write_block} ) };
     die $error if $error && ( error_kind($error) ne 'sql' || $error->number != $xa->XAER_RMERR );
     return prepared_xa => \@lasting, xa_is_hidden => !!$error;
 }
 
 sub _locks_on ( $self, $snapshot ) {
-    my $blockers = MasterHA::Server::Blockers->new( server => $self->_server($snapshot) );
+    my $blockers = $self->_server($snapshot)->blockers;
     return [ $blockers->instance_locks( may_try_ddl => $self->is_for_real ) ];
 }
 
@@ -131,11 +127,10 @@ sub _build__unlisted ($self) {
 }
 
 sub _facts_of_events ($self) {
-    my ( $old, $new ) = map { MasterHA::Server::Events->new( server => $self->_server($_) ) } $self->master,
-        $self->successor;
+    my ( $old, $new ) = map { $self->_server($_)->events } $self->master, $self->successor;
     my @moving   = $old->enabled;
     my @there    = @moving ? $new->all : ();
-    my $accounts = MasterHA::Server::Accounts->new( server => $old->server );
+    my $accounts = $old->server->accounts;
     return (
         old_events        => [ map { $_->{name} } @moving ],
         new_events        => [ map { $_->{name} } @there ],
@@ -147,7 +142,7 @@ sub _facts_of_events ($self) {
 
 sub _of_accounts ($self) {
     my ( $decision, $new ) = ( $self->decision, $self->successor );
-    my $accounts = MasterHA::Server::Accounts->new( server => $self->_server($new) );
+    my $accounts = $self->_server($new)->accounts;
     my $password = $new->config->repl_password;
     my @channels =
         ( ( map { $_->channel } $decision->followers ), $decision->old_master_follows ? $decision->old_channel : () );

@@ -4,9 +4,8 @@ extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Decision::Switchover::Setback qw(overtaken_text);
 use MasterHA::Error                         qw(fail);
-use MasterHA::Server::Blockers;
-use MasterHA::Server::Survey qw(glance_at);
-use Types::Standard          qw(HashRef);
+use MasterHA::Server::Survey                qw(glance_at);
+use Types::Standard                         qw(HashRef);
 
 # This process can be frozen anywhere, for any time, and a change by hand takes no lock. So before each step that
 # sends clients anywhere or drops a channel, the servers must still stand as the journal says.
@@ -22,7 +21,7 @@ sub before_block ($self) {
 # A backup may have begun since the checks. It would keep the new master from dropping its channel.
 sub require_no_backup ($self) {
     my $new = $self->new_master;
-    my ($lock) = MasterHA::Server::Blockers->new( server => $new->server )->instance_locks( may_try_ddl => 1 )
+    my ($lock) = $new->server->blockers->instance_locks( may_try_ddl => 1 )
         or return;
     fail( $new->label . " has come under $lock->{text}" );
 }

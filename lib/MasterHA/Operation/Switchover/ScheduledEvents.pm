@@ -2,13 +2,11 @@ package MasterHA::Operation::Switchover::ScheduledEvents;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Switchover::Part';
 
-use MasterHA::Server::Events;
-
 # Moves the scheduled events. A replica cannot tell which of them were enabled, so the journal has their names.
 
 # Before the block, in which they cannot be altered.
 sub stand_down ($self) {
-    my $events  = _events_of( $self->old_master );
+    my $events  = $self->old_master->server->events;
     my @enabled = $events->enabled or return;
     $self->_prove_schedulers_can_be_set;
     $self->journal->note( events => [ map { $_->{name} } @enabled ] );
@@ -26,7 +24,7 @@ sub start ($self) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
     my %is_wanted = map { $_ => 1 } $self->_names or return;
     $self->members->hold($new);
-    my $events = _events_of($new);
+    my $events = $new->server->events;
     my @all    = $events->all;
     my @strays = grep { $_->{is_enabled} && !$is_wanted{ $_->{name} } } @all;
     $self->log->warning( $new->label . ": disabling the event $_->{name}, which did not run on the old master." )
@@ -44,7 +42,7 @@ sub start ($self) {
 
 sub put_back ($self) {
     my %is_wanted = map { $_ => 1 } $self->_names or return;
-    my $events    = _events_of( $self->old_master );
+    my $events    = $self->old_master->server->events;
     return $events->enable( grep { $is_wanted{ $_->{name} } && !$_->{is_enabled} && !$_->{is_spent} } $events->all );
 }
 
@@ -65,10 +63,6 @@ sub _set_scheduler ( $member, $is_on ) {
     my ( $now, $wanted ) = ( $member->server->snapshot->variable('event_scheduler'), $is_on ? 'ON' : 'OFF' );
     return if $now eq $wanted || $now eq 'DISABLED';
     return $member->server->set_globals( event_scheduler => $wanted );
-}
-
-sub _events_of ($member) {
-    return MasterHA::Server::Events->new( server => $member->server );
 }
 
 1;

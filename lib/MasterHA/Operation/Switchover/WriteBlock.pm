@@ -7,7 +7,6 @@ use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(now seconds_left wait_until);
 use MasterHA::Server::Activity;
 use MasterHA::Server::WriteLock;
-use MasterHA::Server::Xa;
 use Time::HiRes     ();
 use Types::Standard qw(Bool Maybe Num Str);
 
@@ -71,7 +70,7 @@ sub begin ($self) {
 # MariaDB's read_only refuses XA COMMIT, and since 10.5 the new master has what is prepared.
 sub _settle_xa ($self) {
     my $old = $self->old_master;
-    my $xa  = MasterHA::Server::Xa->new( server => $old->server );
+    my $xa  = $old->server->xa;
     return if !$xa->is_in_use;
     if ( $old->server->dialect->is_mariadb ) {
         my $prepared = join '; ', $xa->prepared or return;

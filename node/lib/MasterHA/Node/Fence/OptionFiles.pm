@@ -8,6 +8,7 @@ use Exporter 'import';
 use List::Util qw(uniq);
 
 use MasterHA::Node::Fence::Launch qw(parse_option);
+use MasterHA::Node::PrivateDir    qw(read_file);
 
 our @EXPORT_OK = qw(USUAL_FILES read_option_files read_client_options group_suffix is_same_file);
 
@@ -104,9 +105,7 @@ sub _read_file ( $reader, $path, $depth ) {
 sub _text_of ($path) {
     my $mode = ( stat $path )[2];
     return '' if defined $mode ? !-f _ || $mode & WORLD_WRITABLE : $!{ENOENT} || $!{ENOTDIR};
-    open my $file, '<:raw', $path or die "cannot read its option file $path: $!\n";
-    local $/ = undef;
-    return <$file> // '';
+    return read_file($path) // die "cannot read its option file $path: $!\n";
 }
 
 sub _files_in ( $reader, $directory ) {

@@ -5,7 +5,8 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use List::Util qw(first);
+use List::Util                 qw(first);
+use MasterHA::Node::PrivateDir qw(read_file);
 
 our @EXPORT_OK = qw(position_of_copy);
 
@@ -34,9 +35,7 @@ sub _parse ($text) {
 
 sub _read ( $dir, @names ) {
     my $path = ( first { -e } map { "$dir/$_" } @names ) // return undef;
-    open my $file, '<:raw', $path or die "cannot read $path: $!\n";
-    local $/ = undef;
-    return scalar <$file>;
+    return read_file($path) // die "cannot read $path: $!\n";
 }
 
 1;
