@@ -70,23 +70,20 @@ subtest 'servers that are too old' => sub {
     }
 };
 
-subtest 'purging without channels' => sub {
-    my %variables = ( relay_log => '/logs/relay' );
+subtest 'purging on MySQL 5.7' => sub {
+    my %variables = ( relay_log_basename => '/logs/relay', datadir => '/data' );
     my $dbh       = stub(
         do                 => sub { @said = @_; 1 },
-        quote              => q{''},
-        selectrow_arrayref => ['/data'],
-        selectall_arrayref => sub {
-            return [ { Relay_Log_File => 'relay.000002', Slave_SQL_Running => 'Yes' } ] if $_[0] =~ /STATUS/;
-            return [ map { +{ Variable_name => $_, Value => $variables{$_} } } keys %variables ];
-        },
+        quote              => sub { "'$_[0]'" },
+        selectrow_arrayref => sub { [ $variables{ $_[0] =~ s/.*[.]//r } ] },
+        selectall_arrayref => [ { Channel_Name => 'a', Relay_Log_File => 'relay.000002', Slave_SQL_Running => 'Yes' } ],
     );
     my $replica = bless { dbh => $dbh, is_old => 1 }, 'MasterHA::Node::Purge::Replica';
     $replica->rotate( $replica->channels );
-    is $said[0],                'FLUSH LOCAL RELAY LOGS', 'no channel is named';
-    is $replica->relay_log_dir, '/logs',                  'relay_log stands in for relay_log_basename';
-    $variables{relay_log} = q{};
-    is $replica->relay_log_dir, '/data', 'and the data directory for both';
+    is $said[0],                q{FLUSH LOCAL RELAY LOGS FOR CHANNEL 'a'}, 'the channel is named';
+    is $replica->relay_log_dir, '/logs',                                   'relay_log_basename says where the logs are';
+    $variables{relay_log_basename} = undef;
+    is $replica->relay_log_dir, '/data', 'or else the data directory';
 };
 
 subtest 'a login without TLS' => sub {
