@@ -30,6 +30,7 @@ my @ELSEWHERE = (
     qr{\Acibadmin }                            => 'xt/pacemaker.t loads the same files',
     qr{\ACREATE USER (?!.*BINLOG MONITOR)}s    => 't/cluster/accounts.t runs it on MySQL',
     qr{\Arestrict,command=}                    => 'not run: all hosts of a test share one authorized_keys',
+    qr{ --rebuild\b}                           => 't/cluster/rebuild.t runs it, with a service manager',
     qr{ has diverged: }                        => 't/cluster/rejoin_diverged.t looks for these lines',
     qr{\A(?:old master's|Manager's host) }     => 'a drawing',
 );

@@ -30,7 +30,7 @@ my @OTHERS = (
     ( map { "data/$_" } qw(mysqld-auto.cnf server-key.pem dump.sql .ssh/key ssl/ca.pem relay.000002.masterha-1) ),
     qw(logs/bin-3307.000001 logs/error.log)
 );
-my @COPY   = qw(ibdata1 mysql/user.frm other/t.ibd ssl/db.opt);
+my @COPY   = qw(ibdata1 aria_log.00000001 mysql/user.frm other/t.ibd ssl/db.opt);
 my @DONORS = qw(auto.cnf master.info xtrabackup_info donor.000001 server-key.pem);
 
 sub put ( $text, @paths ) {
@@ -61,7 +61,7 @@ sub host () {
             tablespaces => ['system2'],
         }
     );
-    $datadir->make_room( 'x', 1 );
+    $datadir->make_room('x');
     put( new => map { "data/.masterha-rebuild/new-x/$_" } @COPY, @DONORS );
     return $datadir;
 }
@@ -117,6 +117,12 @@ is_deeply [ map { s{.*/}{}r } $datadir->obstacles ],
     [ '3307 is the data directory of another server', 'linked is a link to another place' ], 'obstacles are named';
 ok !eval { MasterHA::Node::Rebuild::DataDir->new( { datadir => $_ } ) }, "'$_' is no data directory"
     for '/', q{}, 'data';
+
+make_path("$TOP/files");
+is $datadir->place_for_clone( "$TOP/files/", 3306 ), "$TOP/files/masterha-clone-3306",
+    'a clone arrives in secure_file_priv';
+is $datadir->place_for_clone( $_, 3306 ), "$TOP/masterha-clone-3306", "but not in '$_'"
+    for q{}, 'NULL', "$TOP/data/tmp";
 
 my $at  = sub ( $number, $pos ) { return { file => "bin.00000$number", pos => $pos } };
 my %OWN = ( xtrabackup_binlog_info => "bin.000001\t10\t0-1-5\n" );

@@ -116,6 +116,7 @@ my @TABLE = (
         [ secondary_check_script => 'command', 'master', undef, 'Can veto the verdict that the master is dead' ],
         [ report_script => 'command', 'master', undef, 'Sends the failover report' ],
         [ event_script => 'command', 'default', undef, 'Hears of each [change of state](hooks.md#event_script)', is_new => 1 ],
+        [ rebuild_script => 'command', 'inherited', undef, 'Makes the copy for a [rebuild](rejoin.md#rebuild)', is_new => 1 ],
         [ init_conf_load_script => 'command', 'default', undef,
             'Prints `name=value` lines that override `[server default]`' ],
         [ hook_password_flags => 'boolean', 'inherited', 1,

@@ -1,7 +1,7 @@
 package MasterHA::Operation::Rejoin;
 use MasterHA::Class;
 
-use MasterHA::Error qw(attempt error_kind);
+use MasterHA::Error qw(attempt error_kind fail);
 use MasterHA::Operation::Rejoin::CatchUp;
 use MasterHA::Operation::Rejoin::Cleanup;
 use MasterHA::Operation::Rejoin::Demotion;
@@ -10,6 +10,7 @@ use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
 use MasterHA::Operation::Rejoin::Recheck;
 use MasterHA::Operation::Rejoin::WaitingCommits;
+use Types::Standard qw(Bool);
 
 # Brings a former master, or a replica that was left behind, back under the present master. Each step looks at the
 # server and does only what is missing, so a killed rejoin is simply run again.
@@ -37,11 +38,16 @@ has guard => (
     default => sub { MasterHA::Operation::Rejoin::MasterGuard->new }
 );
 
+# It is run by the server's rebuild; and that has replaced the server's data.
+has [qw(ends_rebuild is_rebuilt)] => ( is => 'ro', isa => Bool, default => 0 );
+
 has opening => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Prepare' );
 has route => ( is => 'rwp', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', handles => [qw(scene link)] );
 
 # Returns 0. The error's kind is 'diverged' if only a rebuild helps, and 'too_early' if a delay has yet to pass.
 sub run ($self) {
+    fail( $self->config->label . ' is being rebuilt', kind => 'busy' )
+        if !$self->ends_rebuild && $self->cluster->is_rebuilding( $self->config->id );
     $self->cluster->state->lock_for_rejoin( $self->config->id );
     my $is_done = eval { $self->_step($_) for STEPS; 1 };
     my $error   = $@;
@@ -104,7 +110,7 @@ sub _part ( $self, $class ) {
 sub _build_opening ($self) {
     return MasterHA::Operation::Rejoin::Prepare->new(
         caller_cluster => $self->cluster,
-        map { $_ => $self->$_ } qw(config guard)
+        map { $_ => $self->$_ } qw(config guard is_rebuilt)
     );
 }
 

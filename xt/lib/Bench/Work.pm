@@ -5,6 +5,7 @@ use experimental 'signatures';
 
 # One run of one kind of work by one tool. Each method returns its figures, and dies unless the ledger is clean.
 
+use Bench::Rebuild;
 use List::Util                  qw(first sum0);
 use POSIX                       ();
 use Test::Cluster::ProcessTable qw(descendants);
@@ -112,6 +113,13 @@ sub switchover ($self) {
     $self->_ledger->wait_for_writes( 1, on => 'db3' );
     $self->_require_intact(qw(db3 db1 db2));
     return 'seconds blocked' => $self->_ledger->verdict('db3')->{outage}, 'seconds in all' => $took;
+}
+
+sub rebuild ( $self, %how ) {
+    my ( $log, %figures ) = Bench::Rebuild->new( cluster => $self->cluster )->run(%how);
+    $self->log($log);
+    $self->_require_intact(qw(db1 db2));
+    return %figures;
 }
 
 sub check_repl ($self) {

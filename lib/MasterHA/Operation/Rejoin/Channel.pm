@@ -68,6 +68,19 @@ sub address ($self) {
     return $self->_attach->address( $model ? $model->{channel}{host} : $master->hostname );
 }
 
+# All but the password and the position, for a server that is about to lose its channel with its data.
+sub plan ($self) {
+    my ( $scene, $settings ) = ( $self->scene, $self->settings );
+    my $gtid = $settings->{gtid} || ( $scene->uses_gtid ? 1 : 0 );
+    return {
+        name    => $settings->{name},
+        user    => $self->_attach->user,
+        gtid    => $gtid,
+        is_new  => $scene->channel && !$scene->deposition ? 0 : 1,
+        options => { $self->_kept_options($gtid), %{ $self->address }, delay => $settings->{delay} // 0 },
+    };
+}
+
 # Leaves it stopped at a position of a former master, from where it is fed.
 sub point_at ( $self, $source, $position ) {
     $self->_set_gtid_position;
@@ -156,13 +169,14 @@ sub _set_gtid_position ($self) {
 }
 
 sub _change ( $self, %changes ) {
-    my ( $scene, $settings ) = ( $self->scene, $self->settings );
-    my %kept = (
-        options_for_sibling( $settings, $scene->snapshot->dialect, by_gtid => $changes{gtid}, with_filters => 1 ),
-        length $settings->{bind} ? %$settings{bind} : ()
-    );
-    $scene->guard->verify( $scene->server );
-    return $self->replication->change( %kept, $self->_attach->login, %changes );
+    $self->scene->guard->verify( $self->scene->server );
+    return $self->replication->change( $self->_kept_options( $changes{gtid} ), $self->_attach->login, %changes );
+}
+
+sub _kept_options ( $self, $by_gtid ) {
+    my $settings = $self->settings;
+    return options_for_sibling( $settings, $self->scene->snapshot->dialect, by_gtid => $by_gtid, with_filters => 1 ),
+        length $settings->{bind} ? %$settings{bind} : ();
 }
 
 # Only now that the channel has left their ports.

@@ -5,18 +5,27 @@ use Fcntl                    qw(O_CREAT O_TRUNC O_WRONLY);
 use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Position qw(position_text);
 use POSIX                    qw(strftime);
+use Types::Standard          qw(Bool HashRef);
 
 # Finds, saves and lists the transactions that only this server has. %which goes to the node's list_transactions.
 
 use constant { LISTED => 20, DIVERGED => 2 };
 
 has scene => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
+has saves => ( is => 'lazy', isa => Bool, builder => sub ($self) { !$self->scene->is_dry_run } );
+
+# By the report: { count, lines, path }, and the { problem } if there may be more.
+has found => ( is => 'rwp', isa => HashRef );
 
 # Dies unless the logs could be read far enough to tell.
 sub count ( $self, $source, %which ) {
-    my $found = $self->_list( $source, \%which, undef );
-    fail( $found->{problem}, kind => 'node' ) if $found->{problem} && !$found->{transactions};
-    return $found->{transactions};
+    return $self->_survey( $source, \%which )->{transactions};
+}
+
+# Likewise.
+sub bytes ( $self, $source, %which ) {
+    my $found = $self->_survey( $source, \%which );
+    return $found->{transactions} && $found->{bytes};
 }
 
 # As { time, server_id, gtid }; undef if there is none.
@@ -35,6 +44,7 @@ sub require_none ( $self, $why, $source, %which ) {
 sub report ( $self, $why, $source, %which ) {
     my @lines;
     my $error = attempt { @lines = $self->_save_and_list( $source, \%which ) };
+    $self->_set_found( $error ? { problem => error_text($error) } : { %{ $self->found }, lines => \@lines } );
     return $self->diverged( $why,
         $error ? 'Its extra transactions could not be saved: ' . error_text($error) : @lines );
 }
@@ -53,21 +63,23 @@ sub diverged ( $self, $why, @lines ) {
 }
 
 sub how_to_rebuild ($self) {
-    my $scene = $self->scene;
-    return
-        sprintf
-        'To rebuild it: restore a fresh backup of %s on it, with an empty binlog; %s; then run masterha_rejoin again',
-        $scene->master->label,
-        !$scene->uses_gtid          ? "start replication from the backup's binlog position"
-        : $scene->flavor eq 'mysql' ? "set gtid_purged to the backup's GTIDs"
-        :                             "set gtid_slave_pos to the backup's GTIDs";
+    my $config = $self->scene->config;
+    return sprintf 'To rebuild it: masterha_rejoin --conf=%s --host=%s --port=%d --rebuild',
+        $self->scene->cluster->config->path, $config->hostname, $config->port;
+}
+
+sub _survey ( $self, $source, $which ) {
+    my $found = $self->_list( $source, $which, undef );
+    fail( $found->{problem}, kind => 'node' ) if $found->{problem} && !$found->{transactions};
+    return $found;
 }
 
 sub _save_and_list ( $self, $source, $which ) {
     my ( $found, $path ) =
-        $self->scene->is_dry_run ? $self->_list( $source, $which, undef ) : $self->_save( $source, $which );
+        $self->saves ? $self->_save( $source, $which ) : $self->_list( $source, $which, undef );
     my ( $count, @problem ) =
         ( $found->{transactions}, $found->{problem} ? "There may be more: $found->{problem}" : () );
+    $self->_set_found( { count => $count, path => $count ? $path : undef, %$found{problem} } );
     return ucfirst $source->label . ' hold no extra transaction to save.', @problem if !$count;
     return sprintf( '%d extra transaction%s in %s:', $count, $count == 1 ? q{} : 's', $source->label ),
         ( map { _line($_) } @{ $found->{list} } ), $count > LISTED ? '  and ' . ( $count - LISTED ) . ' more' : (),

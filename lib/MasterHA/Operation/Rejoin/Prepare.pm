@@ -18,7 +18,7 @@ use constant LOCK_SECONDS => 10;
 has caller_cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => [qw(log state)] );
 has config         => ( is => 'ro', isa => 'MasterHA::Config::Server',                 required => 1 );
 has guard          => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::MasterGuard', required => 1 );
-has is_dry_run     => ( is => 'ro', isa => Bool, default => 0 );
+has [qw(is_dry_run is_rebuilt)] => ( is => 'ro', isa => Bool, default => 0 );
 
 has cluster => ( is => 'lazy', isa => 'MasterHA::Cluster' );
 has lineage => ( is => 'lazy', isa => 'MasterHA::Decision::Lineage' );
@@ -66,7 +66,7 @@ sub _scene ( $self, $topology, $own, $master ) {
         topology => $topology,
         snapshot => $own,
         master   => $self->cluster->server( $master->config )->snapshot,
-        map { $_ => $self->$_ } qw(cluster lineage journal guard is_dry_run),
+        map { $_ => $self->$_ } qw(cluster lineage journal guard is_dry_run is_rebuilt),
     );
 }
 
@@ -104,7 +104,8 @@ sub _master_in ( $self, $topology ) {
 # Sessions of our own: the caller may be a manager that uses its own meanwhile, and passes over this very server.
 sub _build_cluster ($self) {
     my $cluster = MasterHA::Cluster->new(
-        config => $self->with_removed( $self->caller_cluster->config, $self->log ),
+        subject => $self->config->id,
+        config  => $self->with_removed( $self->caller_cluster->config, $self->log ),
         map { $_ => $self->$_ } qw(log state)
     );
     $cluster->suspect( $cluster->server($_) )

@@ -44,10 +44,13 @@ sub _by_position ($self) {
     return $route
         if !$route->start || binlog_reach( $route->start, $scene->binlog( $self->master )->file_ends ) eq 'held';
     return $self->refuse(
-        sprintf 'it needs the binlog of %s from %s, which is no longer there. %s',
-        $self->master->label,
-        position_text( $route->start ),
-        $self->extras->how_to_rebuild
+        sprintf(
+            'it needs the binlog of %s from %s, which is no longer there. %s',
+            $self->master->label,
+            position_text( $route->start ),
+            $self->extras->how_to_rebuild
+        ),
+        code => 'too_far_behind'
     );
 }
 
@@ -111,10 +114,12 @@ sub _feed_until ( $self, $held, $needed ) {
         is_under_way => $route->is_under_way
     ) if $missing->is_empty;
     return $self->refuse(
-        sprintf 'it lacks %s, which neither the binlog of %s nor a saved tail holds%s. %s',
-        $missing->text, $self->master->label,
-        $error ? ' (' . error_text($error) . ')' : q{},
-        $self->extras->how_to_rebuild
+        sprintf(
+            'it lacks %s, which neither the binlog of %s nor a saved tail holds%s. %s',
+            $missing->text,                                 $self->master->label,
+            $error ? ' (' . error_text($error) . ')' : q{}, $self->extras->how_to_rebuild
+        ),
+        code => 'too_far_behind'
     );
 }
 

@@ -25,6 +25,9 @@ has snapshot =>
     ( is => 'ro', isa => 'MasterHA::Server::Snapshot', required => 1, handles => [qw(id label config flavor)] );
 has is_dry_run => ( is => 'ro', isa => Bool, default => 0 );
 
+# Its data is a copy that has followed every move.
+has is_rebuilt => ( is => 'ro', isa => Bool, default => 0 );
+
 # Its channel within the cluster, and another replica of the master.
 has channel => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );
 has sibling => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Decision::Replica'] ] );
@@ -33,7 +36,7 @@ has sibling => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Decision::R
 has [qw(deposition abandonment)] => ( is => 'lazy', isa => Maybe [HashRef] );
 
 sub _build_deposition  ($self) { return $self->lineage->deposition_of( $self->id ) }
-sub _build_abandonment ($self) { return $self->lineage->abandonment_of( $self->id ) }
+sub _build_abandonment ($self) { return $self->is_rebuilt ? undef : $self->lineage->abandonment_of( $self->id ) }
 
 sub server ($self) { return $self->cluster->server( $self->config ) }
 sub host   ($self) { return $self->cluster->host( $self->config ) }
@@ -113,7 +116,7 @@ sub survivor ( $self, $tag = $self->journal->id ) {
 sub refreshed ($self) {
     return ref($self)->new(
         snapshot => $self->server->snapshot,
-        map { $_ => $self->$_ } qw(cluster topology lineage journal guard master is_dry_run)
+        map { $_ => $self->$_ } qw(cluster topology lineage journal guard master is_dry_run is_rebuilt)
     );
 }
 

@@ -21,11 +21,12 @@ use constant WORK => '.masterha-rebuild';
 my $TABLE_FILE  = qr/\Adb[.]opt\z|[.](?:frm|ibd|sdi|MYD|MAD|CSV|ARZ)\z/;
 my $ENGINE_FILE = qr/\A(?:[#]|ibdata|ib_|ibtmp|undo_?[0-9]|aria_log|ddl_recovery|tc[.]log\z)|[.]ib[du]\z/;
 my $SOURCE_FILE = qr/\A(?:auto[.]cnf|(?:master|multi-master|relay-log|worker-relay-log).*[.]info(?:[.][0-9]+)?)\z/;
-my $LOG_SUFFIX  = qr/[.](?:[0-9]{6,}(?:[.]idx)?|index|state)\z/;
+my $LOG_SUFFIX  = qr/(?<!aria_log)[.](?:[0-9]{6,}(?:[.]idx)?|index|state)\z/;
 my $BACKUP_FILE = qr/\A(?:xtrabackup_|mariadb_backup_|backup-my[.]cnf\z|masterha_position\z)/;
 
 # Takes { datadir, logs, binlog, directories, tablespaces }: the paths of its series of logs without their suffix, that of
-# the binlog among them, the other directories that it uses, and the names of InnoDB's system files.
+# the binlog among them, the other directories that it uses, and the names of InnoDB's system files. With { clone_dir },
+# a copy arrives there first.
 sub new ( $class, $layout ) {
     my $datadir = $layout->{datadir} // q{};
     die "'$datadir' is not a data directory\n" if $datadir !~ m{\A/.*[^/]\z}s || !-d $datadir;
@@ -60,10 +61,26 @@ sub copy_bytes ($self) {
     return sum0 map { _bytes($_) } $self->_copies;
 }
 
+# The clone plugin does not write inside the data directory. Returns a place for it: on the same file system if possible,
+# and by choice in $files_dir (secure_file_priv), where AppArmor and SELinux let mysqld write.
+sub place_for_clone ( $self, $files_dir, $port ) {
+    my $datadir = $self->path;
+    my @dirs    = grep { m{\A/} && index( "$_/", "$datadir/" ) && -d && -w } map { s{/+\z}{}r } $files_dir // (),
+        $datadir =~ s{[^/]+\z}{}r;
+    my ($dir) = ( ( grep { (stat)[0] == ( stat $datadir )[0] } @dirs ), @dirs );
+    return "$dir/masterha-clone-$port" if defined $dir;
+    die
+        "the clone needs a directory outside $datadir, and ssh_user may write neither beside that nor in secure_file_priv\n";
+}
+
+sub arrival_dir ( $self, $id ) {
+    return defined $self->{clone_dir} ? "$self->{clone_dir}/new-" . _checked($id) : $self->copy_dir($id);
+}
+
 # The clone plugin makes the copy's directory itself.
-sub make_room ( $self, $id, $makes_dir ) {
+sub make_room ( $self, $id ) {
     $self->remove_copies;
-    $self->_make($_) for $self->work_dir, $makes_dir ? $self->copy_dir($id) : ();
+    $self->_make($_) for $self->work_dir, $self->{clone_dir} // $self->copy_dir($id);
     return;
 }
 
@@ -109,7 +126,7 @@ sub remove_old ( $self, $id ) {
 
 sub remove_copies ($self) {
     _remove( $self->_copies );
-    rmdir $self->work_dir;    # unless it holds old data
+    rmdir for $self->work_dir, $self->{clone_dir} // ();    # unless it holds old data
     return;
 }
 
@@ -186,7 +203,10 @@ sub _old_logs_dir ( $self, $dir, $id ) {
 }
 
 sub _copies ($self) {
-    return map { $self->work_dir . "/$_" } grep { /\Anew-/ } _entries( $self->work_dir );
+    return map {
+        my $dir = $_;
+        map { "$dir/$_" } grep { /\Anew-/ } _entries($dir);
+    } $self->work_dir, $self->{clone_dir} // ();
 }
 
 sub _make ( $self, $dir ) {

@@ -4,7 +4,7 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-use List::Util qw(any);
+use List::Util qw(any min);
 
 use MasterHA::Node::Fence::Identity qw(check_host identify_server is_same_boot);
 use MasterHA::Node::Fence::Servers  qw(other_servers);
@@ -22,7 +22,8 @@ use MasterHA::Node::Spawn   qw(run_program);
 
 use constant ANSWER_SECONDS => 5;
 
-# Takes { port, pid_file, layout, client_port }, and { wants_tools, bindir }. Every host of a cluster has a server with
+# Takes { port, pid_file, layout, client_port }, { wants_tools, bindir } and { takes_clone, files_dir }.
+# Every host of a cluster has a server with
 # that port and data directory, so it must also be the one that has the manager's own SQL session.
 sub examine_server ( $arguments, $ ) {
     my $identity = identify_server( $arguments->{port}, $arguments->{layout}{datadir}, $arguments->{pid_file} );
@@ -31,14 +32,20 @@ sub examine_server ( $arguments, $ ) {
         . "Check ssh_host and ssh_ip in its section\n"
         if !any { $_->{peer_port} == $arguments->{client_port} && $inodes->{ $_->{inode} } }
         connections( $identity->{port} );
-    my $datadir = _datadir( { %$arguments, identity => $identity } );
+    my $layout = $arguments->{layout};
+    $layout->{clone_dir} =
+        MasterHA::Node::Rebuild::DataDir->new($layout)->place_for_clone( $arguments->@{qw(files_dir port)} )
+        if $arguments->{takes_clone};
+    my $datadir = MasterHA::Node::Rebuild::DataDir->new($layout);
+    my @free = map { MasterHA::Node::Place::free_bytes($_) // die "cannot tell the free space in $_\n" } $datadir->path,
+        map { s{/[^/]+\z}{}r } $layout->{clone_dir} // ();
     return {
         identity   => $identity,
         unit       => _unit_of( $identity->{pid} ),
         obstacles  => [ $datadir->obstacles, why_blind() // () ],
         data_bytes => $datadir->data_bytes,
-        free_bytes => $datadir->copy_bytes +
-            ( MasterHA::Node::Place::free_bytes( $datadir->path ) // die "df has failed\n" ),
+        free_bytes => $datadir->copy_bytes + min(@free),
+        layout     => $layout,
         $arguments->{wants_tools}
         ? ( tools => MasterHA::Node::Rebuild::Backup::find_tools( $arguments->{bindir} ) )
         : (),
@@ -47,8 +54,8 @@ sub examine_server ( $arguments, $ ) {
 
 sub make_room ( $arguments, $ ) {
     my $datadir = _datadir($arguments);
-    $datadir->make_room( $arguments->@{qw(id makes_dir)} );
-    return { dir => $datadir->copy_dir( $arguments->{id} ) };
+    $datadir->make_room( $arguments->{id} );
+    return { dir => $datadir->arrival_dir( $arguments->{id} ) };
 }
 
 sub measure_copy ( $arguments, $ ) {
@@ -70,7 +77,9 @@ sub prepare_backup ( $arguments, $channel ) {
 # Gives the copy to mysqld's user, and puts it on disk. Returns its { bytes, position, gtids }.
 sub finish_copy ( $arguments, $channel ) {
     my ( $datadir, $dir ) = ( _datadir($arguments), _copy_dir($arguments) );
-    die "$dir is no data directory: it has no directory mysql\n" if !-d "$dir/mysql";
+    my $arrived = $datadir->arrival_dir( $arguments->{id} );
+    MasterHA::Node::Rebuild::Program->start( [ qw(mv -T), $arrived, $dir ] )->finish($channel) if $arrived ne $dir;
+    die "$dir is no data directory: it has no directory mysql\n"                               if !-d "$dir/mysql";
     my @commands =
         ( $> == 0 ? [ qw(chown -hR), '--reference=' . $datadir->path . '/.', $dir ] : (), [ qw(sync -f), $dir ] );
     MasterHA::Node::Rebuild::Program->start($_)->finish($channel) for @commands;

@@ -1,0 +1,145 @@
+package MasterHA::Operation::Rebuild::Channel;
+use MasterHA::Class;
+
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Error              qw(fail);
+use MasterHA::Node::Clock        qw(now wait_until);
+use MasterHA::Node::Gtid         qw(gtid_set);
+use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Server::Clone;
+use MasterHA::Server::Events;
+use MasterHA::Server::FencedStart;
+use MasterHA::Server::Restored;
+use MasterHA::Server::SemiSync;
+
+# Turns a server that runs on a copy into a stopped replica at the copy's position, and later sees it catch up.
+
+use constant REPORT_SECONDS => 10;
+
+has target => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Rebuild::Target',
+    required => 1,
+    handles  => [qw(cluster label log record server)]
+);
+
+sub point ($self) {
+    return if $self->record->stage ne 'swapping';
+    $self->target->wait_for_lock;
+    my $decision = $self->target->require_safe;
+    my $snapshot = $decision->target;
+    MasterHA::Server::FencedStart->new( server => $self->server )->allow_transactions(1);
+    $self->_drop_roles( $snapshot, $decision->master );
+    if ( !$self->_has_own_channel($snapshot) ) {
+        $self->_forget_donors_sources if !$self->record->get('is_cleared');
+        $self->_set_gtids( $snapshot, $decision->master );
+        $self->_make_channel;
+    }
+    $self->target->call('remove_placeholder');
+    return $self->record->note( stage => 'attaching' );
+}
+
+# Only that proves the copy. A delayed replica cannot be waited for.
+sub catch_up ($self) {
+    my $master      = $self->target->look->master;
+    my $replication = $self->_replication;
+    my ( $goal, $source, $next_report ) =
+        ( $master->binlog_position, $replication->channel->source_text, now() + REPORT_SECONDS );
+    my $is_there = sub () {
+        $self->target->guard->check;
+        my $channel = $replication->channel;
+        fail(     $self->label
+                . ': its replication has stopped: '
+                . ( $channel->applier_error // $channel->receiver_error // 'someone has changed it' ) )
+            if !$channel->is_receiving || !$channel->applier_runs || $channel->source_text ne $source;
+        return 1 if $channel->delay || $channel->executed && !is_before( $channel->executed, $goal );
+        return 1 if $channel->gtid_use                    && $channel->executed_gtids->contains( $master->gtids );
+        return 0 if now() < $next_report;
+        $next_report = now() + REPORT_SECONDS;
+        $self->log->info( $self->label . ': catching up, ' . ( $channel->lag // 'some' ) . ' s behind.' );
+        return 0;
+    };
+    wait_until( 9**9, $is_there );
+    return $self->record->note( stage => 'finishing' );
+}
+
+# The copy of a master has its events enabled, and the restart has undone what was set at run time.
+sub _drop_roles ( $self, $snapshot, $master ) {
+    my $server = $self->server;
+    my $events = MasterHA::Server::Events->new( server => $server );
+    $events->stand_down( $events->enabled );
+    MasterHA::Server::SemiSync->new( server => $server )->turn_off if $snapshot->is_on('rpl_semi_sync_master_enabled');
+    return if !defined $snapshot->variable('rpl_semi_sync_slave_enabled');
+    return
+        if !$self->record->get('acknowledged')
+        && !( $self->record->get('channel')->{is_new} && $master->is_on('rpl_semi_sync_master_enabled') );
+    return $server->set_globals( rpl_semi_sync_slave_enabled => 'ON' );
+}
+
+# From an earlier run, or by hand: it may have applied something, so it must not be set back. MySQL's copy brings the
+# donor's channel along, which the fence keeps stopped.
+sub _has_own_channel ( $self, $snapshot ) {
+    my $channel = $snapshot->channel_named( $self->record->get('channel')->{name} );
+    return !!0 if !$channel || !length $channel->source_host;
+    return
+           $self->record->get('is_cleared')
+        || $snapshot->flavor eq 'mariadb'
+        || $self->record->get('fence') && $channel->receiver_runs;
+}
+
+sub _forget_donors_sources ($self) {
+    my ( $record, $restored ) = ( $self->record, MasterHA::Server::Restored->new( server => $self->server ) );
+    $restored->stop_channels;
+    if ( $record->get('method') eq 'clone' && !$record->get('channel')->{gtid} && !$record->get('position') ) {
+        my $clone = MasterHA::Server::Clone->new( server => $self->server );
+        my $position =
+            $self->_is_from_master ? $clone->donor_position : $clone->applied_position( $record->get('stem') );
+        $record->note( position => $position // $self->_unfit('it does not show where it stands') );
+    }
+    $restored->remove_channels;
+    return $record->note( is_cleared => 1 );
+}
+
+sub _set_gtids ( $self, $snapshot, $master ) {
+    my ( $record, $flavor ) = ( $self->record, $snapshot->flavor );
+    my $restored = MasterHA::Server::Restored->new( server => $self->server );
+    my $gtids    = gtid_set( $flavor, $record->get('gtids') );
+    return $snapshot->is_on('gtid_mode') ? $restored->set_gtids($gtids) : () if $flavor eq 'mysql';
+
+    # A replica's table of GTIDs is exact, being part of each transaction. Its file and position are noted a moment later.
+    my $applied = gtid_set( mariadb => $self->_is_from_master ? q{} : $snapshot->variable('gtid_slave_pos') );
+    my $logged  = $self->_gtids_at_position($master);
+    my $theirs =
+        gtid_set( mariadb => join ',', grep { ( split /-/ )[1] == $master->server_id } split /,/, $applied->text );
+    $self->_unfit( 'it holds ' . $theirs->text . ', which comes after its position' )
+        if $logged && !$logged->contains($theirs);
+    return $restored->set_gtids( $gtids->is_empty && $logged ? $logged : $gtids->union($applied) );
+}
+
+# Where the GTIDs of the copy are missing, or its position is what counts.
+sub _gtids_at_position ( $self, $master ) {
+    my ( $record, $position ) = ( $self->record, $self->record->get('position') );
+    return undef if !$position || $master->id ne $record->get('master')->{id};
+    return undef if defined $record->get('gtids') && ( $record->get('channel')->{gtid} || $self->_is_from_master );
+    return MasterHA::Server::Restored->new( server => $self->cluster->server( $master->config ) )->gtids_at($position)
+        // $self->_unfit( 'the binlog of ' . $master->label . ' has no position ' . position_text($position) );
+}
+
+# To the master that the copy was taken under. If that has been replaced since, the rejoin finds the way from there.
+sub _make_channel ($self) {
+    my $plan = $self->record->get('channel');
+    return $self->_replication->change(
+        %{ $plan->{options} }, %$plan{qw(user gtid)},
+        password => $self->target->look->master->config->repl_password,
+        $plan->{gtid} ? () : ( position => $self->record->get('position') ),
+    );
+}
+
+sub _unfit ( $self, $why ) {
+    fail( $self->label . ": the copy cannot be used, for $why", kind => 'unplaced' );
+}
+
+sub _is_from_master ($self) { return $self->record->get('donor')->{id} eq $self->record->get('master')->{id} }
+sub _replication    ($self) { return $self->server->connect->replication( $self->record->get('channel')->{name} ) }
+
+1;

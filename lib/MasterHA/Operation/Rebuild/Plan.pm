@@ -1,0 +1,196 @@
+package MasterHA::Operation::Rebuild::Plan;
+use MasterHA::Class;
+
+use List::Util qw(none uniq);
+use MasterHA::Cluster::Mysqld;
+use MasterHA::Config::Server;
+use MasterHA::Decision::CopyFit qw(engines_kept_by misfits some_of);
+use MasterHA::Error             qw(attempt fail);
+use MasterHA::Fence::File;
+use MasterHA::Server;
+use MasterHA::Server::Accounts;
+use MasterHA::Server::Events;
+use MasterHA::Server::Layout;
+use Types::Standard qw(HashRef InstanceOf Maybe);
+
+# Chooses the donor, and finds every reason to refuse a rebuild. It changes nothing.
+
+use constant HOST_SECONDS => 600;
+
+has target => (
+    is       => 'ro',
+    isa      => 'MasterHA::Operation::Rebuild::Target',
+    required => 1,
+    handles  => [qw(cluster config label)]
+);
+has wanted_donor => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Config::Server'] ] );
+
+# For the record.
+has facts => ( is => 'rwp', isa => HashRef );
+
+has _free_bytes => ( is => 'rw' );
+
+sub check ($self) {
+    my ( $target, $cluster ) = ( $self->target, $self->cluster );
+    $target->host->open;
+    my $decision = $target->look;
+    $target->refuse( $decision->refusals );
+    my ( $method, $channel ) = ( $decision->method, $target->rejoiner->channel_plan );
+    my $donor = $self->_choose_donor( $decision, $channel );
+    $cluster->host( $donor->config )->open;
+
+    my ( $own_layout, $donor_layout ) = map { $self->_layout($_) } $decision->target, $donor;
+    my ( $own, $theirs ) = map { $self->_examine( $_, $method ) } $own_layout, $donor_layout;
+    $self->_free_bytes( $own->{free_bytes} );
+    $target->refuse(
+        misfits(
+            method  => $method,
+            servers => [ $cluster->config->servers ],
+            target  => {
+                %$own,
+                $self->_next_start( $decision->target, $own->{identity} ),
+                outer_engine_dirs => [ $own_layout->outer_engine_dirs ]
+            },
+            donor => { %$theirs, $self->_of_donor( $donor_layout, $method ) },
+        )
+    );
+    $self->_set_facts(
+        {
+            id      => sprintf( '%d-%d', time, $$ ),
+            server  => _named( $self->config ),
+            master  => _named( $decision->master->config ),
+            donor   => _named( $donor->config ),
+            move    => $target->last_move_id,
+            stem    => $decision->master->binlog_stem,
+            method  => $method,
+            channel => $channel,
+            bytes   => $theirs->{data_bytes},
+            socket  => $donor_layout->variables->{socket},
+            %$own{qw(identity unit tools layout)},
+            doubts => [ uniq @{ $target->record->get('doubts') // [] }, $self->_own_tables( $own_layout, $decision ) ],
+            acknowledged => $decision->target->is_on('rpl_semi_sync_slave_enabled') ? 1 : 0,
+            map { $_ => undef } qw(position gtids copied_at is_cleared),
+        }
+    );
+    return $self;
+}
+
+sub headline ($self) {
+    my $facts = $self->facts;
+    return sprintf 'Rebuilding %s from %s%s by %s: %.0f MB, with %.0f MB free in %s.', $self->label,
+        $facts->{donor}{label}, $facts->{donor}{id} eq $facts->{master}{id} ? ', the master,' : q{}, $facts->{method},
+        $facts->{bytes} / 1e6, $self->_free_bytes / 1e6, $facts->{layout}{datadir};
+}
+
+sub text ($self) {
+    my ( $facts, $extras, $number ) = ( $self->facts, $self->target->rejoiner->extras( saves => 0 ), 0 );
+    my $mysqld = MasterHA::Cluster::Mysqld->new( unit => $facts->{unit}, map { $_ => $self->$_ } qw(cluster config) );
+    my @doubts = ( @{ $facts->{doubts} }, $extras->{doubt} // () );
+    my @steps  = (
+        'Stop it from receiving, and leave it out of failovers.',
+        $extras->{count} ? 'Save its extra transactions in ' . $self->target->state->path('diverged') . '.'   : (),
+        $facts->{method} eq 'clone' ? 'Install the clone plugin on it and on the donor, where it is missing.' : (),
+        'Copy the data of the donor, beside its own.',
+        'Stop its mysqld: ' . $mysqld->shown_command('stop'),
+        'Put the copy in the place of its data, binlogs and relay logs.',
+        'Start it read-only: ' . $mysqld->shown_command('start'),
+        "Attach it to $facts->{master}{label}, and let it catch up.",
+        @doubts ? 'Keep its old data, because ' . join( '; and ', @doubts ) . '.' : 'Delete its old data.',
+    );
+    return join q{}, map { "$_\n" } $self->headline, @{ $extras->{lines} }, q{},
+        map { sprintf '%2d. %s', ++$number, $_ } @steps;
+}
+
+sub _choose_donor ( $self, $first_look, $channel ) {
+    my %unfit;
+    for my $snapshot ( grep { $_->id ne $self->config->id } $first_look->topology->alive ) {
+        $unfit{ $snapshot->id } =
+            'its parallel applier leaves no exact position in a clone. Set replica_preserve_commit_order'
+            if $first_look->method eq 'clone'
+            && !$channel->{gtid}
+            && $snapshot->id ne $first_look->master->id
+            && !$self->_layout($snapshot)->keeps_exact_position;
+    }
+    my $decision = %unfit ? $self->target->look( unfit => \%unfit ) : $first_look;
+    my $topology = $decision->topology;
+    my @tried    = $self->wanted_donor ? $topology->snapshot( $self->wanted_donor->id ) : @{ $topology->snapshots };
+    my %is_tried = map { $_->id => 1 } @tried;
+    my ($donor)  = grep { $is_tried{ $_->id } } $decision->donors;
+    return $donor if $donor;
+    fail(
+        join( "\n",
+            $self->label . ' cannot be rebuilt, for want of a donor:',
+            map      { $_->label . ': ' . $decision->objection($_) . '.' }
+                grep { @tried == 1 || $_->id ne $self->config->id } @tried ),
+        kind => 'refused'
+    );
+}
+
+sub _layout ( $self, $snapshot ) {
+    return MasterHA::Server::Layout->new(
+        server   => $self->cluster->server( $snapshot->config ),
+        snapshot => $snapshot
+    );
+}
+
+sub _examine ( $self, $layout, $method ) {
+    my ( $snapshot, $config ) = ( $layout->snapshot, $layout->snapshot->config );
+    my $found = $self->cluster->host($config)->call(
+        examine_server => {
+            ( map { $_ => $snapshot->variable($_) } qw(port pid_file) ),
+            layout      => $layout->for_node,
+            client_port => $layout->client_port,
+            bindir      => $config->client_bindir,
+            files_dir   => $layout->variables->{secure_file_priv},
+            takes_clone => $method eq 'clone' && $config->id eq $self->config->id ? 1 : 0,
+            wants_tools => $method eq 'mariadb-backup'                            ? 1 : 0,
+        },
+        timeout => HOST_SECONDS
+    );
+    return { %$found, config => $config, formats => $layout->formats, outer_files => [ $layout->outer_files ] };
+}
+
+sub _next_start ( $self, $snapshot, $identity ) {
+    my $file  = MasterHA::Fence::File->new( snapshot => $snapshot, map { $_ => $self->$_ } qw(cluster config) );
+    my $found = $self->target->host->call( check_fence => { $file->arguments, identity => $identity } );
+    return if $found->{effective} && $found->{file};
+    return (
+        why_writable => $found->{starts_read_only} ? undef : join( '; ', @{ $found->{problems} } ),
+        runs_events  => ( $snapshot->variable('event_scheduler') // q{} ) eq 'ON',
+    );
+}
+
+sub _of_donor ( $self, $layout, $method ) {
+    my ( $server, @engines ) = ( $layout->server, engines_kept_by($method) );
+    return (
+        sees_tables =>
+            ( none { $_ eq 'REFERENCES' } MasterHA::Server::Accounts->new( server => $server )->missing_extras ),
+        lost_tables => [ @engines ? $layout->tables_outside(@engines) : () ],
+        has_events  => scalar( () = MasterHA::Server::Events->new( server => $server )->enabled ),
+        takes_login => $self->_takes_login( $server->config ),
+    );
+}
+
+sub _takes_login ( $self, $donor ) {
+    my %login = map { $_ => $self->config->$_ } qw(user password);
+    return !!1 if !grep { $donor->$_ ne $login{$_} } keys %login;
+    my $config = MasterHA::Config::Server->new(
+        own => { %{ $donor->own }, %login },
+        map { $_ => $donor->$_ } qw(section inherited)
+    );
+    return !
+        attempt { MasterHA::Server->new( config => $config->set_addresses( $donor->ip, $donor->ssh_ip ) )->connect };
+}
+
+# No log need show them, so the old data may be their only copy.
+sub _own_tables ( $self, $layout, $decision ) {
+    my %is_shared = map  { $_ => 1 } $self->_layout( $decision->master )->tables;
+    my @own       = grep { !$is_shared{$_} } $layout->tables;
+    return @own ? 'the master lacks its tables ' . some_of(@own) : ();
+}
+
+sub _named ($config) {
+    return { map { $_ => $config->$_ } qw(id label hostname ip port section) };
+}
+
+1;

@@ -1,0 +1,206 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+# Rebuilds that take too long for t/: a kill at every step, a failover in mid-copy, the other donors, routes and layouts,
+# and rebuild_script. MASTERHA_TEST_ALL=1 widens them.
+
+use FindBin;
+use lib "$FindBin::Bin/../t/lib";
+use Test::Cluster;
+use Test::Cluster::ProcessTable qw(descendants program_of);
+use Test::Cluster::Util         qw(spew);
+use Test::Interrupt;
+use Test::More;
+use Test::Rebuild qw(configure finish_rebuild leftovers rebuild rebuilds rebuilds_in_history start_rebuild);
+use Test::Rejoin  qw(crash_and_fail_over refuses rejoins);
+
+needs_root 'hosts of their own';
+
+# MySQL 5.7 has no method but a script.
+my $BUILT_IN = { at_most => [qw(mariadb mysql-8.0+)] };
+
+sub at_step ( $step, %how ) {
+    return { env => Test::Interrupt::env( class => 'MasterHA::Operation::Rebuild', step => $step, %how ) };
+}
+
+sub is_copying ($server) {
+    return scalar grep { program_of($_) eq 'mariadb-backup' } descendants($$) if $server->is_mariadb;
+    return eval { $server->value(q{SELECT COUNT(*) FROM performance_schema.clone_status WHERE state = 'In Progress'}) };
+}
+
+# Until the result goes, no copy from db3 to db2 ends.
+sub slow_down_copies ($cluster) {
+    my ( $db2, $db3 ) = map { $cluster->server($_) } qw(db2 db3);
+    if ( $db3->is_mariadb ) {
+        my $session = $db3->connect;
+        $session->do('BACKUP STAGE START');
+        return $session;
+    }
+    $db2->sql_unlogged(q{INSTALL PLUGIN clone SONAME 'mysql_clone.so'});
+    return $db2->sql('SET GLOBAL clone_max_data_bandwidth = 1');
+}
+
+for my $combination ( usually( 'mariadb:gtid', $BUILT_IN ) ) {
+    subtest "kills, $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
+        my $db2     = $cluster->server('db2');
+        configure($cluster);
+        $cluster->ledger->start( on => ['db1'] );
+        for my $step (qw(step_aside save_extras copy stop swap start point rejoin catch_up remove_old close_record)) {
+            my $run = rebuild( $cluster, db2 => at_step($step) );
+            is $run->exit, 137, "killed before $step" or diag $run->stderr;
+            ok( ( grep { $_ eq 'old' } leftovers( $cluster, 'db2' ) ), 'the old data is kept' )
+                if $step =~ /\A(?:start|point|rejoin|catch_up|remove_old)\z/;
+        }
+        rebuilds( $cluster, db2 => 'the last run finishes it' );
+        $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
+
+        $cluster->ledger->start( on => ['db1'] );
+        is rebuild( $cluster, db2 => at_step('point') )->exit, 137, 'another is brought to where it needs a channel';
+        my $statement = 0;
+        while ( ++$statement ) {
+            my $run = rebuild( $cluster, db2 => { env => Test::Interrupt::env( statement => $statement ) } );
+            next if $run->exit == 137;
+            is $run->exit, 0, "and killed after each statement, up to number $statement" or diag $run->stderr;
+            last;
+        }
+        $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
+        is_deeply [ leftovers( $cluster, 'db2' ) ], [], 'nothing is left';
+    };
+}
+
+for my $combination ( usually( qw(mariadb:position mysql-8.0:position), $BUILT_IN ) ) {
+    subtest "failovers, $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 4 );
+        my ( $ledger, $db1, $db2, $db3 ) = ( $cluster->ledger, $cluster->servers );
+        configure( $cluster, map { $_ => { candidate_master => 1 } } qw(db2 db3) );
+        my $manager = $cluster->start_manager;
+        my $brake   = slow_down_copies($cluster);
+        my @donor   = '--donor_host=' . $db3->hostname;
+        $ledger->start;
+
+        my $run = start_rebuild( $cluster, db2 => @donor );
+        $run->wait_for_log(qr/Copying: \d+ MB at \d+ MB\/s/);
+        ok is_copying($db2), 'a copy is under way, and shows its progress';
+        like rebuild( $cluster, 'db2' )->stderr, qr/A rebuild of that server is running/, 'a second one is refused';
+        $run->kill;
+        ok wait_for( 'the copy to end', sub { !is_copying($db2) } ), 'it ends with a command that is killed';
+        like $cluster->run('masterha_check_repl')->log, qr/its rebuild is unfinished/, 'the check tells of it';
+
+        $run = start_rebuild( $cluster, db2 => @donor );
+        $run->wait_for_log(qr/Copying: /);
+        $db1->crash;
+        is $manager->finish, 0, 'the master is failed over meanwhile';
+        is $run->finish,     1, 'the rebuild gives way';
+        like $run->stderr, qr/makes way.*old data is untouched/s, 'and says so';
+        ok !is_copying($db2), 'and leaves the donor alone';
+        undef $brake;
+        $db2->sql('SET GLOBAL clone_max_data_bandwidth = 0') if !$db2->is_mariadb;
+        $cluster->is_intact( master => 'db3', replicas => ['db4'], name => 'the donor is the master' );
+
+        $db1->start;
+        rejoins( $cluster, 'db1' );
+        $ledger->start( on => ['db3'] );
+        is rebuild( $cluster, db2 => at_step('start') )->exit, 137, 'the next is killed while mysqld is down';
+        $ledger->wait_for_writes(5)->stop;
+        crash_and_fail_over( $cluster, db3 => 'db4' );
+        $ledger->write( 3, on => 'db4' );
+        rebuilds( $cluster, db2 => 'that keeps no failover from running, and it goes on under the next master' );
+        $cluster->is_intact( master => 'db4', replicas => [qw(db1 db2)] );
+    };
+}
+
+for my $combination ( usually( qw(mariadb:gtid mysql-9.6:position), $BUILT_IN ) ) {
+    subtest "empty server, $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2, sources => { db2 => undef }, channel => 'main' );
+        my ( $ledger, $db1, $db2 ) = ( $cluster->ledger, $cluster->servers );
+        $db2->shutdown->run(qw(install -d -o nobody /var/lib/logs))->check;
+        spew( $db2->local_path( $db2->conf_dir . '/conf.d/logs.cnf' ), "[mysqld]\nlog_bin=/var/lib/logs/bin\n", '644' );
+        $db2->start->sql_unlogged( 'CREATE DATABASE own', 'CREATE TABLE own.notes (id INT)' );
+        $db1->sql(
+            'CREATE EVENT app.nightly ON SCHEDULE EVERY 1 DAY STARTS NOW() + INTERVAL 1 DAY DO DELETE FROM app.marker');
+
+        my %refusal = ( exit => 1, flags => [qw(--rebuild --interactive=0)] );
+        $ledger->write(3);
+        $db2->sql_unlogged( 'CREATE DATABASE app', 'CREATE TABLE app.ledger (id INT)' );
+        configure( $cluster, db2 => { ssh_host => $db1->hostname } );
+        refuses(
+            $cluster, 'db2', %refusal,
+            says  => qr/not the one that answers/,
+            title => "the master's host is not taken for its own"
+        );
+        configure( $cluster, db2 => { mysqld_stop_command => undef } );
+        refuses(
+            $cluster, 'db2', %refusal,
+            says  => qr/Set mysqld_stop_command/,
+            title => 'it must know how to stop mysqld'
+        );
+
+        # The donor's host cannot log in to the other.
+        spew( $db1->host->disk . '/var/lib/bin/ssh', "#!/bin/sh\nexit 255\n", '755' );
+        configure( $cluster, default => { repl_channel => 'main' } );
+        my $dry = rebuild( $cluster, db2 => '--dry_run' );
+        like $dry->stdout, qr/, the master, by .*Keep its old data, because the master lacks its tables own[.]notes/s,
+            'the dry run has the plan';
+        is_deeply [ $dry->exit, leftovers( $cluster, 'db2' ) ], [0], 'and leaves nothing';
+
+        $ledger->start( on => ['db1'], writers => 2, interval => 0.005 );
+        my $run = rebuilds( $cluster, db2 => 'it is rebuilt from the master' );
+        like $run->stderr, qr/passes through this one/, 'by way of the manager' if $db2->is_mariadb;
+        $cluster->is_intact( master => 'db1', replicas => ['db2'] );
+        like $db2->value('SELECT status FROM information_schema.events'), qr/SIDE_DISABLED/,
+            "the master's event is off there";
+        my ($entry) = rebuilds_in_history($cluster);
+        my @kept = map { glob $db2->local_path($_) . '/{own/*.ibd,bin.000001}' } @{ $entry->{old_data} };
+        is scalar( grep { -e } @kept ), 2, 'the table that only it had is kept, and so is its binlog';
+    };
+}
+
+# A cold copy, as a snapshot would give.
+my $SCRIPT = <<'END';
+#!/bin/sh -e
+[ ! -e "$0.fail" ]
+for word; do case $word in --target_dir=*) dir=${word#*=} ;; --ssh_ip=*) ip=${word#*=} ;; esac; done
+tar -C "$0.data" -cf - . | ssh SSH_OPTIONS "$ip" "tar -C '$dir' -xf -"
+END
+
+for my $combination ( usually('mysql-5.7:gtid') ) {
+    subtest "script, $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $ledger, $db1, $db2, $db3 ) = ( $cluster->ledger, $cluster->servers );
+        my $script = spew( $cluster->dir . '/restore', $SCRIPT =~ s/SSH_OPTIONS/$cluster->ssh->options/er, '755' );
+        $ledger->write(3);
+        $cluster->catch_up;
+        my ( $position, $gtids ) = ( $db1->binlog_position, $combination->{gtid} ? $db1->gtid_executed : q{} );
+        $db3->shutdown;
+        is system( 'cp', '-a', $db3->local_path( $db3->datadir ), "$script.data" ), 0, 'there is a backup';
+        $db3->start;
+        $ledger->write(3);
+        configure( $cluster, default => { rebuild_script => $script } );
+
+        my %failure = ( exit => 1, flags => [qw(--rebuild --interactive=0)] );
+        $cluster->catch_up;
+        spew( "$script.fail", q{} );
+        refuses(
+            $cluster, 'db2', %failure,
+            says  => qr/rebuild_script exited 1.*as it was/s,
+            title => 'a failure is undone'
+        );
+        unlink "$script.fail";
+        refuses( $cluster, 'db2', %failure, says => qr/masterha_position/, title => 'so is a copy with no position' );
+        is_deeply [ leftovers( $cluster, 'db2' ) ], [], 'and nothing is left';
+
+        spew( "$script.data/masterha_position", "@$position{qw(file position)} $gtids\n" );
+        is rebuild( $cluster, db2 => at_step('stop') )->exit, 137, 'one is killed before it stops mysqld';
+        rejoins( $cluster, 'db2', 'a plain rejoin gives it up' );
+        is_deeply [ leftovers( $cluster, 'db2' ) ], [], 'and removes the copy';
+
+        rebuilds( $cluster, db2 => 'the script rebuilds it' );
+        $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
+        is_deeply [ map { $_->{outcome}{exit_code} } rebuilds_in_history($cluster) ], [ 1, 1, 1, 0 ],
+            'all are in the history';
+    };
+}
+
+done_testing;
