@@ -8,7 +8,7 @@ use Test::Cluster;
 
 use JSON::PP            qw(decode_json);
 use Test::Cluster::Util qw(slurp spew);
-use Test::Daemon        qw(ctl ctl_json monitors wait_for_view);
+use Test::Daemon        qw(ctl ctl_json monitors soon view_of wait_for_view);
 use Test::Failover      qw(fail_over no_perl_noise spread_replicas);
 use Test::More;
 
@@ -40,9 +40,10 @@ sub rehearsal ($cluster) {
     return decode_json( $cluster->run( 'masterha_check_repl', '--format=json' )->stdout )->{if_master_died};
 }
 
-for my $combination (one_per_flavor) {
+for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: a daemon's day" => sub {
-        my $cluster = Test::Cluster->new(%$combination);
+        my $has_semi_sync = $combination->{gtid};
+        my $cluster       = Test::Cluster->new( %$combination, semi_sync => $has_semi_sync );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         my $report = $cluster->hook('report');
         $cluster->write_config(
@@ -99,7 +100,12 @@ for my $combination (one_per_flavor) {
         ctl( $cluster, 'downtime', host_of($db2), '--for=1h', '--reason=new disk' )->check;
         $db2->shutdown;
         my $view = wait_for_view( $cluster, 'the absence', sub { $_->{servers}[1]{state} eq 'dead' } );
-        is "$view->{readiness} @{ $view->{alarms} }", 'yes ', 'a replica in a downtime costs no readiness';
+        is $view->{semi_sync}, $has_semi_sync ? 1 : 0, 'the status says whether semi-sync is on';
+
+        # The master lists it until it has failed to send it something.
+        soon( sub { $cluster->ledger->write(1); ( $view = view_of($cluster) )->{readiness} eq 'yes' } );
+        is_deeply [ map { $_->{text} } map { @{ $view->{$_} } } qw(obstacles handicaps alarms) ], [],
+            'a replica in a downtime costs no readiness';
         my $status = ctl( $cluster, 'status' );
         like $status->exit . $status->stdout, qr/\A0.*downtime.*new disk/s, 'the status is good, and shows it';
         is $cluster->run('masterha_check_repl')->exit, 0,   'the check passes';
@@ -110,11 +116,11 @@ for my $combination (one_per_flavor) {
         hears( $cluster, 'replica_up' );
         $cluster->catch_up;
 
-        # db2 alone has the last commits but for the master, and may not be elected. Nor may db3, for now.
+        # db2 has more commits than db3, and may not be elected. Nor may db3, for now.
         ctl( $cluster, 'downtime', host_of($db3), '--for=1h' )->check;
         like hears( $cluster, 'readiness_lost', 2 )->{text}, qr/cross_site_failover=0.*in a downtime/,
             'nobody could win';
-        spread_replicas($cluster);
+        $has_semi_sync ? $cluster->hold('db3')->ledger->write(4) : spread_replicas($cluster);
         $db1->crash;
         like hears( $cluster, 'failover_refused' )->{error}, qr/No server can become the new master/,
             'the refusal is told';
@@ -142,7 +148,7 @@ for my $combination (one_per_flavor) {
     };
 }
 
-for my $combination ( usually('mariadb:gtid') ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: commands, and a manager that exits" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;

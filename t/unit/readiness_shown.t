@@ -96,4 +96,14 @@ is scalar( () = read_file( scratch('manager.log') ) =~ /ALARM: /g ), 1, 'one tha
 show();
 is_deeply [ map { $_->{kind} } @{ $board->view->read->{alarms} } ], ['demoted'], 'and goes with its cause';
 
+my @looks;
+$board->on_change( sub (%seen) { push @looks, $seen{is_checked} ? 'all is known' : 'not yet' } );
+$board->set('INITIALIZING_MONITOR');
+my $markers = MasterHA::State::Markers->new( config => $cluster->config );
+my $nobody  = MasterHA::Decision::Topology->new( snapshots => [] );
+$board->show_checkup( $master,
+    MasterHA::Check->new( cluster => $cluster, markers => $markers, topology => $nobody, findings => [] ) );
+$board->set('PING_OK');
+is_deeply \@looks, [ 'not yet', 'all is known' ], 'for event_script, a check counts only once monitoring has begun';
+
 done_testing;

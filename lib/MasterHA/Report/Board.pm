@@ -41,7 +41,8 @@ sub set ( $self, $name, $hindrance = $HINDRANCE{$name} ) {
     $self->_hindrance($hindrance);
     $self->_is_standing_by( defined $hindrance && $name !~ /\A(?:INITIALIZING_MONITOR|FAILOVER_RUNNING)\z/ );
     $self->status->set( $name, master => $self->master && $self->master->hostname );
-    return $self->_update( status => $name, obstacles => $self->_all_obstacles );
+    $self->_update( status => $name, obstacles => $self->_all_obstacles );
+    return $name eq 'PING_OK' && $self->_note_change( is_checked => 1 );
 }
 
 # As of the last survey, failover or promotion that was shown.
@@ -97,7 +98,7 @@ sub show_servers ( $self, $master, $topology, %more ) {
     );
     return $topology && $self->_note_change(
         is_surveyed => 1,
-        is_checked  => !!$more{warnings},
+        is_checked  => $more{warnings} && !defined $self->_hindrance,
         findings    => [ map { @{ $more{$_} // [] } } qw(obstacles handicaps warnings) ]
     );
 }
@@ -153,7 +154,7 @@ sub show_promotion ( $self, $new ) {
     return $self->view && $self->view->touch;
 }
 
-# That the manager is checking, or failing over, is no loss of readiness.
+# That the manager is checking, or failing over, is no loss of readiness. Nor is that back before it monitors.
 sub _note_change ( $self, %more ) {
     my $on_change = $self->on_change or return;
     return $on_change->(
