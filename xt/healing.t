@@ -6,9 +6,9 @@ use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(t/lib lib node/lib);
 use Test::Cluster;
 
-use Test::Daemon   qw(ctl soon);
+use Test::Daemon   qw(ctl monitors soon wait_for_view);
 use Test::Failover qw(no_perl_noise);
-use Test::Healing  qw(crash_master has_semi_sync is_whole restart wait_until_whole);
+use Test::Healing  qw(crash_master has_semi_sync is_whole repairs_of restart wait_until_whole);
 use Test::More;
 
 # Three masters crash in turn under load, with the default ping_interval, and each is started again. Then every server
@@ -53,6 +53,49 @@ for my $combination ( usually('mariadb:gtid') ) {
             is_whole( $cluster, $master, "nothing is lost in crash $round" );
             ok soon( sub { has_semi_sync($master) } ), 'semi-sync comes back with the replica';
         }
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}, replicas that miss a failover" => sub {
+        my $switch = 'rpl_semi_sync_' . ( $combination->{build} =~ /mariadb|5[.]7/ ? 'slave' : 'replica' ) . '_enabled';
+        my $cluster = Test::Cluster->new(
+            %$combination,
+            servers        => 4,
+            semi_sync      => 1,
+            server_options => { db3 => { $switch => 0 } }
+        );
+        my ( $db1, $db2, $db3, $db4 ) = $cluster->servers;
+        $db3->sql("SET GLOBAL $switch = 1");
+        $db4->stop_replica;
+        $db4->change_source( undef, master_delay => 3600 );
+        $cluster->write_config( fence => 1, db2 => { candidate_master => 1 } );
+        my $manager = $cluster->start_manager('--keep_running');
+        restart($db3);
+        ok soon( sub { $db3->value("SELECT \@\@$switch") } ), 'a restart does not end its part in semi-sync';
+
+        $db3->shutdown;
+        $db4->stop_sql_thread;
+        $cluster->ledger->write(3);
+        $db4->wait_until_received($db1);
+        $db1->crash;
+        monitors( $cluster, $db2 );
+        $_->start for $db3, $db1;
+        ok soon( sub { repairs_of( $cluster, $db3 ) =~ /rejoin\z/ && repairs_of( $cluster, $db1 ) eq 'rejoin' } ),
+            'one that was down is rejoined, beside the old master';
+        $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3)] );
+        is $db4->value('SELECT COUNT(*) FROM app.ledger'), 0,    'a delayed one applies nothing early';
+        is $db4->replica_status->{Slave_SQL_Running},      'No', 'and its stopped SQL thread stays so';
+        ok wait_for_view(
+            $cluster,
+            'the alarm',
+            sub {
+                grep { $_->{text} =~ /on purpose/ } @{ $_->{alarms} };
+            }
+            ),
+            'which is an alarm';
+        note $manager->log if $ENV{TEST_VERBOSE};
         no_perl_noise($manager);
     };
 }

@@ -56,6 +56,7 @@ sub advance ($self) {
         $watch->note_new_session;
         $self->hurry;
     }
+    $self->hurry if $self->_has_replica_hung_up;
     $self->_raise( $watch->findings );
     my $is_due = $watch->wants_check || now() - $self->_checked_at >= $self->_rest_seconds;
     if ( !$self->_running && $is_due && !$watch->is_looking ) {
@@ -70,6 +71,14 @@ sub advance ($self) {
     $self->_adopt($running);
     $self->on_check->($running);
     return !!0;
+}
+
+# It may be restarting, and come back writable sooner than the master's list of replicas would show.
+sub _has_replica_hung_up ($self) {
+    my @servers = map { $self->cluster->server( $_->config ) } $self->latest->topology->alive;
+    my @gone = grep { $_->id ne $self->pinger->config->id && $_->is_connected && $_->connection->is_readable } @servers;
+    $_->disconnect for @gone;
+    return !!@gone;
 }
 
 # A server that is slow to answer must not keep the master from being pinged. A check that a failed ping cut short is void.

@@ -15,7 +15,7 @@ use Types::Standard         qw(Bool HashRef InstanceOf Maybe Num);
 
 # Repairs one server, each time on a survey of its own. A repair that is needed again waits twice as long each time.
 
-use constant { FIRST_RETRY_SECONDS => 1, BUSY_SECONDS => 0.2 };
+use constant { FIRST_RETRY_SECONDS => 1, BUSY_SECONDS => 0.2, LONGEST_PATIENCE_SECONDS => 5 };
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => [qw(log state)] );
 has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
@@ -29,7 +29,7 @@ has _retired   => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::
 has _next_look => ( is => 'rw',   isa => Num,  default => 0 );
 has _is_well   => ( is => 'rw',   isa => Bool, default => 0 );
 
-# By repair: { wait, next, failures, error }.
+# By repair: { wait, next, failures, error, patience }.
 has _tries => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # Of the cluster's last survey.
@@ -91,8 +91,8 @@ sub _look ($self) {
 sub _try ( $self, $kind, $drift ) {
     my ( $try, $repair, $is_done ) = ( $self->_tries->{$kind} //= {}, $self->_repair );
     my $error = eval { $is_done = $repair->$kind($drift); 1 } ? undef : $@;    # a lost lock is a failure like any other
-    die $error if $error && error_kind($error) eq 'signal';
-    return $self->_next_look( min( $self->_next_look, now() + FIRST_RETRY_SECONDS ) ) if !$error && !$is_done;
+    die $error                   if $error  && error_kind($error) eq 'signal';
+    return $self->_put_off($try) if !$error && !$is_done;
     return $self->_next_look( now() + BUSY_SECONDS )
         if $error && error_kind($error) eq 'busy' && $self->state->is_locked;
 
@@ -104,6 +104,11 @@ sub _try ( $self, $kind, $drift ) {
     $self->_next_look(0);
     tell_repair( $self->cluster, $self->config, $kind, $repair->text_of( $kind, $drift ) );
     return $self->_alarms->tell_manager;
+}
+
+sub _put_off ( $self, $try ) {
+    $try->{patience} = min( LONGEST_PATIENCE_SECONDS, 2 * ( $try->{patience} // BUSY_SECONDS ) );
+    return $self->_next_look( now() + $try->{patience} );
 }
 
 # What fails once is often cured a second later. A delay ends by itself, and a server that has diverged stays so.
