@@ -29,7 +29,7 @@ has _retired   => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::
 has _next_look => ( is => 'rw',   isa => Num,  default => 0 );
 has _is_well   => ( is => 'rw',   isa => Bool, default => 0 );
 
-# By repair: { wait, next, failures, error, patience }.
+# By repair: { wait, next, began_at, failures, error, patience }.
 has _tries => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # Of the cluster's last survey.
@@ -90,6 +90,7 @@ sub _look ($self) {
 
 sub _try ( $self, $kind, $drift ) {
     my ( $try, $repair, $is_done ) = ( $self->_tries->{$kind} //= {}, $self->_repair );
+    $try->{began_at} = now();
     my $error = eval { $is_done = $repair->$kind($drift); 1 } ? undef : $@;    # a lost lock is a failure like any other
     die $error                   if $error  && error_kind($error) eq 'signal';
     return $self->_put_off($try) if !$error && !$is_done;
@@ -111,7 +112,7 @@ sub _put_off ( $self, $try ) {
     return $self->_next_look( now() + $try->{patience} );
 }
 
-# What fails once is often cured a second later. A delay ends by itself, and a server that has diverged stays so.
+# What fails once, and quickly, is often cured a second later. A delay ends by itself, and a server that has diverged stays so.
 sub _note_failure ( $self, $kind, $try, $error ) {
     my ( $text, $cause ) = ( error_text($error), error_kind($error) );
     my $is_news = $text ne ( $try->{error} // q{} );
@@ -121,7 +122,7 @@ sub _note_failure ( $self, $kind, $try, $error ) {
     $try->{next} = 9**9**9 if $cause eq 'diverged';
     $self->_next_look( min( $self->_next_look, $try->{next} ) );
     tell_repair( $self->cluster, $self->config, $kind, $self->_repair->failure_of($kind), $text ) if $is_news;
-    return if !$try->{failures}++ && $cause ne 'diverged';
+    return if !$try->{failures}++ && $cause ne 'diverged' && now() - $try->{began_at} < LONGEST_PATIENCE_SECONDS;
     return $self->_alarms->raise(
         $kind eq 'rejoin' ? 'not_rejoined' : 'not_repaired',
         $self->_repair->failure_of($kind) =~ s/[.]\z/: /r . $text
