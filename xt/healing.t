@@ -4,7 +4,7 @@ use experimental 'signatures';
 
 use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(t/lib lib node/lib);
-use Test::Cluster;
+use Test::Cluster qw(spew);
 
 use Test::Daemon   qw(ctl monitors soon wait_for_view);
 use Test::Failover qw(no_perl_noise);
@@ -45,13 +45,16 @@ for my $combination ( usually(qw(mariadb mysql-8.4)) ) {
 for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}, two servers" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2, semi_sync => 1 );
-        $cluster->write_config( fence => 1 );
+        $cluster->write_config( fence => 1, default => { ping_interval => undef } );
         my $manager = $cluster->start_manager('--keep_running');
         my $master  = $cluster->server('db1');
         for my $round ( 1, 2 ) {
             ($master) = crash_master( $cluster, $master );
             is_whole( $cluster, $master, "nothing is lost in crash $round" );
             ok soon( sub { has_semi_sync($master) } ), 'semi-sync comes back with the replica';
+
+            # As if the next crash came before any check had seen the cluster whole.
+            spew( $cluster->workdir . '/app.failover.complete', q{} );
         }
         no_perl_noise($manager);
     };
@@ -95,7 +98,6 @@ for my $combination ( usually('mariadb:position') ) {
             }
             ),
             'which is an alarm';
-        note $manager->log if $ENV{TEST_VERBOSE};
         no_perl_noise($manager);
     };
 }

@@ -11,8 +11,8 @@ use MasterHA::Fence::Stopped qw(end_if_stopped);
 use MasterHA::Node::Clock    qw(now seconds_left);
 use Types::Standard          qw(Bool HashRef Num);
 
-# Guards the cluster from one retired server. Once it is back, an old master must take no writes and hold no virtual IP, and a replica
-# must take nothing from an old master.
+# Guards the cluster from one retired server. Once it is back, an old master must take no writes and hold no virtual IP,
+# and a replica must take nothing from an old master.
 
 use constant PROBE_SECONDS => 1.5;
 
