@@ -10,12 +10,20 @@ use MasterHA::Config;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Report::Findings;
 use MasterHA::Report::Paste qw(shell_line);
-use Test::Files             qw(run_program);
+use Test::Files             qw(checkout read_file run_program);
 use Test::More;
 use Test::Snapshots qw(master replica topology);
 
-my $topology =
-    topology( master(1), replica(2), replica( 3, name => "it's", config => { ssh_port => 2222, ssh_user => 'dba' } ) );
+my $topology = topology(
+    master(1),
+    replica(2),
+    replica(
+        3,
+        name      => "it's",
+        variables => { tx_read_only => 'ON' },
+        config    => { ssh_port     => 2222, ssh_user => 'dba' }
+    )
+);
 my ( $db1, $db2, $db3 ) = my @configs = map { $_->config } @{ $topology->snapshots };
 my $remedies = MasterHA::Check::Remedies->new(
     config   => MasterHA::Config->new( path => '/etc/a.cnf', _servers => \@configs, _binlog_servers => [] ),
@@ -75,6 +83,21 @@ is shown(
 like shown( finding( error => 'not_a_replica', $db3, 'x', 'y' ) ),
     qr{^ +masterha_rejoin --host=db3 --port=3306 --conf=/etc/a.cnf$}m,
     'our commands are complete';
+
+is shown( map { finding( $_->[0], 'x', $_->[1], $_->[1]->ip . ':3306 is off', $_->[2] ) } [ warning => $db1, 'Wait' ],
+    [ error => $db2, 'Act' ] ),
+    <<~'END' =~ s/^/  /mgr, 'a milder one of the same kind is marked';
+    error    db2, db1 (warning): HOST:3306 is off
+             db2: Act.
+             db1: Wait.
+    END
+
+# Each row of the table, since nothing else checks a method's arguments.
+for my $table ( read_file( checkout('lib/MasterHA/Check/Remedies.pm') ) =~ /^my %REMEDY = (.*?)^[)];/ms ) {
+    my @codes = ( $table =~ /^    (\w+) +=>/mg, map { split q{ } } $table =~ /[}]\s+qw[(](.*?)[)]/g );
+    my @bare  = grep { !$remedies->steps( finding( error => $_, $db3, 'x', 'y', commands => ['z'] ) ) } @codes;
+    is "@bare", q{}, 'there is something to paste for ' . @codes . ' findings';
+}
 
 my @words = ( q{a'b}, 'a b', '$(echo x)', '*', q{}, '~' );
 is run_program( q{}, 'sh', '-c', shell_line( 'printf', '<%s>', @words ) )->{out}, join( q{}, map { "<$_>" } @words ),

@@ -23,7 +23,7 @@ sub text ($self) {
         my $severity = $_;
         grep { $_->severity eq $severity } @{ $self->findings }
     } qw(error warning note);
-    my @groups = _grouped( sub ($finding) { join q{ }, $finding->severity, $finding->code }, @findings );
+    my @groups = _grouped( sub ($finding) { $finding->code }, @findings );
     return $self->heading('Findings') . ( join( "\n", map { $self->_group_text(@$_) } @groups ) || "  None.\n" );
 }
 
@@ -45,13 +45,15 @@ sub paste_text ( $self, @steps ) {
     return join q{}, map { INDENT . q{  } . $self->paint( cyan => $self->plain($_) ) . "\n" } paste_lines(@steps);
 }
 
+# It stands under the severity of its worst member, since one remedy serves them all.
 sub _group_text ( $self, @findings ) {
     my $severity = $findings[0]->severity;
-    my @causes   = map { split /\n/, $self->_line( \&_cause, @$_ ) } $self->_alike( \&_cause, @findings );
+    my @causes   = map { split /\n/, $self->_line( \&_cause, $severity, @$_ ) } $self->_alike( \&_cause, @findings );
     my @advice   = $self->_alike( \&_advice, @findings );
     my @lines    = (
         @causes,
-        map { ( @advice > 1 ? $self->_line( \&_advice, @$_ ) : $self->_shared( \&_advice, @$_ ) ) . '.' } @advice
+        map { ( @advice > 1 ? $self->_line( \&_advice, undef, @$_ ) : $self->_shared( \&_advice, @$_ ) ) . '.' }
+            @advice
     );
     return sprintf "  %s  %s\n%s", $self->paint( $COLOUR{$severity}, sprintf '%-7s', $severity ),
         join( "\n" . INDENT, map { $self->plain($_) } @lines ),
@@ -72,14 +74,23 @@ sub _alike ( $self, $part, @findings ) {
     return _grouped( sub ($finding) { $self->_general( $part, $finding ) }, @findings );
 }
 
-sub _line ( $self, $part, @findings ) {
-    my $names = join ', ', uniq map { $self->_name($_) // () } @findings;
+sub _line ( $self, $part, $severity, @findings ) {
+    my @names;
+    for my $finding (@findings) {
+        my $is_milder = defined $severity && $finding->severity ne $severity;
+        push @names, join q{ }, $self->_name($finding) // (), $is_milder ? '(' . $finding->severity . ')' : ();
+    }
+    my $names = join ', ', uniq grep { length } @names;
     return ( length $names ? "$names: " : q{} ) . $self->_shared( $part, @findings );
 }
 
+# With no more left open than differs.
 sub _shared ( $self, $part, @findings ) {
-    my @texts = uniq map { $self->$part($_) } @findings;
-    return @texts == 1 ? $texts[0] : $self->_general( $part, $findings[0] );
+    for my $wording ( $part, sub ( $, $finding ) { $self->_general( $part, $finding, 'keeps ports' ) } ) {
+        my @texts = uniq map { $self->$wording($_) } @findings;
+        return $texts[0] if @texts == 1;
+    }
+    return $self->_general( $part, $findings[0] );
 }
 
 sub _name ( $self, $finding ) {
@@ -92,12 +103,13 @@ sub _config_of ( $self, $finding ) {
 }
 
 # With HOST and PORT for its server's own, so that the same trouble reads the same everywhere.
-sub _general ( $self, $part, $finding ) {
+sub _general ( $self, $part, $finding, $keeps_ports = 0 ) {
     my $text   = $self->$part($finding);
     my $config = $self->_config_of($finding) // return $text;
     my $hosts  = join '|', map { quotemeta } grep { defined } map { $config->$_ } qw(label hostname ip ssh_host ssh_ip);
     my $ports  = join '|', $config->port, $config->ssh_port;
-    return $text =~ s/(?<![\w.-])(?:$hosts)(?![\w-]|[.]\w)/HOST/gr =~ s/HOST(?::| port )\K(?:$ports)\b/PORT/gr;
+    $text =~ s/(?<![\w.-])(?:$hosts)(?![\w-]|[.]\w)/HOST/g;
+    return $keeps_ports ? $text : $text =~ s/HOST(?::| port )\K(?:$ports)\b/PORT/gr;
 }
 
 # In the order of their first members.
