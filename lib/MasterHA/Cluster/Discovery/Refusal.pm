@@ -4,6 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
+use IO::Socket::IP;
 use MasterHA::Error              qw(fail);
 use MasterHA::Node::Probe::Knock qw(knock);
 use MasterHA::Report::Paste      qw(paste_lines);
@@ -15,20 +16,22 @@ our @EXPORT_OK = qw(refuse_login refuse_without_grants);
 
 # Why discovery cannot go on at a Discovery::Address, with the SQL that would let it.
 
-use constant { ACCESS_DENIED => 1045, HOST_NOT_ALLOWED => 1130, NO_SOCKET_LOGIN => 1698, KNOCK_SECONDS => 3 };
+use constant KNOCK_SECONDS => 3;
+
+# What an unknown account is told. MySQL plays a plugin for it, which may be one that it or our client has not loaded.
+my %MAY_BE_UNKNOWN = map { $_ => 1 } 1045, 1130, 1251, 1524, 1698, 2059, 2061;
 
 sub refuse_login ( $place, $preface = q{} ) {
     my ( $snapshot, $config ) = ( $place->snapshot, $place->config );
     my $cause = $preface . $place->label . ': ' . $snapshot->error;
     fail("$cause.\nCheck its name and port, its bind_address, and the firewall.") if $snapshot->is_dead;
-    fail("$cause.")
-        if !grep { $_ == ( $snapshot->error_number // 0 ) } ACCESS_DENIED, HOST_NOT_ALLOWED, NO_SOCKET_LOGIN;
+    fail("$cause.") if !$MAY_BE_UNKNOWN{ $snapshot->error_number // 0 };
 
-    # The refusal says how the server sees us, and the greeting which privileges it knows.
+    # The refusal may say how the server sees us, and the greeting which privileges it knows.
     my ($us)      = $snapshot->error =~ /(?:'@|Host )'([^']+)'/;
     my $greeting  = knock( host => $config->ip, port => $config->port, timeout => KNOCK_SECONDS )->{detail};
     my ($version) = $greeting =~ /\Agreeting from (\d+[.]\d+[.]\d+\S*)/a;
-    my $account   = quote_text( $config->user ) . '@' . quote_text( $us // '%' );
+    my $account   = quote_text( $config->user ) . '@' . quote_text( $us // _our_address($config) // '%' );
     my @grants =
         $version
         ? MasterHA::Server::Accounts->usual_grants( MasterHA::Server::Dialect->new( version => $version ) )
@@ -52,6 +55,12 @@ sub refuse_without_grants ( $place, $cause ) {
             . ( $accounts->has_idle_role ? ', or its role is not the default one (SET DEFAULT ROLE):' : ':' ),
         $accounts->grant_statements(@grants)
     );
+}
+
+# The kernel chooses it, and no packet is sent.
+sub _our_address ($config) {
+    my $socket = IO::Socket::IP->new( PeerHost => $config->ip, PeerPort => $config->port, Proto => 'udp' );
+    return $socket && $socket->sockhost;
 }
 
 sub _fail_with_sql ( $text, @lines ) {
