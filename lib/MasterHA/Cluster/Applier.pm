@@ -6,7 +6,6 @@ use MasterHA::Error              qw(fail);
 use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Process::Progress;
-use MasterHA::Server::Blockers;
 use MasterHA::Server::PendingAlter;
 
 # Waits for one replica's SQL thread to get somewhere.
@@ -52,7 +51,7 @@ sub reach ( $self, $what, %goal ) {
 # With nothing left to apply here, whatever works is another channel.
 sub _why_still ( $self, $channel, $seconds ) {
     my $server = $self->replication->server;
-    my $cause  = MasterHA::Server::Blockers->new( server => $server )->of_applier;
+    my $cause  = $server->blockers->of_applier;
     my $kind   = $cause ? $cause->{kind} : q{};
     return undef if $kind eq 'table'   && $self->_end_pending_alter($channel);
     undef $cause if $kind eq 'working' && !_has_backlog($channel);

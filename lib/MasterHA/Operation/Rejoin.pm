@@ -1,12 +1,11 @@
 package MasterHA::Operation::Rejoin;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Rejoin::Entry';
 
 use MasterHA::Error qw(attempt error_kind fail);
 use MasterHA::Operation::Rejoin::CatchUp;
 use MasterHA::Operation::Rejoin::Cleanup;
 use MasterHA::Operation::Rejoin::Demotion;
-use MasterHA::Operation::Rejoin::MasterGuard;
-use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
 use MasterHA::Operation::Rejoin::Recheck;
 use MasterHA::Operation::Rejoin::WaitingCommits;
@@ -30,19 +29,11 @@ use constant STEPS => qw(
     close_journal
 );
 
-has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
-has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
-has guard => (
-    is      => 'ro',
-    isa     => 'MasterHA::Operation::Rejoin::MasterGuard',
-    default => sub { MasterHA::Operation::Rejoin::MasterGuard->new }
-);
-
 # It is run by the server's rebuild; and that has replaced the server's data.
 has [qw(ends_rebuild is_rebuilt)] => ( is => 'ro', isa => Bool, default => 0 );
 
-has opening => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Prepare' );
-has route => ( is => 'rwp', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', handles => [qw(scene link)] );
+has preparation => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Prepare' );
+has plan => ( is => 'rwp', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', handles => [qw(target link)] );
 
 # Returns 0. The error's kind is 'diverged' if only a rebuild helps, and 'too_early' if a delay has yet to pass.
 sub run ($self) {
@@ -60,15 +51,15 @@ sub run ($self) {
 }
 
 sub end_waiting_commits ($self) {
-    return MasterHA::Operation::Rejoin::WaitingCommits->new( opening => $self->opening )->end;
+    return MasterHA::Operation::Rejoin::WaitingCommits->new( preparation => $self->preparation )->end;
 }
 
 sub prove ($self) {
-    return $self->_set_route( MasterHA::Operation::Rejoin::Proof->new( scene => $self->opening->look )->route );
+    return $self->_set_plan( MasterHA::Operation::Rejoin::Proof->new( target => $self->preparation->look )->plan );
 }
 
 sub gather_events ($self) { return $self->_part('MasterHA::Operation::Rejoin::CatchUp')->gather }
-sub open_journal  ($self) { return $self->opening->open_journal( $self->link ) }
+sub open_journal  ($self) { return $self->preparation->open_journal( $self->link ) }
 
 sub stand_still ($self) {
     $self->_recheck;
@@ -77,20 +68,20 @@ sub stand_still ($self) {
 
 sub catch_up ($self) {
     $self->_recheck;
-    return $self->_set_route( $self->_part('MasterHA::Operation::Rejoin::CatchUp')->run );
+    return $self->_set_plan( $self->_part('MasterHA::Operation::Rejoin::CatchUp')->run );
 }
 
 sub attach ($self) {
-    $self->_recheck( is_fed => scalar @{ $self->route->legs } );
-    return $self->link->attach( $self->route );
+    $self->_recheck( is_fed => scalar @{ $self->plan->ranges } );
+    return $self->link->attach( $self->plan );
 }
 
 sub tidy_up ($self) { return $self->_part('MasterHA::Operation::Rejoin::Cleanup')->run }
 
 sub close_journal ($self) {
-    $self->scene->journal->close( outcome => { exit_code => 0 } );
+    $self->target->journal->close( outcome => { exit_code => 0 } );
     return $self->log->info(
-        $self->config->label . ' has rejoined: it replicates from ' . $self->scene->master->label . '.' );
+        $self->config->label . ' has rejoined: it replicates from ' . $self->target->master->label . '.' );
 }
 
 sub _step ( $self, $name ) {
@@ -104,14 +95,11 @@ sub _recheck ( $self, %how ) {
 }
 
 sub _part ( $self, $class ) {
-    return $class->new( route => $self->route );
+    return $class->new( plan => $self->plan );
 }
 
-sub _build_opening ($self) {
-    return MasterHA::Operation::Rejoin::Prepare->new(
-        caller_cluster => $self->cluster,
-        map { $_ => $self->$_ } qw(config guard is_rebuilt)
-    );
+sub _build_preparation ($self) {
+    return $self->prepare( is_rebuilt => $self->is_rebuilt );
 }
 
 1;

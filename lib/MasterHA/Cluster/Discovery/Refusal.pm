@@ -45,7 +45,7 @@ sub refuse_login ( $place, $preface = q{} ) {
 
 # Returns if no grant is missing.
 sub refuse_without_grants ( $place, $cause ) {
-    my $accounts = MasterHA::Server::Accounts->new( server => $place->server );
+    my $accounts = $place->server->accounts;
     my @grants   = $accounts->missing_grants( has_answered => $place->is_alive, uses_semi_sync => 1 ) or return;
     return _fail_with_sql(
         $place->label

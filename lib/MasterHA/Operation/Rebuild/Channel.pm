@@ -7,10 +7,8 @@ use MasterHA::Node::Clock        qw(now wait_until);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Server::Clone;
-use MasterHA::Server::Events;
 use MasterHA::Server::FencedStart;
 use MasterHA::Server::Restored;
-use MasterHA::Server::SemiSync;
 
 # Turns a server that runs on a copy into a stopped replica at the copy's position, and later sees it catch up.
 
@@ -66,10 +64,10 @@ sub catch_up ($self) {
 # The copy of a master has its events enabled, and the restart has undone what was set at run time.
 sub _drop_roles ( $self, $snapshot, $master ) {
     my $server = $self->server;
-    my $events = MasterHA::Server::Events->new( server => $server );
+    my $events = $server->events;
     $events->stand_down( $events->enabled );
-    MasterHA::Server::SemiSync->new( server => $server )->turn_off if $snapshot->is_on('rpl_semi_sync_master_enabled');
-    return if !defined $snapshot->variable('rpl_semi_sync_slave_enabled');
+    $server->semi_sync->turn_off if $snapshot->is_on('rpl_semi_sync_master_enabled');
+    return                       if !defined $snapshot->variable('rpl_semi_sync_slave_enabled');
     return
         if !$self->record->get('acknowledged')
         && !( $self->record->get('channel')->{is_new} && $master->is_on('rpl_semi_sync_master_enabled') );

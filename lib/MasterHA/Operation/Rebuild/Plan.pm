@@ -8,8 +8,6 @@ use MasterHA::Decision::CopyFit qw(engines_kept_by misfits some_of);
 use MasterHA::Error             qw(attempt fail);
 use MasterHA::Fence::File;
 use MasterHA::Server;
-use MasterHA::Server::Accounts;
-use MasterHA::Server::Events;
 use MasterHA::Server::Layout;
 use Types::Standard qw(HashRef InstanceOf Maybe);
 
@@ -163,10 +161,9 @@ sub _next_start ( $self, $snapshot, $identity ) {
 sub _of_donor ( $self, $layout, $method ) {
     my ( $server, @engines ) = ( $layout->server, engines_kept_by($method) );
     return (
-        sees_tables =>
-            ( none { $_ eq 'REFERENCES' } MasterHA::Server::Accounts->new( server => $server )->missing_extras ),
+        sees_tables => ( none { $_ eq 'REFERENCES' } $server->accounts->missing_extras ),
         lost_tables => [ @engines ? $layout->tables_outside(@engines) : () ],
-        has_events  => scalar( () = MasterHA::Server::Events->new( server => $server )->enabled ),
+        has_events  => scalar( () = $server->events->enabled ),
         takes_login => $self->_takes_login( $server->config ),
     );
 }

@@ -8,7 +8,6 @@ use MasterHA::Decision::Rebuild;
 use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server::ConnectedReplicas;
-use MasterHA::Server::SemiSync;
 use MasterHA::State::Journal;
 use MasterHA::State::Rebuild;
 use Types::Standard qw(HasMethods);
@@ -72,7 +71,7 @@ sub look ( $self, %more ) {
         master        => $master->snapshot,
         moves         => [ $lineage->moves ],
         followers     => scalar( grep { !$is_asked{$_} } keys %$listed ),
-        acknowledgers => MasterHA::Server::SemiSync->new( server => $master )->status->{acknowledgers},
+        acknowledgers => $master->semi_sync->status->{acknowledgers},
     );
 }
 

@@ -11,85 +11,87 @@ use POSIX qw(strftime);
 # A delay is waited out only if it is nearly over: while we hold the locks, there can be no switchover.
 use constant { PATIENCE_SECONDS => 10, TOO_EARLY => 3 };
 
-has route => (
+has plan => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Rejoin::RecoveryPlan',
     required => 1,
-    handles  => [qw(scene link)]
+    handles  => [qw(target link)]
 );
 
 # Changes nothing on any server. Dies unless every event is in the manager's work dir, and may be applied now.
 sub gather ($self) {
-    my ( $scene, $route, @busy ) = ( $self->scene, $self->route );
+    my ( $target, $plan, @busy ) = ( $self->target, $self->plan );
     my $error = attempt {
-        @busy = grep { $_->has_transactions } @{ $route->legs }
+        @busy = grep { $_->has_transactions } @{ $plan->ranges }
     };
     die $error if $error && error_kind($error) ne 'hole';
-    $scene->refuse( error_text($error)
+    $target->refuse( error_text($error)
             . '. Make one of those readable. '
-            . MasterHA::Operation::Rejoin::ErrantTransactions->new( scene => $scene )->how_to_rebuild )
+            . MasterHA::Operation::Rejoin::ErrantTransactions->new( target => $target )->how_to_rebuild )
         if $error;
-    return if !$route->is_under_way;
+    return if !$plan->is_under_way;
 
-    my $channel = $scene->channel;
-    $scene->refuse( 'its SQL thread stopped with '
+    my $channel = $target->channel;
+    $target->refuse( 'its SQL thread stopped with '
             . $channel->applier_error
             . '. Fix that and start the thread, then run this again' )
         if $channel->applier_error;
-    return $channel->delay ? $self->_require_due( @busy, $scene->survivor->has_backlog ? $route->legs->[0] : () ) : ();
+    return $channel->delay
+        ? $self->_require_due( @busy, $target->survivor->has_backlog ? $plan->ranges->[0] : () )
+        : ();
 }
 
-# Returns the route that was taken. Both threads are stopped, unless there was nothing to feed.
+# Returns the plan that was followed. Both threads are stopped, unless there was nothing to feed.
 sub run ($self) {
-    return ref($self)->new( route => $self->route->bridge->build )->run if $self->route->bridge;
+    return ref($self)->new( plan => $self->plan->match->build )->run if $self->plan->match;
     $self->gather;
-    $self->_note_own_binlog if @{ $self->route->legs };
-    my $is_there = $self->route->is_under_way;
-    for my $leg ( @{ $self->route->legs } ) {
-        $self->link->point_at( $leg->source, $leg->from ) if !$is_there;
-        $self->_feed($leg);
+    $self->_note_own_binlog if @{ $self->plan->ranges };
+    my $is_there = $self->plan->is_under_way;
+    for my $range ( @{ $self->plan->ranges } ) {
+        $self->link->point_at( $range->source, $range->from ) if !$is_there;
+        $self->_feed($range);
         $is_there = 0;
     }
-    return $self->route;
+    return $self->plan;
 }
 
 # Up to here the proof has found no write of its own.
 sub _note_own_binlog ($self) {
-    my $scene = $self->scene;
-    return if $scene->flavor ne 'mysql' || !$scene->snapshot->has_binlog;
-    return $scene->journal->note(
-        fed_from => { position => $scene->snapshot->binlog_position, clock => $scene->binlog->clock } );
+    my $target = $self->target;
+    return if $target->flavor ne 'mysql' || !$target->snapshot->has_binlog;
+    return $target->journal->note(
+        fed_from => { position => $target->snapshot->binlog_position, clock => $target->binlog->clock } );
 }
 
 # The journal says whose events a feeder serves: the channel no longer does.
-sub _feed ( $self, $leg ) {
-    my ( $scene, $tag ) = ( $self->scene->refreshed, $leg->move->{id} );
-    my $survivor = $scene->survivor($tag);
-    $scene->journal->note(
-        leg     => { source_id => $leg->source->id, origin => $survivor->origin },
-        tags    => [ uniq @{ $scene->journal->get('tags') // [] }, $tag ],
-        globals => $scene->origin_globals,
+sub _feed ( $self, $range ) {
+    my ( $target, $tag ) = ( $self->target->refreshed, $range->move->{id} );
+    my $survivor = $target->survivor($tag);
+    $target->journal->note(
+        leg     => { source_id => $range->source->id, origin => $survivor->origin },
+        tags    => [ uniq @{ $target->journal->get('tags') // [] }, $tag ],
+        globals => $target->origin_globals,
     );
-    my $catch_up = $leg->catch_up_of($survivor);
+    my $catch_up = $range->catch_up_of($survivor);
     return if eval { $catch_up->run; 1 };
 
     # Stopping an applier can take long, and a failover may be waiting. The next run finds the channel as after a kill.
     my $error = $@;
-    die $error                    if error_kind($error) eq 'lock';
-    $scene->guard->require_master if error_kind($error) eq 'unreachable';
-    $scene->guard->stand_down;
+    die $error                     if error_kind($error) eq 'lock';
+    $target->guard->require_master if error_kind($error) eq 'unreachable';
+    $target->guard->stand_down;
     my $is_back = eval { $catch_up->leave; $survivor->restore_globals('slave_compressed_protocol'); 1 };
-    $scene->log->warning( 'Its channel could not be put back; the next run sees to that: ' . error_text($@) )
+    $target->log->warning( 'Its channel could not be put back; the next run sees to that: ' . error_text($@) )
         if !$is_back;
     die $error;
 }
 
 # No event of a term is younger than the move that ended it.
-sub _require_due ( $self, @legs ) {
-    my $delay = $self->scene->channel->delay;
-    my $due   = $delay + max 0, map { $_->move->{ended_at} } @legs;
+sub _require_due ( $self, @ranges ) {
+    my $delay = $self->target->channel->delay;
+    my $due   = $delay + max 0, map { $_->move->{ended_at} } @ranges;
     return if $due - time <= PATIENCE_SECONDS;
-    return $self->scene->refuse(
+    return $self->target->refuse(
         sprintf(
             'it is delayed by %d s, and must first apply events of an earlier master that are not due yet. Run this again after %s',
             $delay, strftime( '%F %T', localtime $due )

@@ -1,5 +1,6 @@
 package MasterHA::Operation::Rejoin::Crash;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Rejoin::Part';
 
 use MasterHA::Decision::CrashDamage qw(crash_damage);
 use MasterHA::Error                 qw(attempt error_text);
@@ -10,18 +11,12 @@ use MasterHA::Server::Durability;
 
 use constant LISTED => 20;
 
-has scene => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Rejoin::ServerState',
-    required => 1,
-    handles  => [qw(snapshot label)]
-);
-has extras => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ErrantTransactions', required => 1 );
+has errant => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ErrantTransactions', required => 1 );
 has _durability => ( is => 'lazy', isa => 'MasterHA::Server::Durability' );
 
 # A switchover has synced the tables of its old master. $proved_by is the record on which the proof rests.
 sub judge_former_master ( $self, $proved_by = 'binlog' ) {
-    my $move = $self->scene->deposition;
+    my $move = $self->target->deposition;
     return if $move->{operation} ne 'failover';
     $self->_name_prepared_xa;
     my ( $end, $now ) = ( $move->{commit}{tail_end}, $self->snapshot->binlog_position );
@@ -41,16 +36,16 @@ sub judge_replica ( $self, $move ) {
 }
 
 sub _since ( $self, $move ) {
-    return since => $move->{started_at} + $self->scene->clock_offset - 1;
+    return since => $move->{started_at} + $self->target->clock_offset - 1;
 }
 
 sub _judge ( $self, %facts ) {
     my %now = ( flush_log => 'innodb_flush_log_at_trx_commit', sync_binlog => 'sync_binlog' );
     $facts{$_} = [ grep { defined } $facts{$_}, $self->snapshot->variable( $now{$_} ) ] for keys %now;
     if ( my $damage = crash_damage(%facts) ) {
-        $self->extras->diverged("it has crashed, so rows may be missing or doubled: $damage->{why}")
+        $self->errant->diverged("it has crashed, so rows may be missing or doubled: $damage->{why}")
             if $damage->{is_known};
-        $self->scene->refuse( "nothing shows how it stopped ($facts{problem}), and $damage->{why}. "
+        $self->target->refuse( "nothing shows how it stopped ($facts{problem}), and $damage->{why}. "
                 . 'Make its binlogs readable over SSH; or, if you know that it stopped cleanly, attach it by hand' );
     }
     return $facts{crashed} // 1 ? $self->_name_tables_without_rollback( $facts{crashed} ) : ();
@@ -68,26 +63,26 @@ sub _name_tables_without_rollback ( $self, $has_crashed ) {
         $has_crashed ? 'has crashed' : 'may have crashed',
         join( ', ', @names ),
         $count > @names ? ' and ' . ( $count - @names ) . ' more' : q{},
-        $self->scene->master->label
+        $self->target->master->label
     );
 }
 
 # On MySQL, XA COMMIT passes super_read_only.
 sub _name_prepared_xa ($self) {
     my @prepared;
-    my $error = attempt { @prepared = $self->scene->server->xa->prepared };
+    my $error = attempt { @prepared = $self->target->server->xa->prepared };
     return $self->_warn( error_text($error) . '.' ) if $error;
     return                                          if !@prepared;
     return $self->_warn(
         sprintf '%s has prepared XA transactions: %s. End them on %s only: an XA COMMIT on this server may be '
             . 'acknowledged although it is read-only, and never reaches the master.',
-        $self->label, join( '; ', @prepared ), $self->scene->master->label
+        $self->label, join( '; ', @prepared ), $self->target->master->label
     );
 }
 
 sub _record_of_replica ($self) {
     my $snapshot = $self->snapshot;
-    return $self->_durability->keeps_position_in_table ? 'tables' : 'file' if !$self->scene->uses_gtid;
+    return $self->_durability->keeps_position_in_table ? 'tables' : 'file' if !$self->target->uses_gtid;
     return 'tables'                                                        if !$snapshot->logs_replicated_events;
     return 'binlog'                                                        if $snapshot->flavor eq 'mysql';
     my ( $applied, $logged ) =
@@ -112,15 +107,15 @@ sub _inspect ( $self, $identity ) {
 
 # Once, before the journal is opened.
 sub _warn ( $self, $text ) {
-    return $self->scene->journal->get('master') ? () : $self->scene->log->warning($text);
+    return $self->target->journal->get('master') ? () : $self->target->log->warning($text);
 }
 
 sub _logs ($self) {
-    return $self->scene->binlogs_of( $self->scene->config );
+    return $self->target->binlogs_of( $self->target->config );
 }
 
 sub _build__durability ($self) {
-    return MasterHA::Server::Durability->new( server => $self->scene->server );
+    return MasterHA::Server::Durability->new( server => $self->target->server );
 }
 
 1;

@@ -11,8 +11,8 @@ use Types::Standard          qw(Bool HashRef);
 
 use constant { LISTED => 20, DIVERGED => 2 };
 
-has scene => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
-has saves => ( is => 'lazy', isa => Bool, builder => sub ($self) { !$self->scene->is_dry_run } );
+has target => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
+has saves => ( is => 'lazy', isa => Bool, builder => sub ($self) { !$self->target->is_dry_run } );
 
 # By the report: { count, lines, path }, and the { problem } if there may be more.
 has found => ( is => 'rwp', isa => HashRef );
@@ -36,7 +36,7 @@ sub oldest ( $self, $source, %which ) {
 sub require_none ( $self, $why, $source, %which ) {
     my $count;
     my $error = attempt { $count = $self->count( $source, %which ) };
-    $self->scene->refuse( 'nothing can be proved without ' . $source->label . ': ' . error_text($error) ) if $error;
+    $self->target->refuse( 'nothing can be proved without ' . $source->label . ': ' . error_text($error) ) if $error;
     return $count ? $self->report( $why, $source, %which ) : ();
 }
 
@@ -50,12 +50,12 @@ sub report ( $self, $why, $source, %which ) {
 }
 
 sub diverged ( $self, $why, @lines ) {
-    my $scene = $self->scene;
+    my $target = $self->target;
     fail(
         join( "\n",
-            $scene->label . " has diverged: $why.",
+            $target->label . " has diverged: $why.",
             @lines,
-            $scene->snapshot->is_writable ? 'It is still writable. Keep clients away from it.' : (),
+            $target->snapshot->is_writable ? 'It is still writable. Keep clients away from it.' : (),
             $self->how_to_rebuild . '.' ),
         kind      => 'diverged',
         exit_code => DIVERGED
@@ -63,9 +63,9 @@ sub diverged ( $self, $why, @lines ) {
 }
 
 sub how_to_rebuild ($self) {
-    my $config = $self->scene->config;
+    my $config = $self->target->config;
     return sprintf 'To rebuild it: masterha_rejoin --conf=%s --host=%s --port=%d --rebuild',
-        $self->scene->cluster->config->path, $config->hostname, $config->port;
+        $self->target->cluster->config->path, $config->hostname, $config->port;
 }
 
 sub _survey ( $self, $source, $which ) {
@@ -91,8 +91,8 @@ sub _save_and_list ( $self, $source, $which ) {
 
 # The name comes from the content: a repeated run adds no copy, and overwrites nothing else.
 sub _save ( $self, $source, $which ) {
-    my $config = $self->scene->config;
-    my $stem   = $self->scene->state->directory('diverged') . '/' . join '_', $config->hostname =~ s/[^\w.-]/_/gar,
+    my $config = $self->target->config;
+    my $stem   = $self->target->state->directory('diverged') . '/' . join '_', $config->hostname =~ s/[^\w.-]/_/gar,
         $config->port;
     my $found = $self->_list( $source, $which, "$stem.part" );
     my $path  = "${stem}_" . substr( $found->{md5}, 0, 8 ) . '.binlog';
@@ -102,16 +102,16 @@ sub _save ( $self, $source, $which ) {
 }
 
 sub _list ( $self, $source, $which, $path ) {
-    my $target = $path // '/dev/null';
-    sysopen my $file, $target, O_WRONLY | O_CREAT | O_TRUNC, oct 600
-        or fail( "Cannot write $target: $!", kind => 'disk' );
+    my $name = $path // '/dev/null';
+    sysopen my $file, $name, O_WRONLY | O_CREAT | O_TRUNC, oct 600
+        or fail( "Cannot write $name: $!", kind => 'disk' );
     my $found = $source->call(
         list_transactions => { logs => $source->logs, limit => LISTED, %$which },
         into              => $file,
-        on_progress       => sub (@) { $self->scene->guard->check }
+        on_progress       => sub (@) { $self->target->guard->check }
     );
     $file->flush and ( !defined $path || $file->sync ) and close $file
-        or fail( "Cannot write $target: $!", kind => 'disk' );
+        or fail( "Cannot write $name: $!", kind => 'disk' );
     return $found;
 }
 

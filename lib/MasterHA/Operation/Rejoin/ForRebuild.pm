@@ -1,13 +1,12 @@
 package MasterHA::Operation::Rejoin::ForRebuild;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Rejoin::Entry';
 
 use MasterHA::Decision::BinlogReach qw(binlog_reach);
 use MasterHA::Error                 qw(attempt error_code error_kind error_text fail);
 use MasterHA::Operation::Rejoin;
 use MasterHA::Operation::Rejoin::Channel;
 use MasterHA::Operation::Rejoin::ErrantTransactions;
-use MasterHA::Operation::Rejoin::MasterGuard;
-use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Operation::Rejoin::Proof;
 
 # What a rebuild needs of a rejoin: beforehand the server's channel and its extra transactions, and afterwards the rejoin.
@@ -15,29 +14,21 @@ use MasterHA::Operation::Rejoin::Proof;
 # More would crowd the work dir, where a failover needs room.
 use constant MOST_BYTES => 256e6;
 
-has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1 );
-has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
-has guard => (
-    is      => 'ro',
-    isa     => 'MasterHA::Operation::Rejoin::MasterGuard',
-    default => sub { MasterHA::Operation::Rejoin::MasterGuard->new }
-);
-
-has _opening => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Prepare', clearer => 1 );
+has _preparation => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Prepare', clearer => 1 );
 
 sub channel_plan ($self) {
-    return MasterHA::Operation::Rejoin::Channel->new( scene => $self->_opening->look )->plan;
+    return MasterHA::Operation::Rejoin::Channel->new( target => $self->_preparation->look )->plan;
 }
 
 # Returns { count, lines, path }, and the { doubt } if it may hold more than those.
 sub extras ( $self, %how ) {
-    my $scene  = $self->_opening->look;
-    my $extras = MasterHA::Operation::Rejoin::ErrantTransactions->new( scene => $scene, saves => $how{saves} );
+    my $target = $self->_preparation->look;
+    my $errant = MasterHA::Operation::Rejoin::ErrantTransactions->new( target => $target, saves => $how{saves} );
     my $doubt =
-        _doubt_in( attempt { MasterHA::Operation::Rejoin::Proof->new( scene => $scene, extras => $extras )->route } );
-    $doubt //= _doubt_in( attempt { _own_writes( $scene, $extras ) } ) if !$extras->found && !$scene->uses_gtid;
+        _doubt_in( attempt { MasterHA::Operation::Rejoin::Proof->new( target => $target, errant => $errant )->plan } );
+    $doubt //= _doubt_in( attempt { _own_writes( $target, $errant ) } ) if !$errant->found && !$target->uses_gtid;
 
-    my $found = $extras->found // {};
+    my $found = $errant->found // {};
     $doubt //= $found->{problem};
     return {
         %$found{qw(count path)},
@@ -47,7 +38,7 @@ sub extras ( $self, %how ) {
 }
 
 sub run ( $self, %how ) {
-    $self->_clear_opening;
+    $self->_clear_preparation;
     my $rejoin =
         MasterHA::Operation::Rejoin->new( %how, ends_rebuild => 1, map { $_ => $self->$_ } qw(cluster config guard) );
     my $is_done = eval { $rejoin->run; 1 };
@@ -65,25 +56,21 @@ sub _doubt_in ($error) {
 
 # Without GTIDs the proof looks only since the last change of master. But all that began on this server is extra, unless
 # it was the master then.
-sub _own_writes ( $scene, $extras ) {
-    return if !$scene->snapshot->has_binlog;
-    my ($end) = grep { $_ && binlog_reach( $_, $scene->binlog->file_ends ) eq 'held' }
-        map { $_->{commit}{tail_end} } reverse $scene->lineage->moves_from( $scene->id );
+sub _own_writes ( $target, $errant ) {
+    return if !$target->snapshot->has_binlog;
+    my ($end) = grep { $_ && binlog_reach( $_, $target->binlog->file_ends ) eq 'held' }
+        map { $_->{commit}{tail_end} } reverse $target->lineage->moves_from( $target->id );
     my @which = (
-        $scene->binlogs_of( $scene->config ),
-        written_by => { server_id => $scene->snapshot->server_id, after => $end }
+        $target->binlogs_of( $target->config ),
+        written_by => { server_id => $target->snapshot->server_id, after => $end }
     );
-    my $bytes = $extras->bytes(@which) or return;
+    my $bytes = $errant->bytes(@which) or return;
     fail( sprintf 'it has written %.0f MB itself', $bytes / 1e6 ) if $bytes > MOST_BYTES;
-    return $extras->report( 'it has taken writes of its own', @which );
+    return $errant->report( 'it has taken writes of its own', @which );
 }
 
-sub _build__opening ($self) {
-    return MasterHA::Operation::Rejoin::Prepare->new(
-        caller_cluster => $self->cluster,
-        is_dry_run     => 1,
-        map { $_ => $self->$_ } qw(config guard)
-    );
+sub _build__preparation ($self) {
+    return $self->prepare( is_dry_run => 1 );
 }
 
 1;

@@ -13,38 +13,38 @@ use MasterHA::Recovery::Tail;
 use MasterHA::State;
 use Types::Standard qw(HashRef Str);
 
-# A stretch of one former master's binlog that the server lacks: that move's recovery, taken up again for it alone.
+# A range of one former master's binlog that the server lacks: that move's recovery, taken up again for it alone.
 
-has scene => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
+has target => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
 has [qw(move from to)] => ( is => 'ro', isa => HashRef, required => 1 );
 
 has spool_name => ( is => 'lazy', isa => Str, builder => sub ($self) { $self->move->{spool} // $self->move->{id} } );
 has _scratch => ( is => 'lazy', isa => 'File::Temp::Dir', builder => sub ($) { File::Temp->newdir } );
 
 around BUILDARGS => sub ( $original, $class, %arguments ) {
-    return $class->$original( %arguments, map { $_ => $arguments{scene}->$_ } qw(cluster guard) );
+    return $class->$original( %arguments, map { $_ => $arguments{target}->$_ } qw(cluster guard) );
 };
 
-sub source ($self) { return $self->scene->old_master_of( $self->move ) }
+sub source ($self) { return $self->target->old_master_of( $self->move ) }
 
 # Cuts what the spool does not have yet.
 sub pieces ($self) {
-    return @{ $self->_route->{pieces} };
+    return @{ $self->_plan->{pieces} };
 }
 
 sub has_transactions ($self) {
-    return !!$self->_route->{last_commit};
+    return !!$self->_plan->{last_commit};
 }
 
-sub _route ($self) {
-    my $route;
-    my $error = attempt { $route = $self->tail->route_from( $self->from ) } or return $route;
+sub _plan ($self) {
+    my $plan;
+    my $error = attempt { $plan = $self->tail->route_from( $self->from ) } or return $plan;
     die $error if error_kind($error) ne 'hole';
     fail( 'it lacks events of ' . $self->source->label . ', and ' . error_text($error), kind => 'hole' );
 }
 
-sub flavor    ($self) { return $self->scene->flavor }
-sub uses_gtid ($self) { return $self->scene->uses_gtid }
+sub flavor    ($self) { return $self->target->flavor }
+sub uses_gtid ($self) { return $self->target->uses_gtid }
 
 sub goal_gtids ($self) {
     return gtids_in( $self->flavor, $self->pieces );
@@ -66,7 +66,7 @@ sub protect_relay_logs ( $self, $ ) { return }
 sub _build_tail ($self) {
     my %spool = ( log => $self->log, name => $self->spool_name );
     my $spool = MasterHA::Recovery::Spool->new( %spool, state => $self->cluster->state );
-    if ( $self->scene->is_dry_run ) {
+    if ( $self->target->is_dry_run ) {
         my $elsewhere = MasterHA::State->new( workdir => $self->_scratch->dirname, app => $self->app );
         $spool = MasterHA::Recovery::Spool->new( %spool, state => $elsewhere, pieces => $spool->pieces );
     }
@@ -94,7 +94,7 @@ sub _binlogs ($self) {
     my @copies =
         map { MasterHA::Recovery::Binlogs->for_binlog_server( $self->cluster->host($_), $old, $record ) }
         $writer ? $self->cluster->config->binlog_servers : ();
-    my @all = ( $self->scene->binlogs_of( $old, $record ), @copies );
+    my @all = ( $self->target->binlogs_of( $old, $record ), @copies );
     $_->writer_id($writer) for @all;
     return map { $self->_source( $_->config, $_->label, $_->logs, must_be_whole => 1 ) } @all;
 }

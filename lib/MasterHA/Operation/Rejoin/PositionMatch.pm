@@ -1,5 +1,6 @@
 package MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Class;
+extends 'MasterHA::Operation::Rejoin::Part';
 
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Operation::Rejoin::MissingRange;
@@ -9,46 +10,40 @@ use Types::Standard qw(HashRef);
 # For a replica that reconnected to its old master, which has since rejoined. Without GTIDs, only that server can say
 # which of its positions is which of the master's: its applier is stopped for as long as it takes to read both.
 
-has scene => (
-    is       => 'ro',
-    isa      => 'MasterHA::Operation::Rejoin::ServerState',
-    required => 1,
-    handles  => [qw(cluster journal)]
-);
-
 # The move that deposed that server, and how far the replica has got in its binlog.
 has [qw(move from)] => ( is => 'ro', isa => HashRef, required => 1 );
 
 sub source ($self) {
-    return $self->scene->old_master_of( $self->move );
+    return $self->target->old_master_of( $self->move );
 }
 
 sub check ($self) {
-    my ( $scene, $label ) = ( $self->scene, $self->source->label );
+    my ( $target, $label ) = ( $self->target, $self->source->label );
     return if $self->_source_is_master;
-    $scene->refuse(
-        "it has followed $label, which does not replicate from " . $scene->master->label . " now. Rejoin $label first" )
+    $target->refuse( "it has followed $label, which does not replicate from "
+            . $target->master->label
+            . " now. Rejoin $label first" )
         if !$self->_source_channel;
-    $scene->refuse(
+    $target->refuse(
         "it has a delay and follows the master through $label. Without GTIDs it cannot be moved up with its delay whole. "
             . 'Set multi_tier_slave=1 for it, or take the delay off until it has rejoined' )
-        if $scene->channel->delay;
+        if $target->channel->delay;
     return;
 }
 
-# Once the replica has stopped receiving. Returns its route.
+# Once the replica has stopped receiving. Returns its plan.
 sub build ($self) {
     my ( $end, $start ) = $self->_source_is_master ? ( $self->from ) x 2 : $self->_matching_positions;
     $self->cluster->state->remove( spool => $self->spool_name( $self->journal ) );
-    my $leg = MasterHA::Operation::Rejoin::MissingRange->new(
-        ( map { $_ => $self->$_ } qw(scene from) ),
+    my $range = MasterHA::Operation::Rejoin::MissingRange->new(
+        ( map { $_ => $self->$_ } qw(target from) ),
         move       => { %{ $self->move }, outcome => {} },
         to         => $end,
         spool_name => $self->spool_name( $self->journal )
     );
     return MasterHA::Operation::Rejoin::RecoveryPlan->new(
-        scene        => $self->scene,
-        legs         => [$leg],
+        target       => $self->target,
+        ranges       => [$range],
         is_under_way => 1,
         start        => $start
     );
@@ -85,14 +80,14 @@ sub _matching_positions ($self) {
 }
 
 sub _source_is_master ($self) {
-    return $self->source->id eq $self->scene->master->id;
+    return $self->source->id eq $self->target->master->id;
 }
 
 sub _source_channel ($self) {
-    my $topology = $self->scene->topology;
+    my $topology = $self->target->topology;
     my $snapshot = $topology->snapshot( $self->source->id );
     return undef if !$snapshot || !$snapshot->is_alive || !$snapshot->logs_replicated_events;
-    my $channel = $topology->channel_to( $snapshot, $self->scene->master );
+    my $channel = $topology->channel_to( $snapshot, $self->target->master );
     return $channel && $channel->applier_runs ? $channel : undef;
 }
 

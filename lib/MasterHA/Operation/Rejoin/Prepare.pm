@@ -35,7 +35,7 @@ sub with_removed ( $class, $config, $log ) {
     return $whole // $config;
 }
 
-# Returns a Scene. The survey that counts is one taken under the locks.
+# Returns a ServerState. The survey that counts is one taken under the locks.
 sub look ($self) {
     $_->refuse( kind => 'busy' ) for MasterHA::State::Journal->find( $self->state ) // ();
     my ( $cluster, $guard ) = ( $self->cluster, $self->guard );
@@ -43,7 +43,7 @@ sub look ($self) {
         my $topology = $cluster->survey;
         my ( $own, $master ) = ( $self->_own_in($topology), $self->_master_in($topology) );
         my @servers = map { $cluster->server( $_->config ) } grep { $_ == $own || $_ == $master } $topology->alive;
-        return $self->_scene( $topology, $own, $master ) if $self->is_dry_run || all { $guard->holds($_) } @servers;
+        return $self->_target( $topology, $own, $master ) if $self->is_dry_run || all { $guard->holds($_) } @servers;
         $guard->lock( LOCK_SECONDS, @servers );
         $guard->master( $cluster->server( $master->config ) );
         MasterHA::Operation::Rejoin::PositionMatch->resume_source( $cluster, $self->journal );
@@ -52,16 +52,16 @@ sub look ($self) {
 }
 
 sub open_journal ( $self, $link ) {
-    my $scene = $link->scene;
+    my $target = $link->target;
     return $self->journal->note(
-        master  => { map { $_ => $scene->master->config->$_ } qw(id label) },
+        master  => { map { $_ => $target->master->config->$_ } qw(id label) },
         gtid    => $link->settings->{gtid},
-        globals => $scene->origin_globals,
+        globals => $target->origin_globals,
     );
 }
 
 # The master's snapshot must be the later one, or what the server has just received would seem to be extra.
-sub _scene ( $self, $topology, $own, $master ) {
+sub _target ( $self, $topology, $own, $master ) {
     return MasterHA::Operation::Rejoin::ServerState->new(
         topology => $topology,
         snapshot => $own,

@@ -6,10 +6,10 @@ use Types::Standard qw(ArrayRef Bool HashRef InstanceOf Maybe);
 
 # What a proof has found: the way from where the server stands to the master's binlog.
 
-has scene => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
+has target => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ServerState', required => 1 );
 
-# The stretches of former masters' binlogs that it must be fed, in order.
-has legs => (
+# The ranges of former masters' binlogs that it must be fed, in order.
+has ranges => (
     is      => 'ro',
     isa     => ArrayRef [ InstanceOf ['MasterHA::Operation::Rejoin::MissingRange'] ],
     default => sub { [] }
@@ -21,16 +21,12 @@ has is_under_way => ( is => 'ro', isa => Bool, default => 0 );
 # Where it then starts in the master's binlog; undef with GTIDs.
 has start => ( is => 'ro', isa => Maybe [HashRef] );
 
-# In place of legs and start, while it follows the master through a former one.
-has bridge => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Operation::Rejoin::PositionMatch'] ] );
+# In place of ranges and start, while it follows the master through a former one.
+has match => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Operation::Rejoin::PositionMatch'] ] );
 
 # Its channel is on the master, at the right place.
 has is_attached => ( is => 'ro', isa => Bool, default => 0 );
 
-has link => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Channel' );
-
-sub _build_link ($self) {
-    return MasterHA::Operation::Rejoin::Channel->new( scene => $self->scene );
-}
+has link => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Channel', from => [qw(target)] );
 
 1;

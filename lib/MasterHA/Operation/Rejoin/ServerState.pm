@@ -10,8 +10,7 @@ use MasterHA::Error qw(fail);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::Replica;
 use MasterHA::Server::AdminLock qw(admin_lock_in);
-use MasterHA::Server::Binlog;
-use Types::Standard qw(Bool HashRef InstanceOf Maybe);
+use Types::Standard             qw(Bool HashRef InstanceOf Maybe);
 
 # One look at the server that is to rejoin: what it is, what it follows, and who the master is.
 
@@ -42,7 +41,7 @@ sub server ($self) { return $self->cluster->server( $self->config ) }
 sub host   ($self) { return $self->cluster->host( $self->config ) }
 
 sub binlog ( $self, $snapshot = $self->snapshot ) {
-    return MasterHA::Server::Binlog->new( server => $self->cluster->server( $snapshot->config ) );
+    return $self->cluster->server( $snapshot->config )->binlog;
 }
 
 # How far a server's clock is ahead of ours. Both count whole seconds, so a difference of one may be none.
@@ -112,7 +111,7 @@ sub survivor ( $self, $tag = $self->journal->id ) {
     );
 }
 
-# The same scene, with the server as it is now.
+# The same, with the server as it is now.
 sub refreshed ($self) {
     return ref($self)->new(
         snapshot => $self->server->snapshot,
@@ -182,8 +181,8 @@ sub _is_as_left ( $self, $channel, $move ) {
 # { source_id, origin }, if an earlier rejoin or a failover has left that channel on a feeder.
 sub _feeding ( $self, $channel ) {
     return undef if !$self->topology->may_be_feeder($channel);
-    my $leg = $self->journal->get('leg');
-    return $leg->{origin}{channel}{name} eq $channel->name ? $leg : undef if $leg;
+    my $range = $self->journal->get('leg');
+    return $range->{origin}{channel}{name} eq $channel->name ? $range : undef if $range;
 
     my $missed = $self->abandonment;
     my $origin = $missed && $missed->{replicas}{ $self->id };

@@ -9,7 +9,7 @@ use MasterHA::State::Journal;
 # An old master may have commits that wait for a replica which will never come. Semi-sync's time-out would tell their
 # clients that they have succeeded, and until then the server cannot be examined: MariaDB does not even show its position.
 
-has opening => (
+has preparation => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Rejoin::Prepare',
     required => 1,
