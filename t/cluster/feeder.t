@@ -235,8 +235,12 @@ sub refusals {
         'a position before the start' => [ qr/asks for .* only/, $at[0], $at[1], $whole ],
         'a position inside an event'  =>
             [ qr/not on a boundary/, { %{ $at[0] }, pos => $at[0]{pos} + 1 }, $at[0], $whole ],
-        'a hole between pieces' =>
-            [ qr/events from \S+ to \S+ are missing/, @at[ 0, 0 ], piece( @at[ 0, 1 ] ), piece( @at[ 2, 3 ] ) ],
+        'a hole between pieces' => [
+            qr/the piece starts later than those before it end/,
+            @at[ 0, 0 ],
+            piece( @at[ 0, 1 ] ),
+            piece( @at[ 2, 3 ] )
+        ],
         'a flipped bit' => [ qr/checksum/, @at[ 1, 1 ], piece( @at[ 1, 3 ], sub { s/sound 2/sound 3/ } ) ],
     );
     for my $case ( sort keys %cases ) {

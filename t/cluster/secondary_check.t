@@ -50,7 +50,8 @@ for my $combination ( usually('mariadb:position') ) {
         ),
         qr/does not resolve/, 'is not death';
 
-    like check_gives( \@insert, 3, $alive, 'a failing write' ), qr/doesn't exist/, 'is not death';
+    like check_gives( \@insert, 3, $alive, 'a failing write' ),
+        qr/Table 'infra[.]chk_masterha' doesn't exist|Unknown database 'infra'/, 'is not death';
     $master->sql($_)
         for 'CREATE DATABASE infra', 'CREATE TABLE infra.chk_masterha (`key` tinyint PRIMARY KEY, val int unsigned)';
     is check_gives( \@insert, 3, $alive, 'a good write' ),        '', 'needs no remark';
