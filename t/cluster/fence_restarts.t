@@ -89,6 +89,9 @@ for my $combination (one_per_flavor) {
 
         $manager->kill;
         ok soon( sub { role_of($db1) eq 'none' } ), 'a manager that is killed leaves it as it was';
+
+        # Arming it again takes three pings, so these come quickly.
+        $cluster->write_config( %PATIENT, default => { ping_interval => 0.5 } );
         $manager = $cluster->start_manager;
         $cluster->run( 'masterha_ctl', 'pause' )->check;
         ok soon( sub { role_of($db1) eq 'none' } ), 'so does one that is paused';
@@ -98,7 +101,10 @@ for my $combination (one_per_flavor) {
         ok soon( sub { role_of($db1) eq 'none' } ), 'the end of its SSH session looks the same';
         $db1->start_sshd;
         ok soon( sub { role_of($db1) eq 'armed' } ), 'so the next session arms it again';
+        $manager->signal('TERM')->finish;
 
+        $cluster->write_config(%PATIENT);
+        $manager = $cluster->start_manager;
         $cluster->ledger->start->wait_for_writes(5);
         $db1->crash->start( wait => 0 );
         is $manager->finish, 0, 'a crash is failed over';

@@ -19,7 +19,7 @@ sub error_of {
 # It asks no mysqld.
 for my $combination ( usually( 'mariadb:position', { at_most => ['mariadb:position'] } ) ) {
     subtest 'sessions through a real sshd' => sub {
-        my $cluster = Test::Cluster->new( %$combination, servers => 2, cheap_kex => 0 );
+        my $cluster = Test::Cluster->new( %$combination, servers => 2, frugal => 0 );
         my $server  = $cluster->server('db2');
         my @hosts   = map { host_of( $cluster, $_ )->open } qw(db1 db2);
         my @hellos  = map { $_->call('hello') } @hosts;

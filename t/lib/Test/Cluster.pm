@@ -25,9 +25,10 @@ our @EXPORT_OK = qw(eventually now slurp spew);
 
 my %running;
 
-has build => ( is => 'ro',   default  => 'mariadb' );
-has gtid  => ( is => 'ro',   default  => 0 );
-has dir   => ( is => 'lazy', init_arg => undef );
+has build     => ( is => 'ro',   default  => 'mariadb' );
+has gtid      => ( is => 'ro',   default  => 0 );
+has is_frugal => ( is => 'ro',   init_arg => 'frugal', default => 1 );
+has dir       => ( is => 'lazy', init_arg => undef );
 has passwords => (
     is      => 'ro',
     default => sub {
@@ -59,7 +60,7 @@ sub _choose_cases ($pattern) {
 
 sub BUILD ( $self, $plan ) {
     my %known = map { $_ => 1 } Test::Cluster::Setup::SETTINGS(),
-        qw(name build gtid servers options server_options builds sources hosts channel tls passwords cheap_kex);
+        qw(name build gtid servers options server_options builds sources hosts channel tls passwords frugal);
     my @unknown = grep { !$known{$_} } sort keys %$plan;
     give_up("Test::Cluster does not know @unknown") if @unknown;
 
@@ -72,8 +73,8 @@ sub BUILD ( $self, $plan ) {
     umask oct 22;
     weaken( $running{ $self->dir } = $self );
     $self->@{qw(owner failures)} = ( $$, _failures() );
-    $self->{network}             = Test::Cluster::Network->new( dir => $self->dir );
-    $self->{ssh}                 = Test::Cluster::Ssh->new( dir => $self->dir, cheap_kex => $plan->{cheap_kex} // 1 );
+    $self->{network}             = Test::Cluster::Network->new( dir => $self->dir, is_frugal => $self->is_frugal );
+    $self->{ssh}                 = Test::Cluster::Ssh->new( dir => $self->dir, cheap_kex => $self->is_frugal );
     $self->set_up($plan);
     return;
 }
@@ -119,11 +120,11 @@ sub stop ($self) {
     local @SIG{qw(INT TERM HUP)} = ('IGNORE') x 3;
     Test::Builder->new->diag( eval { $self->diagnostics } // $@ ) if $failed && $INC{'Test/Builder.pm'};
 
+    end_processes_of( $self->dir );
     $self->ledger->stop if $self->ledger;
     $_->kill for $self->commands->@*;
     $_->after_crash->%* = () for $self->servers;
     $_->power_off for $self->servers, values %{ $self->{hosts} };
-    end_processes_of( $self->dir );
     remove_tree( $self->dir );
     return;
 }
@@ -229,7 +230,7 @@ C<now> (monotonic), C<slurp(PATH)> and C<spew(PATH, TEXT, '644')>.
     hosts          => { db4 => 'db3' },               # a second instance on db3's host
     channel        => 'name',
     tls            => 1,             # required for replication; $cluster->tls->{ca}, {cert}, {key}
-    cheap_kex      => 0,             # SSH's own, slower, key exchange
+    frugal         => 0,             # for benchmarks: SSH's own key exchange, and no other short cuts
 
 These work on every build, as arguments or within C<options> and C<server_options>: C<binlog_format>, C<log_slave_updates>,
 C<parallel_workers> (the build's default otherwise), C<checksums>, C<compression> (none on 5.7), C<semi_sync> (lossless;

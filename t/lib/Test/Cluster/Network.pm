@@ -12,7 +12,10 @@ use Test::Cluster::Util qw(give_up spew);
 
 has dir         => ( is => 'ro', required => 1 );
 has is_isolated => ( is => 'ro', default  => sub { Test::Cluster::Sandbox::is_active() } );
+has is_frugal   => ( is => 'ro', default  => 1 );
 has number      => ( is => 'ro', default  => sub { state $count = 0; $count++ } );
+
+use constant SOCKET_TABLE => '/proc/sys/net/ipv4/tcp_child_ehash_entries';
 
 sub bridge ($self) { return 'br' . $self->number }
 
@@ -20,6 +23,9 @@ sub BUILD ( $self, $ ) {
     return if !$self->is_isolated;
     my $bridge = $self->bridge;
     my $ip     = $self->address('manager');
+
+    # Hosts that share the machine's table of sockets walk all of it whenever they read /proc/net/tcp.
+    spew( SOCKET_TABLE, $self->is_frugal ? 1024 : 0 ) if -w SOCKET_TABLE;
 
     # Without an address of its own, a bridge changes it as ports join.
     $self->_batch( 'ip -batch -', <<~"END" );

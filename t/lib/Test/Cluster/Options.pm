@@ -65,6 +65,15 @@ sub _small_performance_schema ($build) {
     return map { ( "performance_schema_$_" => 0 ) } @sizes;
 }
 
+# What a test never misses, and each start pays for.
+sub frugal ($build) {
+    my @unused = (
+        qw(accounts_size hosts_size users_size max_program_instances max_prepared_statements_instances),
+        qw(max_file_instances max_index_stat max_table_lock_stat max_mutex_instances max_rwlock_instances max_cond_instances)
+    );
+    return $build->is_mariadb ? () : map { ( "performance_schema_$_" => 0 ) } @unused;
+}
+
 sub _replication ($server) {
     my $gtid = $server->gtid ? 'ON' : 'OFF';
     return (

@@ -6,7 +6,7 @@ use experimental 'signatures';
 # Finds a cluster's processes in /proc, so that each can be ended by its pid.
 
 use Exporter            qw(import);
-use List::Util          qw(any);
+use List::Util          qw(any uniq);
 use Test::Cluster::Util qw(slurp wait_for);
 
 our @EXPORT_OK = qw(descendants end_processes_of is_alive program_of);
@@ -35,12 +35,15 @@ sub descendants ($root) {
     return @found;
 }
 
-# Also finds what has detached itself, such as a feeder or an SSH control master.
+# Also finds what has detached itself, such as a feeder or an SSH control master. A process that is being killed
+# loses its environment and files before it has ended, so it is remembered.
 sub end_processes_of ($dir) {
+    my @killed;
     wait_for "the processes of $dir to end", sub {
         my @pids = grep { $_ != $$ && _belongs( $_, $dir ) && is_alive($_) } _pids();
         kill 'KILL', @pids;
-        return !@pids;
+        @killed = grep { is_alive($_) } uniq @killed, @pids;
+        return !@pids && !@killed;
     };
     return;
 }

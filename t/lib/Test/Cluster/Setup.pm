@@ -47,6 +47,7 @@ sub _server ( $self, $name, $plan, $host, $instance ) {
     my $build = Test::Cluster::Build->named( $plan->{builds}{$name} // $self->build );
     give_up( $build->name . ' is not installed: run t/setup' ) if !$build->is_installed;
     my %settings = map { $_ => $plan->{$_} } grep { defined $plan->{$_} } SETTINGS;
+    %settings = ( Test::Cluster::Options::frugal($build), %settings ) if $self->is_frugal;
     return Test::Cluster::Server->new(
         name       => $name,
         host       => $host,
