@@ -7,8 +7,12 @@ use MasterHA::Error                   qw(attempt error_text fail);
 use MasterHA::Operation::ChooseMaster qw(find_server);
 use MasterHA::Operation::Failover;
 use MasterHA::State::Journal;
+use Types::Standard qw(Bool);
 
 # masterha_master_switch --master_state=dead
+
+# A manager stands aside for us, and keeps the status file.
+has is_beside_manager => ( is => 'rw', isa => Bool, default => 0 );
 
 sub flags ($self) {
     return { $self->config_flags, $self->failover_flags, 'master_state=s' => undef, 'interactive=i' => 1 };
@@ -63,7 +67,7 @@ sub _print_plan ($self) {
 # Neither a full disk nor a manager that is still watching may keep an operator from failing over.
 sub _fail_over ( $self, $dead ) {
     my $problem = attempt { $self->status->claim( 'FAILOVER_RUNNING', master => $dead->hostname ) };
-    $self->log->warning( error_text($problem) ) if $problem;
+    $self->log->warning( error_text($problem) ) if $problem && !$self->is_beside_manager;
     $self->cluster->log_in_everywhere;
     succeed_fenced_node( $self->cluster, $dead, map { $self->flag($_) } qw(own_node fenced_node) );
 

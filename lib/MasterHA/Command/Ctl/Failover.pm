@@ -6,6 +6,8 @@ use MasterHA::Command::Failover;
 use MasterHA::Error qw(fail);
 use MasterHA::State::Journal;
 
+has _manager => ( is => 'rw' );
+
 sub command_class ($self) { return 'MasterHA::Command::Failover' }
 
 sub act ($self) {
@@ -16,21 +18,34 @@ sub act ($self) {
     $self->set( master_state => 'dead' );
     $self->_name_dead_master;
 
+    $self->_hold_manager if !$self->flag('dry_run');
     my $plan = $command->plan;
     $self->show_plan( $plan->text );
     fail( 'The failover is refused, and nothing was changed', kind => 'check' ) if $plan->is_refused;
     return 0                                                                    if $self->flag('dry_run');
     my $new = $plan->successor;
+    $self->_release_manager if $self->must_ask;    # nobody may answer
     $self->agree( 'Fail over from ' . $plan->dead->label . ( $new ? ' to ' . $new->label : q{} ) . '?' );
     $self->set( new_master_host => $new->ip, new_master_port => $new->port ) if $new;
 
-    # Or a manager that keeps trying would compete for the locks.
-    my $manager = $self->client( $self->state );
-    $manager->hold('a failover by hand') if $manager->is_listening;
+    $self->_hold_manager;
     my $code = $self->run_move;
-    $manager->release;
+    $self->_release_manager;
     $self->wait_for_manager( $self->state ) if $code != 1;
     return $code;
+}
+
+# Or one that keeps trying would compete for the locks.
+sub _hold_manager ($self) {
+    my $client = $self->client( $self->state );
+    return if $self->_manager || !$client->is_listening;
+    $self->command->is_beside_manager(1);
+    return $self->_manager( $client->hold('a failover by hand') );
+}
+
+sub _release_manager ($self) {
+    $self->_manager->release if $self->_manager;
+    return $self->_manager(undef);
 }
 
 # That of an unfinished failover, or else the one that the replicas point at.

@@ -71,11 +71,14 @@ sub show_plan ( $self, $text ) {
     return print $text;
 }
 
+sub must_ask ($self) {
+    return $self->flag('interactive') && !$self->flag('yes');
+}
+
 # The one question. Dies unless the answer is yes.
 sub agree ( $self, $question ) {
-    my $must_ask = $self->flag('interactive') && !$self->flag('yes');
     fail( 'Stopped, and nothing was changed. --yes skips the question', kind => 'declined' )
-        if $must_ask && !MasterHA::Command::Prompt->confirm("\n$question");
+        if $self->must_ask && !MasterHA::Command::Prompt->confirm("\n$question");
     return $self->set( interactive => 0 );
 }
 
