@@ -9,8 +9,7 @@ use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Operation::Failover::Holdups;
 use MasterHA::Operation::Failover::Proof qw(prove_caught_up);
-use MasterHA::Server::SemiSync;
-use Types::Standard qw(HasMethods HashRef Maybe Str);
+use Types::Standard                      qw(HasMethods HashRef Maybe Str);
 
 # Finds the new master: elects, brings the winner up to date, and elects again if that cannot be done.
 
@@ -138,7 +137,7 @@ sub fetch_for ( $self, $survivor ) {
 sub _catch_up ( $self, $candidate ) {
 
     # With the source side on, its applier would wait for acknowledgements that nobody sends.
-    MasterHA::Server::SemiSync->new( server => $candidate->server )->turn_off
+    $candidate->server->semi_sync->turn_off
         if $candidate->snapshot->is_on('rpl_semi_sync_master_enabled');
 
     my $catch_up = $self->survivors->catch_up_of($candidate);

@@ -8,7 +8,6 @@ use MasterHA::Operation::Failover::Candidate;
 use MasterHA::Operation::Failover::Promotion;
 use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Routing::Vip;
-use MasterHA::Server::Lock;
 use Types::Standard qw(ArrayRef);
 
 # The dry run of a failover: the same survey, refusals and election, but no lock, no journal and no change.
@@ -78,10 +77,7 @@ sub _steps ($self) {
 }
 
 sub _busy_lock ( $self, $replica ) {
-    my $lock = MasterHA::Server::Lock->new(
-        server => $self->cluster->server( $replica->config ),
-        name   => MasterHA::Server::Lock->FAILOVER
-    );
+    my $lock = $self->cluster->server( $replica->config )->failover_lock;
     return if !defined $lock->holder;
     return $replica->label . ': ' . $lock->holder_text . ' holds the failover lock, unless that ends in a few seconds.';
 }

@@ -8,7 +8,6 @@ use MasterHA::Error              qw(attempt best_effort fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Operation::Failover::Follower;
 use MasterHA::Process::Parallel;
-use MasterHA::Server::Binlog;
 use Types::Standard qw(ArrayRef HashRef);
 
 # The other survivors, each in a process of its own, so that a bad or far-behind one holds up nobody.
@@ -126,7 +125,7 @@ sub _awaited_gtids ($self) {
     return undef                  if !$survivors->uses_gtid || !$self->options->{should_wait_for_gtids};
     return $survivors->goal_gtids if $survivors->flavor eq 'mysql';
     return undef
-        if attempt { $logged = MasterHA::Server::Binlog->new( server => $self->new_master->server )->end->{gtids} };
+        if attempt { $logged = $self->new_master->server->binlog->end->{gtids} };
     return $survivors->goal_gtids->only( gtid_set( mariadb => $logged )->origins );
 }
 

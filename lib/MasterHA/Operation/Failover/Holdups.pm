@@ -2,11 +2,10 @@ package MasterHA::Operation::Failover::Holdups;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Failover::Part';
 
-use List::Util            qw(max);
-use MasterHA::Error       qw(attempt error_text fail);
-use MasterHA::Node::Clock qw(now wait_until);
-use MasterHA::Node::Gtid  qw(gtid_set);
-use MasterHA::Server::Blockers;
+use List::Util                qw(max);
+use MasterHA::Error           qw(attempt error_text fail);
+use MasterHA::Node::Clock     qw(now wait_until);
+use MasterHA::Node::Gtid      qw(gtid_set);
 use MasterHA::Decision::Disks qw(full_disk log_directories);
 use Types::Standard           qw(Bool CodeRef HashRef Maybe Num);
 
@@ -130,7 +129,7 @@ sub _is_no_better ( $theirs, $ours ) {
 # Through a session of its own: the one that holds our lock may be the one that waits.
 sub _cause_on ( $self, $survivor, $known = undef ) {
     my $server = ( $self->_sessions->{ $survivor->id } //= $survivor->server->twin )->connect(1);
-    my $cause  = $known // MasterHA::Server::Blockers->new( server => $server )->of_applier;
+    my $cause  = $known // $server->blockers->of_applier;
     return $cause if $cause && $cause->{kind} =~ /\A(?:global|table|row)\z/;
 
     # A backup lock lets a running statement finish, so it becomes the cause only at the STOP.
@@ -139,7 +138,7 @@ sub _cause_on ( $self, $survivor, $known = undef ) {
 }
 
 sub _standing_cause ( $self, $survivor, $server ) {
-    my ($lock) = MasterHA::Server::Blockers->new( server => $server )->instance_locks( may_try_ddl => 1 );
+    my ($lock) = $server->blockers->instance_locks( may_try_ddl => 1 );
     return $lock // _disk_of($survivor);
 }
 

@@ -3,8 +3,6 @@ use MasterHA::Class;
 
 use MasterHA::Decision::ScheduledEvents;
 use MasterHA::Error qw(attempt error_cause);
-use MasterHA::Server::Events;
-use MasterHA::Server::Xa;
 
 # What the old master leaves to the new one besides its data: scheduled events, and XA transactions that wait for
 # their client. Each method returns lines for the report; none of this fails a failover.
@@ -28,7 +26,7 @@ sub start_events ($self) {
 # Before the opening, after which clients prepare new ones.
 sub list_prepared ($self) {
     my ( $label, @ids ) = ( $self->label );
-    my $error = attempt { @ids = MasterHA::Server::Xa->new( server => $self->survivor->server )->prepared };
+    my $error = attempt { @ids = $self->survivor->server->xa->prepared };
     return "$label: WARN: Look for XA transactions in doubt with XA RECOVER: " . error_cause($error) if $error;
     return                                                                                           if !@ids;
     return "$label: WARN: Prepared XA transactions are in doubt. End each here, with XA COMMIT or XA ROLLBACK: "
@@ -39,8 +37,7 @@ sub list_prepared ($self) {
 }
 
 sub _start_events ( $self, $lines ) {
-    my ( $record, $events ) =
-        ( $self->old_master->record, MasterHA::Server::Events->new( server => $self->survivor->server ) );
+    my ( $record, $events ) = ( $self->old_master->record, $self->survivor->server->events );
     my $plan = MasterHA::Decision::ScheduledEvents->new(
         events   => [ $events->all ],
         schedule => $record->{is_old} ? undef : $record->{events}

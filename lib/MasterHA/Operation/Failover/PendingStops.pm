@@ -45,7 +45,7 @@ sub _may_win ( $self, $survivor ) {
 
 sub _cause_on ($server) {
     my @sessions;
-    attempt { @sessions = MasterHA::Server::Sessions->new( server => $server->twin->connect(1) )->all };
+    attempt { @sessions = $server->twin->connect(1)->sessions->all };
     my ($other) = grep { $_->{Id} != $server->connection->id && _is_stop( $_->{Info} ) } @sessions or return undef;
     return "its IO thread cannot be stopped while the STOP of connection $other->{Id} (user $other->{User}) waits";
 }

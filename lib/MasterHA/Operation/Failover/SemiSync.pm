@@ -4,9 +4,7 @@ use MasterHA::Class;
 use List::Util            qw(min);
 use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(wait_until);
-use MasterHA::Server::Blockers;
-use MasterHA::Server::SemiSync;
-use Types::Standard qw(Bool HashRef Maybe Str);
+use Types::Standard       qw(Bool HashRef Maybe Str);
 
 # Carries the old master's semi-sync over to the new one: attach enough acknowledgers first, then turn it on.
 
@@ -41,7 +39,7 @@ sub _await ( $self, $seconds, @acknowledgers ) {
 sub _is_held_up ( $self, $follower ) {
     my $cause;
     attempt {
-        my $blockers = MasterHA::Server::Blockers->new( server => $follower->server->twin->connect(1) );
+        my $blockers = $follower->server->twin->connect(1)->blockers;
         ($cause) = grep { $_ && $_->{kind} !~ /\A(?:working|commit)\z/ } $blockers->of_applier,
             $blockers->instance_locks;
     };
@@ -66,7 +64,7 @@ sub _turn_on ($self) {
         return $self->_set_note(
             "$label: WARN: Semi-sync is off, because no semi-sync replica is attached. Turn it on once one is.");
     }
-    $self->_source->turn_on( $self->new_master->snapshot,
+    $self->new_master->server->semi_sync->turn_on( $self->new_master->snapshot,
         { %{ $self->settings }, WAIT_COUNT, min( $needed, $attached ) } );
     $self->_is_on( $attached >= $needed );
     return $self->_set_note(
@@ -88,11 +86,7 @@ sub _wait_count ($self) {
 }
 
 sub _attached ($self) {
-    return $self->_source->status->{acknowledgers};
-}
-
-sub _source ($self) {
-    return MasterHA::Server::SemiSync->new( server => $self->new_master->server );
+    return $self->new_master->server->semi_sync->status->{acknowledgers};
 }
 
 1;
