@@ -81,7 +81,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
     };
 }
 
-for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
+for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: the new master crashes before its replicas connect" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 4, semi_sync => 1, semi_sync_timeout => 300 );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -111,7 +111,7 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
     };
 }
 
-for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
+for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: scheduled events and prepared XA transactions" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2, options => { event_scheduler => 'OFF' } );
         my ( $db1, $db2 ) = $cluster->servers;

@@ -46,7 +46,7 @@ for my $combination (other_per_flavor) {
     };
 }
 
-for my $combination (other_per_flavor) {
+for my $combination ( usually('mariadb') ) {
     subtest "$combination->{name}: a broken, an errant and a delayed replica hold up nobody" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 5 );
         my ( $db1, $broken, $errant, $delayed ) = $cluster->servers;

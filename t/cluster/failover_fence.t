@@ -10,7 +10,7 @@ use Test::More;
 # A window of a minute: whatever happens here within the tests' deadlines did not wait for it.
 my %PATIENT = ( fence => 1, default => { ping_interval => 20 }, db2 => { candidate_master => 1 } );
 
-for my $combination (other_per_flavor) {
+for my $combination ( usually('mysql-8.4:position') ) {
     subtest "$combination->{name}: a proved crash, and a supervisor that restarts mysqld at once" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $old     = $cluster->server('db1');

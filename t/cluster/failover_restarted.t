@@ -32,7 +32,7 @@ sub require_gtids ($replica) {
     return;
 }
 
-for my $combination ( usually(qw(mysql-8.0:position mariadb:gtid)) ) {
+for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: it holds what it has executed" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         $cluster->write_config( db3 => { candidate_master => 1 } );
@@ -48,7 +48,7 @@ for my $combination ( usually(qw(mysql-8.0:position mariadb:gtid)) ) {
     };
 }
 
-for my $combination ( usually(qw(mysql-8.0:position mariadb:gtid)) ) {
+for my $combination ( usually('mysql-8.0:position') ) {
     subtest "$combination->{name}: and what it has received, past the position that it shows" => sub {
         my $cluster = Test::Cluster->new( %$combination, server_options => { db2 => { skip_slave_start => '' } } );
         $cluster->write_config( db3 => { candidate_master => 1 } );

@@ -10,7 +10,7 @@ use Test::More;
 
 needs_root 'cutting the network';
 
-for my $combination (other_per_flavor) {
+for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: the host goes silent while the replicas' threads still say Yes" => sub {
         my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0 );
         $cluster->write_config( fence => 1, db3 => { candidate_master => 1 } );
@@ -28,7 +28,9 @@ for my $combination (other_per_flavor) {
         is report_line( $manager, 'loss verdict' ), 'unknown', 'and nothing proves that it had no more';
         no_perl_noise($manager);
     };
+}
 
+for my $combination ( usually('mysql-8.4:position') ) {
     subtest "$combination->{name}: lossless semi-sync, and a master cut off from all but its clients" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         $cluster->write_config( fence => 1 );
@@ -50,7 +52,7 @@ for my $combination (other_per_flavor) {
     };
 }
 
-for my $combination (one_per_flavor) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: trouble that is no death" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $master  = $cluster->server('db1');

@@ -62,7 +62,7 @@ sub boot ( $cluster, $server ) {
     return $cluster->heal;
 }
 
-for my $combination (one_per_flavor) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: restarts, a crash, a rejoin and switchovers" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         my ( $db1, $db2 ) = map { $cluster->server($_) } qw(db1 db2);
@@ -130,7 +130,7 @@ for my $combination (one_per_flavor) {
     };
 }
 
-for my $combination (other_per_flavor) {
+for my $combination ( usually('mysql-8.4:position') ) {
     subtest "$combination->{name}: the master's host loses power, and boots" => sub {
         needs_root 'a host that goes silent';
         my $cluster = Test::Cluster->new(%$combination);

@@ -35,7 +35,7 @@ sub reaches {
     return $from->run( @knock, $from->isa('Test::Cluster') ? { conf => 0 } : () )->exit == 0;
 }
 
-for my $combination (one_per_flavor) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "a promotion without recovery loses writes, $combination->{name}" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
@@ -94,7 +94,7 @@ for my $combination ( usually( 'mariadb:position', { at_most => [qw(position mar
     };
 }
 
-for my $combination (one_per_flavor) {
+for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "network faults, $combination->{name}" => sub {
         needs_root 'cutting the network';
         my $cluster = Test::Cluster->new(%$combination);

@@ -81,7 +81,8 @@ for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
         my $command = $cluster->program('masterha_secondary_check') . ' -s ' . $db1->ip;
         $cluster->write_config( default => { secondary_check_script => $command } );
         like cause_of( checked($cluster), 'own_witness' ), qr/would veto the failover/, 'the master as its own witness';
-    };
+        }
+        if runs_on( $combination, 'mariadb:position' );
 
     subtest "$combination->{name}: limits that are meant for applications" => sub {
         my @limits = (
@@ -121,7 +122,8 @@ for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
         };
         is $ask->(qw(db1 db2)), 0, 'the others decide';
         is $ask->('db1'),       2, 'but somebody has to';
-    };
+        }
+        if runs_on( $combination, 'mariadb:position' );
 }
 
 # The TLS of the MySQL 5.7 build is too old for current client libraries.

@@ -23,7 +23,7 @@ sub start_commits {
     return @sessions;
 }
 
-for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
+for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: a master that answers its pings and serves nobody" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1, servers => 2 );
         my ( $db1, $db2 ) = $cluster->servers;

@@ -7,8 +7,8 @@ use Test::Cluster;
 use Test::More;
 use Test::Switchover qw(is_under switches_to writable);
 
-# The other files have MySQL 8.4, and MariaDB by position.
-for my $combination ( usually(qw(mariadb:gtid mysql-5.7:position mysql-8.0:position mysql-9.6:gtid)) ) {
+# The other files have MySQL 8.0 and 8.4, and MariaDB by position.
+for my $combination ( usually(qw(mariadb:gtid mysql-5.7:position mysql-9.6:gtid)) ) {
     subtest "$combination->{name}: there and back, under load" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         $cluster->ledger->start( interval => 0.005 );

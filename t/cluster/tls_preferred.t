@@ -34,7 +34,7 @@ sub login ( $cluster, $server ) {
 }
 
 # The TLS of the MySQL 5.7 build is too old for current client libraries.
-for my $combination ( usually( qw(mariadb:position mysql-8.4:gtid), { at_most => [qw(mariadb mysql-8.0+)] } ) ) {
+for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysql-8.0+)] } ) ) {
     my $is_mariadb = $combination->{build} eq 'mariadb';
     my $cluster    = Test::Cluster->new( %$combination, tls => 1 );
     my ( $db1, $db2, $db3 ) = $cluster->servers;
