@@ -6,9 +6,9 @@ use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(t/lib lib node/lib);
 use Test::Cluster qw(spew);
 
-use Test::Daemon   qw(ctl monitors soon wait_for_view);
+use Test::Daemon   qw(ctl soon wait_for_view);
 use Test::Failover qw(no_perl_noise);
-use Test::Healing  qw(crash_master has_semi_sync is_whole repairs_of restart wait_until_whole);
+use Test::Healing  qw(crash_master has_semi_sync is_whole repairs_of restart wait_until_whole writers);
 use Test::More;
 
 # Three masters crash in turn under load, with the default ping_interval, and each is started again. Then every server
@@ -34,8 +34,16 @@ for my $combination ( usually(qw(mariadb mysql-8.4)) ) {
             $cluster->ledger->start->wait_for_writes(5);
             restart($_) for grep { $_ != $master } $cluster->servers;
             wait_until_whole( $cluster, $master );
-            restart($master);
-            is_whole( $cluster, $master, 'a rolling restart leaves the one writer' );
+
+            # One that takes longer than three pings is replaced, and the fence ends a start that is under way.
+            my $old = $master->shutdown;
+            $master = wait_for 'a writer', sub {
+                $old->start( wait => 0 ) if !$old->is_running;
+                my $name = writers($cluster);
+                $name && $cluster->server($name);
+            };
+            $old->start if !$old->is_running;
+            is_whole( $cluster, $master, 'a rolling restart leaves one writer' );
             is !!has_semi_sync($master), !!$semi_sync, 'and semi-sync as it was';
             no_perl_noise($manager);
         };
@@ -83,11 +91,12 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->ledger->write(3);
         $db4->wait_until_received($db1);
         $db1->crash;
-        monitors( $cluster, $db2 );
+        $manager->wait_for_log(qr/Not monitoring/);
         $_->start for $db3, $db1;
         ok soon( sub { repairs_of( $cluster, $db3 ) =~ /rejoin\z/ && repairs_of( $cluster, $db1 ) eq 'rejoin' } ),
             'one that was down is rejoined, beside the old master';
         $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3)] );
+        ok soon( sub { has_semi_sync($db2) } ), 'and semi-sync is back';
         is $db4->value('SELECT COUNT(*) FROM app.ledger'), 0,    'a delayed one applies nothing early';
         is $db4->replica_status->{Slave_SQL_Running},      'No', 'and its stopped SQL thread stays so';
         ok wait_for_view(

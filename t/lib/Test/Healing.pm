@@ -15,7 +15,7 @@ our @EXPORT_OK =
     qw(crash_master wait_until_whole restart is_whole has_semi_sync writers repairs_of start_command checked_again);
 
 sub writers ($cluster) {
-    return join q{ }, map { $_->name } grep { _is_up($_) && $_->is_writable } $cluster->servers;
+    return join q{ }, map { $_->name } grep { _is_writable($_) } $cluster->servers;
 }
 
 # As the servers say, and the manager: the master takes the writes, and all others replicate from it.
@@ -97,6 +97,11 @@ sub start_command ($server) {
 sub checked_again ($cluster) {
     my $now = time;
     return wait_for_view( $cluster, 'two more checks', sub { $_->{checked_at} > $now + 1 } );
+}
+
+sub _is_writable ($server) {
+    my $session = _is_up($server) or return !!0;
+    return ( eval { $session->selectrow_array('SELECT @@read_only') } // 1 ) =~ /\A(?:0|OFF)\z/;
 }
 
 # Also one that the manager has started.

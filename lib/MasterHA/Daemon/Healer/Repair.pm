@@ -103,7 +103,7 @@ sub start_mysqld ( $self, $ ) {
     my $record = $move && $move->{record} || {};
     fail('its process was not recorded while it was healthy, so nothing shows that it is gone') if !$record->{identity};
     my $process = $self->_inspect($record);
-    return !!0 if $process->{is_there} || $self->_was_shut_down( $record, $process );
+    return !!0 if $process->{is_there} || $self->_was_shut_down( $move, $process );
 
     my $file = MasterHA::Fence::File->new( map { $_ => $self->$_ } qw(cluster config) );
     fail('it has no fence, and could start writable. Add read_only=1 to its option file, and start it')
@@ -120,17 +120,19 @@ sub _inspect ( $self, $record ) {
     return { %$found, is_there => $found->{process} ne 'gone' || $found->{restarts} };
 }
 
-# A host that reboots shuts its mysqld down too. Without binlogs, someone may be restoring a backup there: that is an error.
-sub _was_shut_down ( $self, $record, $process ) {
+# The fence may have cut a shutdown short, and a host that reboots shuts its mysqld down too. Without binlogs, someone may
+# be restoring a backup there: that is an error.
+sub _was_shut_down ( $self, $move, $process ) {
+    my $record  = $move->{record};
     my $binlogs = MasterHA::Recovery::Binlogs->new(
         host   => $self->cluster->host( $self->config ),
         config => $self->config,
         dir    => $record->{binlog_dir},
         stem   => $record->{binlog_stem},
     );
-    my $newest = $binlogs->call( check_logs => { logs => $binlogs->logs, may_be_encrypted => 1 } );
-    return !!0
-        if !( $newest->{closed} // $process->{binlog_closed} ) || !$process->{same_boot} && !$self->has_been_back;
+    my $newest    = $binlogs->call( check_logs => { logs => $binlogs->logs, may_be_encrypted => 1 } );
+    my $was_meant = $move->{commit}{fence}{was_shutting_down} || ( $newest->{closed} // $process->{binlog_closed} );
+    return !!0 if !$was_meant || !$process->{same_boot} && !$self->has_been_back;
     $self->log->info( $self->label . ' was shut down, so mysqld_start_command is not run.' ) if !$self->_has_excused;
     return $self->_has_excused(1);
 }

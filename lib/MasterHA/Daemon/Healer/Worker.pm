@@ -83,7 +83,10 @@ sub _look ($self) {
     my $kind = $drift->repair_of($server);
     $self->_is_well( !$kind );
     $self->_warn_if_left_behind( $drift, $server ) if !$kind;
-    return                                         if !$kind;
+
+    # The manager may not yet have taken in a new master.
+    return $self->_put_off( $self->_tries->{master} //= {} ) if !$drift->master;
+    return                                                   if !$kind;
     my $due = $self->_tries->{$kind}{next} // 0;
     return seconds_left($due) ? $self->_next_look( min( $self->_next_look, $due ) ) : $self->_try( $kind, $drift );
 }

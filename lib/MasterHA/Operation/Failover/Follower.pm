@@ -55,6 +55,10 @@ sub _prepare ( $self, $catch_up ) {
     my $survivor = $self->survivor;
     my $why      = $survivor->channel->applier_error;
     fail( $survivor->label . ": its SQL thread stopped with $why" ) if $why;
+
+    # Stopping it is how one keeps a mistake from a delayed replica.
+    fail( $survivor->label . ': it is delayed, and its SQL thread is stopped, maybe on purpose' )
+        if $survivor->settings->{delay} && !$survivor->origin->{applier_ran};
     $survivor->stop_receiver;
     if ( !$self->is_supplied ) {
         $self->_refuse_to_shorten_delay if $survivor->settings->{delay};

@@ -38,7 +38,7 @@ has fence_file => ( is => 'rwp', isa => Maybe [Str], lazy => 1, builder => 1 );
 # Fenced, and no supervisor can bring it back writable.
 has stays_down => ( is => 'rwp', isa => Bool, default => 0 );
 
-has [qw(_keeps_vip _is_stopped_by_lease)] => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_keeps_vip _is_stopped_by_lease _was_shutting_down)] => ( is => 'rw', isa => Bool, default => 0 );
 
 # The facts that Decision::Loss needs about its binlog.
 has binlog_facts => ( is => 'ro', isa => HashRef, default => sub { { binlog_problem => 'it was not tried' } } );
@@ -112,6 +112,7 @@ sub fence_facts ($self) {
         by_lease  => $self->_is_stopped_by_lease ? 1 : 0,
         file      => $self->fence_file,
         keeps_vip => $self->_keeps_vip ? $self->config->master_vip : undef,
+        $self->_was_shutting_down ? ( was_shutting_down => 1 ) : (),
     };
 }
 
@@ -129,6 +130,7 @@ sub fence ($self) {
     $self->_set_fence_file($file) if defined $file;
     if ( my @killed = @{ $answer->{killed} } ) {
         $self->_set_was_touched(1);
+        $self->_was_shutting_down( !!$answer->{was_shutting_down} );
         $self->log->warning( $self->label . ": ended its mysqld (pid @killed)." );
     }
     return $self->_not_fenced( $is_on ? $answer->{why} : 'fence is off' )

@@ -131,7 +131,8 @@ sub stop_receiving ( $self, $requested = undef ) {
 
 sub stop_statements ( $self, $survivor ) {
     my ( $channel, $replication ) = ( $survivor->channel, $survivor->replication );
-    my $should_start = $channel->receiver_runs && !$channel->applier_runs && !$channel->applier_error;
+    my $should_start =
+        $channel->receiver_runs && !$channel->applier_runs && !$channel->applier_error && !$channel->delay;
     return (
           $survivor->snapshot->is_on('relay_log_purge')
         ? $survivor->server->set_statement( relay_log_purge => 'OFF' )

@@ -153,7 +153,7 @@ sub _fence ( $arguments, $channel, $done ) {
         timeout  => $arguments->{timeout} // DEFAULT_TIMEOUT,
         on_wait  => _reporter($channel),
     );
-    $done->{killed} = $stopped->{killed};
+    $done->@{qw(killed was_shutting_down)} = $stopped->@{qw(killed was_shutting_down)};
     die "$stopped->{left}[0]\n" if $stopped->{left}->@*;
     return _confirm_starts( $identity, $stopped->{restarts}->@* );
 }

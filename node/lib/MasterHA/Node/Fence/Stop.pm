@@ -22,7 +22,8 @@ use constant {
 };
 
 # Ends the recorded process, and each restart that began before the tick `since` and so may have missed the fence file.
-# Takes { identity, since, timeout, on_wait }. Returns { killed, left (texts; none when done), restarts (spared) }.
+# Takes { identity, since, timeout, on_wait }. Returns { killed, left (texts; none when done), restarts (spared) },
+# and was_shutting_down if it has cut a shutdown short.
 sub stop_instance (%stop) {
     my $stop = { %stop, killed => {}, patience => now() + $stop{timeout} - min( KILL_TIME, $stop{timeout} / 2 ) };
     my @left;
@@ -37,7 +38,7 @@ sub stop_instance (%stop) {
     return {
         killed => [ sort { $a <=> $b } map { $_->{pid} } values $stop->{killed}->%* ],
         left   => \@left,
-        $stop->%{'restarts'}
+        $stop->%{qw(restarts was_shutting_down)}
     };
 }
 
@@ -45,6 +46,7 @@ sub _stop_recorded ($stop) {
     my $server = $stop->{identity};
     return                                                 if !is_same_boot($server) || !can_still_act($server);
     return "process $server->{pid} is still shutting down" if now() < $stop->{patience} && _is_shutting_down($server);
+    $stop->{was_shutting_down} = 1 if !$stop->{killed}->%* && !is_listening( $server->@{qw(pid port)} );
     return _kill( $stop, $server );
 }
 
