@@ -158,9 +158,10 @@ subtest 'semi-sync that a failover could not turn on' => sub {
 
 subtest 'whole again after a failover from db3 to db1' => sub {
     my $is_whole = sub (@servers) { !!drift( \@servers )->is_whole( id(3), id(1) ) };
-    ok $is_whole->(@WELL),                                   'when all follow it';
-    ok $is_whole->( dead(1), db(2), db(3) ),                 'even if it has just died';
-    ok $is_whole->( db(1), in_downtime( dead(2) ), db(3) ),  'or a replica is expected to be away';
+    ok $is_whole->(@WELL),                                  'when all follow it';
+    ok $is_whole->( dead(1), db(2), db(3) ),                'even if it has just died';
+    ok $is_whole->( db(1), in_downtime( dead(2) ), db(3) ), 'or a replica is expected to be away';
+    ok $is_whole->( db(1), db( 2, source => 3, status => { %DELAYED, %STOPPED } ), db(3) ), 'or is delayed';
     ok !$is_whole->( db(1), db(2) ),                         'not without the old master in the config';
     ok !$is_whole->( db(1), db(2), in_downtime( dead(3) ) ), 'or in the cluster';
     ok !$is_whole->( db(1), $_, db(3) ), 'or with another out of place'

@@ -138,8 +138,9 @@ sub _may_move_up ( $self, $server, $channel ) {
 sub _is_in_place ( $self, $server, $master_id ) {
     return !!0 if !$server->is_alive || $self->rebuilding->{ $server->id };
     return !!0 if $server->is_writable && $server->config->auto_repair;
-    my $channel = $self->survey->channel_within($server);
-    return !!0 if !$channel || !$channel->receiver_runs || !$channel->applier_runs;
+    my $channel = $self->survey->channel_within($server) or return !!0;
+    return !!1 if $channel->delay;    # it may have to wait hours for its rejoin, and would never be elected
+    return !!0 if !$channel->receiver_runs || !$channel->applier_runs;
     return $self->survey->source_of($channel)->id eq $master_id || $server->config->multi_tier_slave;
 }
 
