@@ -146,4 +146,57 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
     };
 }
 
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: other shapes" => sub {
+
+        # db1 and db2 are each other's source. db4 is another cluster's master, and db3 follows it too.
+        my %tables =
+            $combination->{build} eq 'mysql-5.7'
+            ? map { ( "${_}_info_repository" => 'TABLE' ) } qw(master relay_log)
+            : ();
+        my $cluster = Test::Cluster->new(
+            %$combination,
+            servers => 4,
+            options => \%tables,
+            sources => { db1 => 'db2', db4 => undef }
+        );
+        my ( $db1, $db2, $db3, $db4 ) = $cluster->servers;
+        my $init = sub ( $name, @hosts ) {
+            init(
+                $cluster, $name, '--user=mha',
+                ( map { "--host=$_" } @hosts ),
+                { MYSQL_PWD => $cluster->password('mha') }
+            );
+        };
+        like $init->( alone => 'db4' )->stderr, qr/is no replica, and has none.*Nothing was written/s,
+            'a server on its own';
+
+        my $login = sprintf q{MASTER_HOST='db4', MASTER_USER='repl', MASTER_PASSWORD='%s'}, $cluster->password('repl');
+        $db3->sql($_)
+            for $db3->is_mariadb
+            ? ( "CHANGE MASTER 'other' TO $login, MASTER_USE_GTID=no", q{START SLAVE 'other' IO_THREAD} )
+            : $db3->build->is_modern ? (
+            'CHANGE REPLICATION SOURCE TO ' . $login =~
+                s/MASTER/SOURCE/gr . q{, GET_SOURCE_PUBLIC_KEY=1 FOR CHANNEL 'other'},
+            q{START REPLICA IO_THREAD FOR CHANNEL 'other'}
+            )
+            : ( "CHANGE MASTER TO $login FOR CHANNEL 'other'", q{START SLAVE IO_THREAD FOR CHANNEL 'other'} );
+        wait_for 'the second channel', sub {
+            $db4->value(q{SELECT COUNT(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'});
+        };
+        my $connections = sub () { $db4->row(q{SHOW GLOBAL STATUS LIKE 'Connections'})->{Value} };
+        my $before      = $connections->();
+
+        like $init->( unsure => 'db3' )->stderr, qr/from db1:3306 and db4:3306[.] Start from the master/, 'two sources';
+        is $init->( ring => 'db2' )->exit, 0,                            'from a co-master';
+        is servers_in( $cluster, 'ring' ), 'db1:3306 db2:3306 db3:3306', 'the other cluster stays out';
+        is $connections->(),               $before,                      'and is not even connected to';
+
+        $cluster->partition( 'manager', 'db3', port => 3306 );
+        my $run = $init->( walled => qw(db2 db1) );
+        is servers_in( $cluster, 'walled' ), 'db1:3306 db2:3306 db3:3306', 'a replica behind a firewall is listed';
+        like $run->exit . $run->stdout, qr/\A1.*does not answer at db3.*firewall/s, 'and is an error';
+    };
+}
+
 done_testing;

@@ -15,7 +15,7 @@ use MasterHA::Command::Init::NextSteps;
 use MasterHA::Config;
 use MasterHA::Config::Draft;
 use MasterHA::Decision::ReplicaAddress qw(hosts_by_replica);
-use Test::Files                        qw(read_file run_command run_program scratch write_file);
+use Test::Files                        qw(checkout read_file run_command run_program scratch start_program write_file);
 use Test::More;
 use Test::Property  qw(chance for_all pick);
 use Test::Snapshots qw(topology);
@@ -164,6 +164,32 @@ subtest 'how to start the manager' => sub {
             "$path, $units"
         );
     }
+};
+
+subtest 'MySQL 8.4 plays a plugin that it lacks, for an unknown account' => sub {
+    my $listener = IO::Socket::INET->new( LocalAddr => '127.0.0.1', Listen => 5 ) or die $!;
+    my $packet   = sub ( $number, $body ) { pack( 'V', length($body) | $number << 24 ) . $body };
+    local $ENV{MYSQL_PWD} = 'x';
+    my ( undef, $finish ) = start_program(
+        q{}, $^X,
+        checkout('bin/masterha_init'),
+        '--conf=' . scratch('never.cnf'),
+        "--global_conf=$GLOBAL", '--user=new', '--ssl_mode=disabled', '--host=127.0.0.1:' . $listener->sockport
+    );
+    $listener->timeout(30);
+    for my $visit (qw(login knock)) {
+        my $client = $listener->accept or return fail "no $visit";
+        syswrite $client,
+            $packet->(
+            0,  pack 'C Z* V a9 v C v v C x10 a13 Z*',
+            10, '8.4.2', 1, 'a' x 8, 0x8201, 8, 2, 8, 21, 'a' x 12, 'mysql_native_password'
+            );
+        sysread $client, my $login, 4096;
+        syswrite $client,
+            $packet->( 2, pack 'C v a*', 255, 1524, q{#HY000Plugin 'mysql_native_password' is not loaded} );
+    }
+    like $finish->()->{err}, qr/error 1524.*CREATE USER 'new'\@'127.0.0.1' .*GRANT .*SYSTEM_USER/s,
+        'its SQL is printed';
 };
 
 subtest 'bad input' => sub {
