@@ -22,6 +22,17 @@ my %REMEDY = (
     ( map { $_ => [ \&_as_root ] } qw(binlog_unreadable relay_log_unreadable fence_ineffective) ),
     ( map { $_ => [ \&_show_disks ] } qw(replica_disk_full low_disk remote_workdir commits_stuck) ),
     ( map { $_ => [ \&_sql, 'SHOW PROCESSLIST;' ] } qw(replica_locked no_connections_left) ),
+    ( map { $_ => [ \&_here ] } qw(hook_missing side_hook_missing) ),
+    ( map { $_ => [ \&_ours, qw(masterha_ctl ack) ] } qw(recent_failover error_marker) ),
+    (
+        map { $_ => [ \&_ours, qw(masterha_manager --keep_running) ] }
+            qw(master_behind_fence lease_unattended armed_unattended)
+    ),
+    ( map { $_ => [ \&_ours, qw(masterha_ctl status) ] } qw(two_masters no_master master_read_only open_journal) ),
+    errant_transactions    => [ \&_rejoin, qw(--rebuild --dry_run) ],
+    fence_file_present     => [ \&_rejoin_replica ],
+    wrong_repl_password    => [ \&_setting, 'repl_password=<its password>' ],
+    no_clients             => [ \&_on_host, 'command -v mysql mysqlbinlog mariadb mariadb-binlog' ],
     no_ssh                 => [ \&_ssh ],
     server_down            => [ \&_on_host, 'sudo systemctl start mysql || sudo systemctl start mysqld' ],
     server_refuses         => [ \&_try_login ],
@@ -141,9 +152,17 @@ sub _try_login ( $self, $finding, $config ) {
     return $self->_here( $finding, undef, shell_line( 'mysql', @login, '-e', 'SHOW GRANTS' ) );
 }
 
-sub _rejoin ( $self, $finding, $config ) {
+sub _ours ( $self, $finding, $, @command ) {
+    return $self->_here( $finding, undef, $self->command(@command) );
+}
+
+sub _rejoin_replica ( $self, $finding, $config ) {
+    return $config->id eq $self->topology->master->id ? () : $self->_rejoin( $finding, $config );
+}
+
+sub _rejoin ( $self, $finding, $config, @flags ) {
     my @server = ( '--host=' . $config->hostname, '--port=' . $config->port );
-    return $self->_here( $finding, undef, $self->command( masterha_rejoin => @server ) );
+    return $self->_ours( $finding, undef, masterha_rejoin => @server, @flags );
 }
 
 sub _plan_failover ( $self, $finding, $config ) {

@@ -6,6 +6,7 @@ use MasterHA::Check::Accounts;
 use MasterHA::Config::CommandLine qw(last_command);
 use MasterHA::Config::Witnesses   qw(witnesses_in witnesses_on);
 use MasterHA::Decision::Finding   qw(finding);
+use MasterHA::Report::Paste       qw(shell_line);
 use MasterHA::Routing::Vip;
 use Text::ParseWords qw(shellwords);
 
@@ -48,13 +49,15 @@ sub _of_missing_hooks ($self) {
 }
 
 sub _of_hook ( $self, $code, $parameter ) {
-    my @commands = map { ( $_, last_command($_) ) } map { $_->$parameter // () } $self->cluster->config->servers;
+    my @commands = map      { ( $_, last_command($_) ) } map { $_->$parameter // () } $self->cluster->config->servers;
     my @programs = uniq map { ( shellwords($_) )[0] // () } @commands;
-    my $missing  = join ' and ', grep { !_may_run($_) } @programs or return;
+    my @missing  = grep     { !_may_run($_) } @programs or return;
+    my $missing  = join ' and ', @missing;
     return finding(
         warning => $code,
         undef, "$parameter: $missing is not an executable file", 'Correct the path, or make it executable',
-        effect => $code eq 'hook_missing' ? 'fails' : 'none'
+        commands => [ map { shell_line( qw(chmod +x), $_ ) } grep { m{/} && -f } @missing ],
+        effect   => $code eq 'hook_missing' ? 'fails' : 'none'
     );
 }
 
