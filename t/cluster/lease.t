@@ -63,6 +63,29 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: a stopped master gets the signals of systemctl stop" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my $db1     = $cluster->server('db1');
+        my $manager = $cluster->start_manager('--keep_running');
+        my $session = $db1->connect('root');
+        $cluster->partition( 'db1', [qw(manager db2 db3)] );
+        wait_for 'the lease to run out',
+            sub { $db1->is_frozen && $db1->run( 'ps', 'ax' )->stdout =~ /masterha_node latch/ };
+        wait_for 'a new master', sub {
+            grep { $cluster->server($_)->is_writable } qw(db2 db3);
+        };
+
+        $session->do( 'INSERT INTO app.marker VALUES (99)', { async => 1 } );
+        my $pid = $db1->pid;
+        kill $_ => $pid for qw(TERM CONT);
+        local @$session{qw(HandleError RaiseError)} = ();
+        ok !$session->mysql_async_result,     'the write that was waiting is not acknowledged';
+        ok soon( sub { !$db1->is_running } ), 'it ends';
+        unlike $db1->error_log, qr/Normal shutdown/, 'without having run again';
+    };
+}
+
 for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
     subtest "$combination->{name}: a healthy master is not stopped" => sub {
         my $cluster = Test::Cluster->new(%$combination);

@@ -67,7 +67,7 @@ sub _of_stopped ( $self, $server, $is_master ) {
         'its lease has run out, and has stopped its mysqld with SIGSTOP',
         $is_master
         ? 'masterha_manager lets it go on if nobody has been promoted. By hand: send it SIGCONT'
-        : 'Run masterha_rejoin for it, or send it SIGKILL. SIGCONT, which systemctl sends too, would let it take writes',
+        : 'Run masterha_rejoin for it, or send it SIGKILL. SIGCONT, which systemctl sends too, may let it take writes',
         is_alarm => $is_master ? 1 : 0
     );
 }

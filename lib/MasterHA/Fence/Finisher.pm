@@ -10,7 +10,7 @@ use MasterHA::Node::Clock    qw(now seconds_left);
 use MasterHA::Node::Detach   qw(detach);
 use Time::HiRes              ();
 
-# Any SIGCONT, as systemctl sends it, lets a master that its lease has stopped take writes again. This process outlives
+# A SIGCONT lets a master that its lease has stopped take writes again. This process outlives
 # the command that has replaced such a master, to end it as soon as its host answers.
 
 use constant LOOK_SECONDS => 0.5;

@@ -154,7 +154,7 @@ sub _lease_note ($self) {
     return
           $self->old_master->label
         . ': If its host is up, its mysqld is stopped by SIGSTOP, and will be ended when that host answers. '
-        . 'By hand, use masterha_rejoin or SIGKILL, not systemctl, whose SIGCONT would let it take writes.';
+        . 'By hand, use masterha_rejoin or SIGKILL, not systemctl, whose SIGCONT may let it take writes.';
 }
 
 sub _fence ($self) {

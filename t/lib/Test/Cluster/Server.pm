@@ -96,7 +96,7 @@ sub shutdown ( $self, %how ) {
 # By a test, or by its lease.
 sub is_frozen ($self) {
     my $pid = $self->is_running && ( $self->{process}{mysqld} //= $self->pid );    # finding it reads all of /proc
-    return $pid && slurp("/proc/$pid/stat") =~ /.*\) T /s ? 1 : 0;
+    return $pid && slurp("/proc/$pid/stat") =~ /.*\) [Tt] /s ? 1 : 0;
 }
 
 sub freeze ($self) {

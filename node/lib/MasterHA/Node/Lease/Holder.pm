@@ -10,6 +10,7 @@ no warnings 'experimental::signatures';
 use List::Util                    qw(max min);
 use MasterHA::Node::Clock         qw(now seconds_left);
 use MasterHA::Node::Fence::Arming qw(disarm is_going_down);
+use MasterHA::Node::Lease::Latch  qw(latch);
 use MasterHA::Node::Lease::Socket qw(accept_client receive_message send_message);
 use MasterHA::Node::Lease::Voters;
 use MasterHA::Node::Process qw(boot_id process_status is_running signal_process);
@@ -149,6 +150,7 @@ sub _run_out ($self) {
     delete $self->{farewell};
     $self->{has_run_out} = 1;
     $self->{had_vip}     = $terms->{vip} && eval { _vip( remove_vip => $terms->{vip} )->{was_there} };
+    latch( $terms->@{qw(process port)} );
     return _retitle("ran out: mysqld $terms->{process}{pid} is stopped");
 }
 
