@@ -17,6 +17,7 @@ has orders => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 )
 
 # As Decision::News takes it.
 has _told => ( is => 'lazy', isa => HashRef );
+has _is_ready => ( is => 'rw', isa => Bool, default => 0 );
 has _is_saved => ( is => 'rw', isa => Bool, default => 1 );
 
 # By subject: when a trouble that may pass was first seen.
@@ -24,7 +25,15 @@ has _suspected => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
 sub start ( $self, $board ) {
     $board->on_change( sub (%seen) { $self->look(%seen) } );
-    return $self->_is_wanted && $self->_told && $self->cluster->notify->start( $self->cluster->config );
+    return $self->_is_wanted && $self->_get_ready;
+}
+
+# Also after a reload has brought event_script: a failover must not pay for this.
+sub _get_ready ($self) {
+    return if $self->_is_ready;
+    $self->_told;
+    $self->cluster->notify->start( $self->cluster->config );
+    return $self->_is_ready(1);
 }
 
 sub stop ($self) {
@@ -44,6 +53,7 @@ sub note_death ( $self, $master, $reason ) {
 # Takes what Report::Board shows. Only a new survey can show that a trouble lasts.
 sub look ( $self, %seen ) {
     return                         if !$self->_is_wanted;
+    $self->_get_ready;
     return $self->_suspected( {} ) if $self->_is_master_moving;
     my ( $before, %suspected ) = $self->_suspected;
     for my $news ( news( $self->_told, { %seen, servers => [ map { $self->_row($_) } @{ $seen{servers} } ] } ) ) {
