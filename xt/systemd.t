@@ -124,15 +124,15 @@ sub follows ( $replica, $master ) {
         $master->number . ' Yes Yes';
 }
 
-# The master, once the others follow it and the manager could fail over.
-sub whole () {
+# The master, once the others follow it and the manager could fail over but for these.
+sub whole ( $obstacles = q{} ) {
     my $is_whole = sub () {
         Time::HiRes::sleep(0.2);
         my ( $master, @others ) = grep { is_writable($_) } @hosts;
         return if !$master || @others || grep { $_ != $master && !follows( $_, $master ) } @hosts;
         my $status = status();
-        return "@$status{qw(status readiness)}" eq 'PING_OK yes' && !@{ $status->{alarms} } && $master if %$status;
-        return;
+        return if ( $status->{status} // q{} ) ne 'PING_OK' || @{ $status->{alarms} } || @{ $status->{handicaps} };
+        return join( ' ', map { $_->{code} } @{ $status->{obstacles} } ) =~ /\A(?:$obstacles)?\z/ && $master;
     };
     return wait_for 'a whole cluster', $is_whole, 45;
 }
@@ -149,7 +149,7 @@ sub wait_for_writes_on ( $what, $is_wanted ) {
 # Does something to the master, and checks the cluster once it is whole again.
 sub case ( $name, $fault ) {
     return if $name !~ ( $ENV{MASTERHA_TEST_CASE} || '.' );
-    my $is_ok = subtest $name => sub {
+    return subtest $name => sub {
         my ( $old, $count ) = ( whole(), scalar( () = acknowledged() ) );
         $fault->($old);
         my $master = whole();
@@ -172,11 +172,14 @@ sub case ( $name, $fault ) {
         is join( ' ', map { $_->property( mariadb => 'ActiveState' ) } @hosts ), 'active active active',
             'the units are well';
     };
-    return $is_ok || die "Not going on after that\n";
 }
 
 sub replaced ($old) {
     return wait_for_writes_on( 'a new master', sub ($name) { $name ne $old->name } );
+}
+
+sub history () {
+    return decode_json( $manager->must( 'masterha_ctl history --limit=100 --format=json ' . CONF ) )->{moves};
 }
 
 sub ack () { return $manager->must( 'masterha_ctl ack ' . CONF ) }
@@ -187,29 +190,30 @@ sub cases () {
             my $restarts = $old->property( mariadb => 'NRestarts' );
             $old->must('kill -KILL $(systemctl show --value --property=MainPID mariadb)');
             replaced($old);
+            like history()->[0]{reason}, qr/its process is gone/, 'the crash is proved, though systemd holds the port';
             wait_for 'systemd to restart it', sub { $old->property( mariadb => 'NRestarts' ) > $restarts };
             my $started_at = now();
-            isnt whole()->name, $old->name, 'it is a replica again';
+            isnt whole( $round == 3 ? 'recent_failover' : q{} )->name, $old->name, 'it is a replica again';
             note sprintf 'whole %.1f s after its start', now() - $started_at;
             ack() if $round == 3;
         };
     }
     case 'systemctl restart mariadb' => sub ($old) {
         $old->must('systemctl restart mariadb');
-        whole() && ack();
+        whole('recent_failover') && ack();
     };
     case 'a loss of power' => sub ($old) {
         $old->lose_power;
         replaced($old);
         boot_again($old);
-        whole() && ack();
+        whole('recent_failover') && ack();
     };
     case 'a reboot' => sub ($old) {
         $old->run('systemctl poweroff');
         $old->wait_until_off;
         replaced($old);
         boot_again($old);
-        whole() && ack();
+        whole('recent_failover') && ack();
     };
 
     # Without semi-sync only the lease keeps it from acknowledging. What it took until then is lost, so it is rebuilt.
@@ -234,7 +238,7 @@ sub cases () {
 
         my $run = $manager->run( 'masterha_rejoin --rebuild --interactive=0 --host=' . $old->name . ' ' . CONF );
         is $run->{exit}, 0, 'it is rebuilt' or diag $run->{output};
-        like $run->{output}, qr/systemctl stop mariadb/, 'through its unit';
+        like $run->{output}, qr/systemctl stop mariadb.socket mariadb.service/, 'through its units';
         $_->sql('SET GLOBAL rpl_semi_sync_master_enabled=1') for grep { $_->name eq $new } @hosts;
         ack();
     };
@@ -278,8 +282,7 @@ my $is_done = eval {
     start_writer($_) for @hosts;
     cases();
     note events();
-    my $failovers = grep { $_->{operation} eq 'failover' && $_->{result} eq 'completed' }
-        @{ decode_json( $manager->must( 'masterha_ctl history --limit=100 --format=json ' . CONF ) )->{moves} };
+    my $failovers = grep { $_->{operation} eq 'failover' && $_->{result} eq 'completed' } @{ history() };
     is scalar( () = events() =~ /failover_completed/g ), $failovers,
         "event_script has heard of each of the $failovers failovers";
     unlike journal( $manager, q{'masterha*'} ), qr/ at \S+ line \d+/, 'no Perl warning or error';
@@ -288,7 +291,7 @@ my $is_done = eval {
 ok $is_done, 'it runs to its end' or diag $@;
 if ( !Test::More->builder->is_passing && $manager ) {
     diag journal( $manager, q{'masterha*'} ), $manager->run( 'masterha_ctl status ' . CONF )->{output};
-    diag $_->name, ":\n", journal( $_, 'mariadb -n 40' ) for @hosts;
+    diag $_->name, ":\n", journal( $_, 'mariadb -n 300' ) for @hosts;
 }
 kill KILL => values %writer_of;
 done_testing;
