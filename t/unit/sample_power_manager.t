@@ -86,7 +86,7 @@ subtest 'a fence agent' => sub {
 subtest 'over SSH' => sub {
     switch_on();
     ends_with power_manager( stopssh => "$AGENT\nservice=mariadb" ), 10, 'on', 'a systemd unit is stopped';
-    is slurp("$dir/calls"), "stop\nkill\nshow\n", 'before it is killed, so that it is not restarted';
+    is slurp("$dir/calls"), "show\nstop\nkill\nshow\n", 'before it is killed, so that it is not restarted';
     ends_with power_manager( stopssh => $AGENT, "--pid_file=$dir/pid" ), 0, 'off',
         'if we do not know what restarts it, the power goes';
 

@@ -9,8 +9,10 @@ use Types::Standard qw(Maybe Str);
 use constant { START_SECONDS => 2, ANSWER_SECONDS => 5 };
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1 );
-has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => ['label'] );
-has unit    => ( is => 'ro', isa => Maybe [Str] );
+has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => ['label'] );
+
+# Its socket units, if any, and its service.
+has unit => ( is => 'ro', isa => Maybe [Str] );
 
 # $verb is start or stop. A user's command may hold a password, so it is only named.
 sub shown_command ( $self, $verb ) {
@@ -46,9 +48,8 @@ sub _run ( $self, $verb, $seconds ) {
 }
 
 sub _unit_command ( $self, $verb ) {
-    my $unit = $self->unit // return undef;
-    $unit = q{'} . $unit =~ s/'/'\\''/gr . q{'} if $unit =~ /[^\w.\@-]/a;
-    return ( $self->config->ssh_user eq 'root' ? q{} : 'sudo -n ' ) . "systemctl $verb $unit";
+    my @units = map { /[^\w.\@-]/a ? q{'} . s/'/'\\''/gr . q{'} : $_ } split q{ }, $self->unit // return undef;
+    return ( $self->config->ssh_user eq 'root' ? q{} : 'sudo -n ' ) . "systemctl $verb @units";
 }
 
 1;

@@ -16,9 +16,9 @@ has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles 
 has orders => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
 
 # As Decision::News takes it.
-has _told => ( is => 'lazy', isa => HashRef );
-has _is_ready => ( is => 'rw', isa => Bool, default => 0 );
-has _is_saved => ( is => 'rw', isa => Bool, default => 1 );
+has _told     => ( is => 'lazy', isa => HashRef );
+has _is_ready => ( is => 'rw',   isa => Bool, default => 0 );
+has _is_saved => ( is => 'rw',   isa => Bool, default => 1 );
 
 # By subject: when a trouble that may pass was first seen.
 has _suspected => ( is => 'rw', isa => HashRef, default => sub { {} } );
@@ -52,7 +52,7 @@ sub note_death ( $self, $master, $reason ) {
 
 # Takes what Report::Board shows. Only a new survey can show that a trouble lasts.
 sub look ( $self, %seen ) {
-    return                         if !$self->_is_wanted;
+    return if !$self->_is_wanted;
     $self->_get_ready;
     return $self->_suspected( {} ) if $self->_is_master_moving;
     my ( $before, %suspected ) = $self->_suspected;

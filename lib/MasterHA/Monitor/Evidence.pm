@@ -65,7 +65,16 @@ sub has_gap ($self) {
 }
 
 sub is_refused ($self) {
-    return ( $self->_port->state // q{} ) eq 'refused';
+    return ( $self->_port_state // q{} ) eq 'refused';
+}
+
+# With socket activation, Debian's default for MariaDB, the port of a crashed mysqld accepts and stays silent.
+sub _port_state ($self) {
+    my $state = $self->_port->state;
+    return
+           ( $state // q{} ) ne 'answers'
+        && $self->_master_host->is_port_vacant
+        && $self->_port->accepts ? 'refused' : $state;
 }
 
 # Returns the evidence for a failover, or undef if the master is back.
@@ -107,7 +116,7 @@ sub _look ( $self, $elapsed ) {
     my $verdict = MasterHA::Decision::Death->new(
         quiet_for               => now() - $self->quiet_since,
         window                  => $self->window,
-        port                    => $self->_port->state,
+        port                    => $self->_port_state,
         witnesses               => [ map { $self->_testimony($_) } @{ $self->_witnesses } ],
         receiving_replica       => $receiver,
         replicas                => $voters,

@@ -16,6 +16,10 @@ has record => ( is => 'ro', isa => HashRef, required => 1 );
 has had_no_ssh => ( is => 'ro', isa => Bool, default => 0 );
 
 has process => ( is => 'rwp', isa => Enum [qw(unknown running crashed shut_down)], default => 'unknown' );
+
+# mysqld got its port from systemd, which keeps that open; and no mysqld is behind it now.
+has is_port_vacant => ( is => 'rwp', isa => Bool, default => 0 );
+
 has [qw(_asked_at _answered_at)]        => ( is => 'rw', isa => Num, default => -9**9 );
 has [qw(_request _is_warm _has_failed)] => ( is => 'rw' );
 
@@ -25,7 +29,13 @@ sub poll ( $self, $pace, $retry_pace ) {
     my $record = $self->record;
     my @question =
         $record->{identity}
-        ? ( inspect => { identity => $record->{identity}, logs => { stem => $record->{binlog_stem} } } )
+        ? (
+        inspect => {
+            identity      => $record->{identity},
+            logs          => { stem => $record->{binlog_stem} },
+            with_restarts => $record->{identity}{is_socket_activated}
+        }
+        )
         : ( hello => {} );
     $self->_asked_at( now() );
     $self->_is_warm( $self->host->is_open );
@@ -54,6 +64,8 @@ sub _collect ($self) {
     my $has_answered = !$error || error_kind($error) eq 'node';
     $self->_has_failed( !$has_answered && !( $self->_is_warm && error_kind($error) eq 'unreachable' ) );
     $self->_answered_at( now() ) if $has_answered;
+    $self->_set_is_port_vacant(
+        !!( $seen && defined $seen->{restarts} && !$seen->{restarts} && _fate($seen) eq 'crashed' ) );
     return $self->_set_process( $seen && $seen->{process} ? _fate($seen) : 'unknown' );
 }
 

@@ -11,7 +11,7 @@ use MasterHA::Node::Fence::Launch      qw(build_of launch_of);
 use MasterHA::Node::Fence::OptionFiles qw(USUAL_FILES is_same_file);
 use MasterHA::Node::Fence::Servers     qw(server_pids open_files);
 use MasterHA::Node::Fence::Start;
-use MasterHA::Node::Process qw(boot_id is_running process_identity process_owner signal_process);
+use MasterHA::Node::Process qw(boot_id is_running process_identity process_owner read_proc signal_process);
 use MasterHA::Node::Sockets qw(listeners socket_inodes);
 
 our @EXPORT_OK = qw(identify_server find_server check_host is_same_boot is_listening sketch_server);
@@ -27,13 +27,14 @@ sub identify_server ( $port, $datadir, $pid_file ) {
     my $launch   = launch_of($pid) // die "process $pid has just ended\n";
     my $identity = {
         %$process, _this_host(),
-        uid           => ( process_owner($pid) // {} )->{uid},
-        pid_namespace => _pid_namespace('self'),
-        port          => 0 + $port,
-        datadir       => scalar readlink("/proc/$pid/cwd"),
-        launch        => $launch,
-        build         => build_of( $pid, $launch ),
-        open_logs     => _open_logs($pid),
+        uid                 => ( process_owner($pid) // {} )->{uid},
+        pid_namespace       => _pid_namespace('self'),
+        port                => 0 + $port,
+        datadir             => scalar readlink("/proc/$pid/cwd"),
+        launch              => $launch,
+        build               => build_of( $pid, $launch ),
+        open_logs           => _open_logs($pid),
+        is_socket_activated => ( read_proc("$pid/environ") // '' ) =~ /(?:\A|\0)LISTEN_FDS=[1-9]/ ? 1 : 0,
     };
     die "process $pid has just ended\n" if !is_running($process);
     die "process $pid sees other files than this login does (a container or chroot)\n"

@@ -41,7 +41,7 @@ sub examine_server ( $arguments, $ ) {
         map { s{/[^/]+\z}{}r } $layout->{clone_dir} // ();
     return {
         identity   => $identity,
-        unit       => _unit_of( $identity->{pid} ),
+        unit       => _units_of($identity),
         obstacles  => [ $datadir->obstacles, why_blind() // () ],
         data_bytes => $datadir->data_bytes,
         free_bytes => $datadir->copy_bytes + min(@free),
@@ -128,6 +128,16 @@ sub _copy_dir ($arguments) {
 sub _is_in_use ($identity) {
     return is_same_boot($identity) && is_running($identity)
         || any { $_->{instance} ne 'other' } other_servers($identity);
+}
+
+# Separated by blanks. While a socket unit is active, the next ping would start mysqld again.
+sub _units_of ($identity) {
+    my $unit = _unit_of( $identity->{pid} ) // return undef;
+    return $unit if !$identity->{is_socket_activated};
+    my $triggers = run_program( ANSWER_SECONDS, [ qw(systemctl show --property=TriggeredBy --), $unit ] )->{output};
+    my @sockets  = grep { run_program( ANSWER_SECONDS, [ qw(systemctl is-active --), $_ ] )->{output} =~ /^active$/m }
+        $triggers =~ /([^=\s]+[.]socket)(?!\S)/g;
+    return join q{ }, @sockets, $unit;
 }
 
 # Only a unit whose main process is mysqld or its mysqld_safe. One that was started by hand is in the unit of sshd or cron.
