@@ -26,7 +26,12 @@ sub run ( $self, %how ) {
     my $rows  = 'SELECT MAX(id) FROM app.bulk';
     give_up( "The rebuild has failed:\n" . $run->log ) if $run->exit || $target->value($rows) != $donor->value($rows);
     $donor->run(qw(tc qdisc del dev eth0 root))->check if $how{megabits};
-    return $run->log, seconds => $whole, 'seconds bare' => $bare, 'times bare' => $whole / $bare;
+    my ($copy) = $run->log =~ /Copied .*, in ([\d.]+) s/;
+    return $run->log,
+        seconds           => $whole,
+        'seconds copying' => $copy,
+        'seconds bare'    => $bare,
+        'times bare'      => $whole / $bare;
 }
 
 # Outside the binlog, in rows of 7 kB that fill their pages.
