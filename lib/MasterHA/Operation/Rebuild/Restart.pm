@@ -15,6 +15,7 @@ use constant {
     FRESH_SECONDS   => 3600,    # after which a copy that has not been used is taken anew
     APPEAR_SECONDS  => 10,      # for the process, after the start command
     REPORT_SECONDS  => 10,
+    IDLE_SECONDS    => 1,
     PROCESS_SECONDS => 0.5,
 };
 
@@ -48,7 +49,7 @@ sub stop ($self) {
 
     $record->note( stage => 'swapping' );
     $self->_fence( $decision->target );
-    $target->require_safe;
+    $self->_stop_appliers( $target->require_safe->target );
     $self->log->info( $self->label . ': stopping mysqld: ' . $self->_mysqld->shown_command('stop') );
     $self->server->disconnect;
     $self->_mysqld->stop;
@@ -115,6 +116,21 @@ sub _require_whole_copy ($self) {
         MasterHA::Server::Layout->new( server => $donor, snapshot => $donor->snapshot )->tables_outside(@engines);
     return @lost
         && fail( 'The copy lacks the rows of ' . some_of(@lost) . '. Convert them to InnoDB, or set rebuild_script' );
+}
+
+# A shutdown would wait a minute for the rest of a transaction that the stopped receiver has left unfinished.
+sub _stop_appliers ( $self, $snapshot ) {
+    return if !$snapshot->has_parallel_applier;
+    for my $replication (
+        map  { $self->server->replication( $_->name ) }
+        grep { $_->applier_runs } @{ $snapshot->channels }
+        )
+    {
+        $replication->stop_torn_applier
+            if wait_until( IDLE_SECONDS,
+            sub () { $replication->channel->has_read_relay_log && $replication->workers_are_idle } );
+    }
+    return;
 }
 
 # The rejoin takes the file away again, or eases it.
