@@ -9,10 +9,12 @@ use FindBin;
 use lib "$FindBin::Bin/../t/lib";
 use Test::Cluster;
 use Test::Cluster::ProcessTable qw(descendants program_of);
-use Test::Cluster::Util         qw(spew);
+use Test::Cluster::Util         qw(slurp spew);
+use Test::Daemon                qw(monitors);
+use Test::Healing               qw(checked_again is_whole);
 use Test::Interrupt;
 use Test::More;
-use Test::Rebuild qw(configure finish_rebuild leftovers rebuild rebuilds rebuilds_in_history start_rebuild);
+use Test::Rebuild qw(configure is_asked_to_start leftovers rebuild rebuilds rebuilds_in_history start_rebuild);
 use Test::Rejoin  qw(crash_and_fail_over refuses rejoins);
 
 needs_root 'hosts of their own';
@@ -154,6 +156,57 @@ for my $combination ( usually( qw(mariadb:gtid mysql-9.6:position), $BUILT_IN ) 
         my ($entry) = rebuilds_in_history($cluster);
         my @kept = map { glob $db2->local_path($_) . '/{own/*.ibd,bin.000001}' } @{ $entry->{old_data} };
         is scalar( grep { -e } @kept ), 2, 'the table that only it had is kept, and so is its binlog';
+    };
+}
+
+# The manual's account for the manager, and what it adds for a rebuild.
+sub least_privileges ($server) {
+    my $heading = $server->is_mariadb ? 'MariaDB' : 'MySQL 8';
+    my ($block) = slurp("$FindBin::Bin/../docs/accounts.md") =~ /^### \Q$heading\E.*?^```sql\n(.*?)^```/ms;
+    return split( /;\n/, $block ),
+        $server->is_mariadb
+        ? 'GRANT LOCK TABLES ON *.* TO masterha'
+        : (
+        'GRANT CLONE_ADMIN ON *.* TO masterha',
+        'GRANT INSERT ON mysql.plugin TO masterha',
+        'GRANT BACKUP_ADMIN ON *.* TO repl'
+        );
+}
+
+for my $combination ( usually( qw(mariadb:gtid mysql-8.4:position), $BUILT_IN ) ) {
+    subtest "daemon, $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 4, semi_sync => 1 );
+        my ( $ledger, $db1, $db2, $db3, $db4 ) = ( $cluster->ledger, $cluster->servers );
+        $db1->sql($_) for least_privileges($db1);
+        $cluster->catch_up;
+        configure(
+            $cluster,
+            default => { user             => 'masterha', password => 'change-me' },
+            db1     => { auto_rejoin      => 0 },
+            db2     => { candidate_master => 1 }
+        );
+        my $manager = $cluster->start_manager('--keep_running');
+        $ledger->write(3);
+        $db1->crash;
+        monitors( $cluster, $db2 );
+        wait_for 'the manager to start db1', sub { is_asked_to_start($db1) };
+        $db1->start;
+
+        $ledger->start( on => ['db2'] );
+        my $run = rebuild( $cluster, db1 => at_step('swap') );
+        is $run->exit, 137, 'with the least privileges, a rebuild gets as far as a stopped mysqld' or diag $run->stderr;
+        checked_again($cluster);
+        ok !$db1->is_running && !is_asked_to_start($db1), 'which the manager does not start';
+        rebuilds( $cluster, db1 => 'it is finished' );
+        is_whole( $cluster, $db2, 'and the manager has a whole cluster' );
+
+        $db4->change_source( undef, master_delay => 3600 );
+        $run = start_rebuild( $cluster, db4 => at_step( 'stop', signal => 'INT' ) );
+        is_deeply [ $run->finish, $db4->replica_status->{Slave_IO_Running} ne 'No', leftovers( $cluster, 'db4' ) ],
+            [ 1, 1 ], 'Ctrl-C puts a replica back'
+            or diag $run->stderr;
+        rebuilds( $cluster, db4 => 'a delayed replica is rebuilt' );
+        is $db4->replica_status->{SQL_Delay}, 3600, 'and keeps its delay';
     };
 }
 

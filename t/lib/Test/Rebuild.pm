@@ -9,11 +9,16 @@ use Test::Cluster::Util qw(slurp wait_for);
 use Test::More;
 use Test::Rejoin qw(rejoin_command);
 
-our @EXPORT_OK = qw(configure start_rebuild finish_rebuild rebuild rebuilds leftovers rebuilds_in_history);
+our @EXPORT_OK =
+    qw(configure is_asked_to_start start_rebuild finish_rebuild rebuild rebuilds leftovers rebuilds_in_history);
 
 # The test is the service manager: the start command only asks it, so the cluster keeps track of each mysqld.
 
 sub _start_request ($server) { return $server->pid_file . '.start' }
+
+sub is_asked_to_start ($server) {
+    return unlink $server->local_path( _start_request($server) );
+}
 
 # As write_config, with the commands for each server.
 sub configure ( $cluster, %given ) {
@@ -34,8 +39,7 @@ sub start_rebuild ( $cluster, $name, @arguments ) {
 sub finish_rebuild ( $cluster, $run, $meanwhile = sub () { } ) {
     my $has_ended = sub () {
         my $is_over = !$run->is_running;
-        $_->start( wait => 0 )
-            for grep { !$_->is_running && unlink $_->local_path( _start_request($_) ) } $cluster->servers;
+        $_->start( wait => 0 ) for grep { !$_->is_running && is_asked_to_start($_) } $cluster->servers;
         $meanwhile->();
         return $is_over;
     };

@@ -60,6 +60,7 @@ sub after_failure ( $self, $error, $step ) {
     my $next = 'Run the same command again to go on.';
     if ( $step =~ /\A(?:point|rejoin|catch_up)\z/ && $self->_is_copy_useless($error) ) {
         $record->note( stage => 'copying' );
+        attempt { $self->target->stop_receiving( $self->target->look ) };    # or a failover would count on it
         $next = 'Run the same command again to take a new copy.';
     }
     my $data =
