@@ -31,16 +31,15 @@ sub is_copying ($server) {
     return eval { $server->value(q{SELECT COUNT(*) FROM performance_schema.clone_status WHERE state = 'In Progress'}) };
 }
 
-# Until the result goes, no copy from db3 to db2 ends.
-sub slow_down_copies ($cluster) {
-    my ( $db2, $db3 ) = map { $cluster->server($_) } qw(db2 db3);
-    if ( $db3->is_mariadb ) {
-        my $session = $db3->connect;
+# Keeps a copy of this donor from ending soon. Returns the function that ends that.
+sub slow_down_copies ($donor) {
+    if ( $donor->is_mariadb ) {
+        my $session = $donor->connect;
         $session->do('BACKUP STAGE START');
-        return $session;
+        return sub () { $session->disconnect };
     }
-    $db2->sql_unlogged(q{INSTALL PLUGIN clone SONAME 'mysql_clone.so'});
-    return $db2->sql('SET GLOBAL clone_max_data_bandwidth = 1');
+    $donor->run(qw(tc qdisc add dev eth0 root tbf rate 16mbit burst 128kb latency 20ms))->check;
+    return sub () { $donor->run(qw(tc qdisc del dev eth0 root))->check };
 }
 
 for my $combination ( usually( 'mariadb:gtid', $BUILT_IN ) ) {
@@ -78,7 +77,7 @@ for my $combination ( usually( qw(mariadb:position mysql-8.0:position), $BUILT_I
         my ( $ledger, $db1, $db2, $db3 ) = ( $cluster->ledger, $cluster->servers );
         configure( $cluster, map { $_ => { candidate_master => 1 } } qw(db2 db3) );
         my $manager = $cluster->start_manager;
-        my $brake   = slow_down_copies($cluster);
+        my $release = slow_down_copies($db3);
         my @donor   = '--donor_host=' . $db3->hostname;
         $ledger->start;
 
@@ -97,8 +96,7 @@ for my $combination ( usually( qw(mariadb:position mysql-8.0:position), $BUILT_I
         is $run->finish,     1, 'the rebuild gives way';
         like $run->stderr, qr/makes way.*old data is untouched/s, 'and says so';
         ok !is_copying($db2), 'and leaves the donor alone';
-        undef $brake;
-        $db2->sql('SET GLOBAL clone_max_data_bandwidth = 0') if !$db2->is_mariadb;
+        $release->();
         $cluster->is_intact( master => 'db3', replicas => ['db4'], name => 'the donor is the master' );
 
         $db1->start;
