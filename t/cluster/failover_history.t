@@ -60,6 +60,7 @@ for my $combination ( usually( 'mariadb:gtid', { at_most => ['gtid'] } ) ) {
         reset_binlog($master);
         insert( $master, new => 20 );
         $cluster->release('db2');
+        $replica->stop_io_thread->start_io_thread if !$replica->is_mariadb;    # the reset has stopped it with an error
         wait_for 'it to go on', sub { $replica->gtid_executed eq $master->gtid_executed };
         $master->crash;
 

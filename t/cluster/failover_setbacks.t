@@ -123,6 +123,11 @@ for my $combination ( usually('mariadb:position') ) {
             ->run( 'sh', '-ec', 'mount -t tmpfs -o size=4k full /var/tmp; head -c 4096 /dev/zero >/var/tmp/filler' )
             ->check;
         my $run = fail_over($cluster);
+        if ( $cluster->gtid ) {
+            is $run->exit, 0, 'the failover completes';
+            like $run->log, qr/No space left on device.*db3\S+ fetching \S+ from db2/s, 'by replication';
+            return $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+        }
         is $run->exit, 10, 'another is elected';
         like $run->log, qr/Left behind: .*No space left on device/, 'and the report names the cause';
         $cluster->is_intact( master => 'db2', replicas => [] );

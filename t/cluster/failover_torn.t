@@ -56,13 +56,13 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:position)) ) {
         $master->crash;
 
         my $run = fail_over( $cluster, { timeout => 45 } );
-        if ( $torn->is_mariadb ) {
-            is $run->exit, 10, 'MariaDB cannot continue it, so that replica is left behind';
+        if ( $torn->is_mariadb || $cluster->gtid ) {
+            is $run->exit, 10, 'it cannot be continued, so that replica is left behind';
             like $run->log, qr/ERROR: Left behind: .*cannot be rolled back \(app[.]plain\)/, 'with the table named';
             $cluster->is_intact( master => 'db2', replicas => [] );
         }
         else {
-            is $run->exit, 0, 'MySQL continues it';
+            is $run->exit, 0, 'MySQL continues it by position';
             $cluster->is_intact( master => 'db3', replicas => ['db2'] );
             is $torn->value('SELECT COUNT(*) FROM app.plain'), 100, 'each row once';
         }

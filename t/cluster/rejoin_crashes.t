@@ -60,6 +60,7 @@ sub work_that_was_under_way ($combination) {
     my $said = rejoin( $cluster, 'db1', '--dry_run' )->stderr;
     like $said, qr/has crashed, and these tables cannot roll back.*: app[.]old[.]/, 'the MyISAM table is named';
     like $said, qr/prepared XA transactions: 'x','',1[.] End them on \S+ only/,     'so is the XA transaction';
+    return if $db1->is_mariadb;    # its read_only stops the commit
     $db1->connect('app')->do(q{XA COMMIT 'x'});
     return refuses(
         $cluster, 'db1',
