@@ -239,7 +239,8 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.4+'] } )
         my $check = has_findings( $cluster, ['warning older_than_source db3'], 'is a finding' );
         like cause_of( $check, 'older_than_source' ), qr/runs \Q$older\E.*would be elected, because.*\Q$newer\E/,
             'which says who is elected';
-        like rejoins( $cluster, $cluster->server('db3')->reset_replica->name )->log,
+        $cluster->gtid ? $cluster->server('db3')->reset_replica : $cluster->server('db3')->stop_replica;
+        like rejoins( $cluster, 'db3' )->log,
             qr/it runs \Q$older\E, and replicating from the \Q$newer\E/, 'and a rejoin warns';
     };
 }

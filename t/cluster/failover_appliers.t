@@ -87,7 +87,7 @@ for my $combination ( usually('mariadb') ) {
 }
 
 # MariaDB's applier commits in order.
-for my $combination ( usually( 'mysql-8.4:position', { at_most => ['mysql'] } ) ) {
+for my $combination ( usually( qw(mysql-5.7:gtid mysql-8.4:position), { at_most => ['mysql'] } ) ) {
     subtest "$combination->{name}: a parallel applier that was stopped with gaps" => sub {
         # The two writes are independent by their databases on MySQL 5.7, and later by their rows.
         my %independent = (

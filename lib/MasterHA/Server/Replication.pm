@@ -1,7 +1,7 @@
 package MasterHA::Server::Replication;
 use MasterHA::Class;
 
-use MasterHA::Error                  qw(error_kind fail_on);
+use MasterHA::Error                  qw(attempt error_kind fail_on);
 use MasterHA::Node::Clock            qw(wait_until);
 use MasterHA::Server::ChannelOptions qw(option_clauses);
 use MasterHA::Server::Quote          qw(quote_text);
@@ -12,7 +12,7 @@ use Types::Standard                  qw(Str);
 # The statements that act on one channel of one server, and on no other channel.
 
 # A STOP waits for the running statement, and for up to a minute inside an unfinished transaction.
-use constant STOP_SECONDS => 90;
+use constant { STOP_SECONDS => 90, HAS_GAPS => 1802 };
 
 has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 has name => ( is => 'ro', isa => Str, required => 1 );
@@ -53,7 +53,15 @@ sub remove ($self) { return $self->_run( RESET => 'ALL' ) }
 
 # With both threads stopped this deletes the relay logs, whatever relay_log_purge says, unless relay_position is given.
 sub change ( $self, %changes ) {
-    $self->server->rows( $self->change_statement(%changes), STOP_SECONDS );
+    my $statement = $self->change_statement(%changes);
+    my $error     = attempt { $self->server->rows( $statement, STOP_SECONDS ) } or return;
+    die $error if !$changes{gtid} || error_kind($error) ne 'sql' || $error->number != HAS_GAPS;
+
+    # MySQL 5.7's parallel applier was killed, and must first apply what it had passed over.
+    # Only GTIDs keep the new source from sending that again.
+    $self->_run( START => 'SQL_THREAD UNTIL SQL_AFTER_MTS_GAPS' );
+    wait_until( STOP_SECONDS, sub { !$self->channel->applier_runs } );
+    $self->server->rows( $statement, STOP_SECONDS );
     return;
 }
 
