@@ -25,7 +25,7 @@ sub story ( $name, @steps ) {
     my %told;
     while ( my ( $step, $expected ) = splice @steps, 0, 2 ) {
         my $look = sub () {
-            return master_news( \%told, server('db1'), 'it crashed' ) if !ref $step;
+            return master_news( server('db1') ) if !ref $step;
             my @servers = map { server( $_, %{ $step->{$_} // {} } ) } qw(db1 db2 db3);
             my %seen    = ( is_checked => 1, map { $_ => [] } qw(obstacles alarms findings) );
             return news( \%told, { %seen, %$step, servers => \@servers, writers => who_takes_writes(@servers) } );
@@ -36,7 +36,7 @@ sub story ( $name, @steps ) {
         is join( ', ', map { join ' ', $_->{event}, $_->{details}{server} // () } grep { $_->{event} } @news ),
             $expected,
             "$name: " . ( $expected || 'nothing' );
-        is_deeply [ $look->() ], [], '... and only once';
+        is_deeply [ $look->() ], [], '... and only once' if ref $step;
     }
     return;
 }

@@ -76,11 +76,14 @@ subtest 'what the script gets' => sub {
 subtest 'one order for all processes, behind a script that hangs' => sub {
     my ( $manager, $command ) = ( set_up(), cluster() );
     write_file( "$dir/first", q{} );
-    $manager->announce( first => later => 1 );
+    my ( $notify, $config ) = ( $manager->notify, $manager->config );
+    $notify->release( $config, $notify->draft( $config, first => text => 'It is down' ), 'it crashed' );
     $command->announce('second') if calls(1);
     $manager->announce($_) for qw(failing fourth);
     undef $command;
     ok waiting(4), 'the others wait';
+    like join( q{}, calls(1) ), qr/"reason":"it crashed".*"text":"It is down: it crashed[.]"/,
+        'a drafted one has its reason';
     is names(1), 'first', 'and are not called meanwhile';
     unlink "$dir/first";
     $manager->notify->finish(20);

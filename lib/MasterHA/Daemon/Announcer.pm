@@ -20,11 +20,13 @@ has _told     => ( is => 'lazy', isa => HashRef );
 has _is_ready => ( is => 'rw',   isa => Bool, default => 0 );
 has _is_saved => ( is => 'rw',   isa => Bool, default => 1 );
 
+has _death => ( is => 'rw', isa => HashRef );
+
 # By subject: when a trouble that may pass was first seen.
 has _suspected => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
 sub start ( $self, $board ) {
-    $board->on_change( sub (%seen) { $self->look(%seen) } );
+    $board->on_change( sub (%seen) { $self->look( %seen, master => $board->master ) } );
     return $self->_is_wanted && $self->_get_ready;
 }
 
@@ -42,19 +44,29 @@ sub stop ($self) {
     return $self->cluster->notify->finish(EXIT_SECONDS);
 }
 
-# A failover follows, so this touches no disk, and the script waits.
+# A failover follows, so the event has been drafted, no disk is touched, and the script waits.
 sub note_death ( $self, $master, $reason ) {
     return if !$self->_is_wanted;
-    $self->_tell( $_, later => 1 )
-        for master_news( $self->_told, { map { $_ => $master->$_ } qw(name label) }, $reason );
-    return;
+    my ( $cluster, $death ) = ( $self->cluster, $self->_death_of($master) );
+    return if ( $self->_told->{ $death->{subject} } // q{} ) eq $death->{trouble};
+    $self->_remember($death);
+    return $cluster->notify->release( $cluster->config, $death->{draft}, $reason );
+}
+
+# A config that has been read again has new servers.
+sub _death_of ( $self, $master ) {
+    return $self->_death if $self->_death && $self->_death->{master} == $master;
+    my ( $cluster, $news ) = ( $self->cluster, master_news( { map { $_ => $master->$_ } qw(name label) } ) );
+    my $draft = $cluster->notify->draft( $cluster->config, $news->{event}, %{ $news->{details} } );
+    return $self->_death( { %$news, master => $master, draft => $draft } );
 }
 
 # Takes what Report::Board shows. Only a new survey can show that a trouble lasts.
 sub look ( $self, %seen ) {
     return if !$self->_is_wanted;
     $self->_get_ready;
-    return $self->_suspected( {} ) if $self->_is_master_moving;
+    $self->_death_of( $seen{master} ) if $seen{master};
+    return $self->_suspected( {} )    if $self->_is_master_moving;
     my ( $before, %suspected ) = $self->_suspected;
     for my $news ( news( $self->_told, { %seen, servers => [ map { $self->_row($_) } @{ $seen{servers} } ] } ) ) {
         my $since = $before->{ $news->{subject} };
@@ -91,11 +103,15 @@ sub _row ( $self, $row ) {
     };
 }
 
-sub _tell ( $self, $news, %how ) {
+sub _tell ( $self, $news ) {
+    $self->_remember($news);
+    return $news->{event} && $self->cluster->announce( $news->{event}, %{ $news->{details} } );
+}
+
+sub _remember ( $self, $news ) {
     my $told = $self->_told;
     defined $news->{trouble} ? ( $told->{ $news->{subject} } = $news->{trouble} ) : delete $told->{ $news->{subject} };
-    $self->_is_saved(0);
-    return $news->{event} && $self->cluster->announce( $news->{event}, %{ $news->{details} }, %how );
+    return $self->_is_saved(0);
 }
 
 # The check reports a full disk.

@@ -23,11 +23,9 @@ sub news ( $told, $seen ) {
     return grep { ( $told->{ $_->{subject} } // q{} ) ne ( $_->{trouble} // q{} ) } @states;
 }
 
-# The monitor has found the master dead.
-sub master_news ( $told, $server, $reason ) {
-    my $subject = "server $server->{name}";
-    return if ( $told->{$subject} // q{} ) eq 'master_down';
-    return _bad( $subject, master_down => $server, "The master $server->{label} is down: $reason.", reason => $reason );
+# For when the monitor finds the master dead. Its reason will end the text.
+sub master_news ($server) {
+    return _bad( "server $server->{name}", master_down => $server, "The master $server->{label} is down" );
 }
 
 sub _of_presence ( $told, $server ) {

@@ -22,27 +22,27 @@ has log => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 # Where events wait for their turn, whichever process they are from.
 has directory => ( is => 'ro', isa => Str, required => 1 );
 
-has [qw(_socket _owner _last_id)] => ( is => 'rw' );
+has [qw(_socket _owner)] => ( is => 'rw' );
 
 # For a manager: no event then costs a fork, and what an earlier manager has left is sent.
 sub start ( $self, $config ) {
-    return $self->_hand_over( $config, is_lasting => 1 );
+    return $self->_hand_over( $config, _message($config), is_lasting => 1 );
 }
 
-# %details are for the script. With `later`, the event waits for the next one, or a second: a failover comes first.
+# %details are for the script.
 sub announce ( $self, $config, $name, %details ) {
-    my ( $now, $later ) = ( Time::HiRes::time(), delete $details{later} );
-    my $micros = int( $now * 1e6 );
-    $self->_last_id( $micros > ( $self->_last_id // 0 ) ? $micros : $self->_last_id + 1 );
-    my %event = (
-        server => undef,
-        %details,
-        event => $name,
-        app   => $config->app,
-        time  => int $now,
-        id    => sprintf( '%017d-%d', $self->_last_id, $$ ),
-    );
-    return $self->_hand_over( $config, event => $self->_fit( \%event ), later => $later );
+    return $self->_hand_over( $config, $self->draft( $config, $name, %details ) );
+}
+
+# The two halves of that, for an event that a failover follows: the second is one system call. Its reason ends the
+# text. The script is called at the next event, or after a second.
+sub draft ( $self, $config, $name, %details ) {
+    return _message( $config,
+        event => $self->_fit( { server => undef, %details, event => $name, app => $config->app } ) );
+}
+
+sub release ( $self, $config, $draft, $reason ) {
+    return $self->_hand_over( $config, $draft, reason => $reason );
 }
 
 # A service manager kills what we leave behind, so the last events get a moment.
@@ -54,20 +54,23 @@ sub finish ( $self, $seconds ) {
     return $self->_socket(undef);
 }
 
-sub _hand_over ( $self, $config, %message ) {
+sub _message ( $config, %more ) {
     my $first = $config->first;
-    return if !defined $first->event_script;
+    return $JSON->encode(
+        {
+            %more,
+            command => $first->event_script,
+            timeout => min( $first->hook_timeout, LONGEST_CALL_SECONDS ),
+            facts   => { app => $config->app, conf => $config->path, ssl_mode => $first->ssl_mode },
+        }
+    );
+}
+
+sub _hand_over ( $self, $config, $message, %how ) {
+    my $bytes = join "\n", $message, Time::HiRes::time(), $how{reason} // ();
+    return if $self->_is_connected && $self->_send($bytes);
     my $error = attempt {
-        my $bytes = $JSON->encode(
-            {
-                %message,
-                command => $first->event_script,
-                timeout => min( $first->hook_timeout, LONGEST_CALL_SECONDS ),
-                facts   => { app => $config->app, conf => $config->path, ssl_mode => $first->ssl_mode },
-            }
-        );
-        return if $self->_is_connected && $self->_send($bytes);
-        $self->_start_sender( $config, $message{is_lasting} );
+        $self->_start_sender( $config, $how{is_lasting} );
         $self->_send($bytes) or fail("Cannot reach the process that calls it: $!");
     };
     return $error && $self->log->error( 'event_script misses an event. ' . error_text($error) );

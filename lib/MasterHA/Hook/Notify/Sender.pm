@@ -8,11 +8,11 @@ use Cpanel::JSON::XS ();
 use Encode           ();
 use Fcntl            qw(:flock);
 use IO::Handle;
-use List::Util qw(uniq);
+use List::Util qw(max uniq);
 use MasterHA::Hook::Process;
 use MasterHA::Hook::Scripts    qw(hook_environment mask_passwords);
 use MasterHA::Node::PrivateDir qw(private_dir read_file replace_file write_all);
-use Types::Standard            qw(Bool FileHandle HashRef Str);
+use Types::Standard            qw(Bool FileHandle HashRef Int Str);
 
 use constant { POLL_SECONDS => 0.01, LATER_SECONDS => 1, MOST_EVENTS => 1000, MAX_MESSAGE_BYTES => 256_000 };
 
@@ -26,6 +26,7 @@ has log       => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 has _how      => ( is => 'rw', isa => HashRef );
 has _unsaved  => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has _stuck    => ( is => 'ro', isa => HashRef, default => sub { {} } );
+has _last_id  => ( is => 'rw', isa => Int,     default => 0 );
 has _is_alone => ( is => 'rw', isa => Bool,    default => 0 );
 
 sub run ($self) {
@@ -40,9 +41,12 @@ sub _listen ( $self, $seconds ) {
     return if !$self->_has_message($seconds);
     recv $self->socket, my $bytes, MAX_MESSAGE_BYTES, 0;
     return $self->_is_alone(1) if !length $bytes;
-    my $message = $self->_how( _as_bytes( $JSON->decode($bytes) ) );
-    $self->_has_message(LATER_SECONDS) if $message->{later};
-    return $message->{event} && $self->_keep( $message->{event} );
+    my ( $json, $time, $reason ) = split /\n/, $bytes, 3;
+    $self->_has_message(LATER_SECONDS) if defined $reason;
+    my $event = $self->_how( _as_bytes( $JSON->decode($json) ) )->{event} or return;
+    @$event{qw(reason text)} = ( $reason, "$event->{text}: $reason." ) if defined $reason;
+    $self->_last_id( max( int( $time * 1e6 ), $self->_last_id + 1 ) );
+    return $self->_keep( { %$event, time => int $time, id => sprintf( '%017d-%d', $self->_last_id, $$ ) } );
 }
 
 sub _has_message ( $self, $seconds ) {
