@@ -30,6 +30,7 @@ my @ELSEWHERE = (
     qr{\Acibadmin }                            => 'xt/pacemaker.t loads the same files',
     qr{\ACREATE USER (?!.*BINLOG MONITOR)}s    => 't/cluster/accounts.t runs it on MySQL',
     qr{\Arestrict,command=}                    => 'not run: all hosts of a test share one authorized_keys',
+    qr{ --defaults-file=/root/}                => 't/cluster/init.t gives it a file of its own',
     qr{ --rebuild\b}                           => 't/cluster/rebuild.t runs it, with a service manager',
     qr{ has diverged: }                        => 't/cluster/rejoin_diverged.t looks for these lines',
     qr{\A(?:old master's|Manager's host) }     => 'a drawing',
@@ -117,7 +118,7 @@ sub monitor () {
         wait_for "PING_OK from $example->{text}", sub { slurp("$workdir/app1.master_status.health") =~ /PING_OK/ };
         if ( $example->{text} =~ /--http_listen/ && !$has_looked++ ) {
             run_all(qr/\A(?:masterha_check_status|masterha_ctl .*\b(?:status|list)|curl)\b/);
-            run_all($_) for map { qr/\Amasterha_ctl .*\b$_\b/ } qw(pause resume);
+            run_all($_) for map { qr/\Amasterha_ctl .*\b$_\b/ } qw(pause resume reload);
         }
         $shell->run($stop);
         $manager->signal('TERM')->finish;
@@ -139,7 +140,7 @@ sub switch_over () {
 sub fail_over () {
     my @plans        = take(qr/--master_state=dead .*--dry_run/);
     my @rejoin_plans = take(qr/\Amasterha_rejoin .*--dry_run/);
-    my @rejoins      = take(qr/\Amasterha_rejoin /);
+    my @rejoins      = take(qr/\Amasterha_(?:ctl )?rejoin /);
     my @timelines    = take(qr/\ATimeline /);
     for my $example ( take(qr/--master_state=dead|_ctl failover|masterha_alert /) ) {
         $cluster->ledger->write(1);

@@ -136,6 +136,7 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
     };
 
     subtest "$combination->{name}: a switchover that was killed" => sub {
+        plan skip_all => 'one flavor shows it' if !runs_on( $combination, 'mariadb' );
         ctl( $cluster, 'resume' )->check;
         $hook->block('stop');
         my $killed = $cluster->spawn( 'masterha_ctl', 'switchover', $one, '--yes' );
@@ -147,9 +148,10 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
         my $run = ctl( $cluster, 'switchover', '--yes' );
         is $run->exit, 0, 'and run again';
         $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
-    } if runs_on( $combination, 'mariadb' );
+    };
 
-    is join( q{}, map { $_->stderr =~ /^(.* at \S+ line \d+.*)/mg } @{ $cluster->commands } ), q{},
+    is join( q{}, map { $_->stderr =~ /^(.* at \S+ line \d+.*)/mg } @{ $cluster->commands } ),
+        q{},
         'Perl has had no complaint';
 }
 
