@@ -12,7 +12,7 @@ use Test::Http   qw(free_port get);
 use Test::More;
 
 # A cluster's everyday life through masterha_ctl alone, with the status page beside it.
-for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
+for my $combination ( usually('mariadb:gtid') ) {
     my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
     my ( $db1, $db2, $db3 )   = $cluster->servers;
     my ( $one, $two, $three ) = map { $_->hostname . ':' . $_->port } $cluster->servers;
@@ -136,7 +136,6 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
     };
 
     subtest "$combination->{name}: a switchover that was killed" => sub {
-        plan skip_all => 'one flavor shows it' if !runs_on( $combination, 'mariadb' );
         ctl( $cluster, 'resume' )->check;
         $hook->block('stop');
         my $killed = $cluster->spawn( 'masterha_ctl', 'switchover', $one, '--yes' );

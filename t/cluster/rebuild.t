@@ -82,8 +82,10 @@ for my $combination ( usually( qw(mariadb:position mysql-8.4:gtid), { at_most =>
         ) if $db1->is_mariadb;
 
         $run = finish_rebuild( $cluster, $cluster->spawn( qw(masterha_ctl rejoin --rebuild --yes), $db1->hostname ) );
-        ok( $run->exit == 0 && $run->stderr !~ / at \S+ line \d+/, 'the next run finishes it, also through masterha_ctl' )
-            or diag $run->stderr;
+        ok(
+            $run->exit == 0 && $run->stderr !~ / at \S+ line \d+/,
+            'the next run finishes it, also through masterha_ctl'
+        ) or diag $run->stderr;
         like $cluster->run(qw(masterha_ctl history))->stdout, qr/rebuild of \S+ completed\n +from .*\n +saved: /,
             'which lists it';
         $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3)] );

@@ -73,9 +73,10 @@ sub _of_privileges ( $self, $snapshot ) {
         has_answered   => $snapshot->is_alive,
         uses_semi_sync => $master && $master->is_on('rpl_semi_sync_master_enabled')
     );
-    my @grants     = $accounts->missing_grants(%facts) or return;
-    my @essentials = $accounts->missing_essentials(%facts);
-    my @commands   = $accounts->grant_statements(@grants);
+    my @grants        = $accounts->missing_grants(%facts) or return;
+    my @essentials    = $accounts->missing_essentials(%facts);
+    my @commands      = $accounts->grant_statements(@grants);
+    my $is_for_rejoin = !@essentials && "@grants" eq 'SUPER ON *.*';
     return finding(
         @essentials ? 'error' : 'warning',
         'missing_privileges',
@@ -84,7 +85,7 @@ sub _of_privileges ( $self, $snapshot ) {
         ( $accounts->has_idle_role ? 'Make its role the default one (SET DEFAULT ROLE), or run' : 'Run' )
             . " @commands on the master, then check again",
         commands => \@commands,
-        effect   => $self->_effect_of_lacking( $snapshot, @essentials )
+        effect   => $is_for_rejoin ? 'none' : $self->_effect_of_lacking( $snapshot, @essentials )
     );
 }
 

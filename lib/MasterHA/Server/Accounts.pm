@@ -160,10 +160,10 @@ sub _needs ( $dialect, $uses_semi_sync ) {
     return @common, _or_super( $dialect, qw(REPLICATION_SLAVE_ADMIN SYSTEM_VARIABLES_ADMIN) );
 }
 
-# Any privilege on tables shows their engines.
+# Any privilege on tables shows their engines. On MariaDB only SUPER ends the fence's read-only transactions.
 sub _wants ($dialect) {
     my $engines = [qw(REFERENCES SELECT INSERT UPDATE DELETE)];
-    return $engines, _or_super( $dialect, 'REPLICATION MASTER ADMIN', 'CONNECTION ADMIN' )
+    return $engines, _or_super( $dialect, 'REPLICATION MASTER ADMIN', 'CONNECTION ADMIN' ), ['SUPER']
         if _has_split_super($dialect);
     return $engines, ['REPLICATION SLAVE'],
         $dialect->is_mysql_since( 8, 0 ) ? _or_super( $dialect, 'CONNECTION_ADMIN' ) : (),
