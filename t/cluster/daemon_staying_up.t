@@ -147,7 +147,9 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->write_config( fence => 'off', default => { ping_interval => 0.1 }, db3 => { ignore_fail => 1 } );
         my $manager = $cluster->start_manager('--keep_running');
         $cluster->catch_up;
-        ok says( $cluster, qr/\Q${\ $db3->hostname }\E.*it is down/, sub { $db3->crash } ), 'a replica goes first';
+
+        # After a crash, MySQL's parallel applier may repeat DDL by position, and stop.
+        ok says( $cluster, qr/\Q${\ $db3->hostname }\E.*it is down/, sub { $db3->shutdown } ), 'a replica goes first';
         $db1->crash;
         $manager->wait_for_log( qr/Monitoring goes on/, 10 );
 
