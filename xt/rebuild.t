@@ -163,7 +163,7 @@ sub least_privileges ($server) {
     my ($block) = slurp("$FindBin::Bin/../docs/accounts.md") =~ /^### \Q$heading\E.*?^```sql\n(.*?)^```/ms;
     return split( /;\n/, $block ),
         $server->is_mariadb
-        ? 'GRANT LOCK TABLES ON *.* TO masterha'
+        ? 'GRANT LOCK TABLES, SUPER ON *.* TO masterha'
         : (
         'GRANT CLONE_ADMIN ON *.* TO masterha',
         'GRANT INSERT ON mysql.plugin TO masterha',

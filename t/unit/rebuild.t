@@ -123,7 +123,7 @@ sub misfit_codes (%changes) {
         config      => server_config(3),
         data_bytes  => 1e9,
         lost_tables => [],
-        sees_tables => 1,
+        lacks       => [],
         takes_login => 1
     );
     return join q{ },
@@ -141,7 +141,8 @@ for my $case (
     [q{}],
     [ no_space           => target => { free_bytes => 1.1e9 } ],
     [ loses_tables       => donor  => { lost_tables => ['app.t (MyISAM)'] } ],
-    [ missing_privileges => donor  => { sees_tables => 0 } ],
+    [ missing_privileges => donor  => { lacks => ['SUPER'] } ],
+    [ events_denied      => donor  => { events_denied => 'you need SET USER' } ],
     [ other_accounts     => donor  => { takes_login => 0 } ],
     [ other_format       => donor  => { formats => { innodb_page_size => 8192 } } ],
     [ outside_datadir    => donor  => { outer_files => ['/mnt/t.ibd'] } ],

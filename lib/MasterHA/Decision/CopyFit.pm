@@ -28,7 +28,7 @@ sub engines_kept_by ($method) {
 # Takes the method, every server's config, and of the target and the donor each a hash of:
 #   config, formats, obstacles, outer_files (tables and files outside the data directory)
 #   target   free_bytes, unit, outer_engine_dirs, why_writable (after a start), runs_events (after a start)
-#   donor    data_bytes, lost_tables, has_events, sees_tables, takes_login (the target's)
+#   donor    data_bytes, lost_tables, has_events, events_denied, lacks (privileges), takes_login (the target's)
 sub misfits (%facts) {
     my ( $method, $target, $donor ) = @facts{qw(method target donor)};
     my $from    = $donor->{config}->label;
@@ -40,9 +40,15 @@ sub misfits (%facts) {
         $target->{config},
         ( map { [ 1, error => 'datadir', $_, 'Fix that, or rebuild it by hand' ] } @{ $target->{obstacles} } ),
         [
-            !$donor->{sees_tables},
+            scalar @{ $donor->{lacks} },
             error => 'missing_privileges',
-            "our account may not see the tables of $from", 'Grant it REFERENCES ON *.*'
+            "our account lacks privileges on $from", 'Grant it ' . join( ', ', @{ $donor->{lacks} } ) . ' ON *.*'
+        ],
+        [
+            defined $donor->{events_denied},
+            error => 'events_denied',
+            "the scheduled events of $from could not be turned off in its copy: " . ( $donor->{events_denied} // q{} ),
+            'Grant that to our account'
         ],
         [
             scalar @{ $donor->{lost_tables} },

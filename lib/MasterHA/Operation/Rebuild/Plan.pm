@@ -1,7 +1,7 @@
 package MasterHA::Operation::Rebuild::Plan;
 use MasterHA::Class;
 
-use List::Util qw(none uniq);
+use List::Util qw(uniq);
 use MasterHA::Cluster::Mysqld;
 use MasterHA::Config::Server;
 use MasterHA::Decision::CopyFit qw(engines_kept_by misfits some_of);
@@ -158,13 +158,19 @@ sub _next_start ( $self, $snapshot, $identity ) {
     );
 }
 
+# The server gets the donor's accounts, and what ours may not do would show only after the restart.
 sub _of_donor ( $self, $layout, $method ) {
-    my ( $server, @engines ) = ( $layout->server, engines_kept_by($method) );
+    my ( $server,   @engines ) = ( $layout->server,   engines_kept_by($method) );
+    my ( $accounts, @events )  = ( $server->accounts, $server->events->enabled );
     return (
-        sees_tables => ( none { $_ eq 'REFERENCES' } $server->accounts->missing_extras ),
-        lost_tables => [ @engines ? $layout->tables_outside(@engines) : () ],
-        has_events  => scalar( () = $server->events->enabled ),
-        takes_login => $self->_takes_login( $server->config ),
+        lacks => [
+            ( grep { /\A(?:REFERENCES|SUPER)\z/ } $accounts->missing_extras ),
+            $accounts->can_see_events ? () : 'EVENT'
+        ],
+        events_denied => $server->events->why_denied(@events),
+        lost_tables   => [ @engines ? $layout->tables_outside(@engines) : () ],
+        has_events    => scalar @events,
+        takes_login   => $self->_takes_login( $server->config ),
     );
 }
 
