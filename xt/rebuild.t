@@ -165,7 +165,7 @@ sub least_privileges ($server) {
         $server->is_mariadb
         ? 'GRANT LOCK TABLES, SUPER ON *.* TO masterha'
         : (
-        'GRANT CLONE_ADMIN ON *.* TO masterha',
+        'GRANT BACKUP_ADMIN ON *.* TO masterha',
         'GRANT INSERT ON mysql.plugin TO masterha',
         'GRANT BACKUP_ADMIN ON *.* TO repl'
         );
@@ -177,6 +177,8 @@ for my $combination ( usually( qw(mariadb:gtid mysql-8.4:position), $BUILT_IN ) 
         my ( $ledger, $db1, $db2, $db3, $db4 ) = ( $cluster->ledger, $cluster->servers );
         $db1->sql($_) for least_privileges($db1);
         $cluster->catch_up;
+        $db3->sql_unlogged('REVOKE BACKUP_ADMIN ON *.* FROM masterha')
+            if !$db3->is_mariadb;    # repl_user fetches the clone
         configure(
             $cluster,
             default => { user             => 'masterha', password => 'change-me' },

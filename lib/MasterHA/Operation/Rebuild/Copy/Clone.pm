@@ -7,7 +7,7 @@ use MasterHA::Server::Clone;
 
 # MySQL's clone plugin. The target's mysqld fetches the copy, and keeps its own data meanwhile.
 
-use constant ADVICE => 'A clone needs CLONE_ADMIN for our account, and BACKUP_ADMIN on the donor for an account that '
+use constant ADVICE => 'A clone needs BACKUP_ADMIN for our account, and on the donor for an account that '
     . q{may log in from the server's host: ours, or repl_user};
 
 # It is known once the copy has been started.
