@@ -79,12 +79,9 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
             'two_writers names them';
         $db2->sql('SET GLOBAL read_only=1');
         hears( $cluster, 'one_writer', 2 );
-        my $limit = $db1->value('SELECT @@max_connections');
+        my $limit    = $db1->value('SELECT @@max_connections');
+        my @sessions = map { $db1->connect('app') } 1 .. 10;
         $db1->sql('SET GLOBAL max_connections=10');
-        my @sessions = map {
-            eval { $db1->connect('app') }
-                // ()
-        } 1 .. 10;
         wait_for 'the alarm', sub {
             grep { $_->{alarm} eq 'no_connections_left' } events( $cluster, qr/\Aalarm\z/ );
         };

@@ -45,7 +45,8 @@ sub _of_status_hooks ( $self, $master ) {
 sub _of_missing_hooks ($self) {
     return ( map { $self->_of_hook( hook_missing => $_ ) }
             qw(master_ip_failover_script secondary_check_script shutdown_script) ),
-        map { $self->_of_hook( side_hook_missing => $_ ) } qw(master_ip_online_change_script report_script);
+        map { $self->_of_hook( side_hook_missing => $_ ) }
+        qw(master_ip_online_change_script report_script event_script);
 }
 
 sub _of_hook ( $self, $code, $parameter ) {

@@ -30,11 +30,13 @@ sub shell ($script) {
     return system( 'bash', '-ec', $script ) == 0 || give_up("This failed:\n$script");
 }
 
+# The data is outside the overlay, where a rebuild could rename no directory.
 sub BUILD ( $self, $ ) {
     my ( $name, $ip, $disk ) = ( $self->name, $self->ip, "$ENV{MASTERHA_TEST_DISKS}/" . $self->name );
     make_path( map { "$disk/$_" } qw(files work root) );
     shell( <<~"END" );
         mount -t overlay overlay -o lowerdir=/,upperdir=$disk/files,workdir=$disk/work $disk/root
+        cp -a /var/lib/mysql $disk/data && mount --bind $disk/data $disk/root/var/lib/mysql
         mkdir /sys/fs/cgroup/$name
         ip netns add $name
         ip link add $name type veth peer name eth0 netns $name
