@@ -21,7 +21,7 @@ has guard       => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',      require
 #   watch     called with the channel at each look, to die if waiting has become pointless
 #   left      gives the bytes to go from a position
 sub reach ( $self, $what, %goal ) {
-    my ( $reached, $idle_since, $channel );
+    my ( $reached, $idle_since, $has_tried, $channel );
     my $progress = MasterHA::Process::Progress->new(
         log           => $self->log,
         guard         => $self->guard,
@@ -35,10 +35,15 @@ sub reach ( $self, $what, %goal ) {
         $self->_require_running($channel);
         $goal{watch}->($channel) if $goal{watch};
 
-        if    ( !$self->_is_idle( $channel, \%goal ) ) { undef $idle_since }
-        elsif ( !defined $idle_since )                 { $idle_since = now() }
-        elsif ( $self->snapshot->has_parallel_applier && delete $goal{may_stop} ) {
+        my $was_idle = defined $idle_since;
+        $idle_since = $self->_is_idle( $channel, \%goal ) ? $idle_since // now() : undef;
+        return _whereabouts( $channel, \%goal ) if !defined $idle_since;
+
+        # A first look can be from just before the applier woke, so it gets one more try, after two such looks.
+        if ( $goal{may_stop} && $self->snapshot->has_parallel_applier && ( $was_idle || !$has_tried ) ) {
             return { done => $reached = 1 } if $self->_checkpoint( \%goal );
+            delete $goal{may_stop}          if $has_tried++;
+            undef $idle_since;
         }
         elsif ( $goal{may_idle} && now() - $idle_since > $self->_publishing_seconds ) { return { done => 1 } }
         return _whereabouts( $channel, \%goal );

@@ -238,12 +238,11 @@ sub half_written_tables ($self) {
 
 # After drain. Returns the position from which it needs events, where that is known.
 sub stop_applier ($self) {
-    if ( $self->channel->applier_runs ) {
-        my $is_torn = $self->_boundary && $self->_boundary->{torn};
-        $is_torn && $self->snapshot->has_parallel_applier
-            ? $self->replication->stop_torn_applier
-            : $self->replication->stop_applier;
-    }
+    return $self->channel->executed if !$self->channel->applier_runs;
+    my $is_torn = $self->_boundary && $self->_boundary->{torn};
+    $is_torn && $self->snapshot->has_parallel_applier
+        ? $self->replication->stop_torn_applier
+        : $self->replication->stop_applier;
     return $self->refresh->executed;
 }
 

@@ -84,8 +84,9 @@ sub _build__dispatcher ($self) {
 
 # Further lines are indented, so that no text from a server or a user can pass for a log line.
 sub _log ( $self, $level, $tag, $text ) {
+    return if $level eq 'debug' && $self->level ne 'debug';    # not worth the masking
     $text = $self->_printable( $self->prefix . ( $text // '' ) ) =~ s/\n+\z//r =~ s/\n/\n    /gr;
-    local $@ = '';    # callers log an error, then look at it again
+    local $@ = '';                                             # callers log an error, then look at it again
     $self->_dispatcher->$level( localtime() . " - $tag $text\n" );
     return;
 }
