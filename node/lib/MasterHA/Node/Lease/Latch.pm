@@ -4,7 +4,7 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-# systemd follows each SIGTERM with a SIGCONT, and a stopped mysqld would commit what its clients have queued before it
+# systemd follows each SIGTERM with a SIGCONT, and a stopped mysqld could commit what its clients have queued before it
 # shuts down. Signals do not wake a process that is traced, so this one traces it and reads them first: SIGTERM ends
 # mysqld, and SIGCONT alone lets it go on. Without the latch, or after its death, mysqld is merely stopped.
 
