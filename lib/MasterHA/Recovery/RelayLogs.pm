@@ -1,6 +1,7 @@
 package MasterHA::Recovery::RelayLogs;
 use MasterHA::Class;
 
+use Cpanel::JSON::XS      ();
 use MasterHA::Error       qw(attempt error_code error_kind error_text fail);
 use MasterHA::Node::Clock qw(now wait_until);
 use Types::Standard       qw(Bool HashRef Maybe Str);
@@ -10,6 +11,8 @@ use Types::Standard       qw(Bool HashRef Maybe Str);
 
 use constant { SILENCE_SECONDS => 10, FRESH_SECONDS => 1 };
 
+my $JSON = Cpanel::JSON::XS->new->canonical;
+
 has host     => ( is => 'rw', isa => 'MasterHA::Host',             required => 1 );
 has snapshot => ( is => 'ro', isa => 'MasterHA::Server::Snapshot', required => 1 );
 has origin   => ( is => 'ro', isa => HashRef, required => 1 );
@@ -18,8 +21,9 @@ has tag      => ( is => 'ro', isa => Str,     required => 1 );
 # Set once its host has failed us, so that we wait for it only once.
 has why_unreachable => ( is => 'rw', isa => Maybe [Str] );
 
-has is_pinned             => ( is => 'lazy', isa => Bool );
-has [qw(_pinning _asked)] => ( is => 'rw' );
+has is_pinned => ( is => 'lazy', isa => Bool );
+has _pinning  => ( is => 'rw' );
+has _asked    => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # What they say of the master's binlog, as Node::Log::History has it. Known once pinning has been answered.
 has marks => ( is => 'rwp', isa => Maybe [HashRef] );
@@ -89,23 +93,17 @@ sub is_at_hand ($self) {
     return !defined $self->why_unreachable && $self->host->is_open && ( !$self->_pinning || $self->_pinning->is_ready );
 }
 
-# Does not wait for the answers, which the next call of free_bytes takes while they are fresh.
-sub ask_for_free_bytes ( $self, @dirs ) {
-    return if defined $self->why_unreachable || !$self->_pinning;
-    attempt {
-        $self->_asked( { at => now(), map { $_ => $self->host->ask( free_space => { dir => $_ } ) } @dirs } )
-    };
-    return;
+# These two do not wait. The same question takes the answer later, while it is fresh.
+sub ask_for_free_bytes ( $self, $dir ) {
+    return $self->_ask_ahead( free_space => { dir => $dir } );
+}
+
+sub ask_for_boundary ( $self, @where ) {
+    return $self->_ask_ahead( $self->_boundary_question(@where) );
 }
 
 sub free_bytes ( $self, $dir ) {
-    my $asked   = $self->_asked;
-    my $request = $asked && now() - $asked->{at} < FRESH_SECONDS && delete $asked->{$dir};
-    my $answer =
-          $request
-        ? $self->_guarded( sub () { $request->result( timeout => SILENCE_SECONDS ) } )
-        : $self->call( free_space => { dir => $dir } );
-    return $answer->{free_bytes};
+    return $self->_answer( free_space => { dir => $dir } )->{free_bytes};
 }
 
 sub unpin ($self) {
@@ -113,9 +111,29 @@ sub unpin ($self) {
     return;
 }
 
-sub boundary ( $self, $channel, $read ) {
+sub boundary ( $self, @where ) {
+    return $self->_answer( $self->_boundary_question(@where) );
+}
+
+sub _boundary_question ( $self, $channel, $read ) {
     my $logs = { %{ $self->unpinned_logs }, master_file => $read->{file}, master_server_id => undef };
-    return $self->call( received => { logs => $logs, read => $read, executed => $channel->executed } );
+    return received => { logs => $logs, read => $read, executed => $channel->executed };
+}
+
+sub _ask_ahead ( $self, @question ) {
+    return if defined $self->why_unreachable || !$self->_pinning;
+    attempt { $self->_asked->{ $JSON->encode( \@question ) } = { at => now(), request => $self->host->ask(@question) } };
+    return;
+}
+
+sub _answer ( $self, @question ) {
+    my $asked = delete $self->_asked->{ $JSON->encode( \@question ) };
+    return $self->call(@question) if !$asked || now() - $asked->{at} > FRESH_SECONDS;
+    my $answer;
+    attempt {
+        $answer = $self->_guarded( sub () { $asked->{request}->result( timeout => SILENCE_SECONDS ) } )
+    };
+    return $answer // $self->call(@question);
 }
 
 # How each of the replica's lives ends in them, newest first: { position, torn, problem, last_file }.

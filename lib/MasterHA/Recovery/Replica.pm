@@ -131,6 +131,13 @@ sub has_backlog ($self) {
     return $executed && is_before( $executed, $self->received // $self->read );
 }
 
+# Its host looks while we do something else. Only a parallel applier is likely to stand still that long.
+sub ask_for_boundary ($self) {
+    my $channel = $self->channel;
+    return if $self->has_restarted || !$self->snapshot->has_parallel_applier || !$channel->executed;
+    return is_before( $channel->executed, $self->read ) && $self->relay_logs->ask_for_boundary( $channel, $self->read );
+}
+
 sub _build__boundary ($self) {
     my $executed = $self->channel->executed or return undef;
     return { position => $executed }                 if $self->_has_dropped_relay_log;

@@ -38,11 +38,16 @@ my %HINDRANCE = (
 
 # $hindrance says why the manager is not monitoring.
 sub set ( $self, $name, $hindrance = $HINDRANCE{$name} ) {
+    $self->_update( $self->_set_status( $name, $hindrance ) );
+    return $name eq 'PING_OK' && $self->_note_change( is_checked => 1 );
+}
+
+# Returns the fields for the view.
+sub _set_status ( $self, $name, $hindrance = $HINDRANCE{$name} ) {
     $self->_hindrance($hindrance);
     $self->_is_standing_by( defined $hindrance && $name !~ /\A(?:INITIALIZING_MONITOR|FAILOVER_RUNNING)\z/ );
     $self->status->set( $name, master => $self->master && $self->master->hostname );
-    $self->_update( status => $name, obstacles => $self->_all_obstacles );
-    return $name eq 'PING_OK' && $self->_note_change( is_checked => 1 );
+    return status => $name, obstacles => $self->_all_obstacles;
 }
 
 # As of the last survey, failover or promotion that was shown.
@@ -137,8 +142,7 @@ sub show_failover ( $self, $dead ) {
     $self->show_servers( $dead, undef ) if !@{ $self->_rows };
     $self->_set_master($dead);
     $self->_change_row( $dead, state => 'dead', is_writable => undef );
-    $self->_show_rows;
-    return $self->set('FAILOVER_RUNNING');
+    return $self->_show_rows( $self->_set_status('FAILOVER_RUNNING') );
 }
 
 # The status file goes on naming the dead master until the failover has ended, as MHA's does.

@@ -54,10 +54,12 @@ sub elect ($self) {
     return $election;
 }
 
-# The likely winner's host looks at its disks while we fence.
+# The likely winner's host looks at its relay log and its disks while we fence.
 sub look_ahead ($self) {
     my $survivor = $self->survivors->survivor( $self->_elected // return ) or return;
-    return $survivor->relay_logs->ask_for_free_bytes( log_directories( $survivor->snapshot ) );
+    $survivor->ask_for_boundary;
+    $survivor->relay_logs->ask_for_free_bytes($_) for log_directories( $survivor->snapshot );
+    return;
 }
 
 # Asks the operator, if there is one, unless this winner has been agreed to already.
