@@ -69,13 +69,18 @@ sub verify ( $self, $server ) {
     fail( $server->label . ': we no longer hold the failover lock, so another manager may be at work', kind => 'lock' );
 }
 
+# Returns what run_on_all does. The first answer also says whether the server is read-only; $then gives more statements.
+sub ask_holders ( $self, $then = sub ($) { return } ) {
+    $self->check;
+    return run_on_all( MasterHA::Server::Lock->ANSWER_SECONDS,
+        map { [ $_->server, $_->holder_question . ', @@GLOBAL.read_only AS read_only', $then->( $_->server ) ] }
+        grep { $self->holds( $_->server ) } values %{ $self->_locks } );
+}
+
 # Before a step that binds the whole cluster. Returns the ids of the servers with which our session has ended.
 # Another manager needs every lock, so none can have begun while we still hold one and nobody has taken these.
-sub verify_all ($self) {
-    $self->check;
-    my @locks   = values %{ $self->_locks };
-    my $answers = run_on_all( MasterHA::Server::Lock->ANSWER_SECONDS,
-        map { [ $_->server, $_->holder_question ] } grep { $self->holds( $_->server ) } @locks );
+sub verify_all ( $self, $answers = $self->ask_holders ) {
+    my @locks = values %{ $self->_locks };
     my @gone;
     for my $lock (@locks) {
         my ( $server, $holder ) = ( $lock->server );

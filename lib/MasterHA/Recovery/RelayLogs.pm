@@ -82,6 +82,7 @@ sub _build_is_pinned ($self) {
 
 # Before a fork: a login that still hangs is left to the child that needs it.
 sub finish_pinning ($self) {
+    $_->{request}->is_ready for values %{ $self->_asked };    # an unread answer would cost the child a new login
     my $pinning = $self->_pinning or return;
     return $self->is_pinned if $pinning->is_ready;
     $self->_pinning(undef);

@@ -54,10 +54,10 @@ sub elect ($self) {
     return $election;
 }
 
-# The likely winner's host looks at its relay log and its disks while we fence.
+# While we fence, the hosts look at their relay logs, and the likely winner's at its disks.
 sub look_ahead ($self) {
     my $survivor = $self->survivors->survivor( $self->_elected // return ) or return;
-    $survivor->ask_for_boundary;
+    $_->ask_for_boundary for $self->survivors->remaining;
     $survivor->relay_logs->ask_for_free_bytes($_) for log_directories( $survivor->snapshot );
     return;
 }

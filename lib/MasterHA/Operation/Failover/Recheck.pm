@@ -21,8 +21,9 @@ has rivals => ( is => 'rwp', isa => ArrayRef, default => sub { [] } );
 
 # $step is what will not be done if this dies, such as "fencing db1".
 sub verify_before ( $self, $step ) {
-    $self->survivors->verify_locks;
-    my @seen = $self->_look;
+    my $answers = $self->guard->ask_holders( sub ($server) { $server->dialect->show_channels } );
+    $self->survivors->verify_locks($answers);
+    my @seen = $self->_look($answers);
     $self->_set_rivals( [ map { $_->label } grep { $_->is_rival } @seen ] );
     if ( my @contradictions = map { $_->contradiction // () } @seen ) {
         fail( "Stopped before $step, because someone else has changed the servers: " . join( '; ', @contradictions ),
@@ -50,14 +51,15 @@ sub _has_been_reconnected ( $self, $seen ) {
     return $seen->is_at_home && $seen->channel->is_receiving;
 }
 
-sub _look ($self) {
+# $answers are from the servers whose lock we had. The others are asked through new sessions.
+sub _look ( $self, $answers ) {
     my @everyone = map  { $_->server } $self->survivors->everyone;
-    my @servers  = grep { $self->guard->holds($_) } @everyone;
-    push @servers, _reach_again( grep { !$self->guard->holds($_) } @everyone );
-    my $answers = run_on_all( ANSWER_SECONDS,
-        map { [ $_, 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ] } @servers );
-    return
-        map { $self->_read( $_, @{ $answers->{ $_->id }{results} } ) } grep { !$answers->{ $_->id }{error} } @servers;
+    my @held     = grep { $self->guard->holds($_) } @everyone;
+    my @others   = _reach_again( grep { !$self->guard->holds($_) } @everyone );
+    my @jobs     = map { [ $_, 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ] } @others;
+    my %answers  = ( %$answers, %{ run_on_all( ANSWER_SECONDS, @jobs ) } );
+    return map { $self->_read( $_, @{ $answers{ $_->id }{results} } ) } grep { !$answers{ $_->id }{error} } @held,
+        @others;
 }
 
 sub _read ( $self, $server, $variables, $channels ) {

@@ -89,8 +89,9 @@ sub drop ( $self, $survivor, $why ) {
     return;
 }
 
-sub verify_locks ($self) {
-    $self->drop( $_, 'our session with it is lost' ) for map { $self->survivor($_) // () } $self->guard->verify_all;
+sub verify_locks ( $self, @answers ) {
+    $self->drop( $_, 'our session with it is lost' )
+        for map { $self->survivor($_) // () } $self->guard->verify_all(@answers);
     return;
 }
 
