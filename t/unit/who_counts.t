@@ -110,6 +110,26 @@ subtest 'a replica that is down' => sub {
     is refusals( \@down, accepts_loss => 1 ),                           q{},           'and so may the operator';
 };
 
+subtest 'a replica outside the config, which the master lists and does not count yet' => sub {
+    my $doubts = sub ( $replica, @steps ) {
+        my $topology = topology( master(1), $replica, \%KNOWN );
+        my $history  = MasterHA::Decision::ReplicaHistory->new( connected => [2] );
+        $history->note_check($topology);
+        for my $step (@steps) {
+            my ( $by, @listed ) = @$step;
+            $by eq 'check'
+                ? $history->note_check( $topology, \@listed )
+                : $history->note_look( $topology, \@listed, $replica->snapshot->acknowledges ? 1 : 0, at( 1, 1000 ) );
+        }
+        return scalar( () = $history->sole_holders( at( 1, 1000 ), $replica->snapshot ) );
+    };
+    is $doubts->( semi(2), [ check => 2, 7 ] ), 1, 'may hold a commit, if a check saw it come';
+    is $doubts->( semi(2), [ look => 2, 7 ] ),  1, 'or a look';
+    is $doubts->( semi(2), ( [ look => 2, 7 ] ) x 2, [ check => 2, 7 ] ), 0, 'until the next look does not count it';
+    is $doubts->( semi(2), [ check => 2 ] ),                              0, 'one in the config is no stranger';
+    is $doubts->( replica(2), [ check => 2, 7 ] ), 0, 'and without semi-sync nobody acknowledges';
+};
+
 subtest 'a replica that is writable and stopped' => sub {
     my $stopped = sub (%status) {
         [

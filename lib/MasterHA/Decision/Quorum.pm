@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(voters is_majority is_connected);
+our @EXPORT_OK = qw(voters is_majority is_connected unplaced);
 
 # Whose side of a network cut is the manager on? It may replace a silent master only while it reaches most voters.
 
@@ -25,11 +25,18 @@ sub voters ( $topology, $connected ) {
 
 # A server that has never told us its server id may be any replica that the master lists and we cannot place.
 sub is_connected ( $topology, $snapshot, $connected ) {
-    my $id_of = sub ($server) { $server->server_id // $topology->remembered_ids->{ $server->id } };
-    my $own   = $id_of->($snapshot);
-    return !!grep { $_ == $own } @$connected if defined $own;
-    my %is_placed = map { ( $id_of->($_) // q{} ) => 1 } @{ $topology->snapshots };
-    return !!grep { !$is_placed{$_} } @$connected;
+    my $own = _server_id( $topology, $snapshot );
+    return defined $own ? !!grep( { $_ == $own } @$connected ) : !!unplaced( $topology, @$connected );
+}
+
+# Of these server ids, those that no server in the config is known by.
+sub unplaced ( $topology, @ids ) {
+    my %is_placed = map { ( _server_id( $topology, $_ ) // q{} ) => 1 } @{ $topology->snapshots };
+    return grep { !$is_placed{$_} } @ids;
+}
+
+sub _server_id ( $topology, $snapshot ) {
+    return $snapshot->server_id // $topology->remembered_ids->{ $snapshot->id };
 }
 
 1;

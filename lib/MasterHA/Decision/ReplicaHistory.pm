@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use List::Util                   qw(all max uniq);
 use MasterHA::Decision::Coverage qw(is_before);
-use MasterHA::Decision::Quorum   qw(is_connected);
+use MasterHA::Decision::Quorum   qw(is_connected unplaced);
 use MasterHA::Node::Position     qw(compare_positions);
 use Types::Standard              qw(ArrayRef HashRef Int Maybe);
 
@@ -33,7 +33,8 @@ sub facts ($self) {
     return { map { $_ => $self->$_ } qw(connected left_at holders strangers replicas) };
 }
 
-sub note_check ( $self, $topology ) {
+# $connected is whom the master has listed to that check.
+sub note_check ( $self, $topology, $connected = undef ) {
     my ( $holders, @replicas ) = ( $self->holders, $topology->replicas );
     $self->_set_aside( _key($_) ) for grep { $self->_has_dropped_relay_log($_) } $topology->alive;
     my %active = map { _key( $_->snapshot ) => $_ }
@@ -43,6 +44,7 @@ sub note_check ( $self, $topology ) {
         $holders->{$key}{has_left} = 1 if !$snapshot || $snapshot->is_alive;
     }
     $holders->{$_} = _holder( $active{$_} ) for keys %active;
+    $self->strangers( $self->strangers + $self->_newcomers( $topology, $connected ) );
 
     my $is_everywhere = sub ($position) {
         $position && @replicas && all { _has_read( $_, $position ) } @replicas;
@@ -60,6 +62,7 @@ sub note_check ( $self, $topology ) {
 # What the master has just said, in this order: whom it serves, how many acknowledge, and where its binlog ends.
 sub note_look ( $self, $topology, $connected, $acknowledging, $position ) {
     my ( $holders, $left_at ) = ( $self->holders, $self->left_at );
+    my $newcomers = $self->_newcomers( $topology, $connected );
     $self->connected($connected);
     for my $snapshot ( grep { $_->id ne $topology->master->id } @{ $topology->snapshots } ) {
         if ( !$connected || is_connected( $topology, $snapshot, $connected ) ) { delete $left_at->{ $snapshot->id } }
@@ -67,7 +70,7 @@ sub note_look ( $self, $topology, $connected, $acknowledging, $position ) {
     }
     $_->{has_left} = 1 for grep { $left_at->{ $_->{id} } } values %$holders;
 
-    my $strangers = max( 0, $acknowledging - $self->_current );
+    my $strangers = max( $newcomers, $acknowledging - $self->_current );
     $holders->{ +STRANGER } = { id => STRANGER, label => STRANGER, has_left => 1 } if $strangers < $self->strangers;
     $self->strangers($strangers);
     $_->{up_to} //= $position for grep { $_->{has_left} } values %$holders;
@@ -95,6 +98,13 @@ sub sole_holders ( $self, $position, @snapshots ) {
 sub is_passed ( $self, $id, @replicas ) {
     my $position = $self->left_at->{$id};
     return !!( $position && grep { _has_read( $_, $position ) } @replicas );
+}
+
+# The master lists a replica before it counts it, so one that has come since the last look may yet acknowledge.
+sub _newcomers ( $self, $topology, $connected ) {
+    return 0 if !$connected || !$self->connected || !%{ $self->holders };
+    my %was_there = map { $_ => 1 } @{ $self->connected };
+    return scalar unplaced( $topology, grep { !$was_there{$_} } @$connected );
 }
 
 sub _current ($self) {

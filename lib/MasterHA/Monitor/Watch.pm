@@ -120,7 +120,7 @@ sub note_check ( $self, $checkup ) {
     $self->_semi_sync(undef) if !$record->{semi_sync};
     $self->_note_binlog( $checkup->hosts->answer( $topology->master, 'check_logs' ) );
     $self->_review_break;
-    return $self->history->note_check($topology);
+    return $self->history->note_check( $topology, $checkup->master_check->connected );
 }
 
 # As State::MasterRecord describes it; undef if we have never seen the master alive.
