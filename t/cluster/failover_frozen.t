@@ -136,11 +136,9 @@ for my $combination ( usually('mysql-5.7:position') ) {
 
         # As a restart with relay_log_recovery does, this deletes its relay logs.
         my $status = $db2->stop_replica->replica_status;
-        $db2->change_source(
-            undef,
-            master_log_file => $status->{Relay_Master_Log_File},
-            master_log_pos  => $status->{Exec_Master_Log_Pos}
-        );
+        my %place =
+            ( master_log_file => $status->{Relay_Master_Log_File}, master_log_pos => $status->{Exec_Master_Log_Pos} );
+        $db2->change_source( undef, $cluster->gtid ? ( master_connect_retry => 1 ) : %place );
         $hook->succeed('stop');
         my $run = fail_over( $cluster, qw(--ssh_reachable=0 --ignore_last_failover --remove_dead_master_conf) );
         is $run->exit, 0, 'the next one completes, although db2 has lost its relay logs';
