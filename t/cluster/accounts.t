@@ -16,7 +16,7 @@ sub documented_statements ($build) {
     return split /;\n/, $block;
 }
 
-for my $combination ( usually('mysql-8.4:gtid') ) {
+for my $combination ( usually(qw(mariadb:gtid mysql-8.4:gtid)) ) {
     subtest $combination->{name} => sub {
         my $cluster = Test::Cluster->new(
             %$combination,
@@ -102,6 +102,15 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         $cluster->write_config( default => { %login, ping_type => 'INSERT' } );
         $manager = $cluster->start_manager;
         ok $db3->value('SELECT val FROM infra.chk_masterha'), 'and with that for INSERT pings, they work';
+        $manager->signal('TERM')->finish;
+
+        $db3->sql('REVOKE SUPER ON *.* FROM masterha') if $db3->is_mariadb;
+        $cluster->write_config( default => { %login, ping_interval => 20 } );
+        $manager = $cluster->start_manager;
+        $db3->shutdown->start;
+        $manager->wait_for_log(qr/nobody was promoted. It is writable again/);
+        $cluster->is_intact( master => 'db3', replicas => [qw(db1 db2)], name => 'a restarted master is reopened' );
+        is_deeply [ $db3->rows('SHOW ALL SLAVES STATUS') ], [], 'with no channel left on it' if $db3->is_mariadb;
         $manager->signal('TERM')->finish;
     };
 }

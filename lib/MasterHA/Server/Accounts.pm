@@ -4,8 +4,9 @@ use MasterHA::Class;
 use List::Util                     qw(any none uniq);
 use MasterHA::Error                qw(error_kind);
 use MasterHA::Server::PasswordHash qw(hash_matches);
-use MasterHA::Server::Quote        qw(quote_text);
-use MasterHA::Server::Survey       qw(run_on_all);
+use MasterHA::Server::FencedStart;
+use MasterHA::Server::Quote  qw(quote_text);
+use MasterHA::Server::Survey qw(run_on_all);
 
 # Who may do what on one server. Each answer is undef where our own account may not look.
 
@@ -96,7 +97,14 @@ sub can_stop_replication ($self) {
 
 # Those without which it is slower or sees less.
 sub missing_extras ($self) {
-    return $self->_lacking( _wants( $self->server->dialect ) );
+    my $server = $self->server;
+
+    # There only SUPER can end the fence's read-only transactions.
+    my $needs_super =
+           _has_split_super( $server->dialect )
+        && $server->config->fence
+        && MasterHA::Server::FencedStart->new( server => $server )->has_own_init_slave;
+    return $self->_lacking( _wants( $server->dialect ), $needs_super ? ['SUPER'] : () );
 }
 
 sub can_see_channel_settings ($self) {
@@ -160,10 +168,10 @@ sub _needs ( $dialect, $uses_semi_sync ) {
     return @common, _or_super( $dialect, qw(REPLICATION_SLAVE_ADMIN SYSTEM_VARIABLES_ADMIN) );
 }
 
-# Any privilege on tables shows their engines. On MariaDB only SUPER ends the fence's read-only transactions.
+# Any privilege on tables shows their engines.
 sub _wants ($dialect) {
     my $engines = [qw(REFERENCES SELECT INSERT UPDATE DELETE)];
-    return $engines, _or_super( $dialect, 'REPLICATION MASTER ADMIN', 'CONNECTION ADMIN' ), ['SUPER']
+    return $engines, _or_super( $dialect, 'REPLICATION MASTER ADMIN', 'CONNECTION ADMIN' )
         if _has_split_super($dialect);
     return $engines, ['REPLICATION SLAVE'],
         $dialect->is_mysql_since( 8, 0 ) ? _or_super( $dialect, 'CONNECTION_ADMIN' ) : (),

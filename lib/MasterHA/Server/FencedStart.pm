@@ -1,9 +1,13 @@
 package MasterHA::Server::FencedStart;
 use MasterHA::Class;
 
+use MasterHA::Error         qw(attempt error_kind);
+use MasterHA::Node::Clock   qw(wait_until);
 use MasterHA::Server::Quote qw(quote_name quote_text);
 
 # Undoes what a start behind the fence has left in a running server, other than read_only.
+
+use constant { CHANNEL => 'masterha_unfence', APPLIER_SECONDS => 5 };
 
 has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
@@ -14,9 +18,31 @@ sub allow_transactions ( $self, $is_rerun = !!0 ) {
     my $server = $self->server;
     my $name   = $server->dialect->series >= 11_001 ? 'transaction_read_only' : 'tx_read_only';
     return if !$server->dialect->is_mariadb || !$is_rerun && !$server->is_on($name);
-    $server->set_globals( $name => 'OFF' );
+    my $error = attempt { $server->set_globals( $name => 'OFF' ) };
+    die $error if $error && !( error_kind($error) eq 'sql' && $self->_allow_through_applier($name) );
     my $sessions = $server->sessions;
     return $sessions->end( map { $_->{Id} } grep { $_->{User} ne $server->config->user } $sessions->clients );
+}
+
+# Setting it takes SUPER, which our account need not have. But the fence's init_slave sets it whenever an applier starts.
+# This channel's receiver never does.
+sub _allow_through_applier ( $self, $name ) {
+    my $server = $self->server;
+    return !!0 if $self->has_own_init_slave;
+    my $channel = $server->replication(CHANNEL);
+    $channel->stop if $channel->find;
+    $channel->change( host => 'masterha.invalid', gtid => 0 );
+    $channel->start_applier;
+    my $is_allowed = wait_until( APPLIER_SECONDS, sub () { !$server->is_on($name) } );
+    $channel->stop;
+    $channel->remove;
+    return $is_allowed;
+}
+
+# The fence leaves that one alone.
+sub has_own_init_slave ($self) {
+    return ( $self->server->value('@@GLOBAL.init_slave') // q{} ) !~
+        /\A(?:SET GLOBAL \w+_read_only=0, SESSION \w+=0)?\z/;
 }
 
 # The server writes what it has read from mysqld-auto.cnf back at the next SET PERSIST. Undef is for no value.
