@@ -115,6 +115,10 @@ put( other => 'data/3307/mysql/user.frm' );
 symlink "$TOP/data/app", "$TOP/data/linked" or die "symlink: $!";
 is_deeply [ map { s{.*/}{}r } $datadir->obstacles ],
     [ '3307 is the data directory of another server', 'linked is a link to another place' ], 'obstacles are named';
+is $datadir->data_bytes, 3 * 9, "a donor's linked database counts with what it holds";
+is_deeply [ $datadir->strays ], [], "no file is an operator's";
+put( mine => qw(data/mysql/rescued.csv data/mysql/user.MYI) );
+is_deeply [ $datadir->strays ], ['mysql/rescued.csv'], 'until one is written beside the tables';
 ok !eval { MasterHA::Node::Rebuild::DataDir->new( { datadir => $_ } ) }, "'$_' is no data directory"
     for '/', q{}, 'data';
 

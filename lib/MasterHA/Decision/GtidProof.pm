@@ -50,6 +50,12 @@ sub extra ($self) {
     return _text( grep { !$self->_is_known(@$_) } @position, _parts( $server->variable('gtid_binlog_state') ) );
 }
 
+# Those of these GTIDs that the cluster lacks.
+sub extra_among ( $self, $text ) {
+    return $self->_foreign_to_mysql( gtid_set( mysql => $text ) ) if $self->flavor eq 'mysql';
+    return _text( grep { !$self->_is_known(@$_) } _parts($text) );
+}
+
 # What waits in its relay log, and the cluster lacks.
 sub extra_received ($self) {
     my $received = $self->channel ? $self->channel->retrieved_gtids : return q{};

@@ -33,6 +33,14 @@ sub file_ends ($self) {
     return map { +{ file => $_->{Log_name}, pos => 0 + $_->{File_size} } } $self->server->rows('SHOW BINARY LOGS');
 }
 
+# The GTIDs from before its oldest file, as text. On MariaDB, the last of each domain and server.
+sub purged ($self) {
+    my $server = $self->server;
+    return $server->purged_gtids->text if !$server->dialect->is_mariadb;
+    return join ',', map { $_->{Info} =~ tr/[]//dr }
+        grep { $_->{Event_type} eq 'Gtid_list' } $server->rows('SHOW BINLOG EVENTS LIMIT 3');
+}
+
 # Afterwards no crash can take from InnoDB what the binlog has now.
 sub sync_tables ($self) {
     $self->server->rows('FLUSH NO_WRITE_TO_BINLOG ENGINE LOGS');

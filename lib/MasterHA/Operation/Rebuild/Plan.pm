@@ -65,7 +65,11 @@ sub check ($self) {
             bytes   => $theirs->{data_bytes},
             socket  => $donor_layout->variables->{socket},
             %$own{qw(identity unit tools layout)},
-            doubts => [ uniq @{ $target->record->get('doubts') // [] }, $self->_own_tables( $own_layout, $decision ) ],
+            doubts => [
+                uniq @{ $target->record->get('doubts') // [] },
+                $self->_own_tables( $own_layout, $decision ),
+                @{ $own->{strays} } ? 'its databases hold files of no table: ' . some_of( @{ $own->{strays} } ) : ()
+            ],
             acknowledged => $decision->target->is_on('rpl_semi_sync_slave_enabled') ? 1 : 0,
             map { $_ => undef } qw(position gtids copied_at is_cleared),
         }
@@ -187,6 +191,8 @@ sub _takes_login ( $self, $donor ) {
 
 # No log need show them, so the old data may be their only copy.
 sub _own_tables ( $self, $layout, $decision ) {
+    return 'our account may not list its tables'
+        if grep { $_ eq 'REFERENCES' } $layout->server->accounts->missing_extras;
     my %is_shared = map  { $_ => 1 } $self->_layout( $decision->master )->tables;
     my @own       = grep { !$is_shared{$_} } $layout->tables;
     return @own ? 'the master lacks its tables ' . some_of(@own) : ();

@@ -8,6 +8,7 @@ use MasterHA::Operation::Rejoin;
 use MasterHA::Operation::Rejoin::Channel;
 use MasterHA::Operation::Rejoin::ErrantTransactions;
 use MasterHA::Operation::Rejoin::Proof;
+use MasterHA::Server::Layout;
 
 # What a rebuild needs of a rejoin: beforehand the server's channel and its extra transactions, and afterwards the rejoin.
 
@@ -24,12 +25,14 @@ sub channel_plan ($self) {
 sub extras ( $self, %how ) {
     my $target = $self->_preparation->look;
     my $errant = MasterHA::Operation::Rejoin::ErrantTransactions->new( target => $target, saves => $how{saves} );
-    my $doubt =
-        _doubt_in( attempt { MasterHA::Operation::Rejoin::Proof->new( target => $target, errant => $errant )->plan } );
+    my $error  = attempt { MasterHA::Operation::Rejoin::Proof->new( target => $target, errant => $errant )->plan };
+    my $doubt  = _doubt_in($error);
+    $doubt //= _cause_of($error) if $error && !$errant->found && _may_hide_rows( $error, $target );
     $doubt //= _doubt_in( attempt { _own_writes( $target, $errant ) } ) if !$errant->found && !$target->uses_gtid;
 
     my $found = $errant->found // {};
-    $doubt //= $found->{problem};
+    $doubt //= $found->{problem} // _doubt_in( attempt { _require_logs($target) } );
+    $doubt //= 'no log holds them' if $errant->found && !$found->{count};
     return {
         %$found{qw(count path)},
         lines => $found->{count} ? $found->{lines}                                        : [],
@@ -51,7 +54,26 @@ sub _doubt_in ($error) {
     return undef
         if !$error || error_kind($error) =~ /\A(?:diverged|unplaced|hole)\z/ || error_code($error) eq 'too_far_behind';
     die $error if error_kind($error) eq 'bug';
-    return error_text($error) =~ s/\A.*? cannot rejoin: |[.] To rebuild it.*//gsr;
+    return _cause_of($error);
+}
+
+sub _cause_of ($error) {
+    return error_text($error) =~ s/\A.*? (?:cannot rejoin|has diverged): |[.]\s(?:To rebuild it|It is still).*//gsr;
+}
+
+# The proof has failed without a log to show for it. A server with no tables has nothing to lose.
+sub _may_hide_rows ( $error, $target ) {
+    return error_kind($error) =~ /\A(?:diverged|unplaced)\z/
+        && scalar( () = MasterHA::Server::Layout->new( map { $_ => $target->$_ } qw(server snapshot) )->tables );
+}
+
+# GTIDs outlive the binlogs that held their transactions, also on a server that replicates by position.
+sub _require_logs ($target) {
+    return if $target->uses_gtid || !$target->snapshot->has_binlog;
+    my $purged =
+        MasterHA::Operation::Rejoin::Channel->new( target => $target )
+        ->gtid_proof->extra_among( $target->binlog->purged );
+    return length $purged && fail("the binlogs that held $purged have been purged");
 }
 
 # Without GTIDs the proof looks only since the last change of master. But all that began on this server is extra, unless

@@ -19,6 +19,7 @@ use constant WORK => '.masterha-rebuild';
 
 # Only what a server has made is taken away. Certificates, option files and an operator's own files stay.
 my $TABLE_FILE  = qr/\Adb[.]opt\z|[.](?:frm|ibd|sdi|MYD|MAD|CSV|ARZ)\z/;
+my $SIDE_FILE   = qr/\A[#]|[.](?:MYI|MAI|CSM|ARM|MRG|TRG|TRN|par|isl|cfg|cfp)\z/;
 my $ENGINE_FILE = qr/\A(?:[#]|ibdata|ib_|ibtmp|undo_?[0-9]|aria_log|ddl_recovery|tc[.]log\z)|[.]ib[du]\z/;
 my $SOURCE_FILE = qr/\A(?:auto[.]cnf|(?:master|multi-master|relay-log|worker-relay-log).*[.]info(?:[.][0-9]+)?)\z/;
 my $LOG_SUFFIX  = qr/(?<!aria_log)[.](?:[0-9]{6,}(?:[.]idx)?|index|state)\z/;
@@ -50,6 +51,15 @@ sub obstacles ($self) {
         ),
         ( map { "$_ is a link to another place" } grep { -l } map { "$datadir/$_" } $self->_data_entries ),
         map { "$_ lies on another file system" } grep { (stat)[0] != ( stat $datadir )[0] } @dirs;
+}
+
+# An operator's files that would go with their database's directory, where SELECT INTO OUTFILE puts them.
+sub strays ($self) {
+    my @databases = grep { !/\A[#]/ } $self->_data_entries;
+    return map {
+        my $name = $_;
+        map { "$name/$_" } grep { !/$TABLE_FILE|$SIDE_FILE/ } _entries( $self->path . "/$name" );
+    } @databases;
 }
 
 # What a copy of it would take.
@@ -230,10 +240,10 @@ sub _entries ($dir) {
     return grep { !/\A[.][.]?\z/ } sort readdir $listing;
 }
 
-# A copy grows and shrinks while we look.
+# A copy grows and shrinks while we look. A donor's database or table may be a link to a larger disk.
 sub _bytes ($path) {
-    return -s _ || 0 if lstat($path) && !-d _;
-    return sum0 map { _bytes("$path/$_") } _entries($path);
+    return -s _ || 0 if stat($path) && !-d _;
+    return sum0 map { _bytes($_) } grep { !( -l && -d ) } map { "$path/$_" } _entries($path);
 }
 
 sub _move ( $from, $to ) {

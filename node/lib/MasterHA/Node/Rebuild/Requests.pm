@@ -43,6 +43,7 @@ sub examine_server ( $arguments, $ ) {
         identity   => $identity,
         unit       => _units_of($identity),
         obstacles  => [ $datadir->obstacles, why_blind() // () ],
+        strays     => [ $datadir->strays ],
         data_bytes => $datadir->data_bytes,
         free_bytes => $datadir->copy_bytes + min(@free),
         layout     => $layout,
