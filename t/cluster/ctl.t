@@ -119,8 +119,9 @@ for my $combination ( usually('mariadb:gtid') ) {
         like $run->exit . $run->stdout, qr/\A1Plan .*would be refused/s, 'what stops the manager stops it too';
         $run = ctl( $cluster, 'failover', '--ignore_last_failover' );
         like $run->exit . $run->stdout, qr/\A1Plan .*Fail over from/s, 'without an answer, nothing is done';
-        $run = ctl( $cluster, qw(failover --yes --ignore_last_failover --format=json) );
-        unlike $run->stderr, qr/Stop it first/, 'the manager may stay';
+        $run = ctl( $cluster, qw(failover --ignore_last_failover --format=json), { stdin => "yes\n" } );
+        like $run->stderr,   qr/^Started manual[(]interactive[)] failover/m, 'the report says that a person agreed';
+        unlike $run->stderr, qr/Stop it first/,                              'the manager may stay';
         my $answer = decode_json( $run->stdout );
         is "$answer->{exit_code} @{ $answer->{move} }{qw(old_master new_master loss)}", "0 $two $three none lost",
             'it finds the dead master by itself';

@@ -87,6 +87,7 @@ subtest 'several clusters' => sub {
     like ctl('status'),           qr/\A1 Name the cluster.*Known here: dead, mute/, 'need a name';
     like ctl(qw(status shops)),   qr/\A1 There is no cluster called shops/,         'that exists';
     like ctl(qw(stauts shop)),    qr/\A1 Say what to do.*Did you mean status/,      'a misspelt subcommand';
+    like ctl(qw(help failover)),  qr/\A0 NAME/,                                     'a call for help is no failover';
     like ctl(qw(status shop x)),  qr/\A1 Unknown options: x/,                       'a word too many';
     like ctl(qw(rejoin shop)),    qr/\A1 Say which server/,                         'a word too few';
     like ctl(qw(switchover db2)), qr/\A1 Name the cluster/,                         'a host is not enough';

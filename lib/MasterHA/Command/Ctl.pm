@@ -25,8 +25,9 @@ my @SUBCOMMANDS = (
 my %CLASS_OF = @SUBCOMMANDS;
 
 sub main ( $class, @words ) {
-    my $place      = _place_of_subcommand(@words) // return $class->SUPER::main( grep { /\A--?[hv]/i } @words );
-    my $name       = splice @words, $place, 1;
+    my $place = _place_of_subcommand(@words) // return $class->SUPER::main( grep { /\A--?[hv]/i } @words );
+    my $name  = splice @words, $place, 1;
+    return $class->SUPER::main('--help') if $name eq 'help';
     my $subcommand = $CLASS_OF{$name} // return $class->new( unknown => $name )->execute;
     load $subcommand;
     return $subcommand->main(@words);
@@ -47,7 +48,7 @@ sub run ($self) {
 sub _place_of_subcommand (@words) {
     my @bare = grep { $words[$_]              !~ /\A-/ } keys @words;
     my @sure = grep { !$_ || $words[ $_ - 1 ] !~ /\A-[^=]*\z/ } @bare;
-    return ( first { $CLASS_OF{ $words[$_] } } @sure, @bare ) // $sure[0];
+    return ( first { $CLASS_OF{ $words[$_] } || $words[$_] eq 'help' } @sure, @bare ) // $sure[0];
 }
 
 1;

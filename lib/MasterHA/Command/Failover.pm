@@ -14,6 +14,9 @@ use Types::Standard qw(Bool);
 # A manager stands aside for us, and keeps the status file.
 has is_beside_manager => ( is => 'rw', isa => Bool, default => 0 );
 
+# A person has agreed to the plan already.
+has is_confirmed => ( is => 'rw', isa => Bool, default => 0 );
+
 sub flags ($self) {
     return { $self->config_flags, $self->failover_flags, 'master_state=s' => undef, 'interactive=i' => 1 };
 }
@@ -72,7 +75,9 @@ sub _fail_over ( $self, $dead ) {
     succeed_fenced_node( $self->cluster, $dead, map { $self->flag($_) } qw(own_node fenced_node) );
 
     my $code;
-    my $error = attempt { $code = $self->new_failover( $dead, prompt => $self->prompt )->run };
+    my $error = attempt {
+        $code = $self->new_failover( $dead, map { $_ => $self->$_ } qw(prompt is_confirmed) )->run;
+    };
     $self->linger( FAILOVER_ERROR => $self->flag('wait_on_failover_error'), $error )
         if ( $error || $code ) && !$self->flag('interactive') && !$problem;    # the status file may be a manager's
     return $code // die $error;

@@ -25,6 +25,7 @@ sub act ($self) {
     return 0                                                                    if $self->flag('dry_run');
     my $new = $plan->successor;
     $self->_release_manager if $self->must_ask;    # nobody may answer
+    $command->is_confirmed( !!$self->must_ask );
     $self->agree( 'Fail over from ' . $plan->dead->label . ( $new ? ' to ' . $new->label : q{} ) . '?' );
     $self->set( new_master_host => $new->ip, new_master_port => $new->port ) if $new;
 

@@ -75,10 +75,16 @@ sub must_ask ($self) {
     return $self->flag('interactive') && !$self->flag('yes');
 }
 
-# The one question. Dies unless the answer is yes.
+# The one question. Dies unless the answer is yes, and is still about the plan that was shown.
 sub agree ( $self, $question ) {
-    fail( 'Stopped, and nothing was changed. --yes skips the question', kind => 'declined' )
-        if $self->must_ask && !MasterHA::Command::Prompt->confirm("\n$question");
+    if ( $self->must_ask ) {
+        my $before = $self->_last_move;
+        fail( 'Stopped, and nothing was changed. --yes skips the question', kind => 'declined' )
+            if !MasterHA::Command::Prompt->confirm("\n$question");
+        fail( 'The master has changed since the plan was shown, so nothing was done. See masterha_ctl status',
+            kind => 'stale' )
+            if $self->_move_since($before);
+    }
     return $self->set( interactive => 0 );
 }
 
@@ -87,10 +93,13 @@ sub run_move ($self) {
     my $before = $self->_last_move;
     my $code   = eval { $self->command->run };
     my $error  = $@;
-    my $move   = $self->_last_move;
-    $self->facts->{move} = as_bytes( describe_move($move) )
-        if $move && $move->{id} ne ( $before ? $before->{id} : q{} );
+    $self->facts->{move} = as_bytes( describe_move($_) ) for $self->_move_since($before);
     return $code // die $error;
+}
+
+sub _move_since ( $self, $before ) {
+    my $move = $self->_last_move;
+    return $move && $move->{id} ne ( $before ? $before->{id} : q{} ) ? $move : ();
 }
 
 sub _last_move ($self) {

@@ -12,6 +12,7 @@ use MasterHA::Report::View;
 use MasterHA::Report::Wording qw(headline is_well);
 use MasterHA::State::Pause    qw(load_pause);
 use POSIX                     qw(isatty);
+use Time::HiRes               ();
 
 use constant { NOT_READY => 3, CHECK_SECONDS => 2, WATCH_SECONDS => 2, CLEAR_SCREEN => "\e[H\e[2J" };
 
@@ -52,11 +53,20 @@ sub text_of ( $self, $status ) {
 
 # The routine check may be half a minute old. A manager that is not pinging looks all the time, or is busy.
 sub _have_it_checked ( $self, $state ) {
-    my $view   = MasterHA::Report::View->new( state => $state );
-    my $before = $view->read;
+    my $view = MasterHA::Report::View->new( state => $state );
+    my ( $before, $asked_at ) = ( $view->read, Time::HiRes::time() );
     return if !$before || $before->{status} ne 'PING_OK' || !$self->client($state)->ask_for_check;
-    return wait_until( CHECK_SECONDS,
+    return
+        if wait_until( CHECK_SECONDS,
         sub () { ( ( $view->read // {} )->{checked_at} // 0 ) != $before->{checked_at} } );
+
+    # Some server is silent. The next ping tells whether it is the master.
+    return wait_until( $self->MANAGER_SECONDS, sub () { !_awaits_ping( $view->read, $asked_at ) } );
+}
+
+sub _awaits_ping ( $view, $since ) {
+    return !!0 if !$view || $view->{status} ne 'PING_OK' || $view->{is_stale};
+    return $view->{pinged_at} < $since && !( $view->{paused} && $view->{paused}{by} eq 'hold' );
 }
 
 sub _without_manager ($state) {

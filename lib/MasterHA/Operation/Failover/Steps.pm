@@ -34,6 +34,9 @@ has markers => ( is => 'ro', isa => 'MasterHA::State::Markers', required => 1 );
 has options => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 
+# By a person, who needs no prompt.
+has is_confirmed => ( is => 'ro', isa => Bool, default => 0 );
+
 # From the monitor: { kind, reason, at, since, window_ends, ssh_reachable, record }.
 has evidence => ( is => 'ro', isa => Maybe [HashRef] );
 
@@ -288,7 +291,7 @@ sub _build_ending ($self) {
     return MasterHA::Operation::Failover::Ending->new(
         publisher  => $self->publisher_of( $self->journal ),
         will_watch => $self->will_watch,
-        facts      => { notes => [], is_interactive => $self->prompt ? 1 : 0 },
+        facts      => { notes => [], is_interactive => $self->prompt || $self->is_confirmed ? 1 : 0 },
         $self->_parts(qw(survivors old_master options timeline rescue)),
     );
 }
