@@ -9,8 +9,8 @@ use MasterHA::Check::Remedies;
 use MasterHA::Config;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Report::Findings;
-use MasterHA::Report::Paste qw(shell_line);
-use Test::Files             qw(checkout read_file run_program);
+use MasterHA::Report::Paste qw(rejoin_line shell_line);
+use Test::Files             qw(checkout read_file run_program write_file);
 use Test::More;
 use Test::Snapshots qw(master replica topology);
 
@@ -99,7 +99,13 @@ for my $table ( read_file( checkout('lib/MasterHA/Check/Remedies.pm') ) =~ /^my 
     is "@bare", q{}, 'there is something to paste for ' . @codes . ' findings';
 }
 
-my @words = ( q{a'b}, 'a b', '$(echo x)', '*', q{}, '~' );
+my @words  = ( q{a'b}, 'a b', '$(echo x)', '*', q{}, '~' );
+my $spaced = MasterHA::Config->load(
+    conf        => write_file( 'my app.cnf', "[server1]\nhostname=db1\n" ),
+    global_conf => write_file( 'none.cnf',   q{} )
+);
+is rejoin_line( $spaced, db1 => 3306 ), q{masterha_rejoin '--conf=} . $spaced->path . q{' --host=db1 --port=3306},
+    'a path with a blank stays one word';
 is run_program( q{}, 'sh', '-c', shell_line( 'printf', '<%s>', @words ) )->{out}, join( q{}, map { "<$_>" } @words ),
     'words stay words';
 

@@ -1,9 +1,10 @@
 package MasterHA::Report::Failover;
 use MasterHA::Class;
 
-use List::Util      qw(any);
-use Sys::Hostname   qw(hostname);
-use Types::Standard qw(HashRef Maybe Str);
+use List::Util              qw(any);
+use MasterHA::Report::Paste qw(rejoin_line);
+use Sys::Hostname           qw(hostname);
+use Types::Standard         qw(HashRef Maybe Str);
 
 # The failover report. Its lines are MHA's, because people's scripts read them, with ours added near the end.
 
@@ -99,8 +100,7 @@ sub _replica_lines ($self) {
 sub _replica_line ( $self, $replica ) {
     my $label = $replica->{label};
     if ( defined $replica->{error} ) {
-        my $command = sprintf 'masterha_rejoin --conf=%s --host=%s --port=%d', $self->config->path,
-            @$replica{qw(hostname port)};
+        my $command = rejoin_line( $self->config, @$replica{qw(hostname port)} );
         return "$label: ERROR: Left behind: $replica->{error}", "$label: To finish it later: $command";
     }
     return "$label: OK: Applying all logs succeeded. Not repointed (--skip_change_master)."

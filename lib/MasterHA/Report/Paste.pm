@@ -8,7 +8,7 @@ use Exporter 'import';
 use FindBin    qw($RealBin);
 use List::Util qw(uniq);
 
-our @EXPORT_OK = qw(paste_lines program shell_line);
+our @EXPORT_OK = qw(paste_lines program rejoin_line shell_line);
 
 # Lines for a user to paste. A step is { into, on, lines }, where "on" is a server's name, or for the config a section.
 # Each step's heading is a comment in its own language, so that pasting it too does no harm.
@@ -40,6 +40,10 @@ sub paste_lines (@steps) {
 
 sub shell_line (@words) {
     return join q{ }, map { m{\A[\w.,:/@%+=-]+\z} ? $_ : q{'} . s/'/'\\''/gr . q{'} } @words;
+}
+
+sub rejoin_line ( $config, $host, $port ) {
+    return shell_line( 'masterha_rejoin', '--conf=' . $config->path, "--host=$host", "--port=$port" );
 }
 
 # Another of our commands, as it must be typed here: a checkout is not on the PATH.

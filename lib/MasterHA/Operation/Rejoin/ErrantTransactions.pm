@@ -4,6 +4,7 @@ use MasterHA::Class;
 use Fcntl                    qw(O_CREAT O_TRUNC O_WRONLY);
 use MasterHA::Error          qw(attempt error_text fail);
 use MasterHA::Node::Position qw(position_text);
+use MasterHA::Report::Paste  qw(rejoin_line);
 use POSIX                    qw(strftime);
 use Types::Standard          qw(Bool HashRef);
 
@@ -63,9 +64,11 @@ sub diverged ( $self, $why, @lines ) {
 }
 
 sub how_to_rebuild ($self) {
-    my $config = $self->target->config;
-    return sprintf 'To rebuild it: masterha_rejoin --conf=%s --host=%s --port=%d --rebuild',
-        $self->target->cluster->config->path, $config->hostname, $config->port;
+    my $target = $self->target;
+    return
+          'To rebuild it: '
+        . rejoin_line( $target->cluster->config, map { $target->config->$_ } qw(hostname port) )
+        . ' --rebuild';
 }
 
 sub _survey ( $self, $source, $which ) {
