@@ -192,6 +192,14 @@ for my $combination ( usually('mariadb:position') ) {
         is servers_in( $cluster, 'ring' ), 'db1:3306 db2:3306 db3:3306', 'the other cluster stays out';
         is $connections->(),               $before,                      'and is not even connected to';
 
+        my $unfit = init(
+            $cluster, 'unfit',
+            qw(--user=mha --host=db1 --workdir=/dev/null/work),
+            { MYSQL_PWD => $cluster->password('mha') }
+        );
+        like $unfit->stdout, qr/Could fail over now: no.*check again:.*Then start the manager/s,
+            'a work dir that cannot be made comes before the start';
+
         $cluster->partition( 'manager', 'db3', port => 3306 );
         my $run = $init->( walled => qw(db2 db1) );
         is servers_in( $cluster, 'walled' ), 'db1:3306 db2:3306 db3:3306', 'a replica behind a firewall is listed';

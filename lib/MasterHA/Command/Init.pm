@@ -147,7 +147,7 @@ sub _check ( $self, @findings ) {
     my $has_errors = grep { $_->is_error } $report->findings;
     my $steps      = MasterHA::Command::Init::NextSteps->new( remedies => $report->remedies );
     print $report->text, "\n", $report->shown->heading('What is left');
-    for my $item ( $steps->list($has_errors) ) {
+    for my $item ( $steps->list( $has_errors || $report->checkup->readiness eq 'no' ) ) {
         my ( $sentence, @lines ) = @$item;
         print "  $sentence\n", map { '    ' . $report->shown->paint( cyan => $_ ) . "\n" } @lines;
     }

@@ -20,7 +20,7 @@ has unit_dirs => (
 );
 
 # Each is [ sentence, lines to paste... ].
-sub list ( $self, $has_errors ) {
+sub list ( $self, $is_unfit ) {
     my $path = $self->config->path;
     return (
         $self->_has_any('repl_password') ? ()
@@ -31,8 +31,8 @@ sub list ( $self, $has_errors ) {
         ],
         $self->_has_any(qw(event_script report_script)) ? ()
         : ["Nobody will be notified of a failover or of trouble: set event_script in $path."],
-        $has_errors ? [ 'Correct the errors above, and check again:', $self->command('masterha_check_repl') ] : (),
-        [ ( $has_errors ? 'Then start' : 'Start' ) . ' the manager:', $self->_start_lines ],
+        $is_unfit ? [ 'Correct what was found above, and check again:', $self->command('masterha_check_repl') ] : (),
+        [ ( $is_unfit ? 'Then start' : 'Start' ) . ' the manager:', $self->_start_lines ],
     );
 }
 
