@@ -28,6 +28,8 @@ for my $case ( [ 'after a time without one', undef, 'b' ], [ 'at once', 'b' ] ) 
     $arming->tend( check(), 'a' );
     $arming->_note_armed;
     ok !$arming->tend( check(), 'a' ) && $arming->is_armed, 'it stays armed under the same holder';
+    is_deeply [ map { 0 + $arming->is_armed_under($_) } 'a', 'b', undef ], [ 1, 0, 0 ],
+        'and only under that one, also before it is tended again';
 
     my $stale = check();
     my @due   = map { $arming->tend( $stale, $_ ) } @holders, 'b';

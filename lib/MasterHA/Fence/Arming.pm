@@ -47,6 +47,11 @@ sub is_to_reopen ( $self, $checkup ) {
         && $checkup->hosts->answer( $checkup->topology->master, 'check_fence' )->{has_restarted};
 }
 
+# The lease may have lost its holder, or have been confirmed by another, since we last tended.
+sub is_armed_under ( $self, $holder ) {
+    return !!( $self->is_armed && defined $holder && $holder eq ( $self->_holder // q{} ) );
+}
+
 sub note_pause ($self) {
     $self->_holder(undef);
     return $self->_set_is_armed(0);

@@ -40,7 +40,8 @@ sub release_if_paused ($self) {
 
 # For the record of the master.
 sub facts ($self) {
-    return { lease => $self->lease && scalar $self->lease->facts, is_armed => $self->_arming->is_armed ? 1 : 0 };
+    my $lease = $self->lease // return { lease => undef, is_armed => 0 };
+    return { lease => scalar $lease->facts, is_armed => $self->_arming->is_armed_under( $lease->holder ) ? 1 : 0 };
 }
 
 sub tend ($self) {
