@@ -4,9 +4,10 @@ use experimental 'signatures';
 
 use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(t/lib lib node/lib);
-use Test::Cluster qw(spew);
+use Test::Cluster qw(eventually spew);
 
-use Test::Daemon   qw(ctl soon wait_for_view);
+use POSIX          qw(mkfifo);
+use Test::Daemon   qw(ctl monitors soon wait_for_view);
 use Test::Failover qw(no_perl_noise);
 use Test::Healing  qw(crash_master has_semi_sync is_whole repairs_of restart wait_until_whole writers);
 use Test::More;
@@ -15,6 +16,19 @@ use Test::More;
 # is restarted, the master last. Nobody helps. MASTERHA_TEST_SEMI_SYNC=0 or 1 picks one half of the runs.
 
 use constant WHOLE_SECONDS => 15;
+
+# InnoDB lists its pages in a file as it shuts down, and waits if that is a pipe. Returns what lets it finish.
+sub shut_down_slowly ($server) {
+    my $pipe = $server->local_path( $server->datadir . '/ib_buffer_pool.incomplete' );
+    mkfifo( $pipe, 0 ) and chmod oct 666, $pipe or die "$pipe: $!";
+    $server->shutdown( wait => 0 );
+    return sub () {
+        open my $reader, '+<', $pipe or die "$pipe: $!";
+        wait_for 'the end of the shutdown', sub { !$server->is_running };
+        close $reader or die "$pipe: $!";
+        return unlink $pipe, $pipe =~ s/[.]incomplete\z//r;
+    };
+}
 
 for my $combination ( usually(qw(mariadb mysql-8.4)) ) {
     for my $semi_sync ( $ENV{MASTERHA_TEST_SEMI_SYNC} // ( 0, 1 ) ) {
@@ -107,6 +121,50 @@ for my $combination ( usually('mariadb:position') ) {
             }
             ),
             'which is an alarm';
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually(qw(mariadb:gtid mysql-8.4:gtid)) ) {
+    subtest "$combination->{name}, a slow shutdown" => sub {
+        my $cluster = Test::Cluster->new( %$combination, options => { innodb_buffer_pool_dump_at_shutdown => 1 } );
+        my ( $db1, $db2 ) = $cluster->servers;
+        $cluster->write_config( fence => 1, db2 => { candidate_master => 1 } );
+        my $manager = $cluster->start_manager('--keep_running');
+        $cluster->ledger->start->wait_for_writes(5);
+        my $finish = shut_down_slowly($db1);
+        monitors( $cluster, $db2 );
+        ok !eventually( sub { !$db1->is_running || $db1->is_frozen }, 3 ),
+            'the master is replaced, and goes on with it';
+        $finish->();
+        like $db1->error_log, qr/Shutdown complete/, 'to its end';
+        $db1->start;
+        is_whole( $cluster, $db2, 'then it is rejoined' );
+
+        ctl( $cluster, 'ack' )->check;
+        wait_for_view( $cluster, 'readiness', sub { $_->{can_fail_over} } );
+        $cluster->ledger->start->wait_for_writes(5);
+        $manager->signal('STOP');
+        $finish = shut_down_slowly($db2);
+        ok soon( sub { $db2->is_frozen || $db2->run( 'ps', 'ax' )->stdout =~ /lease ran out/ } ), 'a lease runs out';
+        ok !$db2->is_frozen, 'and stops no shutdown';
+        $finish->();
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}, SET GLOBAL read_only between two checks" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2 ) = $cluster->servers;
+        $cluster->write_config( fence => 1, default => { ping_interval => undef } );
+        my $manager = $cluster->start_manager('--keep_running');
+        $db1->sql('SET GLOBAL read_only = 1');
+        ok eventually( sub { ctl( $cluster, 'status' )->exit == 3 }, 8 ), 'a closed master shows after the next ping';
+        $db1->sql('SET GLOBAL read_only = 0');
+        ok eventually( sub { ctl( $cluster, 'status' )->exit == 0 }, 8 ), 'as does its opening';
+        $db2->sql('SET GLOBAL read_only = 0');
+        ok eventually( sub { writers($cluster) eq 'db1' }, 8 ), 'and a replica that is opened is closed';
         no_perl_noise($manager);
     };
 }

@@ -192,6 +192,7 @@ for my $combination ( usually('mariadb:position') ) {
         wait_for 'the port to close',
             sub { $host->call( knock => { host => $server->ip, port => $server->port, timeout => 1 } )->{refused} };
         is_deeply fence(), { confirmed => 1, killed => [] }, 'a clean shutdown may finish';
+        wait_for 'its end', sub { !$server->is_running };
         state_is gone => 1, 'and does';
 
         restart_unfenced();

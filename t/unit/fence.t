@@ -337,4 +337,26 @@ subtest 'the recorded process' => sub {
     is node('inspect')->{process}, 'gone', 'and is gone as a zombie';
 };
 
+subtest 'a slow shutdown' => sub {
+    my $stop = pack 'x4 C x4 V x6', 3, 19;
+    for my $case (
+        [ 1, 'is left to finish once it has closed its binlog', 0, $stop ],
+        [ 0, 'but not while that is in use',                    1, q{} ],
+        [ 0, 'nor between two binlogs',                         0, q{} ],
+        [ 0, 'nor while it has one open',                       0, $stop, 'is_open' ],
+        )
+    {
+        my ( $is_spared, $title, $is_in_use, $end, $is_open ) = @$case;
+        set_up();
+        spew( 'data/bin.000001', pack( 'a4 x9 V x4 v x100', "\xfebin", 119, $is_in_use ) . $end );
+        local $^F = 1000;    # the server inherits it
+        open my $binlog, '<', $is_open ? "$dir/data/bin.000001" : "$dir/my.cnf" or die $!;
+        my $server = start_server("--datadir=$dir/other");
+        close $binlog or die $!;
+        $identity = { %$identity, %$server{qw(pid start_time)}, open_logs => { bin => "$dir/data/bin.000001" } };
+        is_deeply fence( timeout => 0.4 ), { confirmed => 1, killed => [ $is_spared ? () : $server->{pid} ] }, $title;
+        kill KILL => $server->{pid};
+    }
+};
+
 done_testing;

@@ -136,11 +136,9 @@ sub fence ($self) {
     return $self->_not_fenced( $is_on ? $answer->{why} : 'fence is off' )
         if !$answer->{confirmed};
     $self->_set_stays_down(1);
+    my $state = $answer->{is_flushing} ? 'has closed its binlog to shut down' : 'is gone';
     return $self->_fenced(
-        defined $file
-        ? "its mysqld is gone, and $file makes it start read-only"
-        : 'its mysqld is gone, and starts read-only'
-    );
+        "its mysqld $state, and " . ( defined $file ? "$file makes it start read-only" : 'starts read-only' ) );
 }
 
 # With its process gone the lease has nothing to stop, and must not take the virtual IP from that host later.
@@ -229,6 +227,7 @@ sub _before ( $self, $step ) {
 # Returns the answer and the error. A session that has died gets a second request, after a second look.
 sub _send_fence ( $self, $identity ) {
     my %request = ( $self->_file->arguments, identity => $identity, timeout => FENCE_SECONDS );
+    $request{logs} = { stem => $self->record->{binlog_stem} };
     my ( $answer, $error );
     for ( 1 .. 2 ) {
         $self->_before('fencing');

@@ -12,9 +12,9 @@ use MasterHA::Node::Fence::OptionFiles qw(USUAL_FILES is_same_file);
 use MasterHA::Node::Fence::Servers     qw(server_pids open_files);
 use MasterHA::Node::Fence::Start;
 use MasterHA::Node::Process qw(boot_id is_running process_identity process_owner read_proc signal_process);
-use MasterHA::Node::Sockets qw(listeners socket_inodes);
+use MasterHA::Node::Sockets qw(connections listeners socket_inodes);
 
-our @EXPORT_OK = qw(identify_server find_server check_host is_same_boot is_listening sketch_server);
+our @EXPORT_OK = qw(identify_server find_server check_host has_hung_up is_same_boot is_listening sketch_server);
 
 # Finds the mysqld that owns the port, and records it and what a restart of it would look like. Dies with the reason.
 sub identify_server ( $port, $datadir, $pid_file ) {
@@ -59,6 +59,13 @@ sub is_same_boot ($identity) {
 
 sub is_listening ( $pid, $port ) {
     return _owns_any( $pid, listeners($port) );
+}
+
+# A shutdown closes the port and then ends the sessions, and cannot be called off. False where we may not look.
+sub has_hung_up ( $pid, $port ) {
+    my $inodes = socket_inodes($pid) // return !!0;
+    return !any { $_->{port} == $port && $_->{state} =~ /\A(?:listening|open)\z/ && $inodes->{ $_->{inode} } }
+        connections($port);
 }
 
 # mysqld works in its data directory, which tells it from a proxy, and from an instance on another address.

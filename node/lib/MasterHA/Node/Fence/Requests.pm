@@ -149,11 +149,13 @@ sub _fence ( $arguments, $channel, $done ) {
 
     my $stopped = stop_instance(
         identity => $identity,
+        binlog   => _recorded_binlog( $identity, $arguments->{logs} ),
         since    => $since                // MasterHA::Node::Fence::File::current_tick(),
         timeout  => $arguments->{timeout} // DEFAULT_TIMEOUT,
         on_wait  => _reporter($channel),
     );
     $done->@{qw(killed was_shutting_down)} = $stopped->@{qw(killed was_shutting_down)};
+    $done->{is_flushing}                   = 1 if $stopped->{is_flushing};
     die "$stopped->{left}[0]\n" if $stopped->{left}->@*;
     return _confirm_starts( $identity, $stopped->{restarts}->@* );
 }

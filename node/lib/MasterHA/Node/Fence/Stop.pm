@@ -5,12 +5,13 @@ use feature 'signatures';
 no warnings 'experimental::signatures';
 
 use Exporter 'import';
-use List::Util qw(min);
+use List::Util qw(any min);
 
 use MasterHA::Node::Clock qw(now wait_until);
 use MasterHA::Node::Fence::File;
-use MasterHA::Node::Fence::Identity qw(is_listening is_same_boot);
-use MasterHA::Node::Fence::Servers  qw(other_servers);
+use MasterHA::Node::Fence::Identity   qw(has_hung_up is_listening is_same_boot);
+use MasterHA::Node::Fence::LastBinlog qw(was_binlog_closed);
+use MasterHA::Node::Fence::Servers    qw(open_files other_servers);
 use MasterHA::Node::Fence::Start;
 use MasterHA::Node::Process qw(can_still_act process_status signal_process);
 
@@ -22,8 +23,8 @@ use constant {
 };
 
 # Ends the recorded process, and each restart that began before the tick `since` and so may have missed the fence file.
-# Takes { identity, since, timeout, on_wait }. Returns { killed, left (texts; none when done), restarts (spared) },
-# and was_shutting_down if it has cut a shutdown short.
+# Takes { identity, binlog (as recorded), since, timeout, on_wait }. Returns { killed, left (texts; none when done),
+# restarts (spared) }; was_shutting_down if it has cut a shutdown short, and is_flushing if it has left one to finish.
 sub stop_instance (%stop) {
     my $stop = { %stop, killed => {}, patience => now() + $stop{timeout} - min( KILL_TIME, $stop{timeout} / 2 ) };
     my @left;
@@ -38,14 +39,17 @@ sub stop_instance (%stop) {
     return {
         killed => [ sort { $a <=> $b } map { $_->{pid} } values $stop->{killed}->%* ],
         left   => \@left,
-        $stop->%{qw(restarts was_shutting_down)}
+        $stop->%{qw(restarts was_shutting_down is_flushing)}
     };
 }
 
 sub _stop_recorded ($stop) {
     my $server = $stop->{identity};
-    return                                                 if !is_same_boot($server) || !can_still_act($server);
-    return "process $server->{pid} is still shutting down" if now() < $stop->{patience} && _is_shutting_down($server);
+    return if !is_same_boot($server) || !can_still_act($server);
+    if ( _is_shutting_down($server) ) {
+        return if $stop->{is_flushing} ||= _only_flushes($stop);
+        return "process $server->{pid} is still shutting down" if now() < $stop->{patience};
+    }
     $stop->{was_shutting_down} = 1 if !$stop->{killed}->%* && !is_listening( $server->@{qw(pid port)} );
     return _kill( $stop, $server );
 }
@@ -54,6 +58,16 @@ sub _stop_recorded ($stop) {
 sub _is_shutting_down ($server) {
     my $status = process_status( $server->{pid} );
     return $status && $status->{state} !~ /[Tt]/ && !is_listening( $server->@{qw(pid port)} );
+}
+
+# With its sessions ended and its binlog closed it commits nothing more, however long InnoDB takes to write its pages.
+sub _only_flushes ($stop) {
+    my ( $server, $binlog ) = $stop->@{qw(identity binlog)};
+    return 0 if !defined $binlog || $stop->{killed}->%* || !( was_binlog_closed($binlog) // 1 );
+    my $stem  = $binlog =~ s/[0-9]+\z//r;
+    my @files = open_files( $server->{pid} );
+    return 0 if !@files || any { /\A\Q$stem\E[0-9]+\z/ } @files;
+    return has_hung_up( $server->@{qw(pid port)} ) ? 1 : 0;
 }
 
 # After a kill the caller looks again, so a child that was forked between the look and the kill is found too.

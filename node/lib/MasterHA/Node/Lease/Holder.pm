@@ -7,11 +7,12 @@ no warnings 'experimental::signatures';
 # Stops the master's mysqld when neither the manager nor half of the voters have been in touch for the lease's length.
 # A stopped process answers no account, socket or event, and can go on later as it was. Only a manager lets it.
 
-use List::Util                    qw(max min);
-use MasterHA::Node::Clock         qw(now seconds_left);
-use MasterHA::Node::Fence::Arming qw(disarm is_going_down);
-use MasterHA::Node::Lease::Latch  qw(latch);
-use MasterHA::Node::Lease::Socket qw(accept_client receive_message send_message);
+use List::Util                      qw(max min);
+use MasterHA::Node::Clock           qw(now seconds_left);
+use MasterHA::Node::Fence::Arming   qw(disarm is_going_down);
+use MasterHA::Node::Fence::Identity qw(has_hung_up);
+use MasterHA::Node::Lease::Latch    qw(latch);
+use MasterHA::Node::Lease::Socket   qw(accept_client receive_message send_message);
 use MasterHA::Node::Lease::Voters;
 use MasterHA::Node::Process qw(boot_id process_status is_running signal_process);
 
@@ -20,6 +21,7 @@ use constant {
     FRESH_SECONDS    => 2,
     FAREWELL_SECONDS => 1,
     IDLE_SECONDS     => 1,
+    LOOK_SECONDS     => 0.25,
     PRIORITY         => -20,
 };
 
@@ -141,15 +143,27 @@ sub _keep_watch ($self) {
     my $voters = $self->{voters} or return;
     $voters->advance( now() >= $self->_probe_at );
     $self->_weigh_farewell;
+    $self->_look_for_shutdown;
     return !$self->{is_over} && now() >= $self->_deadline && $self->_run_out;
 }
 
+# Ahead of the deadline, which must not wait for this.
+sub _look_for_shutdown ($self) {
+    return if $self->{has_hung_up} || now() < max( $self->_probe_at, $self->{next_look} // 0 );
+    return if seconds_left( $self->_deadline ) < LOOK_SECONDS;
+    my $terms = $self->{terms};
+    $self->{has_hung_up} = is_running( $terms->{process} ) && has_hung_up( $terms->{process}{pid}, $terms->{port} );
+    return $self->{next_look} = now() + LOOK_SECONDS;
+}
+
+# A mysqld that has hung up on everyone acknowledges nothing more. Stopping its shutdown would end in a crash recovery.
 sub _run_out ($self) {
     my $terms = $self->{terms};
-    signal_process( $terms->{process}, 'STOP' );
+    signal_process( $terms->{process}, 'STOP' ) if !$self->{has_hung_up};
     delete $self->{farewell};
     $self->{has_run_out} = 1;
     $self->{had_vip}     = $terms->{vip} && eval { _vip( remove_vip => $terms->{vip} )->{was_there} };
+    return _retitle("ran out: mysqld $terms->{process}{pid} is shutting down") if $self->{has_hung_up};
     latch( $terms->@{qw(process port)} );
     return _retitle("ran out: mysqld $terms->{process}{pid} is stopped");
 }
@@ -162,8 +176,9 @@ sub _restore ($self) {
 
 # Contact with the voters of the old terms still counts: the manager reckons with both.
 sub _set_terms ( $self, $terms ) {
-    $self->{until}  = $self->_deadline if $self->{voters};
-    $self->{terms}  = $terms;
+    $self->{until} = $self->_deadline if $self->{voters};
+    $self->{terms} = $terms;
+    delete $self->{has_hung_up};
     $self->{voters} = $terms->{voters}->@* ? MasterHA::Node::Lease::Voters->new( $terms->@{qw(voters port)} ) : undef;
     return;
 }
