@@ -1,7 +1,7 @@
 package MasterHA::Monitor::Recheck;
 use MasterHA::Class;
 
-use List::Util qw(max min);
+use List::Util qw(any max min);
 use MasterHA::Check;
 use MasterHA::Error               qw(attempt error_text);
 use MasterHA::Node::Clock         qw(now);
@@ -11,7 +11,7 @@ use Types::Standard               qw(Bool CodeRef HashRef Num Str);
 
 # Repeats the health check between pings, and says when a failover has become impossible, or possible again.
 
-use constant { RECHECK_INTERVALS => 10, LONGEST_SECONDS => 30 };
+use constant { RECHECK_INTERVALS => 10, LONGEST_SECONDS => 30, GLANCE_SECONDS => 1 };
 
 # The last finished check that saw this master.
 has checkup => ( is => 'rwp', isa => 'MasterHA::Check',           required => 1, handles => ['cluster'] );
@@ -28,9 +28,9 @@ has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 # Called while a check waits for a server. Returns true once the master is in trouble.
 has on_wait => ( is => 'ro', isa => CodeRef, required => 1 );
 
-has has_new_master => ( is => 'rwp', isa => Bool, default => 0 );
-has _running       => ( is => 'rw' );
-has _checked_at    => ( is => 'rw', isa => Num, default => sub { now() } );
+has has_new_master                => ( is => 'rwp', isa => Bool, default => 0 );
+has _running                      => ( is => 'rw' );
+has [qw(_checked_at _glanced_at)] => ( is => 'rw', isa => Num, default => sub { now() } );
 
 # Between two checks. After trouble it starts at nothing and doubles, so that broken SSH sessions come back soon.
 has _rest_seconds => ( is => 'rw', isa => Num, lazy => 1, builder => '_usual_seconds' );
@@ -59,7 +59,7 @@ sub advance ($self) {
     $self->hurry if $self->_has_replica_hung_up;
     $self->_raise( $watch->findings );
     my $is_due = $watch->wants_check || now() - $self->_checked_at >= $self->_rest_seconds;
-    if ( !$self->_running && $is_due && !$watch->is_looking ) {
+    if ( !$self->_running && !$watch->is_looking && ( $is_due || $self->_has_writer_changed ) ) {
         $watch->wants_check(0);
         $self->_start_check;
     }
@@ -79,6 +79,26 @@ sub _has_replica_hung_up ($self) {
     my @gone = grep { $_->id ne $self->pinger->config->id && $_->is_connected && $_->connection->is_readable } @servers;
     $_->disconnect for @gone;
     return !!@gone;
+}
+
+# SET GLOBAL read_only shows nowhere else, and two writers or none must not pass for well until the next check.
+sub _has_writer_changed ($self) {
+    return !!0 if now() - max( $self->_checked_at, $self->_glanced_at ) < GLANCE_SECONDS;
+    $self->_glanced_at( now() );
+    my ( $has_changed, $is_void );
+    my $differs = sub ($snapshot) {
+        my $server = $self->cluster->server( $snapshot->config );
+        return $server->is_connected && !$server->is_writable(GLANCE_SECONDS) != !$snapshot->is_writable;
+    };
+    my $error = attempt {
+        $has_changed = while_waiting(
+            sub () { $is_void ||= $self->on_wait->() },
+            sub () {
+                any { $differs->($_) } $self->latest->topology->alive;
+            }
+        );
+    };
+    return !$is_void && ( $has_changed || $error );
 }
 
 # A server that is slow to answer must not keep the master from being pinged. A check that a failed ping cut short is void.
