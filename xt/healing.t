@@ -4,12 +4,12 @@ use experimental 'signatures';
 
 use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(t/lib lib node/lib);
-use Test::Cluster qw(eventually spew);
+use Test::Cluster qw(eventually slurp spew);
 
 use POSIX          qw(mkfifo);
 use Test::Daemon   qw(ctl monitors soon wait_for_view);
 use Test::Failover qw(no_perl_noise);
-use Test::Healing  qw(crash_master has_semi_sync is_whole repairs_of restart wait_until_whole writers);
+use Test::Healing  qw(crash_master has_semi_sync is_whole repairs_of restart start_command wait_until_whole writers);
 use Test::More;
 
 # Three masters crash in turn under load, with the default ping_interval, and each is started again. Then every server
@@ -165,6 +165,27 @@ for my $combination ( usually('mariadb:gtid') ) {
         ok eventually( sub { ctl( $cluster, 'status' )->exit == 0 }, 8 ), 'as does its opening';
         $db2->sql('SET GLOBAL read_only = 0');
         ok eventually( sub { writers($cluster) eq 'db1' }, 8 ), 'and a replica that is opened is closed';
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}, an old master that would start writable" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2 ) = $cluster->servers;
+        $cluster->write_config(
+            fence => 1,
+            db1   => { mysqld_start_command => start_command($db1) },
+            db2   => { candidate_master     => 1 }
+        );
+        my $manager = $cluster->start_manager('--keep_running');
+        my $options = $db1->local_path( $db1->conf_dir . '/my.cnf' );
+        spew( $options, slurp($options) . "\n[mysqld]\nread_only = 0\n", '644' );
+        $db1->crash;
+        monitors( $cluster, $db2 );
+        ok -e $db1->local_path( $db1->fence_file ), 'its fence is there, but overridden';
+        ok soon( sub { $manager->log =~ /ALARM.*was not started: it could start writable/ } ), 'so it is not started';
+        is repairs_of( $cluster, $db1 ), q{}, 'nor repaired';
         no_perl_noise($manager);
     };
 }

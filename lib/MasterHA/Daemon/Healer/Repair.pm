@@ -4,7 +4,6 @@ use MasterHA::Class;
 use MasterHA::Cluster::Locks;
 use MasterHA::Cluster::Mysqld;
 use MasterHA::Error qw(fail);
-use MasterHA::Fence::File;
 use MasterHA::Fence::Reopening;
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Rejoin;
@@ -105,10 +104,8 @@ sub start_mysqld ( $self, $ ) {
     my $process = $self->_inspect($record);
     return !!0 if $process->{is_there} || $self->_was_shut_down( $move, $process );
 
-    my $file = MasterHA::Fence::File->new( map { $_ => $self->$_ } qw(cluster config) );
-    fail('it has no fence, and could start writable. Add read_only=1 to its option file, and start it')
-        if !$record->{starts_read_only}
-        && !$self->_call( check_fence => { $file->arguments, identity => $record->{identity} } )->{present};
+    my $why = $self->_call( inspect => { identity => $record->{identity}, with_next_start => 1 } )->{why_writable};
+    fail("it could start writable: $why. Make its options say read_only=1, and start it") if $why;
 
     MasterHA::Cluster::Mysqld->new( map { $_ => $self->$_ } qw(cluster config) )->start;
     return wait_until( START_SECONDS, sub () { $self->_inspect($record)->{is_there} } )

@@ -33,6 +33,7 @@ sub inspect ( $arguments, $ ) {
         $arguments->{with_restarts}
         ? ( restarts => scalar grep { $_->{instance} ne 'other' } other_servers($identity) )
         : (),
+        $arguments->{with_next_start} ? ( why_writable => scalar why_writable( $identity, $identity->{launch} ) ) : (),
     };
 }
 
