@@ -132,6 +132,7 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.4:gtid)) ) {
         $cluster->write_config( fence => 1, db2 => { candidate_master => 1 } );
         my $manager = $cluster->start_manager('--keep_running');
         $cluster->ledger->start->wait_for_writes(5);
+        my $idle   = $db1->connect('app');
         my $finish = shut_down_slowly($db1);
         monitors( $cluster, $db2 );
         ok !eventually( sub { !$db1->is_running || $db1->is_frozen }, 3 ),
@@ -143,7 +144,8 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.4:gtid)) ) {
 
         ctl( $cluster, 'ack' )->check;
         wait_for_view( $cluster, 'readiness', sub { $_->{can_fail_over} } );
-        $cluster->ledger->start->wait_for_writes(5);
+        $cluster->write_config( fence => 1, default => { ping_interval => 2 } );
+        $manager->signal('USR1')->wait_for_log(qr/every 2 s.*waiting until MySQL/s);
         $manager->signal('STOP');
         $finish = shut_down_slowly($db2);
         ok soon( sub { $db2->is_frozen || $db2->run( 'ps', 'ax' )->stdout =~ /lease ran out/ } ), 'a lease runs out';

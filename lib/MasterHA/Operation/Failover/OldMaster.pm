@@ -227,7 +227,8 @@ sub _before ( $self, $step ) {
 # Returns the answer and the error. A session that has died gets a second request, after a second look.
 sub _send_fence ( $self, $identity ) {
     my %request = ( $self->_file->arguments, identity => $identity, timeout => FENCE_SECONDS );
-    $request{logs} = { stem => $self->record->{binlog_stem} };
+    $request{logs}           = { stem => $self->record->{binlog_stem} };
+    $request{needless_lease} = $self->id if $self->_is_known_gone;
     my ( $answer, $error );
     for ( 1 .. 2 ) {
         $self->_before('fencing');

@@ -68,7 +68,7 @@ sub check_fence ( $arguments, $ ) {
 }
 
 # Whatever stands in the way is an answer, not an error: the failover then goes on as one without a fence.
-# { known_file } is the place that the last check has found.
+# { known_file } is the place that the last check has found, and { needless_lease } names one that the failover does not count on.
 sub fence ( $arguments, $channel ) {
     my %done         = ( killed => [] );
     my $is_confirmed = eval { _fence( $arguments, $channel, \%done ); 1 };
@@ -148,17 +148,29 @@ sub _fence ( $arguments, $channel, $done ) {
     die "the server's process was not recorded while it was healthy, so it cannot be looked for\n" if !$identity;
     die join( '; ', @problems ) . "\n" if !$file && why_writable( $identity, $identity->{launch} );
 
+    my ( $report, $lease ) = ( _reporter($channel), $arguments->{needless_lease} );
+    my $on_wait = sub () {
+        _dismiss_lease($lease) if defined $lease;
+        undef $lease;
+        return $report->();
+    };
     my $stopped = stop_instance(
         identity => $identity,
         binlog   => _recorded_binlog( $identity, $arguments->{logs} ),
         since    => $since                // MasterHA::Node::Fence::File::current_tick(),
         timeout  => $arguments->{timeout} // DEFAULT_TIMEOUT,
-        on_wait  => _reporter($channel),
+        on_wait  => $on_wait,
     );
     $done->@{qw(killed was_shutting_down)} = $stopped->@{qw(killed was_shutting_down)};
     $done->{is_flushing}                   = 1 if $stopped->{is_flushing};
     die "$stopped->{left}[0]\n" if $stopped->{left}->@*;
     return _confirm_starts( $identity, $stopped->{restarts}->@* );
+}
+
+# Nobody renews it while we wait for a shutdown, which it would stop. MySQL keeps idle sessions for ten seconds of that.
+sub _dismiss_lease ($name) {
+    require MasterHA::Node::Lease::Requests;
+    return eval { MasterHA::Node::Lease::Requests::lease( { name => $name, do => 'dismiss' }, undef ) };
 }
 
 sub _confirm_unaided ($identity) {
