@@ -39,6 +39,8 @@ for my $combination ( usually('mariadb:position') ) {
             }
             ),
             'event_script hears of it';
+        ok !grep( { $_->{env}{MASTERHA_EVENT} =~ /readiness/ } $events->calls ),
+            'but not of a guard that was soon lifted';
 
         my $old = $master;
         $cluster->write_config( %config, $old->name => { mysqld_start_command => start_command($old) } );

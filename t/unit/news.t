@@ -73,4 +73,17 @@ story 'an alarm', {%ALARM} => 'alarm db1',
     { is_checked => 0 }    => q{},
     {}                     => 'alarm_cleared db1';
 
+subtest 'how long a trouble must last' => sub {
+    my $seconds = sub (%seen) {
+        my ($news) = news( {},
+            { writers => { count => 'unknown', ids => [] }, servers => [], obstacles => [], alarms => [], %seen } );
+        return $news->{may_pass} // 0;
+    };
+    my ( $guard, $other ) = map { +{ code => $_, text => $_ } } qw(recent_failover no_candidate);
+    is $seconds->( obstacles => [$guard] ),           30, 'the guard, which a rejoin lifts';
+    is $seconds->( obstacles => [ $guard, $other ] ), 1,  'unless there is more';
+    is $seconds->( alarms => [ { kind => 'master_read_only', text => 'closed' } ] ), 1, 'a master that may be reopened';
+    is $seconds->(%ALARM), 0, 'any other alarm';
+};
+
 done_testing;

@@ -10,7 +10,7 @@ use Types::Standard qw(Bool HashRef);
 
 # Tells event_script of each change in what the manager shows. What it has told is kept, so that a restart repeats nothing.
 
-use constant { FILE => 'announced.json', SETTLE_SECONDS => 1, EXIT_SECONDS => 2 };
+use constant { FILE => 'announced.json', EXIT_SECONDS => 2 };
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['state'] );
 has orders => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
@@ -70,7 +70,7 @@ sub look ( $self, %seen ) {
     my ( $before, %suspected ) = $self->_suspected;
     for my $news ( news( $self->_told, { %seen, servers => [ map { $self->_row($_) } @{ $seen{servers} } ] } ) ) {
         my $since = $before->{ $news->{subject} };
-        if ( !$news->{may_pass} || $seen{is_surveyed} && $since && now() - $since >= SETTLE_SECONDS ) {
+        if ( !$news->{may_pass} || $seen{is_surveyed} && $since && now() - $since >= $news->{may_pass} ) {
             $self->_tell($news);
             next;
         }

@@ -4,13 +4,16 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use List::Util qw(first);
+use List::Util qw(all first);
 
 our @EXPORT_OK = qw(news master_news);
 
+# The guard after a failover is lifted once the old master has rejoined.
+use constant { SETTLE_SECONDS => 1, GUARD_SECONDS => 30 };
+
 # What has changed since event_script last heard? $told has the troubles that it knows of: an event by subject.
 # Each piece of news is { subject, trouble, event, details }: no trouble is good news, and no event is not worth a call.
-# What may pass by itself in a moment, as while a replica connects, also has may_pass.
+# What may pass by itself in a moment, as while a replica connects, also has may_pass: the seconds that it must last.
 
 # $seen has servers (as in the cached status, with name, is_old_master and is_busy), writers, obstacles, alarms and
 # findings; and is_checked after a whole check, which alone can show that nothing is wrong.
@@ -57,7 +60,7 @@ sub _of_replication ( $seen, $server ) {
     my @causes = grep { ( $_->{host} // q{} ) eq $label && $_->{code} =~ /\A(?:applier_|receiver_|not_a_replica)/ }
         @{ $seen->{findings} };
     my $text = join ' ', "$label does not replicate.", map { $_->{text} } @causes;
-    return { %{ _bad( $subject, replication_broken => $server, $text ) }, may_pass => 1 };
+    return { %{ _bad( $subject, replication_broken => $server, $text ) }, may_pass => SETTLE_SECONDS };
 }
 
 sub _of_writers ($seen) {
@@ -68,7 +71,8 @@ sub _of_writers ($seen) {
     return _good( writers => one_writer => $writers[0], "Only $labels takes writes.", @details ) if $count eq 'one';
     return _bad( writers => two_writers => undef, "$labels each take writes.", @details )        if $count eq 'two';
     return                                                                                       if $count ne 'none';
-    return { %{ _bad( writers => no_writer => undef, 'No server takes writes.', @details ) }, may_pass => 1 };
+    return { %{ _bad( writers => no_writer => undef, 'No server takes writes.', @details ) },
+        may_pass => SETTLE_SECONDS };
 }
 
 sub _of_alarms ( $told, $seen ) {
@@ -77,8 +81,9 @@ sub _of_alarms ( $told, $seen ) {
     for my $alarm ( @{ $seen->{alarms} } ) {
         my $server  = $server{ $alarm->{id} // q{} };
         my $subject = join ' ', alarm => $alarm->{kind}, $server ? $server->{name} : ();
-        push @states, _bad( $subject, alarm => $server, $alarm->{text}, alarm => $alarm->{kind} )
-            if !$is_raised{$subject}++;
+        next if $is_raised{$subject}++;
+        push @states, _bad( $subject, alarm => $server, $alarm->{text}, alarm => $alarm->{kind} );
+        $states[-1]{may_pass} = SETTLE_SECONDS if $alarm->{kind} eq 'master_read_only'; # it may be about to be reopened
     }
     for my $subject ( $seen->{is_checked} ? grep { /\Aalarm / && !$is_raised{$_} } sort keys %$told : () ) {
         my ( undef, $kind, $name ) = split / /, $subject;
@@ -94,8 +99,9 @@ sub _of_readiness ($seen) {
         ? _good( readiness => readiness_restored => undef, 'The manager can fail over again.' )
         : ()
         if !@obstacles;
-    my $text = join ' ', 'The manager could not fail over now.', map { $_->{text} } @obstacles;
-    return { %{ _bad( readiness => readiness_lost => undef, $text, obstacles => \@obstacles ) }, may_pass => 1 };
+    my $text    = join ' ', 'The manager could not fail over now.', map { $_->{text} } @obstacles;
+    my $seconds = ( all { ( $_->{code} // q{} ) eq 'recent_failover' } @obstacles ) ? GUARD_SECONDS : SETTLE_SECONDS;
+    return { %{ _bad( readiness => readiness_lost => undef, $text, obstacles => \@obstacles ) }, may_pass => $seconds };
 }
 
 sub _good ( $subject, $event, $server, $text, %more ) {
