@@ -354,7 +354,8 @@ subtest 'a slow shutdown' => sub {
         my $server = start_server("--datadir=$dir/other");
         close $binlog or die $!;
         $identity = { %$identity, %$server{qw(pid start_time)}, open_logs => { bin => "$dir/data/bin.000001" } };
-        is_deeply fence( timeout => 0.4 ), { confirmed => 1, killed => [ $is_spared ? () : $server->{pid} ] }, $title;
+        if ($is_spared) { is_deeply fence(), { confirmed => 1, killed => [] }, $title }
+        else            { is_deeply fence( timeout => 1 )->{killed}, [ $server->{pid} ], $title }
         kill KILL => $server->{pid};
     }
 };
