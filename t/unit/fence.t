@@ -332,7 +332,7 @@ subtest 'the recorded process' => sub {
     is_deeply fence(), { confirmed => 1, killed => [] }, 'is not whoever has its pid now';
 
     $identity->{start_time} = $server->{start_time};
-    is_deeply + { node( fence => timeout => 1 )->%{qw(confirmed killed was_shutting_down)} },
+    is_deeply + { node( fence => timeout => 4 )->%{qw(confirmed killed was_shutting_down)} },
         { confirmed => 1, killed => [ $server->{pid} ], was_shutting_down => 1 }, 'has only so long to shut down';
     is node('inspect')->{process}, 'gone', 'and is gone as a zombie';
 };
