@@ -31,7 +31,10 @@ sub builds ($release) {
 sub _requires ( $release, $root, $package, @directories ) {
     my $packages = $package eq 'node' ? "$RPMS/masterha-node-*" : "$RPMS/*";
     my %required = map { $_ => 1 } $root->must("rpm -qp --requires $packages") =~ /perl\(([\w:]+)\)/g;
-    my %loaded   = map { $_ => 1 }
+
+    # These two may have to come from CPAN, where rpm does not see them, so they can only be recommended.
+    $required{$_} = 1 for $root->must("rpm -qp --recommends $packages") =~ /perl\((File::BOM|Text::Levenshtein)\)/g;
+    my %loaded = map { $_ => 1 }
         map { $release->text($_) =~ s/^__END__\n.*//msr =~ /^\s*(?:use|require) +((?!v5)[A-Za-z][\w:]*)(?=[\s;])/mg }
         $release->files(@directories);
     is_deeply [ sort grep { !$required{$_} && !/\A(?:MasterHA|MHA|Mojo)/ } keys %loaded ], [],
