@@ -30,8 +30,8 @@ has donor => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Config::Server'
 has confirm => ( is => 'ro', isa => Maybe [CodeRef] );
 
 has _plan    => ( is => 'lazy', isa => 'MasterHA::Operation::Rebuild::Plan' );
-has _restart => ( is => 'lazy', isa => 'MasterHA::Operation::Rebuild::Restart' );
-has _ending  => ( is => 'lazy', isa => 'MasterHA::Operation::Rebuild::Ending' );
+has _restart => ( is => 'lazy', isa => 'MasterHA::Operation::Rebuild::Restart', from => ['target'] );
+has _ending  => ( is => 'lazy', isa => 'MasterHA::Operation::Rebuild::Ending',  from => ['target'] );
 
 # Returns 0.
 sub run ($self) {
@@ -120,8 +120,5 @@ sub _channel ($self) {
 sub _build__plan ($self) {
     return MasterHA::Operation::Rebuild::Plan->new( target => $self->target, wanted_donor => $self->donor );
 }
-
-sub _build__restart ($self) { return MasterHA::Operation::Rebuild::Restart->new( target => $self->target ) }
-sub _build__ending  ($self) { return MasterHA::Operation::Rebuild::Ending->new( target => $self->target ) }
 
 1;

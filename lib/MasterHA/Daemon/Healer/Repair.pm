@@ -8,7 +8,6 @@ use MasterHA::Fence::Reopening;
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Rejoin;
 use MasterHA::Recovery::Binlogs;
-use MasterHA::Server::SemiSync;
 use MasterHA::State::Wanted qw(note_reopened);
 use Types::Standard         qw(Bool);
 
@@ -60,8 +59,7 @@ sub make_read_only ( $self, $ ) {
 sub restore_semi_sync ( $self, $drift ) {
     return $self->_change(
         sub ($server) {
-            MasterHA::Server::SemiSync->new( server => $server )
-                ->turn_on( $drift->master, $drift->wanted->{master}{semi_sync_due} );
+            $server->semi_sync->turn_on( $drift->master, $drift->wanted->{master}{semi_sync_due} );
         }
     );
 }
