@@ -41,21 +41,26 @@ with map { "Test::Cluster::$_" } qw(Setup Faults Product Inspection);
 
 sub import ( $class, @names ) {
     Test::Cluster::Sandbox::enter();
-    _choose_cases( $ENV{MASTERHA_TEST_CASE} ) if length $ENV{MASTERHA_TEST_CASE};
+    state $is_wrapped = _wrap_cases();
     local $Exporter::ExportLevel = 1;    ## no critic (ProhibitPackageVars)
     return Exporter::import( $class, ':DEFAULT', @names );
 }
 
-# The pattern is for the outermost subtests: those within often build on each other.
-sub _choose_cases ($pattern) {
+sub _wrap_cases () {
     require Class::Method::Modifiers;
     require Test::Builder;
-    return Class::Method::Modifiers::install_modifier(
-        'Test::Builder',
-        around => subtest => sub ( $run, $test, $name, @rest ) {
-            return $test->parent || $name =~ $pattern ? $test->$run( $name, @rest ) : $test->skip($name);
-        }
-    );
+    return Class::Method::Modifiers::install_modifier( 'Test::Builder', around => subtest => \&_run_case );
+}
+
+# Only the outermost subtests are cases: those within often build on each other. One that dies has failed, and hides
+# the later ones only if they share its cluster.
+sub _run_case ( $run, $test, $name, @rest ) {
+    return $test->$run( $name, @rest ) if $test->parent;
+    return $test->skip($name)          if length $ENV{MASTERHA_TEST_CASE} && $name !~ $ENV{MASTERHA_TEST_CASE};
+    my ( $shares, $has_passed ) = scalar %running;
+    return $has_passed if eval { $has_passed = $test->$run( $name, @rest ); 1 };
+    die $@ if $shares || %running;
+    return $test->ok( 0, "$name ran to its end" ) || $test->diag($@);
 }
 
 sub BUILD ( $self, $plan ) {

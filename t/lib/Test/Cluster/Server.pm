@@ -122,10 +122,12 @@ sub power_off ($self) {
 sub connect ( $self, $user = 'root' ) {
     give_up( $self->name . ' is frozen' ) if $self->is_frozen;
     my $name = $self->name;
-    my $dbh  = eval { $self->_connect($user) } // give_up("Cannot log in to $name: $@");
+    my $dbh;
+    for ( 1 .. 5 ) {    # a demotion also ends sessions that are just logging in
+        last if $dbh = eval { $self->_connect($user) } or $@ !~ /Lost connection|gone away|killed|interrupted/;
+    }
+    give_up("Cannot log in to $name: $@") if !$dbh;
     $dbh->{HandleError} = sub ( $error, @ ) { give_up("$name: $error") };
-    $dbh->do( 'SET default_master_connection = ?', undef, $self->channel )
-        if $self->is_mariadb && $self->channel && $user eq 'root';
     return $dbh;
 }
 
@@ -133,7 +135,10 @@ sub _connect ( $self, $user ) {
     my $dsn = sprintf 'dbi:mysql:mysql_socket=%s;mysql_connect_timeout=10;mysql_read_timeout=60',
         $self->local_path( $self->socket );
     my %attributes = ( RaiseError => 1, PrintError => 0, AutoInactiveDestroy => 1, mysql_auto_reconnect => 0 );
-    return DBI->connect( $dsn, $user, $self->passwords->{$user} // '', \%attributes );
+    my $dbh        = DBI->connect( $dsn, $user, $self->passwords->{$user} // '', \%attributes );
+    $dbh->do( 'SET default_master_connection = ?', undef, $self->channel )
+        if $self->is_mariadb && $self->channel && $user eq 'root';
+    return $dbh;
 }
 
 # The product may have ended the session, or the server may have restarted.
@@ -143,11 +148,25 @@ sub dbh ($self) {
 }
 
 sub sql  ( $self, $sql, @values ) { return $self->dbh->do( $sql, undef, @values ) }
-sub rows ( $self, $sql, @values ) { return $self->dbh->selectall_arrayref( $sql, { Slice => {} }, @values )->@* }
+sub rows ( $self, $sql, @values ) { return $self->_read( selectall_arrayref => $sql, { Slice => {} }, @values ) }
 sub row  ( $self, $sql, @values ) { return ( $self->rows( $sql, @values ) )[0] // undef }
 
 sub value  ( $self, $sql, @values ) { return ( $self->column( $sql, @values ) )[0] // undef }
-sub column ( $self, $sql, @values ) { return $self->dbh->selectcol_arrayref( $sql, undef, @values )->@* }
+sub column ( $self, $sql, @values ) { return $self->_read( selectcol_arrayref => $sql, undef, @values ) }
+
+# A demotion ends every session, perhaps in the middle of a question, and sweeps several times.
+sub _read ( $self, $method, @arguments ) {
+    my $error;
+    for ( 1 .. 5 ) {
+        my $dbh = $self->dbh;
+        local $dbh->{HandleError} = undef;
+        my $rows = eval { $dbh->$method(@arguments) };
+        return @$rows if $rows;
+        $error = $@;
+        last if $dbh->ping;
+    }
+    return give_up( $self->name . ": $error" );
+}
 
 sub is_writable ($self) { return $self->value('SELECT @@read_only') =~ /\A(?:0|OFF)\z/ ? 1 : 0 }
 
