@@ -69,7 +69,7 @@ for my $combination ( usually('mariadb:gtid') ) {
             'a check says the same';
 
         ok says( $cluster, qr/an old master/, sub { $db1->start } ), 'the old master returns';
-        $db1->sql('CREATE DATABASE extra');
+        $db1->sql($_) for $db1->is_mariadb ? () : 'SET GLOBAL super_read_only = 0', 'CREATE DATABASE extra';
         rejoins( $cluster, 'db3' );
         $view = monitors( $cluster, $db2 );
         unlike alarms_of($view), qr/left_behind/, 'which ends its alarm';
