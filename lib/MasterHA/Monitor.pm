@@ -18,7 +18,7 @@ use constant { POLL_SECONDS => 0.02, RETRY_SECONDS => 0.1 };
 # The check that found the master.
 has checkup   => ( is => 'ro', isa => 'MasterHA::Check',            required => 1, handles => ['cluster'] );
 has board     => ( is => 'ro', isa => 'MasterHA::Report::Board',    required => 1 );
-has orders    => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
+has requests  => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
 has may_fence => ( is => 'ro', isa => Bool, default => 0 );
 
 # The caller's, if a failover follows the verdict.
@@ -29,7 +29,7 @@ has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 
 has pinger     => ( is => 'lazy', isa => 'MasterHA::Monitor::Pinger' );
 has watch      => ( is => 'lazy', isa => 'MasterHA::Monitor::Watch' );
-has readiness  => ( is => 'lazy', isa => 'MasterHA::Monitor::Recheck' );
+has recheck    => ( is => 'lazy', isa => 'MasterHA::Monitor::Recheck' );
 has _fencing   => ( is => 'lazy', isa => 'MasterHA::Monitor::Fencing' );
 has has_pinged => ( is => 'rwp',  isa => Bool, default => 0 );
 # When the ping was sent that has failed, and how it failed.
@@ -45,9 +45,9 @@ sub master ($self) {
     return $self->pinger->config;
 }
 
-# Returns the evidence of the master's death; or undef if another server has become master, or an order has come.
+# Returns the evidence of the master's death; or undef if another server has become master, or a request has come.
 sub run ($self) {
-    $self->readiness;
+    $self->recheck;
     $self->log->info( sprintf 'Pinging %s every %g s.', $self->master->label, $self->master->ping_interval );
     local $SIG{CONT} = sub (@) { $self->watch->lose_sight };
     my $evidence;
@@ -56,9 +56,9 @@ sub run ($self) {
             $self->_note_good_ping;
             $self->_rest;
         }
-        $evidence = $self->_inquire( @{ $self->_trouble } ) if $self->_trouble;
+        $evidence = $self->_gather_evidence( @{ $self->_trouble } ) if $self->_trouble;
     }
-    $_->stop for $self->pinger, $self->watch, $self->readiness;
+    $_->stop for $self->pinger, $self->watch, $self->recheck;
     return $evidence;
 }
 
@@ -94,10 +94,10 @@ sub _build_watch ($self) {
 }
 
 sub _build__fencing ($self) {
-    return MasterHA::Monitor::Fencing->new( map { $_ => $self->$_ } qw(lease cluster orders pinger watch readiness) );
+    return MasterHA::Monitor::Fencing->new( map { $_ => $self->$_ } qw(lease cluster requests pinger watch recheck) );
 }
 
-sub _build_readiness ($self) {
+sub _build_recheck ($self) {
     weaken( my $monitor = $self );
     return MasterHA::Monitor::Recheck->new(
         on_wait => sub () { $monitor->_ping_meanwhile },
@@ -106,7 +106,7 @@ sub _build_readiness ($self) {
 }
 
 sub _must_end ($self) {
-    return $self->orders->end_monitoring || $self->readiness->has_new_master;
+    return $self->requests->end_monitoring || $self->recheck->has_new_master;
 }
 
 sub _note_good_ping ($self) {
@@ -117,7 +117,7 @@ sub _note_good_ping ($self) {
     return if $self->_is_well;
     $self->_is_well(1);
     $self->_set_has_pinged(1);
-    $self->readiness->remember;
+    $self->recheck->remember;
     $self->board->set('PING_OK');
     return $self->log->info( sprintf q{Ping(%s) succeeded, waiting until MySQL doesn't respond..},
         $self->master->ping_type );
@@ -125,55 +125,55 @@ sub _note_good_ping ($self) {
 
 # Until the next ping is due, or the master is in trouble.
 sub _rest ($self) {
-    my ( $pinger, $readiness, $orders ) = ( $self->pinger, $self->readiness, $self->orders );
+    my ( $pinger, $recheck, $requests ) = ( $self->pinger, $self->recheck, $self->requests );
     do {
-        if ( $orders->wants_check ) {
-            $orders->wants_check(0);
-            $readiness->hurry;
+        if ( $requests->wants_check ) {
+            $requests->wants_check(0);
+            $recheck->hurry;
             $self->on_check->();
         }
-        if ( $orders->wants_look ) {
-            $orders->wants_look(0);
+        if ( $requests->wants_look ) {
+            $requests->wants_look(0);
             $self->watch->wants_check(1);
         }
         $self->watch->advance;
-        my $is_checking = $readiness->advance;
-        return if $readiness->has_new_master || $self->_trouble;
+        my $is_checking = $recheck->advance;
+        return if $recheck->has_new_master || $self->_trouble;
         $self->_fencing->tend;
-        $orders->wait(
+        $requests->wait(
             min( seconds_left( $self->_next_ping ), $is_checking ? POLL_SECONDS : () ),
             map { $_->fd // () } $pinger,
             $self->watch
         );
         $self->_fencing->release_if_paused;
-        return if $orders->end_monitoring || $self->_has_hung_up;
+        return if $requests->end_monitoring || $self->_has_hung_up;
     } while ( seconds_left( $self->_next_ping ) );
     return;
 }
 
-sub _inquire ( $self, $since, $trouble ) {
-    my ( $orders, $watch, $was_well ) = ( $self->orders, $self->watch, $self->_is_well );
+sub _gather_evidence ( $self, $since, $trouble ) {
+    my ( $requests, $watch, $was_well ) = ( $self->requests, $self->watch, $self->_is_well );
     $self->_fencing->note_failed_ping;
-    my $inquiry = MasterHA::Monitor::Evidence->new(
+    my $probes = MasterHA::Monitor::Evidence->new(
         lease     => $self->lease,
         cluster   => $self->cluster,
-        checkup   => $self->readiness->interrupt,
+        checkup   => $self->recheck->interrupt,
         pinger    => $self->pinger,
         connected => $watch->history->connected,
         since     => $since,
         may_fence => $self->may_fence,
-        idle      => sub ($seconds) { $orders->wait($seconds); $orders->end_monitoring },
+        idle      => sub ($seconds) { $requests->wait($seconds); $requests->end_monitoring },
     );
     $self->log->warning( sprintf 'Ping(%s) of %s failed: %s', $self->master->ping_type, $self->master->label,
         $trouble );
     $self->_is_well(0);
     $self->board->set('PING_FAILING');
-    if ( my $evidence = $inquiry->run ) {
+    if ( my $evidence = $probes->run ) {
         $self->board->set('PING_FAILED');
         $self->log->warning("Master is down! @{[ $self->master->label ]}: $evidence->{reason}.");
         return {
             %$evidence,
-            record           => $self->_last_record($inquiry),
+            record           => $self->_last_record($probes),
             lease_renewed_at => $self->lease && $self->lease->renewed_at
         };
     }
@@ -181,18 +181,18 @@ sub _inquire ( $self, $since, $trouble ) {
     $watch->lose_sight;
 
     # A server that greets us and then drops the session must not be asked in a tight loop.
-    $orders->wait( $was_well ? 0 : min( RETRY_SECONDS, seconds_left( $since + $self->pinger->interval ) ) );
+    $requests->wait( $was_well ? 0 : min( RETRY_SECONDS, seconds_left( $since + $self->pinger->interval ) ) );
     return undef;
 }
 
-sub _last_record ( $self, $inquiry ) {
+sub _last_record ( $self, $probes ) {
     my $record = $self->watch->record(
-        alive_at    => $inquiry->alive_at,
-        was_watched => $self->watch->had_sight_at( $inquiry->since ) && !$inquiry->has_gap
+        alive_at    => $probes->alive_at,
+        was_watched => $self->watch->had_sight_at( $probes->since ) && !$probes->has_gap
     ) // return undef;
     %$record = ( %$record, %{ $self->_fencing->facts } );
-    $record->{port_refuses} = $inquiry->is_refused ? 1 : 0;
-    $self->readiness->save($record) if !$self->may_fence;    # another process will fail over
+    $record->{port_refuses} = $probes->is_refused ? 1 : 0;
+    $self->recheck->save($record) if !$self->may_fence;    # another process will fail over
     return $record;
 }
 

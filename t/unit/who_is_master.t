@@ -51,9 +51,9 @@ sub idle_after ($failover) {
     $retired->refresh;
     return MasterHA::Daemon::Idle->new(
         %parts,
-        orders     => MasterHA::Daemon::Requests->new(%parts),
-        retirement => $retired,
-        on_turn    => sub () { }
+        requests     => MasterHA::Daemon::Requests->new(%parts),
+        retired_list => $retired,
+        on_turn      => sub () { }
     );
 }
 

@@ -21,7 +21,7 @@ use Types::Standard qw(Bool InstanceOf Maybe);
 # To the supervisor, if we are one of many.
 has line => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Supervisor::Socket'] ] );
 
-has _watch => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Loop'] ] );
+has _loop => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Loop'] ] );
 
 # With --keep_running.
 has _aftermath                        => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Aftermath'] ] );
@@ -80,7 +80,7 @@ sub run ($self) {
         '--new_master_host is for one failover, so it cannot go with --keep_running. Set candidate_master=1.')
         if $self->keeps_running && defined $self->flag('new_master_host');
     my $wants_reload;
-    local $SIG{USR1} = sub (@) { $self->_watch ? $self->orders->wants_reload(1) : ( $wants_reload = 1 ) };
+    local $SIG{USR1} = sub (@) { $self->_loop ? $self->requests->wants_reload(1) : ( $wants_reload = 1 ) };
     return $self->supervise( sub () { $self->_manage( \$wants_reload ) } );
 }
 
@@ -102,7 +102,7 @@ sub _manage ( $self, $wants_reload ) {
     $self->log->info("MasterHA $MasterHA::VERSION is starting.");
     my $code = eval {
         $self->_as_monitor( sub () { $self->_open($listen) } );
-        $self->orders->wants_reload(1) if $$wants_reload;
+        $self->requests->wants_reload(1) if $$wants_reload;
         $self->_serve;
     };
     my $error         = $@;
@@ -135,10 +135,10 @@ sub _end_aftermath ( $self, $error ) {
 sub _start_aftermath ($self) {
     my $on_end = sub () {
         $self->cluster->reload_config if $self->flag('remove_dead_master_conf');
-        $self->_watch->note_end_of_failover;
+        $self->_loop->note_end_of_failover;
     };
     $self->_aftermath( MasterHA::Daemon::Aftermath->new( cluster => $self->cluster, on_end => $on_end ) );
-    return $self->orders->on_idle( sub () { $self->_look_in_on_aftermath } );
+    return $self->requests->on_idle( sub () { $self->_look_in_on_aftermath } );
 }
 
 sub _look_in_on_aftermath ($self) {
@@ -158,8 +158,8 @@ sub _claim_status ($self) {
 sub _open ( $self, $listen ) {
     my $config = $self->config;
     succeed_earlier_manager( $self->cluster, $self->flag('take_over') );
-    $self->_watch(
-        $self->new_watch(
+    $self->_loop(
+        $self->new_loop(
             may_fence               => 1,
             keeps_running           => $self->keeps_running,
             on_turn                 => sub () { $self->_turn },
@@ -169,8 +169,8 @@ sub _open ( $self, $listen ) {
     );
     $self->board->show_servers( undef, undef );
     $self->board->set('INITIALIZING_MONITOR');
-    $self->orders->start;
-    $self->_watch->announcer->start( $self->board );
+    $self->requests->start;
+    $self->_loop->announcer->start( $self->board );
     $self->_start_aftermath if $self->keeps_running;
     $self->cluster->log_in_everywhere;    # the logins take as long as this
     warm_hosts( $self->cluster );
@@ -196,10 +196,10 @@ sub _turn ($self) {
 }
 
 sub _close ($self) {
-    return if !$self->_watch;
-    $_->stop for $self->_watch, $self->orders, $self->_http // ();
+    return if !$self->_loop;
+    $_->stop for $self->_loop, $self->requests, $self->_http // ();
     $self->board->view->remove;
-    return $self->_watch->announcer->stop;
+    return $self->_loop->announcer->stop;
 }
 
 sub _serve ($self) {
@@ -213,8 +213,8 @@ sub _serve ($self) {
 sub _wait_for_death ($self) {
     my $case;
     until ($case) {
-        $self->guard( $self->orders->guard );
-        $self->_as_monitor( sub () { $self->_check_request; $case = $self->_watch->run } );
+        $self->guard( $self->requests->guard );
+        $self->_as_monitor( sub () { $self->_check_request; $case = $self->_loop->run } );
         $case = $self->_unfinished_failover if !$case->{evidence};
     }
     return $case if !$case->{evidence};
@@ -237,7 +237,7 @@ sub _as_monitor ( $self, $work ) {
 
 sub _unfinished_failover ($self) {
     my $journal = MasterHA::State::Journal->find( $self->cluster->state );
-    return undef if !$journal || $journal->operation ne 'failover' || $self->orders->pause;
+    return undef if !$journal || $journal->operation ne 'failover' || $self->requests->pause;
     return { dead => $self->dead_master_in($journal) };
 }
 
@@ -288,7 +288,7 @@ sub _leave_master ( $self, $failover ) {
 }
 
 sub _new_failover ( $self, $case ) {
-    my $on_report = sub ( $call, $error ) { $self->_aftermath->report( $call, $error, $self->_watch->is_retrying ) };
+    my $on_report = sub ( $call, $error ) { $self->_aftermath->report( $call, $error, $self->_loop->is_retrying ) };
     return $self->new_failover(
         $case->{dead},
         evidence    => $case->{evidence},
@@ -300,15 +300,15 @@ sub _new_failover ( $self, $case ) {
 
 sub _announce ( $self, $new_master ) {
     $self->board->show_promotion($new_master);
-    return ( $self->keeps_running || $self->_http ) && $self->_watch->refresher->start;
+    return ( $self->keeps_running || $self->_http ) && $self->_loop->refresher->start;
 }
 
 sub _go_on ( $self, $dead, $error, $failover ) {
-    $self->_watch->has_started(1);
+    $self->_loop->has_started(1);
     $self->cluster->suspect( $self->cluster->server($dead) );
     if ($error) {
         $self->log->error( error_text($error) );
-        $self->_watch->set_back(
+        $self->_loop->set_back(
             FAILOVER_ERROR => 'The failover did not succeed: ' . error_text($error),
             master         => $dead,
             kind           => error_kind($error),
@@ -326,7 +326,7 @@ sub new_view ($self) {
 }
 
 sub show_status ( $self, $name ) {
-    return $self->_watch ? $self->board->set($name) : $self->SUPER::show_status($name);
+    return $self->_loop ? $self->board->set($name) : $self->SUPER::show_status($name);
 }
 
 1;

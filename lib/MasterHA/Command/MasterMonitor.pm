@@ -27,7 +27,7 @@ sub _watch ($self) {
     my $leftover = $self->status->claim;
     $self->log->warning($leftover) if $leftover;
     my $master;
-    if ( my $error = attempt { $master = $self->new_watch->run->{dead} } ) {
+    if ( my $error = attempt { $master = $self->new_loop->run->{dead} } ) {
         $self->log->info('Got exit code 1 (Not master dead).');
         $self->linger( CONFIG_ERROR => $self->flag('wait_on_monitor_error'), $error );
         die $error;

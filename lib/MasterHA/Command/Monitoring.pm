@@ -12,11 +12,11 @@ use Types::Standard qw(HasMethods Maybe);
 
 # What the commands that watch or replace a master share: their flags, the status file and stop signals.
 
-has cluster => ( is => 'lazy', isa => 'MasterHA::Cluster' );
-has markers => ( is => 'lazy', isa => 'MasterHA::State::Markers' );
-has status  => ( is => 'lazy', isa => 'MasterHA::Report::StatusFile' );
-has board   => ( is => 'lazy', isa => 'MasterHA::Report::Board' );
-has orders  => ( is => 'lazy', isa => 'MasterHA::Daemon::Requests' );
+has cluster  => ( is => 'lazy', isa => 'MasterHA::Cluster' );
+has markers  => ( is => 'lazy', isa => 'MasterHA::State::Markers' );
+has status   => ( is => 'lazy', isa => 'MasterHA::Report::StatusFile' );
+has board    => ( is => 'lazy', isa => 'MasterHA::Report::Board' );
+has requests => ( is => 'lazy', isa => 'MasterHA::Daemon::Requests' );
 
 # That of the operation which is under way.
 has guard => ( is => 'rw', isa => Maybe [ HasMethods ['signal'] ] );
@@ -83,7 +83,7 @@ sub _build_board ($self) {
     return MasterHA::Report::Board->new( cluster => $self->cluster, status => $self->status, view => $self->new_view );
 }
 
-sub _build_orders ($self) {
+sub _build_requests ($self) {
     require MasterHA::Daemon::Requests;
     return MasterHA::Daemon::Requests->new( map { $_ => $self->$_ } qw(cluster board supervisor) );
 }
@@ -118,13 +118,13 @@ sub check_only ($self) {
     return;
 }
 
-sub new_watch ( $self, %arguments ) {
+sub new_loop ( $self, %arguments ) {
     require MasterHA::Daemon::Loop;
-    $self->guard( $self->orders->guard );
+    $self->guard( $self->requests->guard );
     return MasterHA::Daemon::Loop->new(
         %arguments,
         rules => $self->health_rules,
-        map { $_ => $self->$_ } qw(cluster board orders markers prompt)
+        map { $_ => $self->$_ } qw(cluster board requests markers prompt)
     );
 }
 

@@ -13,7 +13,7 @@ use Types::Standard qw(Bool HashRef);
 use constant { FILE => 'announced.json', EXIT_SECONDS => 2 };
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['state'] );
-has orders => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
+has requests => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
 
 # As Decision::News takes it.
 has _told     => ( is => 'lazy', isa => HashRef );
@@ -75,7 +75,7 @@ sub look ( $self, %seen ) {
             next;
         }
         $suspected{ $news->{subject} } = $since // now();
-        $self->orders->wants_check(1) if !$since;
+        $self->requests->wants_check(1) if !$since;
     }
     $self->_suspected( \%suspected );
     return $self->_save;
@@ -88,7 +88,7 @@ sub _is_wanted ($self) {
 # Whoever moves it tells how that ends.
 sub _is_master_moving ($self) {
     my $state = $self->state;
-    return $self->orders->hold
+    return $self->requests->hold
         || !$self->cluster->promoted && -e $state->path( MasterHA::State::Journal->FILE ) && $state->is_locked;
 }
 

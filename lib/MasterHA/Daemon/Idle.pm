@@ -13,29 +13,29 @@ use Types::Standard               qw(CodeRef);
 # A switchover is short, and clients wait for the view.
 use constant HELD_SECONDS => 0.1;
 
-has cluster    => ( is => 'ro', isa => 'MasterHA::Cluster',             required => 1, handles => ['log'] );
-has board      => ( is => 'ro', isa => 'MasterHA::Report::Board',       required => 1 );
-has orders     => ( is => 'ro', isa => 'MasterHA::Daemon::Requests',    required => 1 );
-has retirement => ( is => 'ro', isa => 'MasterHA::Daemon::RetiredList', required => 1 );
+has cluster      => ( is => 'ro', isa => 'MasterHA::Cluster',             required => 1, handles => ['log'] );
+has board        => ( is => 'ro', isa => 'MasterHA::Report::Board',       required => 1 );
+has requests     => ( is => 'ro', isa => 'MasterHA::Daemon::Requests',    required => 1 );
+has retired_list => ( is => 'ro', isa => 'MasterHA::Daemon::RetiredList', required => 1 );
 
 # Called before each survey.
 has on_turn => ( is => 'ro', isa => CodeRef, required => 1 );
 
 # $objection takes a topology, and returns [ status, why not to monitor ] or undef.
 sub run ( $self, $objection ) {
-    my ( $cluster, $orders, $said ) = ( $self->cluster, $self->orders, q{} );
+    my ( $cluster, $requests, $said ) = ( $self->cluster, $self->requests, q{} );
     while (1) {
         $self->on_turn->();
-        $orders->grant_holds;
+        $requests->grant_holds;
         my $topology = $cluster->survey;
         $self->show($topology);
         my ( $status, $why ) = @{ $objection->($topology) // last };
         if ( $why ne $said ) {
             $self->board->set( $status, $said = $why );
-            $orders->hold ? $self->log->info($why) : $self->log->warning("Not monitoring. $why");
+            $requests->hold ? $self->log->info($why) : $self->log->warning("Not monitoring. $why");
         }
         my $interval = $cluster->config->first->ping_interval;
-        $orders->wait( $orders->hold ? min( HELD_SECONDS, $interval ) : $interval );
+        $requests->wait( $requests->hold ? min( HELD_SECONDS, $interval ) : $interval );
     }
     return;
 }
@@ -58,7 +58,7 @@ sub master_in ( $self, $topology ) {
     attempt { $record = $state->load( MasterHA::State::MasterRecord->FILE ) };
     my $shown = $self->board->master;
     my $known = first { defined } map { $topology->snapshot( $_ // q{} ) } $shown && $shown->id,
-        $record && $record->{id}, $self->retirement->promoted;
+        $record && $record->{id}, $self->retired_list->promoted;
     return undef if !$known || grep { $_->id ne $known->id && $_->is_writable } $topology->alive;
     return $known;
 }

@@ -22,10 +22,10 @@ use Types::Standard        qw(Bool CodeRef HasMethods HashRef InstanceOf Maybe N
 
 use constant { FIRST_RETRY_INTERVALS => 5, LONGEST_RETRY_SECONDS => 60 };
 
-has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',          required => 1, handles => ['log'] );
-has board   => ( is => 'ro', isa => 'MasterHA::Report::Board',    required => 1 );
-has orders  => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
-has markers => ( is => 'ro', isa => 'MasterHA::State::Markers',   required => 1 );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',          required => 1, handles => ['log'] );
+has board    => ( is => 'ro', isa => 'MasterHA::Report::Board',    required => 1 );
+has requests => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
+has markers  => ( is => 'ro', isa => 'MasterHA::State::Markers',   required => 1 );
 
 # For the check at the start, as Decision::Health takes them.
 has rules                         => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -47,12 +47,12 @@ has must_wait_for_followers => ( is => 'ro', isa => Maybe [CodeRef] );
 # From then on, and with keeps_running always, an error of the checks is reported but does not keep us from monitoring.
 has has_started => ( is => 'rw', isa => Bool, default => 0 );
 
-has master     => ( is => 'rwp',  isa => 'MasterHA::Config::Server' );
-has retirement => ( is => 'lazy', isa => 'MasterHA::Daemon::RetiredList' );
-has refresher  => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher', from => [qw(board log)] );
-has announcer  => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer' );
-has _standby   => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
-has _healer    => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Healer'] ] );
+has master       => ( is => 'rwp',  isa => 'MasterHA::Config::Server' );
+has retired_list => ( is => 'lazy', isa => 'MasterHA::Daemon::RetiredList' );
+has refresher    => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher', from => [qw(board log)] );
+has announcer    => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer' );
+has _idle        => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
+has _healer      => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Healer'] ] );
 
 has _lease                  => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
 has _setback                => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Setback'] ] );
@@ -67,7 +67,7 @@ sub run ($self) {
         die $error if !$self->keeps_running || !$self->has_started;
         $self->log->error( error_text($error) );
         $self->set_back( RETRYING_MONITOR => error_text($error) );
-        $self->orders->wait( $self->cluster->config->first->ping_interval );
+        $self->requests->wait( $self->cluster->config->first->ping_interval );
     }
     $self->stop;
     return $case;
@@ -98,18 +98,18 @@ sub is_retrying ($self) {
     return $self->_retry_seconds > 0;
 }
 
-# A failover has ended while we monitored. An inquiry that knows no replica has nobody to ask, and would never end; and
+# A failover has ended while we monitored. A monitor that knows no replica has nobody to ask, and would never end; and
 # a journal that is still open must be resumed.
 sub note_end_of_failover ($self) {
-    $self->retirement->refresh;
-    $self->orders->has_new_config(1) if $self->_began_without_replicas || $self->_journal;
-    return $self->orders->wants_check(1);
+    $self->retired_list->refresh;
+    $self->requests->has_new_config(1) if $self->_began_without_replicas || $self->_journal;
+    return $self->requests->wants_check(1);
 }
 
 sub _round ($self) {
-    my $orders = $self->orders;
-    $self->_stand_by if $orders->hold || $self->_setback;
-    $orders->has_new_config(0);
+    my $requests = $self->requests;
+    $self->_stand_by if $requests->hold || $self->_setback;
+    $requests->has_new_config(0);
     return { evidence => undef } if $self->may_fence && $self->_has_own_failover;
 
     my $checkup = $self->_check;
@@ -118,8 +118,8 @@ sub _round ($self) {
     my $evidence = $self->_monitor($checkup) or return undef;
     $self->announcer->note_death( $self->master, $evidence->{reason} ) if $self->may_fence;
 
-    $orders->wait(0);
-    return undef if $orders->pause || $orders->end_monitoring || $self->_waits_for_followers;
+    $requests->wait(0);
+    return undef if $requests->pause || $requests->end_monitoring || $self->_waits_for_followers;
     $self->_healer->lift_guard( $self->master ) if $self->_healer;
     return { dead => $self->master, evidence => $evidence };
 }
@@ -140,7 +140,7 @@ sub _check ($self) {
 }
 
 sub _accept ( $self, $checkup ) {
-    my $master = $self->_standby->master_in( $checkup->topology );
+    my $master = $self->_idle->master_in( $checkup->topology );
     $self->board->show_checkup( $master && $master->config, $checkup );
     log_checkup( $self->log, $checkup );
     $self->_turn( is_surveyed => 1, checkup => $checkup );
@@ -158,7 +158,7 @@ sub _monitor ( $self, $checkup ) {
         checkup  => $checkup,
         lease    => $self->may_fence ? $self->_lease_of( $checkup->topology->master->config ) : undef,
         on_check => sub ( $done = undef ) { $self->_turn( is_surveyed => !!$done, checkup => $done ) },
-        map { $_ => $self->$_ } qw(board orders may_fence)
+        map { $_ => $self->$_ } qw(board requests may_fence)
     );
     $self->_set_master( $monitor->master );
     $self->_began_without_replicas( !$checkup->topology->replicas );
@@ -167,7 +167,7 @@ sub _monitor ( $self, $checkup ) {
     my $error = eval { $evidence = $monitor->run; 1 } ? undef : $@;
 
     # Even after a mere reload: the check that follows can take longer than the lease.
-    my $is_reload = !$error && !$self->orders->hold && $self->orders->has_new_config;
+    my $is_reload = !$error && !$self->requests->hold && $self->requests->has_new_config;
     if ( my $lease = !$evidence && $self->_lease ) { $is_reload ? $lease->release_if_well : $lease->release }
     $self->has_started(1)    if $monitor->has_pinged || !$error;
     $self->_retry_seconds(0) if $monitor->has_pinged;
@@ -185,13 +185,13 @@ sub _lease_of ( $self, $config ) {
 # The lease may have stopped a master that the failover then did not replace.
 sub _look_for_stopped_master ($self) {
     my ( $lease, $setback ) = ( $self->_lease, $self->_setback );
-    return $lease && $setback && $setback->master && !$self->orders->hold && $lease->look_for_return;
+    return $lease && $setback && $setback->master && !$self->requests->hold && $lease->look_for_return;
 }
 
 sub _stand_by ($self) {
     $self->refresher->stop;
     $self->board->forget_findings if $self->has_started;
-    $self->_standby->run( sub ($topology) { $self->_objection($topology) } );
+    $self->_idle->run( sub ($topology) { $self->_objection($topology) } );
     $self->_setback->end if $self->_setback;
     $self->_setback(undef);
     return undef;
@@ -199,15 +199,15 @@ sub _stand_by ($self) {
 
 # Returns [ status, why we may not monitor now ], or undef.
 sub _objection ( $self, $topology ) {
-    my ( $orders, $master ) = ( $self->orders, $topology->master );
+    my ( $requests, $master ) = ( $self->requests, $topology->master );
     my $retry = sub ($why) { [ RETRYING_MONITOR => $why ] };
-    return $retry->( 'Standing aside ' . pause_text( $orders->hold ) . '.' ) if $orders->hold;
+    return $retry->( 'Standing aside ' . pause_text( $requests->hold ) . '.' ) if $requests->hold;
     if ( my $why = $self->_foreign_operation($topology) ) { return $retry->($why) }
     if ( my $why = $self->_setback_objection($topology) ) { return [ $self->_setback->status, $why ] }
     return $retry->( join ' ', map { ucfirst $_->text } $topology->problems )
         if !$master && ( $self->has_started || $self->keeps_running );
     return [ PING_FAILED => $master->label . ' is down, but the manager is paused.' ]
-        if $orders->pause && $master && $master->is_dead;
+        if $requests->pause && $master && $master->is_dead;
     return [ PING_FAILED => $master->label . ' is down, and the replicas are still being moved to it.' ]
         if $master && $master->is_dead && $self->_waits_for_followers;
     return undef;
@@ -221,7 +221,7 @@ sub _foreign_operation ( $self, $topology ) {
     my $journal = $self->_journal;
     return undef if !$journal || $self->cluster->state->holds_lock;
     return 'Another process is running a ' . $journal->operation . '.' if $self->cluster->state->is_locked;
-    return $self->orders->pause && 'A failover is unfinished, but the manager is paused.'
+    return $self->requests->pause && 'A failover is unfinished, but the manager is paused.'
         if $journal->operation ne 'switchover';
     my $has_writer = grep { $_->is_writable } $topology->alive;
     return sprintf 'A switchover is unfinished%s (%s). Run its command again, with --pause_manager.',
@@ -233,14 +233,18 @@ sub _setback_objection ( $self, $topology ) {
     return $setback->objection(
         $topology,
         has_journal    => !!$self->_journal,
-        has_new_config => $self->orders->has_new_config
+        has_new_config => $self->requests->has_new_config
     );
 }
 
 # One that was interrupted, and that nobody else is running.
 sub _has_own_failover ($self) {
     my $journal = $self->_journal;
-    return $journal && $journal->operation eq 'failover' && !$self->orders->pause && !$self->cluster->state->is_locked;
+    return
+           $journal
+        && $journal->operation eq 'failover'
+        && !$self->requests->pause
+        && !$self->cluster->state->is_locked;
 }
 
 sub _journal ($self) {
@@ -251,41 +255,41 @@ sub _journal ($self) {
 
 # With is_surveyed, the last survey is that of the checkup, or we stand by.
 sub _turn ( $self, %seen ) {
-    my $orders = $self->orders;
-    $self->retirement->refresh;
-    $orders->keep_listening;
-    $orders->follow_names;
+    my $requests = $self->requests;
+    $self->retired_list->refresh;
+    $requests->keep_listening;
+    $requests->follow_names;
     $self->on_turn->();
     my $healer = $self->_healer or return;
-    my @fallen = $self->retirement->fallen;
+    my @fallen = $self->retired_list->fallen;
 
     # A failover whose journal is open only for slow replicas must not leave its old master unwatched.
-    my $must_rest = $orders->hold || $orders->pause || !$self->cluster->promoted && $self->_journal;
+    my $must_rest = $requests->hold || $requests->pause || !$self->cluster->promoted && $self->_journal;
     $healer->stop                                            if $must_rest;
-    $healer->compare( $self->board->master, $seen{checkup} ) if $seen{is_surveyed} && !$orders->hold;
-    $orders->wants_check(1) if $seen{is_surveyed} && !$must_rest && $healer->lift_guard;
-    $healer->work(@fallen)  if !$must_rest;
+    $healer->compare( $self->board->master, $seen{checkup} ) if $seen{is_surveyed} && !$requests->hold;
+    $requests->wants_check(1) if $seen{is_surveyed} && !$must_rest && $healer->lift_guard;
+    $healer->work(@fallen)    if !$must_rest;
     return $self->board->show_alarms( $healer->alarms );
 }
 
 # While we stand by, another manager may end the operation that we wait for.
 sub _refresh_mirror ($self) {
     my $mirror = $self->cluster->state->mirror;
-    return $mirror && !$self->orders->hold && attempt { $mirror->refresh };
+    return $mirror && !$self->requests->hold && attempt { $mirror->refresh };
 }
 
-sub _build_retirement ($self) {
+sub _build_retired_list ($self) {
     return MasterHA::Daemon::RetiredList->new( cluster => $self->cluster, is_lasting => $self->keeps_running );
 }
 
 sub _build_announcer ($self) {
-    return MasterHA::Daemon::Announcer->new( map { $_ => $self->$_ } qw(cluster orders) );
+    return MasterHA::Daemon::Announcer->new( map { $_ => $self->$_ } qw(cluster requests) );
 }
 
-sub _build__standby ($self) {
+sub _build__idle ($self) {
     return MasterHA::Daemon::Idle->new(
         on_turn => sub () { $self->_refresh_mirror; $self->_look_for_stopped_master; $self->_turn( is_surveyed => 1 ) },
-        map { $_ => $self->$_ } qw(cluster board orders retirement)
+        map { $_ => $self->$_ } qw(cluster board requests retired_list)
     );
 }
 

@@ -75,7 +75,7 @@ sub stop ($self) {
     return $self->_listener && $self->_listener->close;
 }
 
-# Returns after $seconds, or sooner if one of @descriptors is readable or an order has come.
+# Returns after $seconds, or sooner if one of @descriptors is readable or a request has come.
 sub wait ( $self, $seconds, @descriptors ) {
     my @own     = $self->_listener ? $self->_listener->descriptors : ();
     my $watched = q{};

@@ -10,12 +10,12 @@ use Types::Standard qw(ArrayRef InstanceOf Maybe);
 # Between pings, keeps the master's lease renewed and its fence armed. A paused manager releases the lease.
 # Without a lease this does nothing.
 
-has lease     => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
-has cluster   => ( is => 'ro', isa => 'MasterHA::Cluster',          required => 1 );
-has orders    => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
-has pinger    => ( is => 'ro', isa => 'MasterHA::Monitor::Pinger',  required => 1 );
-has watch     => ( is => 'ro', isa => 'MasterHA::Monitor::Watch',   required => 1 );
-has readiness => ( is => 'ro', isa => 'MasterHA::Monitor::Recheck', required => 1 );
+has lease    => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
+has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',          required => 1 );
+has requests => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1 );
+has pinger   => ( is => 'ro', isa => 'MasterHA::Monitor::Pinger',  required => 1 );
+has watch    => ( is => 'ro', isa => 'MasterHA::Monitor::Watch',   required => 1 );
+has recheck  => ( is => 'ro', isa => 'MasterHA::Monitor::Recheck', required => 1 );
 
 has _terms_from => ( is => 'rw', isa => ArrayRef, default => sub { [ 0, q{} ] } );
 has _arming => ( is => 'lazy', isa => 'MasterHA::Fence::Arming' );
@@ -31,11 +31,11 @@ sub note_failed_ping ($self) {
 
 # On the terms that it has.
 sub renew ($self) {
-    return $self->lease && !$self->orders->pause && $self->lease->renew;
+    return $self->lease && !$self->requests->pause && $self->lease->renew;
 }
 
 sub release_if_paused ($self) {
-    return $self->lease && $self->orders->pause && $self->lease->release;
+    return $self->lease && $self->requests->pause && $self->lease->release;
 }
 
 # For the record of the master.
@@ -45,19 +45,19 @@ sub facts ($self) {
 }
 
 sub tend ($self) {
-    my ( $lease, $readiness ) = ( $self->lease, $self->readiness );
+    my ( $lease, $recheck ) = ( $self->lease, $self->recheck );
     return                            if !$lease;
-    return $self->_arming->note_pause if $self->orders->pause;
-    $self->_keep_lease(1) if $self->_arming->is_to_reopen( $readiness->checkup );    # the new process needs it first
-    return $self->_arming->tend( $readiness->checkup, $lease->holder ) && $readiness->hurry;
+    return $self->_arming->note_pause if $self->requests->pause;
+    $self->_keep_lease(1) if $self->_arming->is_to_reopen( $recheck->checkup );    # the new process needs it first
+    return $self->_arming->tend( $recheck->checkup, $lease->holder ) && $recheck->hurry;
 }
 
 sub _keep_lease ( $self, $patience ) {
     my $lease = $self->lease or return;
-    return $lease->release if $self->orders->pause;
-    my ( $checkup, $connected ) = ( $self->readiness->checkup, $self->watch->history->connected );
+    return $lease->release if $self->requests->pause;
+    my ( $checkup, $connected ) = ( $self->recheck->checkup, $self->watch->history->connected );
     my ( $before, $listed )     = ( $self->_terms_from, join ' ', @{ $connected // [] } );
-    my $latest = $self->readiness->latest;
+    my $latest = $self->recheck->latest;
     $self->_set_terms( $checkup, $connected )
         if $checkup->has_live_master && ( $before->[0] != $latest || $before->[1] ne $listed );
     $self->_terms_from( [ $latest, $listed ] );
@@ -76,7 +76,7 @@ sub _set_terms ( $self, $checkup, $connected ) {
     );
     return $lease->set_terms(
         [ $is_futile ? () : map { $_->id } voters( $topology, $connected ) ],
-        [ map { $_->id } grep { $_->is_dead } @{ $self->readiness->latest->topology->snapshots } ],
+        [ map { $_->id } grep { $_->is_dead } @{ $self->recheck->latest->topology->snapshots } ],
         arming => MasterHA::Fence::Arming->terms_of($checkup),
         vip    => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->pinger->config )
     );
