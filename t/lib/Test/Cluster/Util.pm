@@ -33,10 +33,17 @@ sub eventually ( $condition, $seconds ) {
     my $result;
     until ( $result = $condition->() ) {
         my $waited = now() - $start;
-        return undef if $waited >= $seconds;
+        last if $waited >= $seconds;
         Time::HiRes::sleep( $waited > 0.5 ? 0.025 : 0.002 + $waited / 20 );
     }
-    return $result;
+    _note_long_wait( now() - $start );
+    return $result || undef;
+}
+
+sub _note_long_wait ($seconds) {
+    return if $seconds < 1.5 || !$INC{'Test/Builder.pm'};
+    my $place = first { ( $_->[1] // q{} ) =~ /[.]t\z/ } map { [ caller $_ ] } 1 .. 15;
+    return $place && Test::Builder->new->note( sprintf 'waited %.1f s at %s line %d', $seconds, @$place[ 1, 2 ] );
 }
 
 sub wait_for ( $what, $condition, $seconds = 30 ) {
