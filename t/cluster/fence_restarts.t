@@ -75,7 +75,7 @@ for my $combination ( usually('mariadb:position') ) {
         my $manager = $cluster->start_manager;
         is role_of($db1), 'armed', 'a manager does';
         $manager->signal('STOP');
-        $db1->shutdown->start;
+        $db1->shutdown( drop_replicas => 1 )->start;
         is_deeply [ $db1->is_writable, root_can_write($db1) ], [ 0, 0 ], 'a restart is read-only, for root too';
         my $early = $db1->connect('app');
         $manager->signal('CONT');
@@ -124,7 +124,7 @@ for my $combination ( usually('mariadb:position') ) {
         is_deeply [ map { role_of($_) } $db1, $db2 ], [qw(none none)],
             'promoted again, it loses its file; a server with read_only of its own gets none';
         switches_to( $cluster, 'db2', '--running_updates_limit=10' );
-        $db1->shutdown->start;
+        $db1->shutdown( drop_replicas => 1 )->start;
         refuses_clients( $cluster, $db1, 'db2' );
         $cluster->is_intact( master => 'db2', replicas => [qw(db1 db3)] );
     };

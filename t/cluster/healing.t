@@ -87,7 +87,7 @@ for my $combination ( usually('mariadb:gtid') ) {
 
         ctl( $cluster, 'pause' )->check;
         wait_for 'the fence to go', sub { !-e $db1->local_path( $db1->fence_file ) };
-        $db1->shutdown;
+        $db1->shutdown( drop_replicas => 1 );
         ip( $db1, "address del $vip/24 dev eth0" );
         $db1->start;
         restart($db2);

@@ -30,7 +30,7 @@ for my $combination ( usually('mariadb:position') ) {
         my $disk = '/var/lib/small';
         $db1->sql('CREATE TABLE app.filler (data LONGTEXT)');
         $cluster->catch_up;
-        $db1->shutdown->run( 'sh', '-ec', <<~"END" )->check;
+        $db1->shutdown( drop_replicas => 1 )->run( 'sh', '-ec', <<~"END" )->check;
             mkdir $disk; mount -t tmpfs -o size=4m,mode=777 small $disk; cd @{[ $db1->datadir ]}
             mv db1-bin.* $disk; sed -i 's|^[.]/|$disk/|' $disk/db1-bin.index; chown nobody $disk/*
             END

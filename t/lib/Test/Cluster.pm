@@ -186,7 +186,8 @@ For another user, with C<MASTERHA_TEST_LOOPBACK=1>, or after C<use Test::Cluster
 works in both modes.
 
 A cluster stops when it goes out of scope, and shows the commands' logs and the servers' errors if a test failed
-meanwhile. Every wait dies at its deadline. Methods with nothing to return return their object.
+meanwhile. Every wait dies at its deadline, and C<prove -v> names the long ones. Methods with nothing to return return
+their object.
 
 =head1 FUNCTIONS
 
@@ -281,6 +282,7 @@ SQL goes through the socket as root, so it works in any partition.
     change_source(undef, master_delay => 5)                # these settings alone
 
     crash  shutdown(wait => 0)  start(wait => 0, arguments => [...])  wait_until_up
+    shutdown(drop_replicas => 1)              # or MySQL goes on sending to them for 8 s
     freeze  thaw  signal(NAME)  is_running  pid
 
     run(COMMAND..., {OPTIONS})  spawn(...)    # on its host; see PROCESSES

@@ -71,7 +71,7 @@ sub _take_over ($server) {
 }
 
 sub restart ($server) {
-    return $server->shutdown->start;
+    return $server->shutdown( drop_replicas => 1 )->start;
 }
 
 sub has_semi_sync ($server) {

@@ -87,10 +87,18 @@ sub crash ($self) {
 }
 
 sub shutdown ( $self, %how ) {
+    $self->_drop_replicas if $how{drop_replicas} && !$self->is_mariadb;
     delete $self->{dbh};
     $self->signal('TERM');
     $self->{process}->finish if $how{wait} // 1;
     return $self;
+}
+
+sub _drop_replicas ($self) {
+    $self->sql('SET GLOBAL offline_mode = ON');
+    return wait_for 'the replicas to be dropped', sub {
+        !grep { $_->{User} eq 'repl' } $self->rows('SHOW PROCESSLIST');
+    };
 }
 
 # By a test, or by its lease.
