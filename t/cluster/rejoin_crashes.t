@@ -50,6 +50,7 @@ sub work_that_was_under_way ($combination) {
     $db1->sql($_) for 'CREATE TABLE app.old (n INT) ENGINE = MyISAM', 'INSERT INTO app.old VALUES (1), (2)';
     my $client = $db1->connect('app');
     $client->do($_) for q{XA START 'x'}, 'INSERT INTO app.marker VALUES (-1)', q{XA END 'x'}, q{XA PREPARE 'x'};
+    $db1->sql('FLUSH LOCAL ENGINE LOGS');    # MySQL 5.7 does not write it at once, so a crash can lose it
     my $slow = start_statement( $db1->connect('app'), 'UPDATE app.old SET n = n + 10 + SLEEP(60 * (n - 1))' );
     wait_for_session( $db1, q{state = 'User sleep'} );
     $cluster->catch_up;
@@ -60,7 +61,7 @@ sub work_that_was_under_way ($combination) {
     my $said = rejoin( $cluster, 'db1', '--dry_run' )->stderr;
     like $said, qr/has crashed, and these tables cannot roll back.*: app[.]old[.]/, 'the MyISAM table is named';
     like $said, qr/prepared XA transactions: 'x','',1[.] End them on \S+ only/,     'so is the XA transaction';
-    return if $db1->is_mariadb;    # its read_only stops the commit
+    return if $db1->is_mariadb;              # its read_only stops the commit
     $db1->connect('app')->do(q{XA COMMIT 'x'});
     return refuses(
         $cluster, 'db1',
