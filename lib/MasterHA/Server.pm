@@ -1,8 +1,9 @@
 package MasterHA::Server;
 use MasterHA::Class;
 
+use List::Util            qw(min);
 use MasterHA::Error       qw(attempt fail_on);
-use MasterHA::Node::Clock qw(now);
+use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Node::Gtid  qw(gtid_set);
 use MasterHA::Server::Accounts;
 use MasterHA::Server::Binlog;
@@ -105,20 +106,26 @@ sub replication ( $self, $channel_name ) {
 
 # For the classes under Server/.
 sub rows ( $self, $sql, @timeout ) {
-    return $self->connection->rows( $sql, @timeout ) if !$self->on_wait;
-    return $self->rows_while( $sql, $timeout[0] // MasterHA::Server::Connection->STATEMENT_SECONDS, sub () { } );
+    return $self->on_wait ? $self->rows_while( $sql, @timeout ) : $self->connection->rows( $sql, @timeout );
 }
 
-# As rows, and calls $meanwhile while the answer is late. A wait that is ended takes the session with it.
-sub rows_while ( $self, $sql, $timeout, $meanwhile ) {
+# As rows, and calls $meanwhile while the answer is late.
+sub rows_while ( $self, $sql, @how ) {
+    return @{ ( $self->batch( [$sql], @how ) )[0] };
+}
+
+# Statements that take one round trip together. Returns the rows of each, or dies at the first that fails: the server
+# runs none after that one. Only the first is watched while it is late, and a wait that is ended takes the session with it.
+sub batch ( $self, $statements, $timeout = MasterHA::Server::Connection->STATEMENT_SECONDS, $meanwhile = sub () { } ) {
     my ( $connection, $start ) = ( $self->connection, now() );
-    $connection->start($sql);
-    while ( now() - $start < $timeout && !$connection->is_readable(LATE_SECONDS) ) {
+    $connection->start(@$statements);
+    while ( now() - $start < $timeout && !$connection->is_readable( min LATE_SECONDS, $timeout ) ) {
         my $error = attempt { $meanwhile->(); $self->has_waited( now() - $start ) } or next;
         $connection->close;
         die $error;
     }
-    return $connection->finish(0);
+    $connection->collect( \my @results, seconds_left( $start + $timeout ) );
+    return @results;
 }
 
 sub has_waited ( $self, @wait ) {

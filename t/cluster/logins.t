@@ -14,7 +14,11 @@ use Test::More;
 use File::Temp qw(tempdir);
 use MasterHA::Config;
 use MasterHA::Error qw(attempt);
+use MasterHA::Server;
 use MasterHA::Server::Connection;
+use MasterHA::Server::Quote  qw(quote_text);
+use MasterHA::Server::Survey qw(run_on_all);
+use MasterHA::Trips          qw(trips_so_far);
 
 # How our probes and sessions fare on servers that are not set up as they come.
 
@@ -24,10 +28,58 @@ chmod 0755, $plugins;
 my $ed25519 = slurp( cache_dir() . '/auth_ed25519.so' );
 spew( "$plugins/auth_ed25519.so", $ed25519, '755' );
 
-sub session_on ( $cluster, $name ) {
+sub config_of ( $cluster, $name ) {
     my $config = MasterHA::Config->load( conf => $cluster->config_file, global_conf => $cluster->global_config_file );
     my ($server) = grep { $_->hostname eq $cluster->server($name)->hostname } $config->resolve->servers;
-    return MasterHA::Server::Connection->new( config => $server )->open(10);
+    return $server;
+}
+
+sub session_on ( $cluster, $name ) {
+    return MasterHA::Server::Connection->new( config => config_of( $cluster, $name ) )->open(10);
+}
+
+sub batches ( $cluster, $driver ) {
+    no warnings qw(once redefine);    ## no critic (ProhibitNoWarnings)
+    local *MasterHA::Server::Driver::name = sub { $driver };
+    $cluster->write_config;
+    my ( $one, $other ) = map { MasterHA::Server->new( config => config_of( $cluster, $_ ) )->connect(10) } qw(db2 db3);
+    my ( $text, $trips ) = ( qq{'; SELECT "\xc3\xa9?\\'; -- }, trips_so_far );
+    my @batch = (
+        'SET @a = ' . quote_text($text),
+        'SELECT @a AS a',
+        'DO 1',
+        'SELECT 1 AS b LIMIT 0',
+        'SELECT 2 AS c, 3 AS d'
+    );
+    is_deeply [ $one->batch( \@batch ) ], [ [], [ { a => $text } ], [], [], [ { c => 2, d => 3 } ] ],
+        'each has its rows, and text stays text';
+    is trips_so_far() - $trips, $driver eq 'mysql' ? 1 : 5, 'in one round trip, if the driver can';
+    like attempt { $one->batch( [ 'SELECT 1', 'DO no_such_column', 'SET @a = 1' ] ) }, qr/: DO failed: .*error 1054/,
+        'an error names its statement';
+    is $one->value('@a'), $text, 'and nothing runs after it';
+
+    my $lock = $one->failover_lock;
+    ok $lock->take && $one->twin->connect->batch( [ $lock->assertion, 'DO 1' ] ),
+        'a lock that is ours lets a batch go on';
+    $one->rows( sprintf 'DO RELEASE_LOCK(%s)', quote_text( $lock->name ) );
+    ok attempt { $one->batch( [ $lock->assertion, 'SET @a = 1' ] ) }, 'one that is lost fails it';
+    is $one->value('@a'), $text, 'before its next statement';
+
+    $trips = trips_so_far();
+    my $answers =
+        run_on_all( 1, [ $one, [ 'SELECT 1', 'DO SLEEP(60)' ] ], [ $other, [ 'DO SLEEP(0.1)', 'DO 2' ], 'DO 3' ] );
+    like $answers->{ $one->id }{error}, qr/no answer to DO SLEEP in time/,
+        'a batch that hangs halfway ends at our deadline';
+    is_deeply $answers->{ $other->id }, { results => [ [], [], [] ] }, 'and costs another server no answer';
+    return if $driver ne 'mysql';
+    is trips_so_far() - $trips, 2, 'servers that are asked at once count once';
+
+    my $has_rung;
+    local $SIG{ALRM} = sub (@) { $has_rung = 1 };
+    alarm 1;
+    ok attempt { $other->batch( [ 'DO 1', 'DO SLEEP(10)' ], 60 ) }, "the caller's alarm ends it too";
+    ok wait_for( 'the alarm', sub { $has_rung } ),                  'and still rings';
+    return;
 }
 
 sub handshake_errors ($server) {
@@ -83,6 +135,13 @@ for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
         like cause_of( checked($cluster), 'own_witness' ), qr/would veto the failover/, 'the master as its own witness';
         }
         if runs_on( $combination, 'mariadb:position' );
+
+    subtest
+        "$combination->{name}: statements that travel together, through DBD::$_" => \&batches,
+        $cluster, $_
+        for grep {
+        eval { DBI->install_driver($_) }
+        } qw(mysql MariaDB);
 
     subtest "$combination->{name}: limits that are meant for applications" => sub {
         my @limits = (

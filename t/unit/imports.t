@@ -12,7 +12,7 @@ use Module::CoreList;
 use Test::Files qw(checkout read_file);
 use Test::More;
 
-# What each part of the manager may name, besides itself, Class, Error and the node's library.
+# What each part of the manager may name, besides itself, Class, Error, Trips and the node's library.
 my @BASE    = qw(Control Process State Report Decision Server Host Hook Config);
 my @MIDDLE  = ( qw(Recovery Routing Fence Cluster), @BASE );
 my %MAY_USE = (
@@ -27,7 +27,7 @@ my %MAY_USE = (
     Report => [qw(State Decision)],
     State  => [qw(Decision Process)],
     Config => [qw(Hook)],
-    map { $_ => [] } qw(Decision Server Host Hook Process Class Error),
+    map { $_ => [] } qw(Decision Server Host Hook Process Class Error Trips),
 );
 
 my %IS_PURE = map { $_ => 1 } qw(Exporter List::Util Scalar::Util Socket Types::Standard MasterHA::Class
@@ -80,7 +80,7 @@ my @node     = files_in(qw(node/lib node/bin));
 none_in \@manager, 'the arrows point one way', sub ($file) {
     my $own        = part_of($file);
     my $parts      = $MAY_USE{$own} // return 'its part is not in the table of this test';
-    my %is_allowed = map { $_ => 1 } q{}, $own, @$parts, qw(Class Error Node);
+    my %is_allowed = map { $_ => 1 } q{}, $own, @$parts, qw(Class Error Trips Node);
     return grep { !$is_allowed{ part_of($_) } } dependencies_of($file);
 };
 

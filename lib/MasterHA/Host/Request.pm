@@ -7,6 +7,7 @@ use Types::Standard qw(CodeRef FileHandle Maybe Str);
 
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(now);
+use MasterHA::Trips       qw(count_trips trips_so_far);
 
 use constant DEFAULT_TIMEOUT => 30;
 
@@ -17,6 +18,7 @@ has into        => ( is => 'ro', isa => Maybe [FileHandle] );
 has on_progress => ( is => 'ro', isa => Maybe [CodeRef] );
 
 has [qw(_answer _error)] => ( is => 'rw' );
+has _asked_at            => ( is => 'ro', default => sub { trips_so_far() } );
 
 # Never blocks. True also once the request has failed.
 sub is_ready ($self) {
@@ -38,6 +40,7 @@ sub result ( $self, %options ) {
             $session->label, $self->name, $timeout
         );
     }
+    count_trips( $self->_asked_at );
     return $self->_answer // fail( $self->_error->{message}, $self->_error->%{qw(kind code)} );
 }
 

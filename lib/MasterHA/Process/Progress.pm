@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Error       qw(fail);
 use MasterHA::Node::Clock qw(now wait_until);
+use MasterHA::Trips       qw(from_trip trips_so_far);
 use Types::Standard       qw(CodeRef HasMethods Maybe Num Str);
 
 # A wait that may go on for as long as it makes progress, and that shows its progress.
@@ -53,7 +54,10 @@ sub wait ( $self, $look ) {
         $self->log->info( $self->what . ": at $where" . ( $cause ? q{} : _estimate( $first, $seen->{left} ) ) );
         return 0;
     };
-    wait_until( 9**9**9, $finished );    # it ends by stalling
+
+    # It ends by stalling. How often we look depends on the server's speed, so the looks count as one.
+    my $trips = trips_so_far();
+    wait_until( 9**9**9, sub () { from_trip( $trips, $finished ) } );
     return;
 }
 

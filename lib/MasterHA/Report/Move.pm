@@ -31,7 +31,10 @@ sub describe_move ($entry) {
         left_behind => [
             map { +{ texts( $_, qw(id label error) ) } } grep { defined $_->{error} } @{ $outcome->{replicas} // [] }
         ],
-        timeline => [ map { +{ texts( $_, 'step' ), numbers( $_, 'ms' ) } } @{ $outcome->{timeline} // [] } ],
+        timeline => [
+            map { +{ texts( $_, 'step' ), numbers( $_, 'ms', exists $_->{trips} ? 'trips' : () ) } }
+                @{ $outcome->{timeline} // [] }
+        ],
     };
 }
 

@@ -106,7 +106,7 @@ sub _move_lines ($move) {
         defined $move->{loss}      ? "loss verdict: $move->{loss} (" . ( $move->{loss_reason} // q{} ) . ')' : (),
         ( map { "left behind: $_->{id} ($_->{error})" } @{ $move->{left_behind} } ),
         @{ $move->{notes} },
-        @{ $move->{timeline} } ? MasterHA::Report::Timeline->new( steps => $move->{timeline} )->text : (),
+        @{ $move->{timeline} } ? MasterHA::Report::Timeline->new( steps => $move->{timeline} )->lines : (),
     );
     return _time( $move->{started_at} ) . " $move->{operation} from $route: $move->{result}", map { "  $_" } @facts;
 }

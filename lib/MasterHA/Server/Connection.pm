@@ -2,12 +2,15 @@ package MasterHA::Server::Connection;
 use MasterHA::Class;
 
 use Fcntl                        qw(F_SETFD FD_CLOEXEC);
+use List::Util                   qw(max);
 use MasterHA::Error              qw(attempt error_cause error_kind fail fail_on);
 use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Probe::Knock qw(knock);
+use MasterHA::Server::Cutoff     qw(cut_off_at);
 use MasterHA::Server::Dialect;
 use MasterHA::Server::Driver;
 use MasterHA::Server::Wait qw(wait_for_answer);
+use MasterHA::Trips        qw(count_trips trips_so_far);
 use Scalar::Util           qw(refaddr weaken);
 use Types::Standard        qw(Bool Int);
 
@@ -15,6 +18,9 @@ use Types::Standard        qw(Bool Int);
 # silence. It never reconnects: a new session would not hold this one's locks.
 
 use constant { STATEMENT_SECONDS => 15, ACCESS_DENIED => 1045 };
+
+# To connect, to be greeted and to be let in. A knock before that takes as many, and TLS two more.
+use constant LOGIN_TRIPS => 3;
 
 # No connection, connection lost, server shutting down, session killed, idle too long, TLS broken off.
 # On an open session, any other error is an answer.
@@ -27,8 +33,8 @@ has config       => ( is => 'ro',   isa => 'MasterHA::Config::Server', required 
 has driver       => ( is => 'lazy', isa => 'MasterHA::Server::Driver', from     => [qw(config)] );
 has [qw(id fd)]  => ( is => 'rwp',  isa => Int );
 has is_encrypted => ( is => 'rwp',  isa => Bool );
-has [qw(version _dbh _socket _statement _verb)] => ( is => 'rw' );
-has _owner                                      => ( is => 'ro', default => sub { $$ } );
+has [qw(version _dbh _socket _statement _verbs _unsent _asked_at)] => ( is => 'rw' );
+has _owner                                                         => ( is => 'ro', default => sub { $$ } );
 
 sub open ( $self, $timeout ) {
     local $SIG{PIPE} = 'IGNORE';
@@ -36,6 +42,7 @@ sub open ( $self, $timeout ) {
     my ($sibling) = grep { $_ && !$_->is_readable } values %{ $OPEN{ $self->config->id } // {} };
     $driver->is_tls_offered( $sibling->driver->is_tls_offered ) if $sibling;
     my $dbh = $self->_log_in($timeout);
+    count_trips( trips_so_far(), LOGIN_TRIPS );
     $dbh->{ $driver->spell('auto_reconnect') } = 0;
     $self->_dbh($dbh);
     $self->_set_fd( $dbh->{ $driver->spell('sockfd') } );
@@ -86,41 +93,91 @@ sub rows ( $self, $sql, $timeout = STATEMENT_SECONDS ) {
     return $self->finish($timeout);
 }
 
-sub start ( $self, $sql ) {
+# Several statements are a batch. They travel together if the driver can do that, and none runs after one that has failed.
+sub start ( $self, @statements ) {
     attempt { $self->finish } if $self->is_busy;    # a stop signal has cut the wait for it short
+    $self->_unsent( [ $self->driver->sends_batches ? () : splice @statements, 1 ] );
+    return $self->_send(@statements);
+}
+
+sub _send ( $self, @statements ) {
     local $SIG{PIPE} = 'IGNORE';
     my $dbh = $self->_dbh or fail_on( $self->config->label, 'the SQL connection is closed', kind => 'unreachable' );
 
     # Errors name a statement by its first words alone: the rest may hold a password.
-    $self->_verb( $sql =~ /\A([A-Z_ ]*[A-Z])/ ? $1 : 'a statement' );
+    $self->_verbs( [ map { /\A([A-Z_ ]*[A-Z])/ ? $1 : 'a statement' } @statements ] );
+    $self->_asked_at( trips_so_far() );
+    my $sql       = join ";\n", @statements;
     my $statement = $dbh->prepare( $self->driver->to_driver($sql), { $self->driver->async_attribute => 1 } );
-    $self->_fail( $self->_verb . ' failed', $dbh->err, $dbh->errstr ) if !$statement || !$statement->execute;
+    $self->_fail_statement($dbh) if !$statement || !$statement->execute;
     $self->_statement($statement);
     return;
 }
 
-# True once the answer is in. On an idle session it means that the server has hung up.
+# True once the first answer is in. On an idle session it means that the server has hung up.
 sub is_readable ( $self, $timeout = 0 ) {
     return wait_for_answer( now() + $timeout, $self->fd );
 }
 
+# The rows of the last statement.
 sub finish ( $self, $timeout = STATEMENT_SECONDS ) {
-    if ( !$self->is_readable($timeout) ) {
-        $self->close;
-        fail_on( $self->config->label, 'no answer to ' . $self->_verb . ' in time', kind => 'timeout' );
+    $self->collect( \my @results, $timeout );
+    return @{ $results[-1] };
+}
+
+# Adds the rows of each statement to @$results, and dies at the one that has failed. Nothing else is done in this
+# process while a statement other than the first keeps it waiting, so one that may wait for long belongs at the front.
+sub collect ( $self, $results, $timeout = STATEMENT_SECONDS ) {
+    my $deadline = now() + $timeout;
+    $self->_receive( $results, $deadline );
+    for my $sql ( @{ $self->_unsent } ) {
+        $self->_send($sql);
+        $self->_receive( $results, max $deadline, now() + MasterHA::Server::Cutoff::GRACE_SECONDS );
     }
-    my ( $statement, $driver ) = ( $self->_statement, $self->driver );
+    return;
+}
+
+sub _receive ( $self, $results, $deadline ) {
+    $self->_time_out if !wait_for_answer( $deadline, $self->fd );
+    my ( $statement, $verbs ) = ( $self->_statement, $self->_verbs );
     $self->_statement(undef);
-    my $result = $driver->spell('async_result');
-    defined $statement->$result or $self->_fail( $self->_verb . ' failed', $statement->err, $statement->errstr );
-    return if !$statement->{NUM_OF_FIELDS};
+    count_trips( $self->_asked_at );
+    my $result = $self->driver->spell('async_result');
+    defined $statement->$result or $self->_fail_statement($statement);
+    push @$results, $self->_rows_of($statement);
+    return if @$verbs == 1;
+
+    my $has_failed;
+    my $read_rest = sub () {
+        while ( @$verbs > 1 ) {
+            shift @$verbs;
+            return $has_failed = 1 if !$statement->more_results || $statement->err;
+            push @$results, $self->_rows_of($statement);
+        }
+    };
+    local $SIG{PIPE} = 'IGNORE';
+    $self->_time_out if cut_off_at( $deadline, $self->_socket, $read_rest );
+    return $has_failed ? $self->_fail_statement($statement) : ();
+}
+
+sub _time_out ($self) {
+    $self->close;
+    return fail_on( $self->config->label, 'no answer to ' . $self->_verbs->[0] . ' in time', kind => 'timeout' );
+}
+
+sub _fail_statement ( $self, $handle ) {
+    return $self->_fail( $self->_verbs->[0] . ' failed', $handle->err, $handle->errstr );
+}
+
+sub _rows_of ( $self, $statement ) {
+    return [] if !$statement->{NUM_OF_FIELDS};
 
     # DBI's own hashes cost a method call for each column.
-    my ( $names, $rows ) = ( $statement->{NAME}, $statement->fetchall_arrayref );
+    my ( $driver, $names, $rows ) = ( $self->driver, $statement->{NAME}, $statement->fetchall_arrayref );
     for my $row ( $driver->gives_characters ? @$rows : () ) {
         $_ = $driver->from_driver($_) for grep { utf8::is_utf8($_) } @$row;
     }
-    return map { _by_name( $names, $_ ) } @$rows;
+    return [ map { _by_name( $names, $_ ) } @$rows ];
 }
 
 sub _by_name ( $names, $values ) {

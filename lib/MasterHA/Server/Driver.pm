@@ -50,6 +50,11 @@ sub async_attribute ($self) {
     return $self->name eq 'mysql' ? 'async' : 'mariadb_async';
 }
 
+# DBD::MariaDB loses every other answer to an asynchronous batch.
+sub sends_batches ($self) {
+    return $self->name eq 'mysql';
+}
+
 sub tells_cipher ($self) {
     return $self->name eq 'MariaDB' && DBD::MariaDB->VERSION >= 1.22;
 }
@@ -151,7 +156,8 @@ sub _log_in_plainly ( $self, $timeout ) {
 
 sub _log_in ( $self, $host, $timeout, %options ) {
     my $config = $self->config;
-    $options{connect_timeout} = ceil($timeout);    # the drivers take a fraction for "no time-out"
+    $options{multi_statements} = $self->sends_batches;
+    $options{connect_timeout}  = ceil($timeout);         # the drivers take a fraction for "no time-out"
 
     # These count only once we read or write: for a peer that goes silent in the middle of an answer.
     $options{$_} = SILENCE_SECONDS for qw(read_timeout write_timeout);

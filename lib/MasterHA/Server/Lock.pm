@@ -57,6 +57,12 @@ sub holder_question ($self) {
     return sprintf 'SELECT IS_USED_LOCK(%s) AS holder', $self->_name;
 }
 
+# For a batch: a statement that fails unless the lock is still ours, so that the server runs nothing after it.
+sub assertion ($self) {
+    return sprintf 'SELECT IF(IS_USED_LOCK(%s) = %d, 1, (SELECT 1 UNION ALL SELECT 1)) AS is_ours', $self->_name,
+        $self->session_id // -1;
+}
+
 sub holder_known_as ( $self, $alias ) {
     my $holder = $self->holder // return undef;
     my $marked = $self->server->value( sprintf( 'IS_USED_LOCK(%s)', $self->_mark($alias) ), ANSWER_SECONDS );

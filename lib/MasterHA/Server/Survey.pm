@@ -4,7 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use List::Util            qw(any);
+use List::Util            qw(any max);
 use MasterHA::Error       qw(attempt error_cause error_kind);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server::Channel;
@@ -12,7 +12,8 @@ use MasterHA::Server::Dialect;
 use MasterHA::Server::Filters qw(filter_variables);
 use MasterHA::Server::Quote   qw(quote_text);
 use MasterHA::Server::Snapshot;
-use MasterHA::Server::Wait qw(wait_for_answer);
+use MasterHA::Server::Wait qw(together wait_for_answer);
+use MasterHA::Trips        qw(from_trip trips_so_far);
 
 our @EXPORT_OK = qw(take_snapshots run_on_all channels_from correct_gtid_slave_pos glance_at);
 
@@ -40,37 +41,47 @@ sub take_snapshots (@servers) {
         eval { $server->connect; 1 } or $errors{ $server->id } = $@;
     }
     my $answers =
-        run_on_all( SURVEY_SECONDS, map { [ $_, _questions( $_->dialect ) ] } grep { $_->is_connected } @servers );
+        run_on_all( SURVEY_SECONDS,
+        map { [ $_, together( _questions( $_->dialect ) ) ] } grep { $_->is_connected } @servers );
     _add_binlog_status( $answers, grep { $_->is_connected && $answers->{ $_->id }{results}[3] } @servers );
     return map { _snapshot( $_, $answers->{ $_->id } // { error => $errors{ $_->id } } ) } @servers;
 }
 
-# Each job is [server, statements...]. Returns, by server id, { results => [rows of each] } or { error => ... }.
+# Each job is [server, statements...], where [statements...] in place of one is a batch, which takes one round trip.
+# A job ends at its first error. Returns, by server id, { results => [rows of each statement so far], error }.
 sub run_on_all ( $seconds, @jobs ) {
-    my $deadline = now() + $seconds;
-    my %answers  = map  { $_->[0]->id => { results => [] } } @jobs;
-    my @running  = grep { _start_next( $_, $answers{ $_->[0]->id } ) } @jobs;
+    my ( $deadline, $trips ) = ( now() + $seconds, trips_so_far() );
+    my @runs    = map  { +{ server => $_->[0], left => [ @$_[ 1 .. $#$_ ] ], answer => { results => [] } } } @jobs;
+    my @running = grep { _start_next( $_, $deadline, $trips ) } @runs;
     while (@running) {
-        $deadline = now() if !wait_for_answer( $deadline, map { $_->[0]->connection->fd } @running );
-        @running  = grep { _advance( $_, $answers{ $_->[0]->id }, $deadline ) } @running;
+        my $latest = max map { $_->{deadline} } @running;
+        if ( !wait_for_answer( $latest, map { $_->{server}->connection->fd } @running ) ) {
+            $_->{deadline} = $deadline = now() for @running;
+        }
+        @running = grep { _advance( $_, \$deadline ) } @running;
     }
-    return \%answers;
+    return { map { $_->{server}->id => $_->{answer} } @runs };
 }
 
-sub _advance ( $job, $answer, $deadline ) {
-    my $connection = $job->[0]->connection;
-    return 1 if !$connection->is_readable && seconds_left($deadline);
-    eval { push @{ $answer->{results} }, [ $connection->finish(0) ]; 1 } or return _give_up( $answer, $@ );
-    return _start_next( $job, $answer );
+# A batch that hangs halfway keeps us from the other servers. What they are asked after that gets the time back.
+sub _advance ( $run, $deadline ) {
+    my ( $connection, $began ) = ( $run->{server}->connection, now() );
+    my $seconds = seconds_left( $run->{deadline} );
+    return 1 if !$connection->is_readable && $seconds;
+    my $is_done = eval { $connection->collect( $run->{answer}{results}, $seconds ); 1 } || _give_up( $run, $@ );
+    $$deadline += now() - $began;
+    return $is_done && _start_next( $run, $$deadline, $run->{trips} + 1 );
 }
 
-sub _start_next ( $job, $answer ) {
-    my $sql = $job->[ 1 + @{ $answer->{results} } ] // return 0;
-    return eval { $job->[0]->connection->start($sql); 1 } || _give_up( $answer, $@ );
+sub _start_next ( $run, $deadline, $trips ) {
+    my $next = shift @{ $run->{left} } // return 0;
+    @$run{qw(deadline trips)} = ( $deadline, $trips );
+    my $start = sub () { $run->{server}->connection->start( ref $next ? @$next : $next ) };
+    return eval { from_trip( $trips, $start ); 1 } || _give_up( $run, $@ );
 }
 
-sub _give_up ( $answer, $error ) {
-    $answer->{error} = $error;
+sub _give_up ( $run, $error ) {
+    $run->{answer}{error} = $error;
     return 0;
 }
 
@@ -173,7 +184,7 @@ sub glance_at (@servers) {
         !attempt { $server->connect(GLANCE_SECONDS) }
     } @servers;
     my $answers = run_on_all( GLANCE_SECONDS,
-        map { [ $_, 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ] } @reached );
+        map { [ $_, together( 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ) ] } @reached );
     return map { _glance( $_, @{ $answers->{ $_->id }{results} } ) } grep { !$answers->{ $_->id }{error} } @reached;
 }
 

@@ -7,7 +7,7 @@ use Exporter 'import';
 use List::Util            qw(min);
 use MasterHA::Node::Clock qw(seconds_left);
 
-our @EXPORT_OK = qw(wait_for_answer while_waiting);
+our @EXPORT_OK = qw(together wait_for_answer while_waiting);
 
 use constant SLICE_SECONDS => 0.1;
 
@@ -29,6 +29,11 @@ sub wait_for_answer ( $deadline, @descriptors ) {
 sub while_waiting ( $job, $work ) {
     local $meanwhile{job} = $job;
     return $work->();
+}
+
+# For run_on_all: these statements as one batch, unless there is such a job, which a batch that hangs would keep waiting.
+sub together (@statements) {
+    return $meanwhile{job} ? @statements : \@statements;
 }
 
 1;

@@ -55,12 +55,16 @@ sub _at_step {
 }
 
 sub _at_statement {
-    my ( $original, $connection, $sql ) = @_;
+    my ( $original, $connection, @batch ) = @_;
     state $count = 0;
-    $original->( $connection, $sql );
     my $verbs = $point{verb} // 'CHANGE|START|STOP|RESET|KILL|FLUSH|UNLOCK|ALTER|SET GLOBAL';
-    return if $sql !~ /\A(?:$verbs)/ || ++$count != $point{statement};
-    $connection->is_readable(10);
+    my ($last) = grep { $batch[$_] =~ /\A(?:$verbs)/ && ++$count == $point{statement} } keys @batch;
+    return $original->( $connection, @batch ) if !defined $last;
+
+    # A server may give up a batch whose client has died, so a kill can leave any part of one done.
+    my $is_fatal = ( $point{signal} // 'KILL' ) eq 'KILL' && ( $$ == $main || $point{children_too} );
+    $original->( $connection, $is_fatal ? @batch[ 0 .. $last ] : @batch );
+    $is_fatal ? eval { $connection->finish(10); 1 } : $connection->is_readable(10);
     return _interrupt();
 }
 

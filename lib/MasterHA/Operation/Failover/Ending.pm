@@ -44,7 +44,7 @@ sub hook_facts ($self) {
 
 # Returns the exit code. The new master is serving by now: a full disk must not turn that into a failure.
 sub finish ($self) {
-    $self->log->info( $self->timeline->text );
+    $self->log->info($_) for $self->timeline->lines;
     best_effort { $self->journal->note( outcome => $self->_outcome ) } $self->log;
     return $self->publisher->publish_success;
 }
