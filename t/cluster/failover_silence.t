@@ -90,8 +90,7 @@ for my $combination ( usually('mariadb:position') ) {
 
         wait_for 'the manager to be refused', sub {
             return 1 if $manager->log =~ /The master is alive, but the ping fails: .*Too many connections/;
-            $master->sql("KILL $_")
-                for $master->column(q{SELECT id FROM information_schema.processlist WHERE user = 'mha'});
+            $master->end_sessions(q{user = 'mha'});
             push @hogs, try_sql_login($master) // ();
             return 0;
         };

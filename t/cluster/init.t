@@ -117,8 +117,7 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
         like $run->stdout, qr/cannot become a replica.*set repl_password/, 'a missing repl_password is named';
 
         $db3->stop_io_thread;
-        $db1->sql("KILL $_")
-            for $db1->column(q{SELECT id FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'});
+        $db1->end_sessions(q{command LIKE 'Binlog Dump%'});
         $db2->stop_io_thread->start_io_thread;
         wait_for 'db2 to reconnect', sub { $db2->is_replicating };
         $run = init( $cluster, 'stopped', qw(--host=db2:3307 --user=masterha) );

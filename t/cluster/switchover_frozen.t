@@ -11,10 +11,7 @@ use Test::Switchover qw(is_refused paused_at state_of switch_command writable);
 # A switchover from db1 to db2 is frozen, someone else takes over, and it thaws.
 
 sub end_its_sessions ($cluster) {
-    for my $server ( $cluster->servers ) {
-        $server->sql("KILL $_")
-            for $server->column(q{SELECT id FROM information_schema.processlist WHERE user = 'mha'});
-    }
+    $_->end_sessions(q{user = 'mha'}) for $cluster->servers;
     return;
 }
 

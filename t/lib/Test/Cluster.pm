@@ -269,6 +269,7 @@ SQL goes through the socket as root, so it works in any partition.
 
     sql(SQL, VALUES)  value(...)  column(...)  row(...)  rows(...)    # rows are hashes
     sql_unlogged(STATEMENTS)   # on this server alone
+    end_sessions(CONDITION)    # those whose row in the process list meets it
     dbh  connect(USER)         # the shared session; a new one
     name  id  hostname  ip  port  ssh_port  build  is_mariadb  is_writable  error_log
 

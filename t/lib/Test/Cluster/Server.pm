@@ -176,6 +176,17 @@ sub _read ( $self, $method, @arguments ) {
     return give_up( $self->name . ": $error" );
 }
 
+# One may end by itself between the look and the KILL.
+sub end_sessions ( $self, $condition ) {
+    my @ids = $self->column("SELECT id FROM information_schema.processlist WHERE $condition");
+    my $dbh = $self->dbh;
+    local $dbh->@{qw(HandleError RaiseError)} = ();
+    for my $id (@ids) {
+        $dbh->do("KILL $id") or $dbh->errstr =~ /Unknown thread id/ or give_up( $self->name . ': ' . $dbh->errstr );
+    }
+    return $self;
+}
+
 sub is_writable ($self) { return $self->value('SELECT @@read_only') =~ /\A(?:0|OFF)\z/ ? 1 : 0 }
 
 # Changes this server alone: no binlog, and super_read_only does not get in the way.
