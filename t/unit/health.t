@@ -13,7 +13,7 @@ use MasterHA::Decision::Rehearsal;
 use MasterHA::Server::Dialect;
 use MasterHA::Server::PasswordHash qw(hash_matches);
 use Test::More;
-use Test::Snapshots qw(uuid server_config master dead replica topology);
+use Test::Snapshots qw(uuid server_config channel master dead replica topology);
 
 sub summary (@findings) {
     return join ', ', sort map { join ' ', $_->severity, $_->code, $_->host ? $_->host =~ s/[(].*//r : () } @findings;
@@ -246,6 +246,16 @@ subtest 'password hashes' => sub {
     is hash_matches( $native, 'Password' ), 0, 'a wrong one';
     is hash_matches( $_,      'password' ), undef, "'$_' proves nothing"
         for q{}, 'ZIgUREUg5PVgQ6LskhXmO+eZLS0nC8be6HPjYWR4YJY';
+};
+
+subtest 'a failure to connect has its cause' => sub {
+    my $bare = q{error connecting to master 'repl@db1:3306' - retry-time: 1  retries: 1};
+    my $said = sub ( $number, $text ) {
+        return channel( status => { Last_IO_Errno => $number, Last_IO_Error => $text } )->receiver_error;
+    };
+    is $said->( 1045, $bare ),                 "$bare, error 1045: Access denied", 'which MySQL 5.7 leaves out';
+    is $said->( 1862, $bare ),                 "$bare, error 1862",                'or at least its number';
+    is $said->( 1045, "$bare message: Nope" ), "$bare message: Nope",              'and others give';
 };
 
 done_testing;

@@ -11,6 +11,17 @@ use Types::Standard                  qw(Enum HashRef Int);
 
 use constant KILLED_COORDINATOR => 1756;
 
+my %CONNECT_ERROR = (
+    1040 => 'Too many connections',
+    1045 => 'Access denied',
+    1129 => 'Host is blocked because of many connection errors',
+    1130 => 'Host is not allowed to connect',
+    2003 => q{Can't connect to the server},
+    2005 => 'Unknown host',
+    2013 => 'Lost connection',
+    2026 => 'TLS connection error',
+);
+
 has status    => ( is => 'ro', isa => HashRef, required => 1 );
 has flavor    => ( is => 'ro', isa => Enum [qw(mysql mariadb)], required => 1 );
 has server_id => ( is => 'ro', isa => Int, required => 1 );
@@ -39,8 +50,12 @@ sub has_read_relay_log ($self) {
     return ( $self->status->{Slave_SQL_Running_State} // q{} ) =~ /has read all relay log/;
 }
 
+# MySQL 5.7 says that it could not connect, and only its number says why.
 sub receiver_error ($self) {
-    return $self->receiver_errno ? $self->status->{Last_IO_Error} : undef;
+    my ( $number, $text ) = ( $self->receiver_errno, $self->status->{Last_IO_Error} );
+    return undef if !$number;
+    return $text if $text !~ /retries: \d+\s*\z/a;
+    return join ': ', "$text, error $number", $CONNECT_ERROR{$number} // ();
 }
 
 # Killing an idle coordinator is how we stop a torn applier: that error is no fault of the data.
