@@ -25,10 +25,12 @@ our @EXPORT_OK = qw(eventually now slurp spew);
 
 my %running;
 
-has build     => ( is => 'ro',   default  => 'mariadb' );
-has gtid      => ( is => 'ro',   default  => 0 );
-has is_frugal => ( is => 'ro',   init_arg => 'frugal', default => 1 );
-has dir       => ( is => 'lazy', init_arg => undef );
+has build      => ( is => 'ro',   default  => 'mariadb' );
+has gtid       => ( is => 'ro',   default  => 0 );
+has is_frugal  => ( is => 'ro',   init_arg => 'frugal', default => 1 );
+has round_trip => ( is => 'ro',   default  => $ENV{MASTERHA_TEST_ROUND_TRIP} // 0 );
+has is_on_disk => ( is => 'ro',   init_arg => 'on_disk' );
+has dir        => ( is => 'lazy', init_arg => undef );
 has passwords => (
     is      => 'ro',
     default => sub {
@@ -65,7 +67,7 @@ sub _run_case ( $run, $test, $name, @rest ) {
 
 sub BUILD ( $self, $plan ) {
     my %known = map { $_ => 1 } Test::Cluster::Setup::SETTINGS(),
-        qw(name build gtid servers options server_options builds sources hosts channel tls passwords frugal);
+        qw(name build gtid servers options server_options builds sources hosts channel tls passwords frugal round_trip on_disk);
     my @unknown = grep { !$known{$_} } sort keys %$plan;
     give_up("Test::Cluster does not know @unknown") if @unknown;
 
@@ -78,14 +80,17 @@ sub BUILD ( $self, $plan ) {
     umask oct 22;
     weaken( $running{ $self->dir } = $self );
     $self->@{qw(owner failures)} = ( $$, _failures() );
-    $self->{network}             = Test::Cluster::Network->new( dir => $self->dir, is_frugal => $self->is_frugal );
+    $self->{network}             = Test::Cluster::Network->new( map { $_ => $self->$_ } qw(dir is_frugal round_trip) );
     $self->{ssh}                 = Test::Cluster::Ssh->new( dir => $self->dir, cheap_kex => $self->is_frugal );
     $self->set_up($plan);
     return;
 }
 
 sub _build_dir ($self) {
-    my $dir = File::Temp::tempdir( 'masterha-XXXXXX', DIR => _has_roomy_shm() ? '/dev/shm' : File::Spec->tmpdir );
+    my $parent = !$self->is_on_disk && _has_roomy_shm() ? '/dev/shm' : File::Spec->tmpdir;
+    give_up("$parent is in memory: set TMPDIR to a directory on a disk, outside /var")
+        if $self->is_on_disk && `stat -f -c %T '$parent'` =~ /tmpfs|ramfs/;
+    my $dir = File::Temp::tempdir( 'masterha-XXXXXX', DIR => $parent );
     chmod oct 711, $dir if $> == 0;    # mysqld runs as nobody
     return $dir;
 }
@@ -130,6 +135,7 @@ sub stop ($self) {
     $_->kill for $self->commands->@*;
     $_->after_crash->%* = () for $self->servers;
     $_->power_off for $self->servers, values %{ $self->{hosts} };
+    $self->network->unplug if $self->network;
     remove_tree( $self->dir );
     return;
 }
@@ -237,6 +243,10 @@ C<now> (monotonic), C<slurp(PATH)> and C<spew(PATH, TEXT, '644')>.
     channel        => 'name',
     tls            => 1,             # required for replication; $cluster->tls->{ca}, {cert}, {key}
     frugal         => 0,             # for benchmarks: SSH's own key exchange, and no other short cuts
+    round_trip     => 0.02,          # seconds from the manager or the clients to each host; twice that between hosts
+    on_disk        => 1,             # data and work dir under TMPDIR, not in memory
+
+C<round_trip> needs root and F</dev/net/tun>. C<MASTERHA_TEST_ROUND_TRIP> gives one to every cluster.
 
 These work on every build, as arguments or within C<options> and C<server_options>: C<binlog_format>, C<log_slave_updates>,
 C<parallel_workers> (the build's default otherwise), C<checksums>, C<compression> (none on 5.7), C<semi_sync> (lossless;
@@ -322,6 +332,7 @@ held. It dies if the relay log ends between transactions, so stop the writers fi
     forgive(IDS)  new_round  clear
 
 C<start> gives each server its own writers, which log in as C<app> from C<clients> and commit whenever that server lets them.
+With C<< beside => 1 >> they run on their server's host, out of reach of latency and partitions.
 It returns after the first acknowledgement, unless given C<< wait => 0 >>. C<outage> is the gap in seconds at the latest change
 of writer. An overlap is an acknowledgement from a server after a newer master's first. Before an earlier master may
 rightly write again, call C<new_round>, as C<is_intact> does.

@@ -24,6 +24,7 @@ sub _start_writers ( $self, @names ) {
         interval => 0.005,
         poll     => $_ eq 'db3' ? 0.005 : 0.1,
         seconds  => 1800,
+        beside   => $self->cluster->round_trip,
         wait     => 0
     ) for @names;
     return $self->_ledger;
@@ -63,7 +64,7 @@ sub gap ( $self, %how ) {
     my $manager = $self->_monitor;
     $cluster->hold('db3');
     my $twin = $cluster->server('db2')->stop_io_thread;
-    $self->_write_megabytes( $how{megabytes}, 10 );
+    $self->_write_megabytes( $how{megabytes}, $how{kilobytes} // 10 );
 
     my $began = now();
     $twin->start_io_thread;
@@ -104,15 +105,32 @@ sub _outage ( $self, $manager, $fault ) {
         $self->tool->is_ours ? ( 'peak MB' => $peak / 1024 ) : ();
 }
 
-sub switchover ($self) {
+sub switchover ( $self, %how ) {
     my $cluster = $self->cluster;
     $self->tool->prepare($cluster);
+    $self->_open_sessions( $how{sessions} ) if $how{sessions};
     $self->_start_load;
     my @flags = qw(--master_state=alive --interactive=0 --new_master_host=db3 --orig_master_is_new_slave);
     my $took  = $self->_time( 'masterha_master_switch', @flags, '--running_updates_limit=10' );
     $self->_ledger->wait_for_writes( 1, on => 'db3' );
     $self->_require_intact(qw(db3 db1 db2));
     return 'seconds blocked' => $self->_ledger->verdict('db3')->{outage}, 'seconds in all' => $took;
+}
+
+# They end with the cluster.
+sub _open_sessions ( $self, $count ) {
+    my $master  = $self->cluster->server('db1');
+    my $program = <<~'END';
+        my ( $dsn, $count ) = @ARGV;
+        my @sessions = map { DBI->connect( $dsn, 'app', $ENV{PASSWORD}, { RaiseError => 1 } ) } 1 .. $count;
+        $sessions[0]->do("XA $_ 'bench'") for qw(START END ROLLBACK);
+        syswrite STDOUT, "ready\n";
+        sleep;
+        END
+    my @command = ( 'prlimit', '--nofile=' . ( $count + 100 ), $^X, '-MDBI', '-e', $program );
+    my $dsn     = sprintf 'dbi:mysql:host=%s;port=%d', $master->ip, $master->port;
+    return $self->_ledger->clients->spawn_on_network( @command, $dsn, $count,
+        { env => { PASSWORD => $self->cluster->password('app') } } )->wait_for_log( qr/^ready$/m, 120 );
 }
 
 sub rebuild ( $self, %how ) {

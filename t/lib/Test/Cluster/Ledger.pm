@@ -37,7 +37,7 @@ sub start ( $self, %how ) {
 }
 
 sub _spawn_writer ( $self, $server, %job ) {
-    return $self->clients->spawn_on_network(
+    return ( delete $job{beside} ? $server->host : $self->clients )->spawn_on_network(
         $^X, '-I' . checkout() . '/t/lib', '-MTest::Cluster::Writer', '-e', 'Test::Cluster::Writer::main(@ARGV)', %job,
         server   => $server->name,
         ip       => $server->ip,

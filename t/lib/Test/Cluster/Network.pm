@@ -8,11 +8,12 @@ use experimental 'signatures';
 use IO::Socket::INET;
 use Test::Cluster::Process;
 use Test::Cluster::Sandbox;
-use Test::Cluster::Util qw(give_up spew);
+use Test::Cluster::Util qw(checkout give_up spew);
 
 has dir         => ( is => 'ro', required => 1 );
 has is_isolated => ( is => 'ro', default  => sub { Test::Cluster::Sandbox::is_active() } );
 has is_frugal   => ( is => 'ro', default  => 1 );
+has round_trip  => ( is => 'ro', default  => 0 );
 has number      => ( is => 'ro', default  => sub { state $count = 0; $count++ } );
 
 use constant SOCKET_TABLE => '/proc/sys/net/ipv4/tcp_child_ehash_entries';
@@ -20,7 +21,8 @@ use constant SOCKET_TABLE => '/proc/sys/net/ipv4/tcp_child_ehash_entries';
 sub bridge ($self) { return 'br' . $self->number }
 
 sub BUILD ( $self, $ ) {
-    return if !$self->is_isolated;
+    give_up('A round_trip needs root and namespaces') if $self->round_trip && !$self->is_isolated;
+    return                                            if !$self->is_isolated;
     my $bridge = $self->bridge;
     my $ip     = $self->address('manager');
 
@@ -62,15 +64,31 @@ sub port ( $self, $ip, $usual ) {
 
 sub plug_in ( $self, $name, $pid ) {
     my ( $bridge, $ip ) = ( $self->bridge, $self->address($name) );
-    $self->_batch( 'ip -batch -', <<~"END" );
-        link add name $bridge$name type veth peer name eth0 netns $pid
-        link set $bridge$name master $bridge up
-        END
+    my $cable = "link add name $bridge$name type veth peer name eth0 netns $pid";
+    if ( $self->round_trip && $name ne 'clients' ) {
+        $self->_start_delay_line( "$bridge$name", "$bridge${name}far" );
+        $cable = "link set $bridge${name}far netns $pid name eth0";
+    }
+    $self->_batch( 'ip -batch -',                             "$cable\nlink set $bridge$name master $bridge up\n" );
     $self->_batch( "nsenter --target $pid --net ip -batch -", <<~"END" );
         link set lo up
         address add $ip/24 dev eth0
         link set eth0 up
         END
+    return;
+}
+
+# The manager sits on the bridge, so a frame between two hosts passes two of these.
+sub _start_delay_line ( $self, @ends ) {
+    my @perl = ( $^X, '-I' . checkout() . '/t/lib', '-MTest::Cluster::DelayLine' );
+    my @call = ( '-e', 'Test::Cluster::DelayLine::main(@ARGV)', $self->round_trip / 2, @ends );
+    my $line = Test::Cluster::Process->new( dir => $self->dir, command => [ @perl, @call ] );
+    push $self->{delay_lines}->@*, $line;
+    return $line->wait_for_log(qr/^ready$/m);
+}
+
+sub unplug ($self) {
+    $_->kill for ( delete $self->{delay_lines} // [] )->@*;
     return;
 }
 
