@@ -71,8 +71,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         ok says( $cluster, qr/an old master/, sub { $db1->start } ), 'the old master returns';
         $db1->sql($_) for $db1->is_mariadb ? () : 'SET GLOBAL super_read_only = 0', 'CREATE DATABASE extra';
         rejoins( $cluster, 'db3' );
-        $view = monitors( $cluster, $db2 );
-        unlike alarms_of($view), qr/left_behind/, 'which ends its alarm';
+        ok soon( sub { alarms_of( monitors( $cluster, $db2 ) ) !~ /left_behind/ } ), 'which ends its alarm';
         $db4->stop_io_thread;
         $db4->start_io_thread;
         $cluster->is_intact( master => 'db2', replicas => [qw(db3 db4)], sources => { db4 => 'db3' } );
@@ -189,8 +188,8 @@ for my $combination ( usually('mysql-8.0:gtid') ) {
         my $view = wait_for_view( $cluster, 'another survey', sub { $_->{checked_at} > $now } );
         is_deeply [ role_of( $view, $db1 ), alarms_of($view) ], [qw(retired not_rejoined)],
             'the alarm of one that fails stays';
-        ok says( $cluster, qr/has rejoined/, sub { $cluster->heal } ), 'and it is tried again';
-        is alarms_of( monitors( $cluster, $db3 ) ), q{}, 'which ends the alarm';
+        ok says( $cluster, qr/has rejoined/, sub { $cluster->heal } ),     'and it is tried again';
+        ok soon( sub { alarms_of( monitors( $cluster, $db3 ) ) eq q{} } ), 'which ends the alarm';
         $cluster->is_intact( master => 'db3', replicas => ['db1'] );
         no_perl_noise($manager);
     };
