@@ -6,7 +6,8 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use List::Util                   qw(any first shuffle);
-use MasterHA::Decision::Coverage qw(earliest furthest is_before route unproved_gtids);
+use MasterHA::Decision::Coverage qw(earliest first_part furthest is_before may_come_first route unproved_gtids);
+use MasterHA::Node::Gtid         qw(gtid_set);
 use Test::More;
 use Test::Property  qw(for_all);
 use Test::Snapshots qw(at uuid);
@@ -118,6 +119,37 @@ for_all 'filling each hole, if only in part, always ends with a whole route', 20
         $pieces .= " $from-" . ( $from + 1 + int rand $to - $from );
     }
     return "$pieces still has a hole";
+};
+
+subtest 'what may be applied before the rest is known' => sub {
+    for my $case (
+        [ 'pieces up to the size',           '1-3 3-5 5-9',   1, 15, '1-3 3-5',     5 ],
+        [ 'all of them',                     '1-3 3-5 5-9',   1, 99, '1-3 3-5 5-9', 9 ],
+        [ 'not one with a gap',              '1-3 3-5! 5-9',  1, 99, '1-3',         3 ],
+        [ 'nothing behind a gap',            '1-3! 3-9',      1, 99, q{},           undef ],
+        [ 'a piece that is done is no size', '1-3/2 3-5 5-9', 2, 1,  '1-3/2 3-5',   5 ],
+        )
+    {
+        my ( $name, $texts, $from, $bytes, @expected ) = @$case;
+        my @pieces = map { +{ %{ piece(tr/!//dr) }, bytes => 10, gaps => [ /!/ ? {} : () ] } } split q{ }, $texts;
+        my $part   = first_part( \@pieces, place($from), place(9), $bytes );
+        is_deeply [ join( q{ }, map { $_->{name} } @{ $part->{pieces} } ), step( $part->{last_commit} ) ], \@expected,
+            $name;
+    }
+    my ( $master, $other ) = map { uuid($_) } 1, 2;
+    for my $case (
+        [ 'the first that it lacks',      "$master:5-20",          "$master:5-9",          1 ],
+        [ 'and some that it has',         "$master:5-20",          "$master:3-9",          1 ],
+        [ 'all that it lacks',            "$master:5-9,$other:1",  "$master:5-9,$other:1", 1 ],
+        [ 'not with an earlier one left', "$master:2:5-20",        "$master:5-9",          0 ],
+        [ 'nor one in between',           "$master:5-20",          "$master:5:7",          0 ],
+        [ q{nor another server's},        "$master:5-20,$other:1", "$master:5-9",          0 ],
+        [ 'nor if they show no order',    "$master:15-20",         "$master:5-9",          0 ],
+        )
+    {
+        my ( $name, $lacking, $brought, $expected ) = @$case;
+        is 0 + may_come_first( gtid_set( mysql => $lacking ), { gtids => $brought } ), $expected, $name;
+    }
 };
 
 done_testing;

@@ -29,7 +29,9 @@ for my $name ( samples() ) {
     subtest "$name: binlog"     => sub { check_source( $sample, $sample->{binlog}, \@all ) };
     subtest "$name: relay logs" => sub { check_source( $sample, $sample->{relay},  \@received ) };
     subtest "$name: gaps"       => sub { check_gaps($sample) };
-    subtest "$name: pieces"     => sub { check_pieces( $sample, \@all ) };
+    subtest "$name: in parts" =>
+        sub { check_parts( $sample->{binlog}, \@all ); check_parts( $sample->{relay}, \@received ) };
+    subtest "$name: pieces" => sub { check_pieces( $sample, \@all ) };
     for my $source ( [ binlog => \@all ], [ relay => \@received ] ) {
         subtest "$name: events from the $source->[0]"    => sub { check_events( $sample, @$source ) };
         subtest "$name: plain log from the $source->[0]" => sub { check_plain_log( $sample, @$source ) };
@@ -48,6 +50,28 @@ sub between {
 sub as_piece {
     my @answers = @_;
     return { kind => 'pieces', files => [ map { spew( scratch() . '/piece', $_->{piece} ) } @answers ] };
+}
+
+# Whether or not the walk is taken up where it paused.
+sub check_parts {
+    my ( $logs, $held ) = @_;
+    my $whole = cut( $logs, start_of( $held->[0] ), end_of( $held->[-1] ) );
+    for my $is_interrupted ( 0, 1 ) {
+        my ( $at, $to, @parts ) = @$whole{qw(from end)};
+        while ( compare_positions( $at, $to ) < 0 && @parts <= @$held ) {
+            push @parts, request( cut => logs => $logs, from => $at, to => $to, most_bytes => 1 + int rand 500 );
+            is_deeply $parts[-1]{from}, $at, 'a part starts where the last one ended' or return;
+            $at = $parts[-1]{end};
+            request( check_logs => logs => $logs ) if $is_interrupted;
+        }
+        cmp_ok scalar @parts, '>', 3, "the $logs->{kind} is cut in several parts";
+        is_deeply [ map { $_->{problem} // () } @parts ], [],             'without a problem';
+        is_deeply [ map { @{ $_->{gaps} } } @parts ],     $whole->{gaps}, 'with the same gaps';
+        is join( q{}, map { events_in( $_->{piece} ) } @parts ), events_of( $logs, @$held ), 'and every event once';
+        is events_in( cut( as_piece(@parts), @$whole{qw(from end)} )->{piece} ), events_of( $logs, @$held ),
+            'and they read as one';
+    }
+    return;
 }
 
 sub check_source {

@@ -99,7 +99,8 @@ sub end_of   ($item)         { return at( @$item{qw(file end)} ) }
 
 # Calls a request. The answer gains `piece`, with what it streamed.
 sub request ( $name, %arguments ) {
-    my $channel = bless { piece => q{} }, __PACKAGE__;
+    state $last = {};
+    my $channel = $last = bless { piece => q{}, kept => $last->{for_next} // {} }, __PACKAGE__;
     my $answer  = MasterHA::Node::Log::Requests->can($name)->( \%arguments, $channel );
     return length $channel->{piece} ? { %$answer, piece => $channel->{piece} } : $answer;
 }
@@ -108,8 +109,10 @@ sub cut ( $logs, $from, $to = undef ) {
     return request( cut => logs => $logs, from => $from, to => $to );
 }
 
-sub send_data ( $self, $bytes ) { $self->{piece} .= $bytes; return }
-sub progress  ( $self, $facts ) { return }
+sub send_data ( $self, $bytes )  { $self->{piece} .= $bytes; return }
+sub progress  ( $self, $facts )  { return }
+sub keep      ( $self, %things ) { return $self->{for_next} = \%things }
+sub kept      ($self)            { return $self->{kept} }
 
 # These two give comparable text: each event's end and a hash of its bytes. A MariaDB replica may not have received comments.
 sub events_of ( $logs, @transactions ) {

@@ -26,7 +26,7 @@ my %REQUESTS_OF = (
     'MasterHA::Node::Vip::Requests'    => [qw(check_vip add_vip remove_vip)],
     'MasterHA::Node::Mirror::Requests' => [qw(load_mirror save_mirror load_mirror_piece save_mirror_piece)],
     'MasterHA::Node::Feed::Requests'   =>
-        [qw(check_place store feed feed_status apply apply_status check_clients clear_place)],
+        [qw(check_place store feed feed_more feed_status apply apply_status check_clients clear_place)],
 );
 my %GROUP_OF;
 @GROUP_OF{ $REQUESTS_OF{$_}->@* } = ($_) x $REQUESTS_OF{$_}->@* for keys %REQUESTS_OF;

@@ -74,6 +74,7 @@ sub _take_over ($place) {
     my $old      = $place->read_record('feeder');
     my $listener = $old && is_running($old) ? _listen_beside( $old->{port} ) : _listen_anew( $old && $old->{port} );
     _end($old) if $old;
+    unlink map { $place->path($_) } $place->names_like(qr/\Afeeder[.]more[.]/);
     $place->jot_record( feeder => { %{ process_identity($$) }, port => _port_of($listener) } );
     return $listener;
 }

@@ -4,6 +4,7 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
+use List::Util                      qw(uniq);
 use MasterHA::Node::Feed::Handshake qw(await_dump_request);
 use MasterHA::Node::Feed::Pieces    qw(master_format);
 use MasterHA::Node::Feed::Stream;
@@ -18,9 +19,9 @@ use constant {
 
 # Stands in for the dead master towards one replica.
 # Takes files, from, to, flavor, and optionally gtid_mode, have, is_placed, logged, auto_position,
-# server_uuid and replica_server_id.
+# server_uuid, replica_server_id and sequel, which gives by its number a further { files, to }, once there is one.
 sub new ( $class, %order ) {
-    my $self   = bless {%order}, $class;
+    my $self   = bless { sequel => sub ($) { undef }, %order, sequels_taken => 0 }, $class;
     my $format = $self->{format} = master_format( \%order );
     $self->{master} = {
         version     => $format->version,
@@ -60,6 +61,10 @@ sub _converse ( $self, $wire, $note ) {
         return $wire->flush;
     }
 
+    # A replica that connects again may have got beyond the first order.
+    while ( my $sequel = $self->_next_sequel ) {
+        @$self{qw(files to)} = ( [ uniq @{ $self->{files} }, @{ $sequel->{files} } ], $sequel->{to} );
+    }
     my $stream = MasterHA::Node::Feed::Stream->new(
         wire => $wire,
         $self->{master}->%{qw(server_id checksums)},
@@ -67,7 +72,13 @@ sub _converse ( $self, $wire, $note ) {
         $request->{gtids} ? $self->_start_by_gtid( $request->{gtids} ) : $self->_start_at( $request->{position} ),
     );
     $stream->send_all;
-    return $stream->hold_open;
+    return $stream->hold_open( sub () { $self->_next_sequel } );
+}
+
+sub _next_sequel ($self) {
+    my $sequel = $self->{sequel}->( $self->{sequels_taken} + 1 ) // return undef;
+    $self->{sequels_taken}++;
+    return $sequel;
 }
 
 sub _start_at ( $self, $position ) {

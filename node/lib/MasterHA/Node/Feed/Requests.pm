@@ -31,9 +31,18 @@ sub store ( $arguments, $channel ) {
 sub feed ( $arguments, $ = undef ) {
     _need( $arguments, 'mysql_port' );
     my ( $place, $order ) = _order($arguments);
-    my $feeder = MasterHA::Node::Feed::Feeder->new(%$order);
+    my $feeder = MasterHA::Node::Feed::Feeder->new( %$order, sequel => sub ($number) { _sequel( $place, $number ) } );
     my $uid    = mysqld_uid( $arguments->{mysql_port} );
     return { port => start_feeder( $place, $uid, sub (@connection) { $feeder->serve(@connection) } ) };
+}
+
+# Has the running feeder go on, with these pieces, from where the last order ends. The first has the number 1.
+sub feed_more ( $arguments, $ = undef ) {
+    _need( $arguments, qw(number pieces to) );
+    my ( $place, $names ) = ( _place($arguments)->create, $arguments->{pieces} );
+    $place->stored_pieces($names);
+    $place->jot_record( _sequel_name( $arguments->{number} ), { %{ $arguments->{to} }, pieces => join '/', @$names } );
+    return {};
 }
 
 sub feed_status ( $arguments, $ = undef ) {
@@ -71,6 +80,18 @@ sub _order ($arguments) {
     die position_text($from) . ' lies after ' . position_text($to) . "\n" if compare_positions( $from, $to ) > 0;
     my $place = _place($arguments)->create;
     return $place, { %$arguments, files => [ $place->stored_pieces( $arguments->{pieces} ) ] };
+}
+
+sub _sequel ( $place, $number ) {
+    my $sequel = $place->read_record( _sequel_name($number) ) // return undef;
+    return {
+        to    => { %$sequel{qw(file pos)} },
+        files => [ $place->stored_pieces( [ split m{/}, $sequel->{pieces} ] ) ]
+    };
+}
+
+sub _sequel_name ($number) {
+    return sprintf 'feeder.more.%d', $number;
 }
 
 sub _place ($arguments) {

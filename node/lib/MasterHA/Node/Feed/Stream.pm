@@ -18,6 +18,7 @@ use constant {
 
     # slave_net_timeout is a second or more.
     HEARTBEAT_SECONDS => 0.4,
+    LOOKS_PER_BEAT    => 20,
 };
 
 # The events that one connection gets. `file` and `pos` are always the replica's own idea of what it has read:
@@ -42,22 +43,26 @@ sub send_all ($self) {
 }
 
 # Closing the connection would only make the replica ask again. Ends by dying, when the replica hangs up.
-sub hold_open ($self) {
-    while (1) {
-        $self->{wire}->idle(HEARTBEAT_SECONDS);
-        $self->_send_heartbeat;
+sub hold_open ( $self, $next_sequel ) {
+    for ( my $looks = 1 ; ; $looks++ ) {
+        while ( my $sequel = $next_sequel->() ) {
+            @$self{qw(from to files is_sequel)} = ( $self->{to}, @$sequel{qw(to files)}, 1 );
+            $self->send_all;
+        }
+        $self->{wire}->idle( HEARTBEAT_SECONDS / LOOKS_PER_BEAT );
+        $self->_send_heartbeat if $looks % LOOKS_PER_BEAT == 0;
     }
     return;
 }
 
 sub _send_stretches ($self) {
-    $self->_announce_new_connection if $self->{by_gtid};
+    $self->_announce_new_connection if $self->{by_gtid} && !$self->{is_sequel};
     $self->{had} = do { local $self->{is_reading} = 1; had_in( $self, $self->{have} ) };
     my $walker  = walk_pieces( $self, inside => ['from'], in_runs => 1 );
     my $stretch = $self->_read($walker);
     $self->{format} = $stretch ? $stretch->{format} : $walker->end && $walker->format;
     die $walker->problem . "\n"             if !$self->{format};
-    $self->_move_to( $self->{from}, undef ) if !$self->{by_gtid};
+    $self->_move_to( $self->{from}, undef ) if !$self->{by_gtid} && !$self->{is_sequel};
 
     while ($stretch) {
         $self->_send_stretch($stretch);

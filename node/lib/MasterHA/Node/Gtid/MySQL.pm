@@ -80,6 +80,13 @@ sub contains ( $self, $other ) {
     return $other->minus($self)->is_empty;
 }
 
+# Known only where one server has numbered them all.
+sub precedes ( $self, $other ) {
+    my ( $origin, @more ) = keys %{ { %$self, %$other } };
+    return !!1 if $self->is_empty || $other->is_empty;
+    return !@more && $self->{$origin}[-1][1] < $other->{$origin}[0][0];
+}
+
 sub union ( $self, $other ) {
     my $union = bless {}, ref $self;
     for my $gtids ( $self, $other ) {

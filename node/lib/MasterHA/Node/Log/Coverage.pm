@@ -23,6 +23,12 @@ sub begin ( $self, $position ) {
     return;
 }
 
+# What has been accounted for is no longer wanted.
+sub begin_anew ($self) {
+    @$self{qw(from gaps)} = ( { %{ $self->{at} } }, [] );
+    return;
+}
+
 # A likely reason, should `from` turn out not to be held.
 sub explain ( $self, $reason ) {
     $self->{reason} = $reason;

@@ -21,6 +21,7 @@ use MasterHA::Node::Log::RelayEnd;
 use MasterHA::Node::Log::RelayFiles;
 use MasterHA::Node::Log::Summary qw(summarize summary_text);
 use MasterHA::Node::Log::Walk    qw(walk);
+use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Node::Process      qw(boot_time);
 
 use constant { PROGRESS_INTERVAL => 0.5, XID_LENGTH => HEADER_LENGTH + 8 + CRC_LENGTH };
@@ -106,10 +107,16 @@ sub unpin ( $request, $channel = undef ) {
     return {};
 }
 
+# With most_bytes it may end early, on a transaction's end. A cut of the rest that follows at once goes on from there.
 sub cut ( $request, $channel ) {
     die "a cut needs a position to start from\n" if !$request->{from};
-    my $walker = walk( %$request{qw(logs from to)}, in_runs => 1, on_read => _reporter($channel) );
-    my $piece  = MasterHA::Node::Log::Piece->copy( $walker, sub ($bytes) { $channel->send_data($bytes) } );
+    my $paused = $request->{most_bytes} && $channel->kept->{ _range_text($request) };
+    my $walker =
+          $paused
+        ? $paused->go_on( $request->{most_bytes} )
+        : walk( %$request{qw(logs from to most_bytes)}, in_runs => 1, on_read => _reporter($channel) );
+    my $piece = MasterHA::Node::Log::Piece->copy( $walker, sub ($bytes) { $channel->send_data($bytes) } );
+    $channel->keep( _range_text( { %$request, from => $walker->end } ) => $walker ) if $walker->is_paused;
     return {
         %$piece,
         from    => $walker->from,
@@ -141,6 +148,12 @@ sub list_transactions ( $request, $channel ) {
         }
     );
     return { %$piece{qw(transactions bytes md5 gtids)}, problem => $walker->problem // $problem, list => \@list };
+}
+
+sub _range_text ($range) {
+    my $logs = $range->{logs};
+    return join "\0", ( map { $_ ? position_text($_) : q{} } @$range{qw(from to)} ),
+        map { ( $_, ref $logs->{$_} ? @{ $logs->{$_} } : $logs->{$_} // q{} ) } sort keys %$logs;
 }
 
 sub _list_entry ($transaction) {

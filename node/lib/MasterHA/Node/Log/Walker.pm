@@ -19,9 +19,9 @@ my %STANDS_ALONE = map { $_ => 1 } STOP_EVENT, ROTATE_EVENT, FORMAT_DESCRIPTION_
     BINLOG_CHECKPOINT_EVENT, GTID_LIST_EVENT;
 
 # Takes logs and, all optional: from, to, inside (which of those may lie in a transaction), in_runs (a stretch may hold many
-# transactions), on_read (called before each read from the disk).
+# transactions), on_read (called before each read from the disk), most_bytes (the walk pauses once it has given that many).
 sub new ( $class, %options ) {
-    my $self = bless {%options}, $class;
+    my $self = bless { %options, given => 0 }, $class;
     for my $bound ( grep { $self->{$_} } qw(from to) ) {
         my ( $file, $pos ) = map { $_ // q{} } @{ $self->{$bound} }{qw(file pos)};
         die "'$file:$pos' is not a binlog position\n" if $file !~ m{\A[^/\0]+[.]\d+\z}a || $pos !~ /\A\d+\z/a;
@@ -45,17 +45,30 @@ sub gaps        ($self) { return $self->{coverage}->gaps }
 sub problem     ($self) { return $self->{problem} }
 sub torn        ($self) { return $self->{torn} ? 1 : 0 }
 sub unfinished  ($self) { return $self->{open} }
+sub is_paused   ($self) { return $self->{is_paused} }
 
 # The next stretch (see Transaction), with `after_gap` set if a gap precedes it; undef when the walk is over.
 sub next_stretch ($self) {
     return undef if $self->{is_over};
-    my $stretch = eval { $self->_walk };
-    return $stretch if $stretch;
+    $self->{is_paused} =
+        $self->{most_bytes} && $self->{given} >= $self->{most_bytes} && !$self->{coverage}->is_complete;
+    if ( my $stretch = eval { !$self->{is_paused} && $self->_walk } ) {
+        $self->{given} += $stretch->{end} - $stretch->{start};
+        return $stretch;
+    }
     $self->{problem}     = $@ =~ s/\n\z//r if $@;
     $self->{end}         = $self->{coverage}->proved_end( $self->{format} );
     $self->{ends_in_gap} = $self->{coverage}->take_gap;
     $self->{is_over}     = 1;
     return undef;
+}
+
+# After a pause: a new walk from there, which need not find its place in the file again.
+sub go_on ( $self, $most_bytes ) {
+    $self->{coverage}->begin_anew;
+    delete @$self{qw(is_over is_paused end torn)};
+    @$self{qw(most_bytes given)} = ( $most_bytes, 0 );
+    return $self;
 }
 
 sub _walk ($self) {

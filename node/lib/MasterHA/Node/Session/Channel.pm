@@ -6,9 +6,9 @@ no warnings 'experimental::signatures';
 
 use MasterHA::Node::Frame qw(frame take_frame encode decode CHUNK_SIZE REQUEST DATA UPLOAD_END PROGRESS);
 
-# The node's end of a session. A request uses send_data, read_data and progress; the rest is for the session's loop.
+# The node's end of a session. A request uses all up to `kept`; the rest is for the session's loop.
 sub new ( $class, $in, $out ) {
-    return bless { in => $in, out => $out, buffer => '', id => 0, uploading => 0 }, $class;
+    return bless { in => $in, out => $out, buffer => '', id => 0, uploading => 0, for_next => {} }, $class;
 }
 
 sub send_data ( $self, $bytes ) {
@@ -32,12 +32,22 @@ sub progress ( $self, $facts = {} ) {
     return $self->send_frame( PROGRESS, encode($facts) );
 }
 
+# For the very next request only, so that nothing lingers in a session that lasts for months.
+sub keep ( $self, %things ) {
+    $self->{for_next} = \%things;
+    return;
+}
+
+sub kept ($self) {
+    return $self->{kept};
+}
+
 # Returns the name and the arguments, or nothing once the manager has gone. Skips what is left of an unread upload.
 sub next_request ($self) {
     while ( my ( $type, $id, $payload ) = $self->_read_frame ) {
         next if $type ne REQUEST;
         my ( $name, $arguments, $uploading ) = decode($payload)->@*;
-        $self->@{qw(id uploading)} = ( $id, $uploading );
+        $self->@{qw(id uploading kept for_next)} = ( $id, $uploading, $self->{for_next}, {} );
         return ( $name, $arguments );
     }
     return;
