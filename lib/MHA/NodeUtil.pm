@@ -8,11 +8,12 @@ use experimental 'signatures';
 use Carp                 qw(croak);
 use File::Path           qw(make_path);
 use MasterHA::Hook::Call qw(escape_like_mha);
+use MasterHA::Node::Shell qw(shell_quoted);
 use POSIX                qw(strftime);
 use Socket               qw(getaddrinfo getnameinfo NI_NUMERICHOST NIx_NOSERV SOCK_STREAM);
 
 sub escape_for_shell ( $text, @ ) {
-    return q{'} . escape_like_mha( $text // '' ) =~ s/'/'\\''/gr . q{'};
+    return shell_quoted( escape_like_mha( $text // '' ) );
 }
 
 # Not quite the inverse of the escaping: as in MHA, a doubled backslash stays doubled.

@@ -2,6 +2,7 @@ package MasterHA::Cluster::Mysqld;
 use MasterHA::Class;
 
 use MasterHA::Error qw(fail);
+use MasterHA::Node::Shell qw(shell_line);
 use Types::Standard qw(Maybe Str);
 
 # Starts and stops one server's mysqld, on its host: by the commands of its section, or else through its systemd unit.
@@ -48,8 +49,8 @@ sub _run ( $self, $verb, $seconds ) {
 }
 
 sub _unit_command ( $self, $verb ) {
-    my @units = map { /[^\w.\@-]/a ? q{'} . s/'/'\\''/gr . q{'} : $_ } split q{ }, $self->unit // return undef;
-    return ( $self->config->ssh_user eq 'root' ? q{} : 'sudo -n ' ) . "systemctl $verb @units";
+    my $units = shell_line( split q{ }, $self->unit // return undef );
+    return ( $self->config->ssh_user eq 'root' ? q{} : 'sudo -n ' ) . "systemctl $verb $units";
 }
 
 1;

@@ -10,6 +10,7 @@ use re '/a';
 
 use Exporter 'import';
 use MasterHA::Hook::Program;
+use MasterHA::Node::Shell qw(shell_quoted);
 
 our @EXPORT_OK = qw(hide_passwords is_password why_visible);
 
@@ -39,7 +40,7 @@ sub hide_passwords ( $command, @arguments ) {
         ( $hidden{$name}, $arguments[$index] ) = ( $arguments[$index], "$flag=$name" );
     }
     my @words = ( $program->interpreter->@*, $SWAP{ $program->language }->( $program, sort keys %hidden ) );
-    my $start = join ' ', map { q{'} . s/'/'\\''/gr . q{'} } @words, $program->script;
+    my $start = shell_quoted( @words, $program->script );
     return ( $program->head . $start . $program->tail, \@arguments, \%hidden );
 }
 

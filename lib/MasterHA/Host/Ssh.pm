@@ -74,7 +74,7 @@ sub _is_our_child ( $pid, $start_time ) {
     return $status && $status->{parent} == $$ && $status->{start_time} == $start_time;
 }
 
-# Runs in the child, and so under the login's deadline.
+# Runs in the child, and so under the login's deadline. run_program would start a group that stop does not reach.
 sub _effective_config (@arguments) {
     local ( $/, $? ) = ( undef, 0 );
     open my $output, '-|', '/bin/sh', '-c', 'exec ssh -G "$@" 2>&1 </dev/null', 'sh', @arguments or return '';

@@ -7,8 +7,9 @@ use re '/a';
 use Exporter 'import';
 use FindBin    qw($RealBin);
 use List::Util qw(uniq);
+use MasterHA::Node::Shell qw(shell_line);
 
-our @EXPORT_OK = qw(paste_lines program rejoin_line shell_line);
+our @EXPORT_OK = qw(paste_lines program rejoin_line);
 
 # Lines for a user to paste. A step is { into, on, lines }, where "on" is a server's name, or for the config a section.
 # Each step's heading is a comment in its own language, so that pasting it too does no harm.
@@ -36,10 +37,6 @@ sub paste_lines (@steps) {
         $last = $heading;
     }
     return @lines;
-}
-
-sub shell_line (@words) {
-    return join q{ }, map { m{\A[\w.,:/@%+=-]+\z} ? $_ : q{'} . s/'/'\\''/gr . q{'} } @words;
 }
 
 sub rejoin_line ( $config, $host, $port ) {

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use File::Spec;
 use List::Util              qw(any);
-use MasterHA::Report::Paste qw(shell_line);
+use MasterHA::Node::Shell qw(shell_line);
 use Types::Standard         qw(ArrayRef Str);
 
 # What a new config still lacks that is no fault to the check, and how to start its manager.

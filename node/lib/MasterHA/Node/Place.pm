@@ -8,9 +8,10 @@ use Digest::MD5;
 use Fcntl                      qw(LOCK_EX LOCK_NB O_RDONLY);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(private_dir replace_file write_all write_atomically);
+use MasterHA::Node::Spawn qw(run_program);
 use POSIX                      ();
 
-use constant { LOCK_SECONDS => 20, PROGRESS_BYTES => 8 << 20 };
+use constant { DF_SECONDS => 30, LOCK_SECONDS => 20, PROGRESS_BYTES => 8 << 20 };
 
 # A private directory for pieces and records: those that feed one replica, or a standby's copy of the state.
 
@@ -129,9 +130,8 @@ sub remove ($self) {
 # Core Perl has no statvfs.
 sub free_bytes ($dir) {
     local $ENV{LC_ALL} = 'C';
-    open my $df, '-|', qw(df -P -k), "$dir/." or return undef;
-    my ($kilobytes) = join( q{}, <$df> ) =~ / (\d+) +(?:\d+%|-) /;
-    return close($df) && defined $kilobytes ? 1024 * $kilobytes : undef;
+    my $df = run_program( DF_SECONDS, [ qw(df -P -k), "$dir/." ] );
+    return $df->{status} == 0 && $df->{output} =~ / (\d+) +(?:\d+%|-) / ? 1024 * $1 : undef;
 }
 
 sub _record_text ($fields) {

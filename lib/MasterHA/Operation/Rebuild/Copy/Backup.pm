@@ -4,6 +4,7 @@ extends 'MasterHA::Operation::Rebuild::Copy';
 
 use MasterHA::Error            qw(attempt fail);
 use MasterHA::Host::SshOptions qw(login_options);
+use MasterHA::Node::Shell qw(shell_quoted);
 
 # mariadb-backup on the donor's host. Its stream goes straight to the target's if it may log in there, and else through
 # the manager, which is all that a failover needs.
@@ -18,7 +19,7 @@ sub fetch ( $self, $dir ) {
     );
     if ( $self->_reaches($dir) ) {
         my @ssh =
-            ( 'ssh', $self->_ssh_arguments( _quoted( $self->record->get('tools')->{unpack}, '-x', '-C', $dir ) ) );
+            ( 'ssh', $self->_ssh_arguments( shell_quoted( $self->record->get('tools')->{unpack}, '-x', '-C', $dir ) ) );
         return $self->wait_for( $self->request_job( $self->donor, send_backup => { %sending, through => \@ssh } ) );
     }
     $self->log->info(
@@ -53,7 +54,7 @@ sub _logins ($self) {
 # The directory's name is new, so no other host has it.
 sub _reaches ( $self, $dir ) {
     my ( $seconds, $login ) = ( $self->config->ssh_connection_timeout );
-    my @arguments = $self->_ssh_arguments( _quoted( qw(ls -d), $dir ) );
+    my @arguments = $self->_ssh_arguments( shell_quoted( qw(ls -d), $dir ) );
     attempt {
         $login =
             $self->cluster->host( $self->donor )->call( try_ssh => { arguments => \@arguments, timeout => $seconds } );
@@ -63,10 +64,6 @@ sub _reaches ( $self, $dir ) {
 
 sub _ssh_arguments ( $self, $command ) {
     return login_options( $self->config ), '--', $self->config->ssh_ip, $command;
-}
-
-sub _quoted (@words) {
-    return join q{ }, map { q{'} . s/'/'\\''/gr . q{'} } @words;
 }
 
 1;

@@ -9,6 +9,7 @@ no warnings 'experimental::signatures';
 use Digest::MD5;
 use Exporter 'import';
 use File::Basename        qw(dirname);
+use MasterHA::Node::Shell qw(shell_quoted);
 use MasterHA::Node::Spawn qw(spawn_program);
 
 our @EXPORT_OK = qw(check_login send_file);
@@ -32,7 +33,7 @@ mkdir -p -- "$1" && draft=$(mktemp -- "$2.XXXXXX") || exit 1;
 cat > "$draft" && [ "$(md5sum < "$draft")" = "$3  -" ] && mv -fT -- "$draft" "$2" && exit 0;
 rm -f -- "$draft"; echo "the copy of $2 is not the same, or cannot be stored" >&2; exit 1
 SCRIPT
-    _ssh( $options, join( q{ }, map { _quote($_) } 'sh', '-c', $script, 'sh', dirname($path), $path, $md5 ), $path );
+    _ssh( $options, shell_quoted( 'sh', '-c', $script, 'sh', dirname($path), $path, $md5 ), $path );
     say "Copied $path to $options->{scp_host}; the checksums agree";
     return;
 }
@@ -48,10 +49,6 @@ sub _ssh ( $options, $command, $input ) {
     waitpid $pid, 0;
     die "SSH to $options->{scp_user}\@$options->{scp_host}, port $options->{scp_port}, failed\n" if $?;
     return;
-}
-
-sub _quote ($word) {
-    return q{'} . $word =~ s/'/'\\''/gr . q{'};
 }
 
 1;
