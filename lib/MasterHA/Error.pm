@@ -7,7 +7,7 @@ use Types::Standard qw(Int Maybe Str);
 use overload '""' => sub ( $self, @ ) { $self->message }, bool => sub { 1 }, fallback => 1;
 
 our @EXPORT_OK =
-    qw(attempt best_effort error_cause error_code error_kind error_text fail fail_on is_own_fault report_bug);
+    qw(attempt best_effort ensure error_cause error_code error_kind error_text fail fail_on is_own_fault report_bug);
 
 # The message says what failed, where and why, and what to do next.
 has message   => ( is => 'ro', isa => Str, required => 1 );
@@ -49,6 +49,15 @@ sub best_effort : prototype(&$;$) {
     my $error = attempt { $block->() } or return;
     $level //= 'error';
     return $log->$level( error_text($error) );
+}
+
+# Runs the block and then, whatever has happened, the clean-up. Returns the block's one value, or dies with its error.
+sub ensure : prototype(&$) {
+    my ( $block, $clean_up, $value ) = @_;
+    my $is_done = eval { $value = $block->(); 1 };
+    my $error   = $@;
+    $clean_up->();
+    return $is_done ? $value : die $error;
 }
 
 my ( $bug_log, %is_reported );

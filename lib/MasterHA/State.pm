@@ -4,16 +4,16 @@ use MasterHA::Class;
 use Cpanel::JSON::XS           ();
 use Fcntl                      qw(:flock O_CREAT O_NOFOLLOW O_RDONLY O_WRONLY);
 use MasterHA::Error            qw(error_text fail);
+use MasterHA::Json             qw(decode_bytes);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(keep_from_ageing private_dir read_file write_atomically);
 use MasterHA::Node::Process    qw(is_running process_identity);
 use MasterHA::Process::Tree    qw(stop_tree);
-use MasterHA::State::Json      qw(decode_bytes);
 use Types::Standard            qw(Bool HashRef InstanceOf Maybe Str);
 
 # WORKDIR/APP.state: what the manager remembers. The work dir may be /var/tmp, so this directory is private.
 
-use constant { FORMAT => 1, LOCK_SECONDS => 5, REJOIN_STOP_SECONDS => 1 };
+use constant { FORMAT => 1, JOURNAL_FILE => 'journal.json', LOCK_SECONDS => 5, REJOIN_STOP_SECONDS => 1 };
 
 # Clients wait while a failover writes its journal, and JSON::PP takes milliseconds each time.
 my $JSON = Cpanel::JSON::XS->new->latin1->canonical->indent->space_after;
@@ -154,6 +154,11 @@ sub stop_rejoin ($self) {
 
 sub _stop_repair ($self) {
     return !$self->gives_way && ( $self->running_rejoin // {} )->{gives_way} && $self->stop_rejoin;
+}
+
+# Of a failover or switchover.
+sub has_open_journal ($self) {
+    return !!lstat $self->path(JOURNAL_FILE);
 }
 
 # Shared, so that two who ask do not take each other for an operation.

@@ -8,7 +8,7 @@ use lib "$FindBin::Bin/../lib";
 use MasterHA::Check::Remedies;
 use MasterHA::Config;
 use MasterHA::Decision::Finding qw(finding);
-use MasterHA::Node::Shell qw(shell_line);
+use MasterHA::Node::Shell       qw(shell_line);
 use MasterHA::Report::Findings;
 use MasterHA::Report::Paste qw(rejoin_line);
 use Test::Files             qw(checkout read_file run_program write_file);

@@ -12,7 +12,7 @@ use Module::CoreList;
 use Test::Files qw(checkout read_file);
 use Test::More;
 
-# What each part of the manager may name, besides itself, Class, Error, Trips and the node's library.
+# What each part of the manager may name, besides itself, Class, Error, Json, Trips and the node's library.
 my @BASE    = qw(Control Process State Report Decision Server Host Hook Config);
 my @MIDDLE  = ( qw(Recovery Routing Fence Cluster), @BASE );
 my %MAY_USE = (
@@ -27,7 +27,7 @@ my %MAY_USE = (
     Report => [qw(State Decision)],
     State  => [qw(Decision Process)],
     Config => [qw(Hook)],
-    map { $_ => [] } qw(Decision Server Host Hook Process Class Error Trips),
+    map { $_ => [] } qw(Decision Server Host Hook Process Class Error Json Trips),
 );
 
 my %IS_PURE = map { $_ => 1 } qw(Exporter List::Util Scalar::Util Socket Types::Standard MasterHA::Class
@@ -80,7 +80,7 @@ my @node     = files_in(qw(node/lib node/bin));
 none_in \@manager, 'the arrows point one way', sub ($file) {
     my $own        = part_of($file);
     my $parts      = $MAY_USE{$own} // return 'its part is not in the table of this test';
-    my %is_allowed = map { $_ => 1 } q{}, $own, @$parts, qw(Class Error Trips Node);
+    my %is_allowed = map { $_ => 1 } q{}, $own, @$parts, qw(Class Error Json Trips Node);
     return grep { !$is_allowed{ part_of($_) } } dependencies_of($file);
 };
 
@@ -122,6 +122,33 @@ none_in \@manager, 'only Server talks to a database', sub ($file) {
 none_in [ @manager, @node ], 'only Node::Spawn forks', sub ($file) {
     return $file =~ m{/Node/Spawn[.]pm\z} ? () : code_of($file) =~ /(?<!cannot )\b(fork)\b/g;
 };
+
+# Each piece of plumbing: how it is known, and the files that may have it.
+my @PLUMBING = (
+    [
+        'starts a program',
+        qr/(\b(?:system|exec) *[({]|\bqx\b|\bopen3\b|'-[|]'|'[|]-')/,
+        qw(Node/Spawn Host/Ssh Hook/Passwords)
+    ],
+    [ 'quotes for a shell', qr{(s/'/'\\\\''/)}, qw(Node/Shell) ],
+    [
+        'renames a file',
+        qr/\b(rename)[ (]+[\$"]/,
+        qw(Node/PrivateDir Node/Rebuild/DataDir Cluster/Mirror/Contents Operation/Rejoin/ErrantTransactions)
+    ],
+    [ 'parses options', qr/\b(Getopt::\w+|\@ARGV)\b/,      qw(Command/Options Command/MasterSwitch Node/Command) ],
+    [ 'writes a log',   qr/\b(Log::Dispatch)\b/,           qw(Report/Log) ],
+    [ 'decodes JSON',   qr/(->decode[(]|\bdecode_json\b)/, qw(Json Report/Fields) ],
+);
+for my $row (@PLUMBING) {
+    my ( $job, $pattern, @homes ) = @$row;
+    my %is_home = map { $_ => 1 } @homes;
+    none_in [ @manager, @node ], "nothing new $job by itself", sub ($file) {
+        my $is_home = $is_home{ $file =~ s{.*?MasterHA/(.*)[.]pm\z}{$1}r };
+        my @found   = code_of($file) =~ /$pattern/g;
+        return !$is_home ? @found : @found ? () : 'it is listed, but does no such thing';
+    };
+}
 
 none_in \@node, 'the node knows nothing of the manager', sub ($file) {
     return grep { /\A(?:MasterHA|MHA)\b/ && !/\AMasterHA::Node\b/ } dependencies_of($file);

@@ -4,7 +4,7 @@ use MasterHA::Class;
 use File::Spec;
 use List::Util                 qw(first max pairmap);
 use MasterHA::Host::SshOptions qw(option_words);
-use MasterHA::Node::Shell qw(shell_line);
+use MasterHA::Node::Shell      qw(shell_line);
 use MasterHA::Report::Paste    qw(program);
 use MasterHA::Server::Quote    qw(quote_text);
 

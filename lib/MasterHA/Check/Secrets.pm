@@ -7,7 +7,7 @@ use MasterHA::Config::Parameters qw(parameters);
 use MasterHA::Decision::Finding  qw(finding);
 use MasterHA::Hook::Passwords    qw(why_visible);
 use MasterHA::Hook::Scripts      qw(mask_passwords);
-use MasterHA::Node::Shell qw(shell_line);
+use MasterHA::Node::Shell        qw(shell_line);
 
 # Where somebody else could read a password: in a file, in the process list or on the network.
 

@@ -6,7 +6,7 @@ use MasterHA::Check::Accounts;
 use MasterHA::Config::CommandLine qw(last_command);
 use MasterHA::Config::Witnesses   qw(witnesses_in witnesses_on);
 use MasterHA::Decision::Finding   qw(finding);
-use MasterHA::Node::Shell qw(shell_line);
+use MasterHA::Node::Shell         qw(shell_line);
 use MasterHA::Routing::Vip;
 use Text::ParseWords qw(shellwords);
 

@@ -6,7 +6,7 @@ use List::Util  qw(any max reduce);
 use MasterHA::Cluster::Mirror::Contents;
 use MasterHA::Cluster::Mirror::Hosts;
 use MasterHA::Cluster::Mirror::Pieces;
-use MasterHA::Error                 qw(attempt error_kind error_text fail);
+use MasterHA::Error                 qw(attempt ensure error_kind error_text fail);
 use MasterHA::Node::Mirror::Version qw(compare_versions MIRROR_FORMAT);
 use Time::HiRes                     ();
 use Types::Standard                 qw(ArrayRef Bool HashRef);
@@ -42,7 +42,7 @@ sub catch_up ( $self, @passed_over ) {
     my ( $copies, $contents ) = ( $self->_read, $self->_contents );
     if ( my $newer = $self->_newer_copy($copies) ) { $self->_adopt($newer) }
     $contents->take_newest_record( map { $_->{record} // () } values %$copies );
-    $self->_require_holders( $copies, \%is_passed_over ) if $contents->has_open_journal;
+    $self->_require_holders( $copies, \%is_passed_over ) if $self->state->has_open_journal;
     my $spool = $contents->spool // return;
     return $self->_pieces($spool)->download_missing($copies);
 }
@@ -80,10 +80,9 @@ sub keep_piece ( $self, $spool, $piece ) {
 # Outside an operation: takes what is newer on the hosts, or gives them what an operator has changed here.
 sub reconcile ( $self, @passed_over ) {
     $self->state->lock(@passed_over);
-    my $is_done = eval { $self->write_behind if $self->_has_changed && !$self->_contents->has_open_journal; 1 };
-    my $error   = $@;
-    $self->state->unlock;
-    return $is_done ? () : die $error;
+    ensure { $self->write_behind if $self->_has_changed && !$self->state->has_open_journal }
+    sub () { $self->state->unlock };
+    return;
 }
 
 # For a manager between operations: sends the record, and the state to a host that has been away. It waits for the
@@ -94,12 +93,12 @@ sub refresh ($self) {
     push @{ $cluster->host($_)->is_open && !defined $cluster->ssh_problems->{ $_->id } ? \@at_hand : \@away }, $_
         for $cluster->config->servers;
     return $cluster->log_in_everywhere if !@at_hand;
-    if ( $self->_collect_offers || $contents->has_open_journal || $self->_has_changed ) {
+    if ( $self->_collect_offers || $self->state->has_open_journal || $self->_has_changed ) {
         my $error = attempt {
             $self->reconcile( map { $_->id } @away )
         };
         $self->_complain( all => $error );
-        return if $error || $contents->has_open_journal;
+        return if $error || $self->state->has_open_journal;
     }
 
     my $hosts = MasterHA::Cluster::Mirror::Hosts->new( cluster => $cluster, configs => \@at_hand );

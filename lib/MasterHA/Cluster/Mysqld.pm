@@ -1,9 +1,9 @@
 package MasterHA::Cluster::Mysqld;
 use MasterHA::Class;
 
-use MasterHA::Error qw(fail);
+use MasterHA::Error       qw(fail);
 use MasterHA::Node::Shell qw(shell_line);
-use Types::Standard qw(Maybe Str);
+use Types::Standard       qw(Maybe Str);
 
 # Starts and stops one server's mysqld, on its host: by the commands of its section, or else through its systemd unit.
 

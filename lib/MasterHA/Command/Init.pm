@@ -14,7 +14,7 @@ use MasterHA::Config::Draft;
 use MasterHA::Config::Parameters qw(parameter);
 use MasterHA::Config::Value      qw(parse_value);
 use MasterHA::Error              qw(attempt error_text fail);
-use MasterHA::Node::Shell qw(shell_line);
+use MasterHA::Node::Shell        qw(shell_line);
 use MasterHA::Report::Paste      qw(program);
 use Types::Standard              qw(HashRef);
 

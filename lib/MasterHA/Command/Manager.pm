@@ -264,7 +264,7 @@ sub _fail_over ( $self, $case ) {
     # With the journal still open it could not be undone, and would be resumed and given up in a tight loop.
     if (   $error
         && error_kind($error) eq 'master_alive'
-        && !-e $self->cluster->state->path( MasterHA::State::Journal->FILE ) )
+        && !$self->cluster->state->has_open_journal )
     {
         $self->log->warning( error_text($error) . '. Monitoring goes on.' );
         return undef;
@@ -277,7 +277,7 @@ sub _fail_over ( $self, $case ) {
 # With the journal open, the way on is to finish the failover.
 sub _leave_master ( $self, $failover ) {
     my $master = $failover->old_master;
-    return if -e $self->cluster->state->path( MasterHA::State::Journal->FILE );
+    return if $self->cluster->state->has_open_journal;
     MasterHA::Fence::Thaw->new( cluster => $self->cluster, config => $master->config )->start
         if $master->may_be_stopped_by_lease;
     return if !defined $master->fence_file;

@@ -3,7 +3,7 @@ use MasterHA::Class;
 extends 'MasterHA::Command';
 
 use MasterHA::Cluster;
-use MasterHA::Error       qw(error_text fail);
+use MasterHA::Error       qw(ensure error_text fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Report::StatusFile;
 use MasterHA::State::Markers;
@@ -163,10 +163,10 @@ sub dead_master_in ( $self, $journal ) {
 sub supervise ( $self, $work ) {
     POSIX::setpgid( 0, 0 ) if !$self->flag('interactive');
     $self->on_stop_signal( sub ($name) { $self->on_signal($name) } );
-    my $code  = eval { $work->() };
-    my $error = $@;
-    eval { $self->status->remove; 1 } or undef $@;    # there is none if the config is broken
-    return $code // die $error;
+    my $remove_status = sub () {
+        eval { $self->status->remove }
+    };    # there is none if the config is broken
+    return ensure { $work->() } $remove_status;
 }
 
 # The guard remembers it, in case some eval swallows the exception.

@@ -4,11 +4,11 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use Fcntl                 qw(F_GETFL F_SETFL O_NONBLOCK);
-use JSON::PP              ();
-use MasterHA::Error       qw(fail);
-use MasterHA::State::Json qw(decode_bytes);
-use Socket                qw(AF_UNIX MSG_NOSIGNAL SOCK_STREAM pack_sockaddr_un);
+use Fcntl           qw(F_GETFL F_SETFL O_NONBLOCK);
+use JSON::PP        ();
+use MasterHA::Error qw(fail);
+use MasterHA::Json  qw(decode_bytes);
+use Socket          qw(AF_UNIX MSG_NOSIGNAL SOCK_STREAM pack_sockaddr_un);
 
 our @EXPORT_OK = qw(SOCKET_FILE listen_in connect_in unblock send_message receive take_message);
 

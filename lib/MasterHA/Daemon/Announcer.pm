@@ -5,8 +5,7 @@ use MasterHA::Decision::News qw(master_news news);
 use MasterHA::Error          qw(attempt);
 use MasterHA::Node::Clock    qw(now);
 use MasterHA::Report::Fields qw(server_name);
-use MasterHA::State::Journal;
-use Types::Standard qw(Bool HashRef);
+use Types::Standard          qw(Bool HashRef);
 
 # Tells event_script of each change in what the manager shows. What it has told is kept, so that a restart repeats nothing.
 
@@ -89,7 +88,7 @@ sub _is_wanted ($self) {
 sub _is_master_moving ($self) {
     my $state = $self->state;
     return $self->requests->hold
-        || !$self->cluster->promoted && -e $state->path( MasterHA::State::Journal->FILE ) && $state->is_locked;
+        || !$self->cluster->promoted && $state->has_open_journal && $state->is_locked;
 }
 
 sub _row ( $self, $row ) {

@@ -1,8 +1,7 @@
 package MasterHA::Daemon::Healer;
 use MasterHA::Class;
 
-use Cpanel::JSON::XS ();
-use List::Util       qw(min uniq);
+use List::Util qw(min uniq);
 use MasterHA::Cluster;
 use MasterHA::Daemon::Healer::FlapGuard;
 use MasterHA::Daemon::Healer::Worker;
@@ -10,9 +9,9 @@ use MasterHA::Decision::Wanted qw(wanted_after);
 use MasterHA::Error            qw(attempt);
 use MasterHA::Fence::Arming;
 use MasterHA::Fence::Reopening;
+use MasterHA::Json qw(comparable);
 use MasterHA::Process::Background;
 use MasterHA::State::Alarms qw(acknowledgement load_alarms);
-use MasterHA::State::Journal;
 use MasterHA::State::Wanted qw(load_wanted update_wanted);
 use Types::Standard         qw(ArrayRef HashRef);
 
@@ -39,7 +38,7 @@ has _promotion => ( is => 'rw', isa => ArrayRef, default => sub { [ q{}, undef ]
 sub compare ( $self, $master, $checkup = undef ) {
     my ( $cluster, $before, $repairs ) = ( $self->cluster, $self->_drifting, {} );
     attempt {
-        return if !$cluster->last_survey || $self->_is_moving;
+        return if !$cluster->last_survey || $self->state->has_open_journal;
         my $wanted = $self->_update_wanted( $master, $checkup );
         $repairs = MasterHA::Daemon::Healer::Worker->drift_of( $cluster, $wanted )->repairs;
     };    # the check reports a work dir that cannot be used
@@ -49,7 +48,7 @@ sub compare ( $self, $master, $checkup = undef ) {
 # True if a failover has become possible again. The master may be $dead already.
 sub lift_guard ( $self, $dead = undef ) {
     my ( $guard, $is_lifted ) = $self->_guard;
-    return !!0 if !$guard->is_up || $self->_is_moving;
+    return !!0 if !$guard->is_up || $self->state->has_open_journal;
     attempt {
         return                              if !$guard->may_be_lifted( $self->_last_promotion );
         $self->cluster->survey( $dead->id ) if $dead;
@@ -95,7 +94,6 @@ sub alarms ($self) {
 }
 
 sub _update_wanted ( $self, $config, $checkup ) {
-    state $json = Cpanel::JSON::XS->new->latin1->canonical;
     my ( $survey, $retired ) = ( $self->cluster->last_survey, $self->cluster->retired );
     my $master = $config && $survey->snapshot( $config->id );
     my %case   = ( survey => $survey, $master && $master->is_alive ? $self->_of_master( $master, $checkup ) : () );
@@ -105,7 +103,7 @@ sub _update_wanted ( $self, $config, $checkup ) {
     my $before = load_wanted( $self->state );
     my $after  = wanted_after( %case, before => $before );
     update_wanted( $self->state, sub ($stored) { $after = wanted_after( %case, before => $stored ) } )
-        if $json->encode($before) =~ tr/"//dr ne $json->encode($after) =~ tr/"//dr;
+        if comparable($before) ne comparable($after);
     return $after;
 }
 
@@ -133,10 +131,6 @@ sub _last_promotion ($self) {
     $self->_promotion( [ $newest, MasterHA::Fence::Reopening->last_promotion( $self->state ) ] )
         if $newest ne $self->_promotion->[0];
     return $self->_promotion->[1];
-}
-
-sub _is_moving ($self) {
-    return -e $self->state->path( MasterHA::State::Journal->FILE );
 }
 
 sub _acknowledged_at ($self) {

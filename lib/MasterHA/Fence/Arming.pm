@@ -1,11 +1,11 @@
 package MasterHA::Fence::Arming;
 use MasterHA::Class;
 
-use JSON::PP                   ();
 use MasterHA::Cluster::Repairs qw(tell_repair);
 use MasterHA::Error            qw(attempt error_text);
 use MasterHA::Fence::File;
 use MasterHA::Fence::Reopening;
+use MasterHA::Json qw(comparable);
 use MasterHA::Process::StopSignal;
 use MasterHA::Server::SemiSync;
 use Types::Standard qw(Bool InstanceOf Maybe Str);
@@ -96,7 +96,7 @@ sub _arm ( $self, $checkup, $found ) {
     my %known = %{ $found->{facts} // {} };
     delete @known{qw(process last_move)};
     return $self->_note_armed
-        if $found->{holds} && $found->{found} eq $found->{file} && _text_of( \%known ) eq _text_of($facts);
+        if $found->{holds} && $found->{found} eq $found->{file} && comparable( \%known ) eq comparable($facts);
     my $path = $self->_put( $checkup, $facts, $role );
     return $role ne 'armed'
         && $self->log->info( $master->label . ": while it is watched, $path makes it start read-only." );
@@ -152,11 +152,6 @@ sub _facts ( $self, $topology, $master ) {
 
 sub _file ( $self, $master ) {
     return MasterHA::Fence::File->new( cluster => $self->cluster, config => $master->config, snapshot => $master );
-}
-
-# Whether a value is a number does not survive every journey.
-sub _text_of ($facts) {
-    return JSON::PP->new->canonical->encode($facts) =~ tr/"//dr;
 }
 
 1;

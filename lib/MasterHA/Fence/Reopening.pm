@@ -4,7 +4,7 @@ use MasterHA::Class;
 use List::Util qw(first);
 use MasterHA::Cluster::Locks;
 use MasterHA::Decision::Reopening qw(why_not_reopen);
-use MasterHA::Error               qw(attempt error_text fail);
+use MasterHA::Error               qw(attempt ensure error_text fail);
 use MasterHA::Routing::Hook       qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::FencedStart;
@@ -47,10 +47,7 @@ sub run ( $self, $topology ) {
     my ( $cluster, $locks ) = ( $self->cluster, MasterHA::Cluster::Locks->new );
     $self->_prove($topology);
     $locks->lock( 0, map { $cluster->server( $_->config ) } $topology->replicas );
-    my $is_done = eval { $self->_open( $self->_prove( $cluster->survey ), $locks ); 1 };
-    my $error   = $@;
-    $locks->unlock;
-    return $is_done || die $error;
+    return ensure { $self->_open( $self->_prove( $cluster->survey ), $locks ); !!1 } sub () { $locks->unlock };
 }
 
 sub _prove ( $self, $topology ) {
@@ -58,7 +55,7 @@ sub _prove ( $self, $topology ) {
     my $why   = why_not_reopen(
         topology    => $topology,
         last_move   => $self->last_promotion($state),
-        has_journal => -e $state->path( MasterHA::State::Journal->FILE ) ? 1 : 0,
+        has_journal => $state->has_open_journal ? 1 : 0,
         map { $_ => $self->$_ } qw(id facts has_watched)
     );
     return defined $why ? fail($why) : $topology;

@@ -12,7 +12,7 @@ use MasterHA::Hook::Call      qw(describe_call);
 use MasterHA::Hook::Passwords qw(hide_passwords is_password);
 use MasterHA::Hook::Process;
 use MasterHA::Node::Shell qw(shell_line);
-use Types::Standard qw(Bool HashRef);
+use Types::Standard       qw(Bool HashRef);
 
 our @EXPORT_OK = qw(hook_environment mask_passwords);
 
@@ -126,7 +126,7 @@ sub _shown ($hook) {
 sub _shown_argument ($argument) {
     my ( $flag, $value ) = $argument =~ /\A([^=]+=)(.*)/s or return $argument;
     return "${flag}xxx" if $flag =~ /password/;
-    return "$flag..."   if $flag eq '--body=' || $flag eq '--subject=';    # the report is in the log once already
+    return "$flag..." if $flag eq '--body=' || $flag eq '--subject=';    # the report is in the log once already
     return length $value ? $flag . shell_line($value) : $flag;
 }
 

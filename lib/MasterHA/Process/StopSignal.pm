@@ -1,7 +1,7 @@
 package MasterHA::Process::StopSignal;
 use MasterHA::Class;
 
-use MasterHA::Error qw(fail);
+use MasterHA::Error qw(ensure fail);
 use POSIX           ();
 use Types::Standard qw(Maybe Str);
 
@@ -23,10 +23,8 @@ sub check ($self) {
 sub hold_during ( $class, $work ) {
     my $before = POSIX::SigSet->new;
     POSIX::sigprocmask( POSIX::SIG_BLOCK(), POSIX::SigSet->new( POSIX::SIGTERM() ), $before );
-    my $is_done = eval { $work->(); 1 };
-    my $error   = $@;
-    POSIX::sigprocmask( POSIX::SIG_SETMASK(), $before );
-    return $is_done ? () : die $error;
+    ensure { $work->() } sub () { POSIX::sigprocmask( POSIX::SIG_SETMASK(), $before ) };
+    return;
 }
 
 1;

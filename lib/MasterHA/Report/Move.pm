@@ -5,8 +5,8 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use JSON::PP                 ();
+use MasterHA::Json           qw(decode_bytes);
 use MasterHA::Report::Fields qw(as_text flags numbers server_name texts);
-use MasterHA::State::Json    qw(decode_bytes);
 
 our @EXPORT_OK = qw(describe_move move_details);
 

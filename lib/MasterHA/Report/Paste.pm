@@ -5,8 +5,8 @@ use experimental 'signatures';
 use re '/a';
 
 use Exporter 'import';
-use FindBin    qw($RealBin);
-use List::Util qw(uniq);
+use FindBin               qw($RealBin);
+use List::Util            qw(uniq);
 use MasterHA::Node::Shell qw(shell_line);
 
 our @EXPORT_OK = qw(paste_lines program rejoin_line);

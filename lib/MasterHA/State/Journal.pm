@@ -4,6 +4,7 @@ use MasterHA::Class;
 use Carp            ();
 use List::Util      qw(maxstr);
 use MasterHA::Error qw(attempt fail report_bug);
+use MasterHA::State;
 use POSIX           qw(strftime);
 use Time::HiRes     ();
 use Types::Standard qw(Bool HashRef Str);
@@ -11,7 +12,7 @@ use Types::Standard qw(Bool HashRef Str);
 # The record of the one operation that is under way, written ahead of what it describes, so that a rerun can
 # finish the job. A closed journal moves to the history. It never holds a password.
 
-use constant { FILE => 'journal.json', KEPT_ENTRIES => 200, KEPT_SPOOLS => 5 };
+use constant { FILE => MasterHA::State->JOURNAL_FILE, KEPT_ENTRIES => 200, KEPT_SPOOLS => 5 };
 
 # What each kind is written with. Reading checks nothing, so that any release's journal opens.
 my @EVERY_KIND = qw(format operation id started_at ended_at outcome);

@@ -36,7 +36,7 @@ sub replace ( $self, $body ) {
     my ( $state, $era, %parts ) = ( $self->state, $self->era, unpack '(N/a*)*', $body );
     $state->directory('history');
     $self->_write( $_, $parts{$_} ) for grep { m{\Ahistory/\w+[.]json\z}a } keys %parts;
-    rename $state->path(JOURNAL), $state->path( JOURNAL . '.overtaken' ) if $self->has_open_journal;
+    rename $state->path(JOURNAL), $state->path( JOURNAL . '.overtaken' ) if $state->has_open_journal;
     defined $parts{$_} ? $self->_write( $_, $parts{$_} ) : $state->remove($_) for FILES;
     $self->_set_marker( $_, $parts{"marker/$_"} ) for MARKERS;
     forget_record($state) if $self->era ne $era;
@@ -55,13 +55,9 @@ sub remove_markers ( $self, $times ) {
     return $self->_markers->clear( grep { ( $now->{$_} // -1 ) == $times->{$_} } keys %$times );
 }
 
-sub has_open_journal ($self) {
-    return !!lstat $self->state->path(JOURNAL);
-}
-
 # The spool that is still of use: the open journal's, or the one that an aborted or partial failover left.
 sub spool ($self) {
-    return $self->state->load(JOURNAL)->{spool} if $self->has_open_journal;
+    return $self->state->load(JOURNAL)->{spool} if $self->state->has_open_journal;
     my $move = MasterHA::State::Journal->last_move( $self->state );
     return $move && $move->{outcome} && $move->{outcome}{exit_code} ? $move->{spool} : undef;
 }

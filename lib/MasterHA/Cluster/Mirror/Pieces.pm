@@ -1,12 +1,12 @@
 package MasterHA::Cluster::Mirror::Pieces;
 use MasterHA::Class;
 
-use Digest::MD5           ();
-use Fcntl                 qw(O_CREAT O_NOFOLLOW O_RDWR O_TRUNC);
-use JSON::PP              ();
-use MasterHA::Error       qw(attempt error_kind error_text fail);
-use MasterHA::State::Json qw(decode_bytes);
-use Types::Standard       qw(Str);
+use Digest::MD5     ();
+use Fcntl           qw(O_CREAT O_NOFOLLOW O_RDWR O_TRUNC);
+use JSON::PP        ();
+use MasterHA::Error qw(attempt error_kind error_text fail);
+use MasterHA::Json  qw(decode_bytes);
+use Types::Standard qw(Str);
 
 # One spool, between the work dir and the hosts. A standby could not cut every piece again: the old master's host may
 # be off by then, and feeding deletes relay logs.

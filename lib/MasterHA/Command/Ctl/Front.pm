@@ -3,7 +3,7 @@ use MasterHA::Class;
 extends 'MasterHA::Command::Ctl::Subcommand';
 
 use MasterHA::Command::Prompt;
-use MasterHA::Error          qw(attempt error_kind error_text fail);
+use MasterHA::Error          qw(attempt ensure error_kind error_text fail);
 use MasterHA::Report::Fields qw(as_bytes);
 use MasterHA::Report::Move   qw(describe_move);
 use MasterHA::State::Journal;
@@ -56,11 +56,8 @@ sub run ($self) {
     # Plans, questions and hooks must stay out of the JSON.
     my $stdout = POSIX::dup(1) // fail("Cannot keep stdout: $!");
     POSIX::dup2( 2, 1 );
-    my $code  = eval { $self->_act };
-    my $error = $@;
-    POSIX::dup2( $stdout, 1 );
-    die $error if !defined $code;
-    my $app = MasterHA::Config->app_of( $self->flag('conf') );
+    my $code = ensure { $self->_act } sub () { POSIX::dup2( $stdout, 1 ) };
+    my $app  = MasterHA::Config->app_of( $self->flag('conf') );
     $self->print_json(
         { ( map { $_ => undef } qw(plan move error) ), %{ $self->facts }, app => $app, exit_code => $code } );
     return $code;
@@ -91,10 +88,8 @@ sub agree ( $self, $question ) {
 # Runs the command, and notes the failover or switchover that it has put into the history.
 sub run_move ($self) {
     my $before = $self->_last_move;
-    my $code   = eval { $self->command->run };
-    my $error  = $@;
-    $self->facts->{move} = as_bytes( describe_move($_) ) for $self->_move_since($before);
-    return $code // die $error;
+    my $note   = sub () { $self->facts->{move} = as_bytes( describe_move($_) ) for $self->_move_since($before) };
+    return ensure { $self->command->run } $note;
 }
 
 sub _move_since ( $self, $before ) {

@@ -2,9 +2,9 @@ package MasterHA::Command::Init::NextSteps;
 use MasterHA::Class;
 
 use File::Spec;
-use List::Util              qw(any);
+use List::Util            qw(any);
 use MasterHA::Node::Shell qw(shell_line);
-use Types::Standard         qw(ArrayRef Str);
+use Types::Standard       qw(ArrayRef Str);
 
 # What a new config still lacks that is no fault to the check, and how to start its manager.
 

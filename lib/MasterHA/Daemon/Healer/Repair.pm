@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Cluster::Locks;
 use MasterHA::Cluster::Mysqld;
-use MasterHA::Error qw(fail);
+use MasterHA::Error qw(ensure fail);
 use MasterHA::Fence::Reopening;
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Rejoin;
@@ -78,18 +78,14 @@ sub restore_acknowledging ( $self, $drift ) {
 # For a master that was not armed when it restarted. Nobody may have watched it, so the proof is the strictest.
 sub reopen ( $self, $drift ) {
     my ( $cluster, $wanted ) = ( $self->cluster, $drift->wanted->{master} );
+    my $reopening = MasterHA::Fence::Reopening->new(
+        facts              => { %{ $wanted->{facts} }, last_move => $wanted->{move} },
+        has_watched        => 0,
+        should_be_writable => 1,
+        map { $_ => $self->$_ } qw(cluster config)
+    );
     $cluster->promoted( $self->id );    # it may have no replica left
-    my $is_done = eval {
-        MasterHA::Fence::Reopening->new(
-            facts              => { %{ $wanted->{facts} }, last_move => $wanted->{move} },
-            has_watched        => 0,
-            should_be_writable => 1,
-            map { $_ => $self->$_ } qw(cluster config)
-        )->run( $cluster->survey );
-    };
-    my $error = $@;
-    $cluster->promoted(undef);
-    die $error if !$is_done;
+    ensure { $reopening->run( $cluster->survey ) } sub () { $cluster->promoted(undef) };
     note_reopened( $self->state, $drift->master );
     return !!1;
 }
@@ -136,10 +132,7 @@ sub _was_shut_down ( $self, $move, $process ) {
 sub _change ( $self, $change ) {
     my ( $server, $locks ) = ( $self->cluster->server( $self->config ), MasterHA::Cluster::Locks->new );
     $locks->lock( 0, $server );
-    my $is_done = eval { $locks->verify($server); $change->($server); 1 };
-    my $error   = $@;
-    $locks->unlock;
-    return $is_done || die $error;
+    return ensure { $locks->verify($server); $change->($server); !!1 } sub () { $locks->unlock };
 }
 
 sub _call ( $self, $request, $arguments ) {

@@ -7,9 +7,8 @@ use MasterHA::Daemon::Healer::Alarms;
 use MasterHA::Daemon::Healer::Repair;
 use MasterHA::Daemon::Healer::Retired;
 use MasterHA::Decision::Drift;
-use MasterHA::Error       qw(attempt error_kind error_text);
-use MasterHA::Node::Clock qw(now seconds_left);
-use MasterHA::State::Journal;
+use MasterHA::Error         qw(attempt error_kind error_text);
+use MasterHA::Node::Clock   qw(now seconds_left);
 use MasterHA::State::Wanted qw(load_wanted);
 use Types::Standard         qw(Bool HashRef InstanceOf Maybe Num);
 
@@ -73,7 +72,7 @@ sub _note_return ($self) {
 sub _look ($self) {
     my $cluster = $self->cluster;
     $self->_next_look( now() + BUSY_SECONDS );
-    return if -e $self->state->path( MasterHA::State::Journal->FILE ) || $cluster->is_busy_with( $self->id );
+    return if $self->state->has_open_journal || $cluster->is_busy_with( $self->id );
 
     $self->_next_look( now() + $self->config->ping_interval );
     $cluster->survey;

@@ -11,6 +11,7 @@ use IO::Handle;
 use List::Util qw(max uniq);
 use MasterHA::Hook::Process;
 use MasterHA::Hook::Scripts    qw(hook_environment mask_passwords);
+use MasterHA::Json             qw(decode_bytes);
 use MasterHA::Node::PrivateDir qw(private_dir read_file replace_file write_all);
 use Types::Standard            qw(Bool FileHandle HashRef Int Str);
 
@@ -43,7 +44,7 @@ sub _listen ( $self, $seconds ) {
     return $self->_is_alone(1) if !length $bytes;
     my ( $json, $time, $reason ) = split /\n/, $bytes, 3;
     $self->_has_message(LATER_SECONDS) if defined $reason;
-    my $event = $self->_how( _as_bytes( $JSON->decode($json) ) )->{event} or return;
+    my $event = $self->_how( decode_bytes($json) )->{event} or return;
     @$event{qw(reason text)} = ( $reason, "$event->{text}: $reason." ) if defined $reason;
     $self->_last_id( max( int( $time * 1e6 ), $self->_last_id + 1 ) );
     return $self->_keep( { %$event, time => int $time, id => sprintf( '%017d-%d', $self->_last_id, $$ ) } );
@@ -52,11 +53,6 @@ sub _listen ( $self, $seconds ) {
 sub _has_message ( $self, $seconds ) {
     vec( my $watched = q{}, fileno $self->socket, 1 ) = $self->_is_alone ? 0 : 1;
     return select( $watched, undef, undef, $seconds ) > 0;
-}
-
-sub _as_bytes ($message) {
-    utf8::downgrade( $_, 1 ) for $message->{command}, values %{ $message->{facts} };
-    return $message;
 }
 
 sub _keep ( $self, $event ) {

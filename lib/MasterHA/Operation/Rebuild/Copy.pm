@@ -5,8 +5,7 @@ use MasterHA::Error       qw(attempt fail);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Process::Job;
 use MasterHA::Report::Transfer qw(transfer_text);
-use MasterHA::State::Journal;
-use Time::HiRes ();
+use Time::HiRes                ();
 
 # Puts a copy of the donor beside the target's data. A subclass has the method, as fetch($dir).
 # A copy may hold up the donor's applier, so it ends at the first sign of a failover or switchover.
@@ -105,7 +104,7 @@ sub bytes_copied ($self) {
 sub _give_way ($self) {
     my $master = $self->_master;
     my $why =
-          -e $self->cluster->state->path( MasterHA::State::Journal->FILE ) ? 'A failover or switchover has begun'
+          $self->cluster->state->has_open_journal                          ? 'A failover or switchover has begun'
         : $master->connection->is_readable && attempt { $master->connect } ? $master->label . ' has stopped answering'
         :                                                                    return;
     fail( "$why, so the copy makes way", kind => 'busy' );

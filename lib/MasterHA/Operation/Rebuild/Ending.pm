@@ -2,7 +2,7 @@ package MasterHA::Operation::Rebuild::Ending;
 use MasterHA::Class;
 
 use MasterHA::Control::Client;
-use MasterHA::Error qw(attempt error_code error_kind error_text);
+use MasterHA::Error qw(attempt ensure error_code error_kind error_text);
 use MasterHA::State::Journal;
 
 # The end of a rebuild: the old data and the history; or, after a failure, what can be put back.
@@ -102,14 +102,11 @@ sub _close ( $self, %outcome ) {
     my $state = $self->state;
     $self->target->wait_for_lock;
     $state->lock_for_rejoin( $self->target->id );
-    my $is_done = eval {
+    my $close = sub () {
         $_->refuse( kind => 'busy' ) for MasterHA::State::Journal->find($state) // ();
         $self->record->close(%outcome);
-        1;
     };
-    my $error = $@;
-    $state->unlock;
-    die $error if !$is_done;
+    ensure { $close->() } sub () { $state->unlock };
     return MasterHA::Control::Client->new( state => $state )->refresh;
 }
 

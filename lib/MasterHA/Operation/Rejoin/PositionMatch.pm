@@ -2,7 +2,7 @@ package MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Rejoin::Part';
 
-use MasterHA::Error qw(attempt error_text);
+use MasterHA::Error qw(attempt ensure error_text);
 use MasterHA::Operation::Rejoin::MissingRange;
 use MasterHA::Operation::Rejoin::RecoveryPlan;
 use Types::Standard qw(HashRef);
@@ -70,13 +70,12 @@ sub resume_source ( $class, $cluster, $journal ) {
 sub _matching_positions ($self) {
     my ( $server, $name, @positions ) = ( $self->cluster->server( $self->source ), $self->_source_channel->name );
     $self->journal->note( paused => { id => $server->id, channel => $name } );
-    my $is_read = eval {
+    my $read = sub () {
         $server->replication($name)->stop_applier;
         @positions = ( $server->binlog_position, $server->replication($name)->channel->executed );
     };
-    my $error = $@;
-    $self->resume_source( $self->cluster, $self->journal );
-    return $is_read ? @positions : die $error;
+    ensure { $read->() } sub () { $self->resume_source( $self->cluster, $self->journal ) };
+    return @positions;
 }
 
 sub _source_is_master ($self) {

@@ -8,7 +8,7 @@ use Digest::MD5;
 use Fcntl                      qw(LOCK_EX LOCK_NB O_RDONLY);
 use MasterHA::Node::Clock      qw(wait_until);
 use MasterHA::Node::PrivateDir qw(private_dir replace_file write_all write_atomically);
-use MasterHA::Node::Spawn qw(run_program);
+use MasterHA::Node::Spawn      qw(run_program);
 use POSIX                      ();
 
 use constant { DF_SECONDS => 30, LOCK_SECONDS => 20, PROGRESS_BYTES => 8 << 20 };

@@ -4,7 +4,7 @@ extends 'MasterHA::Operation::Rebuild::Copy';
 
 use MasterHA::Error            qw(attempt fail);
 use MasterHA::Host::SshOptions qw(login_options);
-use MasterHA::Node::Shell qw(shell_quoted);
+use MasterHA::Node::Shell      qw(shell_quoted);
 
 # mariadb-backup on the donor's host. Its stream goes straight to the target's if it may log in there, and else through
 # the manager, which is all that a failover needs.
@@ -18,8 +18,9 @@ sub fetch ( $self, $dir ) {
         is_replica => $self->is_from_master ? 0 : 1
     );
     if ( $self->_reaches($dir) ) {
-        my @ssh =
-            ( 'ssh', $self->_ssh_arguments( shell_quoted( $self->record->get('tools')->{unpack}, '-x', '-C', $dir ) ) );
+        my @ssh = (
+            'ssh', $self->_ssh_arguments( shell_quoted( $self->record->get('tools')->{unpack}, '-x', '-C', $dir ) )
+        );
         return $self->wait_for( $self->request_job( $self->donor, send_backup => { %sending, through => \@ssh } ) );
     }
     $self->log->info(
