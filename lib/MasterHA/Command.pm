@@ -9,12 +9,15 @@ use MasterHA;
 use MasterHA::Command::Options;
 use MasterHA::Error          qw(error_kind error_text fail);
 use MasterHA::Report::Fields qw(as_text);
-use Types::Standard          qw(ArrayRef Str);
+use Types::Standard          qw(ArrayRef Bool Str);
 
 has _arguments => ( is => 'ro',   isa => ArrayRef [Str], init_arg => 'arguments', default => sub { [] } );
 has options    => ( is => 'lazy', isa => 'MasterHA::Command::Options' );
 has config     => ( is => 'lazy', isa => 'MasterHA::Config' );
 has log        => ( is => 'lazy', isa => 'MasterHA::Report::Log' );
+
+# One of MHA's commands, and not run by masterha_ctl.
+has is_like_mha => ( is => 'ro', isa => Bool, default => 1 );
 
 # [ config ] or [ undef, error ]: the log needs the config too, and init_conf_load_script should run only once.
 has _loaded => ( is => 'lazy', isa => ArrayRef );
@@ -170,8 +173,9 @@ sub _build_log ($self) {
     my ($config) = $self->_loaded->@*;
     my $file     = $config ? $config->first->manager_log : $self->_flag_if_declared('manager_log');
     my $log      = MasterHA::Report::Log->new(
-        file  => $self->logs_to_file ? $file                     : undef,
-        level => $config             ? $config->first->log_level : 'info',
+        file        => $self->logs_to_file ? $file                     : undef,
+        level       => $config             ? $config->first->log_level : 'info',
+        is_like_mha => $self->is_like_mha,
     );
     $log->hide( $config->passwords ) if $config;
     MasterHA::Error->log_bugs_to($log);

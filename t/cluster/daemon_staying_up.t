@@ -45,6 +45,8 @@ for my $combination ( usually('mariadb:position') ) {
         my $view = monitors( $cluster, $db2 );
         is role_of( $view, $db1 ), 'retired',         'the next manager does without the old master';
         is obstacles_of($view),    'recent_failover', 'but keeps the flap guard';
+        like $manager->log, qr/\[warning\] The manager could not fail over now.*lifts this guard by itself once/,
+            'and says what will lift it';
 
         $cluster->ledger->write(3);
         ok says( $cluster, qr/Not monitoring.*Last failover was done/, sub { $db2->crash } ), 'so it refuses a second';

@@ -52,6 +52,8 @@ for my $combination ( usually('mariadb:position') ) {
         unlike $manager->log,              qr/ALARM/,                 'none of it raised an alarm';
 
         is obstacles_of( checked_again($cluster) ), 'recent_failover', 'a fourth failover would be refused';
+        like $manager->log, qr/\[error\].* could not fail over now.*If another failover is wanted/,
+            'and that will not pass';
         like ctl( $cluster, 'ack' )->check->stdout, qr/cleared the guard after the last failover/, 'until ack';
         ok soon( sub { view_of($cluster)->{can_fail_over} } ), 'allows it';
         no_perl_noise($manager);

@@ -129,4 +129,14 @@ for my $name (qw(masterha_check_status masterha_stop masterha_conf_host)) {
 }
 is run_command( 'masterha_stop', '-v' )->{out}, "masterha_stop version 1.0.\n", '--version';
 
+subtest 'the place in the source' => sub {
+    my @flags = ( '--conf=' . scratch('none.cnf'), "--global_conf=$global" );
+    like run_command( 'masterha_rejoin', @flags, '--host=db1' )->{err}, qr/ - \[error\] .*none[.]cnf/,
+        'is left out by a command that MHA does not have';
+    like run_command( 'masterha_manager', @flags )->{err}, qr/ - \[error\]\[\S+[.]pm, ln\d+\] .*none[.]cnf/,
+        'and kept by one that it has';
+    run_command( 'masterha_rejoin', @flags, '--host=db1', '--log_output=' . scratch('rejoin.log') );
+    like read_file( scratch('rejoin.log') ), qr/\[error\]\[\S+[.]pm, ln\d+\]/, 'and in a log file';
+};
+
 done_testing;

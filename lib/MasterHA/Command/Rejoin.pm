@@ -20,6 +20,7 @@ sub new_flags ($self) {
     return { dry_run => 0, rebuild => 0, 'interactive=i' => 1, 'donor_host=s' => undef, 'donor_port=i' => undef };
 }
 
+sub is_like_mha   ($self) { return 0 }
 sub unknown_flags ($self) { return 'refuse' }
 sub logs_to_file  ($self) { return $self->flag_given('log_output') && !$self->flag('dry_run') }
 

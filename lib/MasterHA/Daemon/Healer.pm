@@ -13,6 +13,7 @@ use MasterHA::Json qw(comparable);
 use MasterHA::Process::Background;
 use MasterHA::State::Alarms qw(acknowledgement load_alarms);
 use MasterHA::State::Wanted qw(load_wanted update_wanted);
+use Scalar::Util            qw(weaken);
 use Types::Standard         qw(ArrayRef HashRef);
 
 # Brings the cluster back to what it should be, as far as Decision::Drift allows. A repair can mean waiting for a slow
@@ -34,6 +35,12 @@ has [qw(_workers _drifting)] => ( is => 'rw', isa => HashRef, default => sub { {
 # [ the newest file of the history, the last promotion as of then ]
 has _promotion => ( is => 'rw', isa => ArrayRef, default => sub { [ q{}, undef ] } );
 
+sub BUILD ( $self, $ ) {
+    weaken $self;
+    $self->markers->will_be_lifted( sub () { $self && $self->_may_lift_guard } );
+    return;
+}
+
 # Takes in the last survey, and changes no server. $master is the config of whoever is shown as that, or undef.
 sub compare ( $self, $master, $checkup = undef ) {
     my ( $cluster, $before, $repairs ) = ( $self->cluster, $self->_drifting, {} );
@@ -48,9 +55,8 @@ sub compare ( $self, $master, $checkup = undef ) {
 # True if a failover has become possible again. The master may be $dead already.
 sub lift_guard ( $self, $dead = undef ) {
     my ( $guard, $is_lifted ) = $self->_guard;
-    return !!0 if !$guard->is_up || $self->state->has_open_journal;
+    return !!0 if !$guard->is_up || $self->state->has_open_journal || !$self->_may_lift_guard;
     attempt {
-        return                              if !$guard->may_be_lifted( $self->_last_promotion );
         $self->cluster->survey( $dead->id ) if $dead;
         $is_lifted = $guard->lift_if_whole( MasterHA::Daemon::Healer::Worker->drift_of( $self->cluster, {} ) );
     };
@@ -91,6 +97,12 @@ sub alarms ($self) {
     my ( $troubled, @alarms ) = { %{ $self->_drifting }, %{ $self->cluster->retired } };
     attempt { @alarms = load_alarms( $self->state, $troubled ) } if %$troubled;
     return @alarms;
+}
+
+sub _may_lift_guard ($self) {
+    my $may;
+    attempt { $may = $self->_guard->may_be_lifted( $self->_last_promotion ) };
+    return $may;
 }
 
 sub _update_wanted ( $self, $config, $checkup ) {

@@ -180,7 +180,9 @@ sub _report_obstacles ( $self, $checkup ) {
     $self->_obstacles($now);
     return $log->info('The manager can fail over again.') if %$before && !%$now;
     return                                                if !grep { !$before->{$_} } keys %$now;
-    return $log->error( 'The manager could not fail over now, or not completely: ' . join ' ',
+    my $will_pass = !grep( { $_->code ne 'recent_failover' } values %$now ) && $checkup->markers->will_be_lifted->();
+    my $level     = $will_pass ? 'warning' : 'error';
+    return $log->$level( 'The manager could not fail over now, or not completely: ' . join ' ',
         map { $now->{$_}->text } sort keys %$now );
 }
 

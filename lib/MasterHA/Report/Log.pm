@@ -5,13 +5,16 @@ use re '/a';
 use Fcntl                      qw(O_APPEND O_CREAT O_NONBLOCK O_WRONLY F_SETFL);
 use MasterHA::Node::PrivateDir qw(write_all);
 use Scalar::Util               qw(weaken);
-use Types::Standard            qw(ArrayRef Enum Maybe Str);
+use Types::Standard            qw(ArrayRef Bool Enum Maybe Str);
 
 has file => ( is => 'ro', isa => Maybe [Str] );
 has level => ( is => 'ro', isa => Enum [qw(debug info notice warning error)], default => 'info' );
 
 # Starts each message, where several clusters share one log.
 has prefix => ( is => 'rw', isa => Str, default => '' );
+
+# Scripts expect MHA's place in the source in each error, which tells a person nothing. A file always has it.
+has is_like_mha => ( is => 'ro', isa => Bool, default => 1 );
 
 has _dispatcher               => ( is => 'lazy', isa => 'Log::Dispatch' );
 has _secrets                  => ( is => 'rw',   isa => ArrayRef [Str], default => sub { [] } );
@@ -22,11 +25,10 @@ sub info    ( $self, $text ) { return $self->_log( info    => '[info]',    $text
 sub notice  ( $self, $text ) { return $self->_log( notice  => '[notice]',  $text ) }
 sub warning ( $self, $text ) { return $self->_log( warning => '[warning]', $text ) }
 
-# Scripts expect MHA's place in the source, which tells a person nothing.
 sub error ( $self, $text ) {
     my ( undef, $source, $line ) = caller;
     return $self->_log( error => '[error]', $text )
-        if !defined $self->file && -t STDERR;    ## no critic (ProhibitInteractiveTest)
+        if !defined $self->file && ( !$self->is_like_mha || -t STDERR );    ## no critic (ProhibitInteractiveTest)
     return $self->_log( error => '[error][' . $source =~ s{.*/(?=MasterHA/)}{}sr . ", ln$line]", $text );
 }
 
@@ -53,7 +55,7 @@ sub masked ( $self, $text ) {
 
 # The same log, for a child that writes to $file or to stderr.
 sub copy_for ( $self, $file ) {
-    return ref($self)->new( file => $file, map { $_ => $self->$_ } qw(level prefix _secrets) );
+    return ref($self)->new( file => $file, map { $_ => $self->$_ } qw(level prefix is_like_mha _secrets) );
 }
 
 sub reopen ($self) {

@@ -6,13 +6,22 @@ use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(fail);
 use MasterHA::Node::PrivateDir  qw(write_atomically);
 use POSIX                       qw(strftime);
-use Types::Standard             qw(Bool Num);
+use Types::Standard             qw(Bool CodeRef Num);
 
 # The two empty files that keep failovers from following each other: APP.failover.complete and APP.failover.error.
 
 has config               => ( is => 'ro', isa => 'MasterHA::Config', required => 1 );
 has last_failover_minute => ( is => 'ro', isa => Num,  default => 480 );
 has are_ignored          => ( is => 'ro', isa => Bool, default => 0 );
+
+# Says whether this process will remove APP.failover.complete once the cluster is whole again.
+has will_be_lifted => (
+    is      => 'rw',
+    isa     => CodeRef,
+    default => sub {
+        sub () { 0 }
+    }
+);
 
 sub path ( $self, $kind ) {
     return sprintf '%s/%s.failover.%s', $self->config->first->manager_workdir, $self->config->app, $kind;
@@ -37,7 +46,7 @@ sub findings ($self) {
         undef,
         strftime( 'Last failover was done at %Y/%m/%d %H:%M:%S', localtime $completed_at )
             . sprintf( '. That is less than %g minutes ago', $self->last_failover_minute ),
-        "If another failover is wanted, run masterha_ctl ack, remove $complete or give --ignore_last_failover",
+        $self->_until_lifted . ", run masterha_ctl ack, remove $complete or give --ignore_last_failover",
         effect => 'fails'
         ) if $self->_is_within_guard($completed_at);
     return @findings;
@@ -46,6 +55,12 @@ sub findings ($self) {
 # Does the last failover still stand in the way of the next?
 sub is_recent ($self) {
     return !$self->are_ignored && $self->_is_within_guard( scalar( ( lstat $self->path('complete') )[9] ) );
+}
+
+sub _until_lifted ($self) {
+    return 'If another failover is wanted' if !$self->will_be_lifted->();
+    return 'The manager lifts this guard by itself once the old master has rejoined and every replica follows the '
+        . 'new one. To allow a failover sooner';
 }
 
 sub _is_within_guard ( $self, $time ) {

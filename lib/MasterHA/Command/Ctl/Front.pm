@@ -116,7 +116,7 @@ sub _act ($self) {
 
 sub _build_command ($self) {
     $self->set( conf => $self->paths->[0], conf_dir => undef );
-    return $self->command_class->new( options => $self->options );
+    return $self->command_class->new( options => $self->options, is_like_mha => 0 );
 }
 
 1;
