@@ -33,7 +33,7 @@ use constant STEPS => qw(
 has [qw(ends_rebuild is_rebuilt)] => ( is => 'ro', isa => Bool, default => 0 );
 
 has preparation => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Prepare' );
-has plan => ( is => 'rwp', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', handles => [qw(target link)] );
+has plan => ( is => 'rwp', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', handles => [qw(target new_channel)] );
 
 # Returns 0. The error's kind is 'diverged' if only a rebuild helps, and 'too_early' if a delay has yet to pass.
 sub run ($self) {
@@ -59,7 +59,7 @@ sub prove ($self) {
 }
 
 sub gather_events ($self) { return $self->_part('MasterHA::Operation::Rejoin::CatchUp')->gather }
-sub open_journal  ($self) { return $self->preparation->open_journal( $self->link ) }
+sub open_journal  ($self) { return $self->preparation->open_journal( $self->new_channel ) }
 
 sub stand_still ($self) {
     $self->_recheck;
@@ -73,7 +73,7 @@ sub catch_up ($self) {
 
 sub attach ($self) {
     $self->_recheck( is_fed => scalar @{ $self->plan->ranges } );
-    return $self->link->attach( $self->plan );
+    return $self->new_channel->attach( $self->plan );
 }
 
 sub tidy_up ($self) { return $self->_part('MasterHA::Operation::Rejoin::Cleanup')->run }

@@ -15,7 +15,7 @@ has plan => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Rejoin::RecoveryPlan',
     required => 1,
-    handles  => [qw(target link)]
+    handles  => [qw(target new_channel)]
 );
 
 # Changes nothing on any server. Dies unless every event is in the manager's work dir, and may be applied now.
@@ -48,7 +48,7 @@ sub run ($self) {
     $self->_note_own_binlog if @{ $self->plan->ranges };
     my $is_there = $self->plan->is_under_way;
     for my $range ( @{ $self->plan->ranges } ) {
-        $self->link->point_at( $range->source, $range->from ) if !$is_there;
+        $self->new_channel->point_at( $range->source, $range->from ) if !$is_there;
         $self->_feed($range);
         $is_there = 0;
     }

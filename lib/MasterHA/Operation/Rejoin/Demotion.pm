@@ -50,7 +50,7 @@ sub _close_to_writes ($self) {
 
 # A former master's channel is from before its term, so its relay log is of no use.
 sub _stop_receiving ($self) {
-    my ( $plan, $replication ) = ( $self->plan, $self->plan->link->replication );
+    my ( $plan, $replication ) = ( $self->plan, $self->plan->new_channel->replication );
     return $replication->stop if $self->target->deposition && !$plan->is_under_way && !$plan->match;
     return $self->target->channel->receiver_runs ? $replication->stop_receiver : ();
 }
@@ -73,7 +73,7 @@ sub _stand_events_down ($self) {
 # The setting counts from the IO thread's next start.
 sub _become_semi_sync_replica ($self) {
     my $target = $self->target;
-    $self->plan->link->replication->stop_receiver if $target->channel;
+    $self->plan->new_channel->replication->stop_receiver if $target->channel;
     return $target->server->set_globals( rpl_semi_sync_slave_enabled => 'ON' );
 }
 

@@ -48,26 +48,26 @@ sub _feeding ($plan) {
 }
 
 sub _attachment ($plan) {
-    my ( $target, $link ) = ( $plan->target, $plan->link );
+    my ( $target, $channel ) = ( $plan->target, $plan->new_channel );
     return 'It is attached to ' . $target->master->label . ' already: see that its replication runs.'
         if $plan->is_attached;
     my $start = $target->uses_gtid
-        || $link->settings->{gtid} ? ' by GTID' : $plan->start ? ' at ' . position_text( $plan->start ) : q{};
-    my $delay = $link->settings->{delay} ? ', with its delay of ' . $link->settings->{delay} . ' s' : q{};
-    return sprintf 'Attach it to %s (as %s:%d)%s%s.', $target->master->label, @{ $link->address }{qw(host port)},
+        || $channel->settings->{gtid} ? ' by GTID' : $plan->start ? ' at ' . position_text( $plan->start ) : q{};
+    my $delay = $channel->settings->{delay} ? ', with its delay of ' . $channel->settings->{delay} . ' s' : q{};
+    return sprintf 'Attach it to %s (as %s:%d)%s%s.', $target->master->label, @{ $channel->address }{qw(host port)},
         $start, $delay;
 }
 
 sub _tidying ($plan) {
-    my ( $target, $tidy ) = ( $plan->target, MasterHA::Operation::Rejoin::Cleanup->new( plan => $plan ) );
+    my ( $target, $cleanup ) = ( $plan->target, MasterHA::Operation::Rejoin::Cleanup->new( plan => $plan ) );
     return (
-        $tidy->is_set_aside
+        $cleanup->is_set_aside
         ? sprintf( 'Put [%s] back into %s.', $target->config->section, $target->cluster->config->path )
         : (),
         !$target->deposition     ? ()
         : $target->config->fence ? 'Change its fence, so that it restarts as a read-only replica.'
         : 'Remove its fence, if it has one.',
-        map { "Release the relay logs *.masterha-$_->{id}." } $tidy->spare_pins
+        map { "Release the relay logs *.masterha-$_->{id}." } $cleanup->spare_pins
     );
 }
 

@@ -51,11 +51,11 @@ sub look ($self) {
     fail( 'The SQL sessions keep breaking, so the failover lock cannot be held', kind => 'busy' );
 }
 
-sub open_journal ( $self, $link ) {
-    my $target = $link->target;
+sub open_journal ( $self, $channel ) {
+    my $target = $channel->target;
     return $self->journal->note(
         master  => { map { $_ => $target->master->config->$_ } qw(id label) },
-        gtid    => $link->settings->{gtid},
+        gtid    => $channel->settings->{gtid},
         globals => $target->origin_globals,
     );
 }

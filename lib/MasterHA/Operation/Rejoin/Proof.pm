@@ -28,7 +28,7 @@ sub plan ($self) {
     return $plan if $plan->is_attached;
     $self->crash->judge_replica( $self->target->abandonment )
         if $self->target->abandonment && !$self->target->deposition;
-    $plan->link->require_login;
+    $plan->new_channel->require_login;
     return $plan;
 }
 

@@ -20,7 +20,7 @@ sub run ( $self, %how ) {
 
     my @changes = ( _role_change( $target->master, $master ), _role_change( $target->snapshot, $own ) );
     push @changes, $master->label . ' has another source' if _sources( $target->master ) ne _sources($master);
-    my $channel = $own->channel_named( $self->plan->link->settings->{name} );
+    my $channel = $own->channel_named( $self->plan->new_channel->settings->{name} );
     push @changes, $own->label . ' has another source'
         if $how{is_fed} ? $channel && $channel->receiver_runs : _sources( $target->snapshot ) ne _sources($own);
     return if !@changes;

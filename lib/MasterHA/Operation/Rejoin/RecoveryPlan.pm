@@ -27,6 +27,6 @@ has match => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Operation::Rejo
 # Its channel is on the master, at the right place.
 has is_attached => ( is => 'ro', isa => Bool, default => 0 );
 
-has link => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Channel', from => [qw(target)] );
+has new_channel => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Channel', from => [qw(target)] );
 
 1;
