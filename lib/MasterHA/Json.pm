@@ -21,7 +21,7 @@ sub decode_bytes ($text) {
 sub comparable ($value) {
     return '{' . join( ',', map { comparable($_) } %$value{ sort keys %$value } ) . '}' if ref $value eq 'HASH';
     return '[' . join( ',', map { comparable($_) } @$value ) . ']'                      if ref $value eq 'ARRAY';
-    return defined $value ? length($value) . ":$value" : q{};
+    return defined $value ? length($value) . ":$value" : 'null';
 }
 
 sub _as_bytes ($value) {

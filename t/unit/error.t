@@ -33,6 +33,17 @@ MasterHA::Error::best_effort { 1 } $log;
 like read_file( scratch('efforts') ), qr/\A.*\[error\].*no room\n.*\[warning\].*no route\n\z/,
     'a best effort logs its failure, and goes on';
 
+my @done;
+my $clean_up = sub {
+    eval { die "swallowed\n" };
+    push @done, 'clean';
+};
+is MasterHA::Error::ensure( sub { push @done, 'work'; 0 }, $clean_up ), 0, 'ensure returns a false value too';
+is attempt {
+    MasterHA::Error::ensure( sub { die "no\n" }, $clean_up )
+}, "no\n", 'and keeps the error of its block';
+is "@done", 'work clean clean', 'after the clean-up';
+
 local $ENV{MASTERHA_FATAL_BUGS} = 1;
 my $has_survived = eval {
     attempt { $bug->() };

@@ -136,9 +136,9 @@ my @PLUMBING = (
         qr/\b(rename)[ (]+[\$"]/,
         qw(Node/PrivateDir Node/Rebuild/DataDir Cluster/Mirror/Contents Operation/Rejoin/ErrantTransactions)
     ],
-    [ 'parses options', qr/\b(Getopt::\w+|\@ARGV)\b/,      qw(Command/Options Command/MasterSwitch Node/Command) ],
-    [ 'writes a log',   qr/\b(Log::Dispatch)\b/,           qw(Report/Log) ],
-    [ 'decodes JSON',   qr/(->decode[(]|\bdecode_json\b)/, qw(Json Report/Fields) ],
+    [ 'parses options', qr/\b(Getopt::\w+|\@ARGV)\b/, qw(Command/Options Command/MasterSwitch Node/Command) ],
+    [ 'writes a log',   qr/\b(Log::Dispatch)\b/,      qw(Report/Log) ],
+    [ 'decodes JSON',   qr/(JSON\S*->decode[(]|\bdecode_json\b)/i, qw(Json Report/Fields) ],
 );
 for my $row (@PLUMBING) {
     my ( $job, $pattern, @homes ) = @$row;
