@@ -7,7 +7,6 @@ use experimental 'signatures';
 
 use MHA::ManagerConst;
 use MHA::NodeUtil;
-use MasterHA::Node::Shell qw(shell_quoted);
 
 sub exec_system ( $command, $log_file = undef, @ ) {
     return MHA::NodeUtil::system_rc( system '/bin/sh', '-c', $command ) if !$log_file;
@@ -16,8 +15,8 @@ sub exec_system ( $command, $log_file = undef, @ ) {
 
 # The command passes through the local shell, in double quotes.
 sub exec_ssh_cmd ( $login, $port, $command, $log_file = undef, @ ) {
-    my $target = shell_quoted( $port || 22, $login );
-    return exec_system( qq{ssh $MHA::ManagerConst::SSH_OPT_ALIVE -p $target "$command"}, $log_file );
+    my ( $quoted_login, $quoted_port ) = map { q{'} . s/'/'\\''/gr . q{'} } $login, $port || 22;
+    return exec_system( qq{ssh $MHA::ManagerConst::SSH_OPT_ALIVE -p $quoted_port $quoted_login "$command"}, $log_file );
 }
 
 1;

@@ -5,15 +5,14 @@ use experimental 'signatures';
 
 # For hooks written for MHA.
 
-use Carp                  qw(croak);
-use File::Path            qw(make_path);
-use MasterHA::Hook::Call  qw(escape_like_mha);
-use MasterHA::Node::Shell qw(shell_quoted);
-use POSIX                 qw(strftime);
-use Socket                qw(getaddrinfo getnameinfo NI_NUMERICHOST NIx_NOSERV SOCK_STREAM);
+use Carp                 qw(croak);
+use File::Path           qw(make_path);
+use MasterHA::Hook::Call qw(escape_like_mha);
+use POSIX                qw(strftime);
+use Socket               qw(getaddrinfo getnameinfo NI_NUMERICHOST NIx_NOSERV SOCK_STREAM);
 
 sub escape_for_shell ( $text, @ ) {
-    return shell_quoted( escape_like_mha( $text // '' ) );
+    return q{'} . escape_like_mha( $text // '' ) =~ s/'/'\\''/gr . q{'};
 }
 
 # Not quite the inverse of the escaping: as in MHA, a doubled backslash stays doubled.
