@@ -12,7 +12,7 @@ use MasterHA::Error       qw(attempt error_text);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server;
 use MasterHA::Server::Snapshot;
-use MasterHA::Server::Survey qw(take_snapshots);
+use MasterHA::Server::Survey qw(take_snapshots_after);
 use MasterHA::State;
 use MasterHA::State::Downtime qw(load_downtimes);
 use MasterHA::State::Journal;
@@ -167,15 +167,16 @@ sub may_have_stale_config ($self) {
     return !!grep { $_ } values %{ $self->_was_dead }, values %{ $self->ssh_problems };
 }
 
-# $dead_id names a server that is known not to answer, and is not waited for.
-sub survey ( $self, $dead_id = q{} ) {
+# $dead_id names a server that is known not to answer, and is not waited for. $opening is as Server::Survey takes it.
+sub survey ( $self, $dead_id = q{}, $opening = sub ($) { return } ) {
     $self->read_downtimes;
     my @configs = $self->config->servers;
     my %is_rebuilding =
         map { $_ => 1 } grep { $_ ne $self->subject && $self->is_rebuilding($_) } map { $_->id } @configs;
     my %snapshots = $self->_still_dead( length $dead_id, \%is_rebuilding, grep { $_->id ne $dead_id } @configs );
     $snapshots{ $_->id } = _dead( $_, 'it does not answer' ) for grep { $_->id eq $dead_id } @configs;
-    $snapshots{ $_->id } = $_ for take_snapshots( map { $self->server($_) } grep { !$snapshots{ $_->id } } @configs );
+    $snapshots{ $_->id } = $_
+        for take_snapshots_after( $opening, map { $self->server($_) } grep { !$snapshots{ $_->id } } @configs );
 
     for my $snapshot ( values %snapshots ) {
         $self->_was_dead->{ $snapshot->id }  = $snapshot->is_dead;

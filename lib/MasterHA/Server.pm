@@ -116,7 +116,18 @@ sub rows_while ( $self, $sql, @how ) {
 
 # Statements that take one round trip together. Returns the rows of each, or dies at the first that fails: the server
 # runs none after that one. Only the first is watched while it is late, and a wait that is ended takes the session with it.
-sub batch ( $self, $statements, $timeout = MasterHA::Server::Connection->STATEMENT_SECONDS, $meanwhile = sub () { } ) {
+sub batch ( $self, $statements, @how ) {
+    $self->batch_into( \my @results, $statements, @how );
+    return @results;
+}
+
+# For a caller who must know how far a batch had got when it failed.
+sub batch_into (
+    $self, $results, $statements,
+    $timeout = MasterHA::Server::Connection->STATEMENT_SECONDS,
+    $meanwhile = sub () { }
+    )
+{
     my ( $connection, $start ) = ( $self->connection, now() );
     $connection->start(@$statements);
     while ( now() - $start < $timeout && !$connection->is_readable( min LATE_SECONDS, $timeout ) ) {
@@ -124,8 +135,7 @@ sub batch ( $self, $statements, $timeout = MasterHA::Server::Connection->STATEME
         $connection->close;
         die $error;
     }
-    $connection->collect( \my @results, seconds_left( $start + $timeout ) );
-    return @results;
+    return $connection->collect( $results, seconds_left( $start + $timeout ) );
 }
 
 sub has_waited ( $self, @wait ) {
@@ -212,8 +222,8 @@ sub binlog_position ($self) {
 }
 
 # { position, gtids }, from one statement. Only MySQL's has the GTIDs.
-sub binlog_end ($self) {
-    my ($status) = $self->rows( $self->dialect->show_binlog_status );
+sub binlog_end ( $self, $rows = [ $self->rows( $self->dialect->show_binlog_status ) ] ) {
+    my ($status) = @$rows;
     return fail_on( $self->label, 'it keeps no binary log. Start it with log_bin' ) if !$status;
     return {
         position => { file => $status->{File}, pos => 0 + $status->{Position} },

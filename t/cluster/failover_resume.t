@@ -60,11 +60,11 @@ for my $combination ( usually('mysql-8.4:position') ) {
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the feeder and the SSH sessions die" => sub {
         my $cluster = crashed_with_fence($combination);
-        my $run     = paused_at( $cluster, 'start', class => 'MasterHA::Server::Replication' );
+        my $run     = paused_at( $cluster, 'change_and_start', class => 'MasterHA::Recovery::Replica' );
         my $host    = $cluster->server('db3');
         my %feeder  = map { slurp($_) =~ /^(\w+)=(.*)/mg }
             glob $host->local_path( $host->path('/var/tmp') ) . '/masterha-*/feeder';
-        is $host->replica_status->{Master_Port}, $feeder{port}, 'the channel points at a feeder';
+        ok $feeder{port}, 'a feeder waits for the channel';
         $host->kill_process( $feeder{pid} );
         kill KILL => split ' ', slurp( sprintf '/proc/%d/task/%d/children', ( $run->pid ) x 2 );
         $run->signal('CONT');

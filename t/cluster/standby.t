@@ -48,7 +48,7 @@ for my $combination ( usually('mariadb:position') ) {
 
         # From here on, the last transactions exist only in the mirrored spool.
         $cluster->server('db1')->stop_sshd;
-        $kill->( 'start', class => 'MasterHA::Server::Replication' );
+        $kill->( 'change_and_start', class => 'MasterHA::Recovery::Replica' );
         $kill->($_) for 'commit', is_wide_run ? qw(detach open_for_writes repoint_replicas tidy_up) : ();
 
         my $manager = $cluster->run( 'masterha_manager', standby($cluster) );

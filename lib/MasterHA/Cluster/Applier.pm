@@ -15,6 +15,12 @@ has snapshot    => ( is => 'ro', isa => 'MasterHA::Server::Snapshot',    require
 has log         => ( is => 'ro', isa => 'MasterHA::Report::Log',         required => 1 );
 has guard       => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',      required => 1 );
 
+# The channel as `reach` last saw it.
+has channel => ( is => 'rwp', isa => 'MasterHA::Server::Channel' );
+
+# With more, their list costs more than the round trip that it may save.
+use constant FEW_SESSIONS => 300;
+
 # The goal is a position, a GTID set or both. Returns true once it is reached. Options:
 #   may_stop  the relay log ends at the goal, on a transaction boundary, so the applier may be left stopped
 #   may_idle  nothing more will arrive: return false when the applier has run out of work short of the goal
@@ -30,13 +36,14 @@ sub reach ( $self, $what, %goal ) {
         why_still     => sub ($seconds) { $self->_why_still( $channel, $seconds ) },
     );
     my $look = sub () {
-        $channel = $self->replication->channel;
+        ( $channel, my @sessions ) = $self->_look( \%goal );
+        $self->_set_channel($channel);
         return { done => $reached = 1 } if _has_reached( $channel, \%goal );
         $self->_require_running($channel);
         $goal{watch}->($channel) if $goal{watch};
 
         my $was_idle = defined $idle_since;
-        $idle_since = $self->_is_idle( $channel, \%goal ) ? $idle_since // now() : undef;
+        $idle_since = $self->_is_idle( $channel, \%goal, @sessions ) ? $idle_since // now() : undef;
         return _whereabouts( $channel, \%goal ) if !defined $idle_since;
 
         # A first look can be from just before the applier woke, so it gets one more try, after two such looks.
@@ -51,6 +58,15 @@ sub reach ( $self, $what, %goal ) {
     $progress->wait($look);
     $self->_end_pending_alter($channel);
     return $reached;
+}
+
+sub _look ( $self, $goal ) {
+    my $snapshot = $self->snapshot;
+    return $self->replication->channel_and_sessions
+        if $goal->{may_stop}
+        && $snapshot->has_parallel_applier
+        && ( $snapshot->variable('threads_connected') // 0 ) <= FEW_SESSIONS;
+    return $self->replication->channel;
 }
 
 # With nothing left to apply here, whatever works is another channel.
@@ -89,16 +105,16 @@ sub _require_running ( $self, $channel ) {
         kind => 'applier' );
 }
 
-sub _is_idle ( $self, $channel, $goal ) {
+sub _is_idle ( $self, $channel, $goal, @sessions ) {
     return !!0 if !$channel->has_read_relay_log || !( $goal->{may_stop} || $goal->{may_idle} );
     return !!0 if !$goal->{may_idle} && is_before( $channel->read, $goal->{position} );
-    return $self->replication->workers_are_idle;
+    return $self->replication->workers_are_idle(@sessions);
 }
 
 # MySQL's parallel applier publishes its position only every 300 ms, or when it stops.
 sub _checkpoint ( $self, $goal ) {
-    $self->replication->stop_applier;
-    return !!1 if _has_reached( $self->replication->channel, $goal );
+    $self->_set_channel( $self->replication->run_and_look( STOP => 'SQL_THREAD' ) );
+    return !!1 if _has_reached( $self->channel, $goal );
     $self->replication->start_applier;
     return !!0;
 }

@@ -1,7 +1,7 @@
 package MasterHA::Cluster::Locks;
 use MasterHA::Class;
 
-use MasterHA::Error       qw(attempt fail);
+use MasterHA::Error       qw(attempt error_kind fail);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Process::StopSignal;
 use MasterHA::Server::Lock;
@@ -19,10 +19,10 @@ has _stop => (
     handles => [qw(signal check)],
 );
 
-# In config order, so that two managers cannot each win some. A server that does not answer is disconnected.
+# Waits only in config order, so that two managers cannot each win some. A server that does not answer is disconnected.
 sub lock ( $self, $wait_seconds, @servers ) {
     my $deadline = now() + $wait_seconds;
-    for my $server ( grep { !$self->holds($_) } @servers ) {
+    for my $server ( $self->_try_at_once( grep { !$self->holds($_) } @servers ) ) {
         my $lock = $server->failover_lock;
         my $is_taken;
         if ( attempt { $is_taken = $lock->take || $lock->take( ceil seconds_left($deadline) ) } ) {
@@ -33,6 +33,28 @@ sub lock ( $self, $wait_seconds, @servers ) {
         $self->_locks->{ $server->id } = $lock;
     }
     return;
+}
+
+# A request for the lock that does not wait, and a function for its rows; nothing if we have it.
+sub request ( $self, $server ) {
+    return if $self->holds($server);
+    my $lock = $server->failover_lock;
+    return $lock->request, sub ($rows) { $self->_locks->{ $server->id } = $lock if $lock->note_answer($rows) };
+}
+
+# Returns the servers that are still to be locked: all that answer, unless all of those have given it.
+sub _try_at_once ( $self, @servers ) {
+    return @servers if @servers < 2;
+    my %request = map { $_->id => [ $self->request($_) ] } @servers;
+    my $answers = run_on_all( MasterHA::Server::Lock->ANSWER_SECONDS, map { [ $_, $request{ $_->id }[0] ] } @servers );
+    for my $server (@servers) {
+        my $answer = $answers->{ $server->id };
+        $answer->{error} ? $server->disconnect : $request{ $server->id }[1]->( $answer->{results}[0] );
+    }
+    @servers = grep { $_->is_connected } @servers;
+    return if !grep { !$self->holds($_) } @servers;
+    $self->_release( map { $_->id } grep { $self->holds($_) } @servers );
+    return @servers;
 }
 
 sub holds ( $self, $server ) {
@@ -54,10 +76,13 @@ sub _refuse ( $self, $lock ) {
 }
 
 sub unlock ($self) {
-    for my $lock ( values %{ $self->_locks } ) {
+    return $self->_release( keys %{ $self->_locks } );
+}
+
+sub _release ( $self, @ids ) {
+    for my $lock ( delete @{ $self->_locks }{@ids} ) {
         eval { $lock->release; 1 } or $lock->server->disconnect;
     }
-    %{ $self->_locks } = ();
     return;
 }
 
@@ -65,7 +90,20 @@ sub unlock ($self) {
 sub verify ( $self, $server ) {
     $self->check;
     my $lock = $self->_locks->{ $server->id };
-    return if $lock && $lock->is_ours($server);
+    return $lock && $lock->is_ours($server) ? () : _fail_as_lost($server);
+}
+
+# The same without a round trip of its own. $work gets a statement to put first in its batch, by which the server
+# refuses the rest unless the lock is ours.
+sub verify_within ( $self, $server, $work ) {
+    $self->check;
+    my $lock  = $self->_locks->{ $server->id } // _fail_as_lost($server);
+    my $error = attempt { $work->( $lock->assertion ) } or return;
+    _fail_as_lost($server) if error_kind($error) eq 'sql' && $error->number == $lock->NOT_OURS;
+    die $error;
+}
+
+sub _fail_as_lost ($server) {
     fail( $server->label . ': we no longer hold the failover lock, so another manager may be at work', kind => 'lock' );
 }
 
@@ -73,7 +111,7 @@ sub verify ( $self, $server ) {
 sub ask_holders ( $self, $then = sub ($) { return } ) {
     $self->check;
     return run_on_all( MasterHA::Server::Lock->ANSWER_SECONDS,
-        map { [ $_->server, $_->holder_question . ', @@GLOBAL.read_only AS read_only', $then->( $_->server ) ] }
+        map { [ $_->server, [ $_->holder_question . ', @@GLOBAL.read_only AS read_only', $then->( $_->server ) ] ] }
         grep { $self->holds( $_->server ) } values %{ $self->_locks } );
 }
 

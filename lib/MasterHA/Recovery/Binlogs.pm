@@ -52,9 +52,16 @@ sub unpinned_logs ($self) {
     return $self->logs;
 }
 
-sub call ( $self, $request, $arguments, %options ) {
+sub call ( $self, @request ) {
+    return $self->ask(@request)->();
+}
+
+# Returns a function that waits for the answer.
+sub ask ( $self, $name, $arguments, %options ) {
     fail( $self->why_unreachable, kind => 'unreachable' ) if defined $self->why_unreachable;
-    return $self->host->call( $request, $arguments, timeout => SILENCE_SECONDS, %options );
+    my $timeout = delete $options{timeout} // SILENCE_SECONDS;
+    my $request = $self->host->ask( $name, $arguments, %options );
+    return sub () { $request->result( timeout => $timeout ) };
 }
 
 1;

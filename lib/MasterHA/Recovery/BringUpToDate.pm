@@ -23,14 +23,16 @@ sub _build_feed ($self) {
 }
 
 # Ends with both threads stopped, and perhaps with the channel at the feeder: repoint it, or call leave.
-sub run ($self) {
-    my $error;
+# With is_stopped, its receiver was stopped when we last looked, and only a stranger could have started it since.
+sub run ( $self, %how ) {
+    my ( $error, %known ) = ( undef, is_seen => $how{is_stopped} && $self->_is_drained );
     for ( 1 .. ROUNDS ) {
         my $is_done;
-        $error = attempt { $is_done = $self->_round };
+        $error = attempt { $is_done = $self->_round(%known) };
         return if $is_done;
-        next   if !$error;
-        last   if !$self->_is_worth_another_round($error);
+        %known = $error ? () : ( is_seen => 1, is_fed => 1 );
+        next if !$error;
+        last if !$self->_is_worth_another_round($error);
         $self->log->warning( error_text($error) . '. Trying again.' );
     }
     attempt { $self->leave } if !$error || error_kind($error) ne 'blocked';    # a blocked applier does not stop
@@ -39,16 +41,27 @@ sub run ($self) {
 }
 
 # Puts the channel back on the dead master, stopped and with its own settings, if we have taken it elsewhere.
-sub leave ($self) {
+# With is_seen, nothing has been done to it since `run`.
+sub leave ( $self, %how ) {
     my $survivor = $self->survivor;
-    my $channel  = $survivor->refresh;
+    my $channel  = $how{is_seen} ? $survivor->channel : $survivor->refresh;
     return if $survivor->is_at_home && ( $channel->gtid_use || !$survivor->settings->{gtid} );
 
     # What a feeder has sent is a copy, so we need not wait for it; and STOP is quick while there is more to apply.
-    $survivor->stop_receiver;
-    my $may_drop = !$survivor->is_at_home && !$survivor->channel->has_read_relay_log;
-    $survivor->replication->stop_applier if $may_drop;
-    return $survivor->put_back( $may_drop ? $survivor->refresh->executed : $survivor->settle );
+    $survivor->stop_receiver( is_seen => 1 );
+    return $survivor->put_back( $survivor->settle ) if $survivor->is_at_home || $survivor->channel->has_read_relay_log;
+    if ( $survivor->channel->applier_runs ) {
+        $survivor->replication->stop_applier;
+        $survivor->refresh;
+    }
+    return $survivor->put_back( $survivor->channel->executed );
+}
+
+# Then the next thing is to stop its applier, which gives us a new look.
+sub _is_drained ($self) {
+    my $channel = $self->survivor->channel;
+    my ( $executed, $read ) = ( $channel->executed, $channel->read );
+    return !$channel->receiver_runs && $channel->applier_runs && $executed && !is_before( $executed, $read );
 }
 
 # A replay goes on by itself when the manager is killed.
@@ -73,14 +86,16 @@ sub _is_worth_another_round ( $self, $error ) {
 }
 
 # True if there was nothing left to do.
-sub _round ($self) {
+sub _round ( $self, %known ) {
     my $survivor = $self->survivor;
-    $self->finish_earlier_replay;
-    $survivor->drain;
+    $self->finish_earlier_replay if !$known{is_fed};
+    $survivor->drain( is_seen => $known{is_seen} );
     return $self->_continue_torn if $survivor->half_written_tables;
 
-    my $position = $survivor->stop_applier // $self->_position_by_gtid;
-    my $route    = $self->goal->uses_gtid ? $self->_route_by_gtid($position) : $self->_route_by_position($position);
+    my $position = $survivor->stop_applier;
+    return $self->_round if $survivor->channel->receiver_runs && $known{is_seen};
+    $position //= $self->_position_by_gtid;
+    my $route = $self->goal->uses_gtid ? $self->_route_by_gtid($position) : $self->_route_by_position($position);
     return !!1 if !$route;
     $self->goal->protect_relay_logs($survivor);
     $self->_require_same_history($route);

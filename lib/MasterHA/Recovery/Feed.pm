@@ -8,12 +8,12 @@ use MasterHA::Host;
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Recovery::Replay;
 use MasterHA::Report::Transfer qw(transfer_reporter);
-use Types::Standard            qw(HashRef Str);
+use Types::Standard            qw(ArrayRef HashRef Str);
 
 # Gives one survivor the events that it lacks. A feeder on its own host plays the dead master, so its own applier
 # executes them, with its filters and GTIDs, and its own position records how far it got.
 
-use constant SILENCE_SECONDS => 30;
+use constant { SILENCE_SECONDS => 30, MOST_UPLOADS => 16 };
 
 has survivor => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1, handles => [qw(config label log)] );
 has spool    => ( is => 'ro', isa => 'MasterHA::Recovery::Spool',   required => 1 );
@@ -21,7 +21,9 @@ has app      => ( is => 'ro', isa => Str, required => 1 );
 
 has _local_node =>
     ( is => 'lazy', builder => sub ($self) { MasterHA::Host->new( config => $self->config, is_local => 1 ) } );
-has _stored => ( is => 'ro', isa => HashRef, default => sub { {} } );
+# The pieces that are on their way, as { name, answer }. The request for the feeder follows them without a pause.
+has _uploads => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
+has _stored  => ( is => 'ro', isa => HashRef,  default => sub { {} } );
 
 sub place ($self) {
     my $name = join '-', $self->app, $self->survivor->snapshot->server_id, $self->survivor->tag;
@@ -31,9 +33,16 @@ sub place ($self) {
     };
 }
 
-sub call ( $self, $request, $arguments = {}, %options ) {
-    my $node = $self->_is_from_here ? $self->_local_node : $self->survivor->relay_logs;
-    return $node->call( $request, { place => $self->place, %$arguments }, timeout => SILENCE_SECONDS, %options );
+sub call ( $self, @request ) {
+    return $self->_ask(@request)->();
+}
+
+# Returns a function that waits for the answer.
+sub _ask ( $self, $name, $arguments = {}, %options ) {
+    my @request = ( $name, { place => $self->place, %$arguments }, %options );
+    return $self->survivor->relay_logs->ask( @request, timeout => SILENCE_SECONDS ) if !$self->_is_from_here;
+    my $request = $self->_local_node->ask(@request);
+    return sub () { $request->result( timeout => SILENCE_SECONDS ) };
 }
 
 sub replay ($self) {
@@ -43,7 +52,10 @@ sub replay ($self) {
 # Both threads are stopped at $from. Afterwards the channel may still point at the feeder.
 sub run ( $self, $route, $from ) {
     my $job = $self->_upload( $route, $from );
-    return $self->replay->run($job) if $self->config->disable_log_bin || $self->_is_from_here;
+    if ( $self->config->disable_log_bin || $self->_is_from_here ) {
+        $self->_finish_uploads;
+        return $self->replay->run($job);
+    }
 
     my $error = attempt { $self->_serve( $job, $route ) } or return;
     die $error if error_kind($error) ne 'no_feeder';
@@ -56,7 +68,7 @@ sub run ( $self, $route, $from ) {
 sub continue_torn ( $self, $route, $from ) {
     my $survivor = $self->survivor;
     my $job      = $self->_upload( $route, $from );
-    $self->_point_at_feeder( $job, position => $survivor->channel->read );
+    $survivor->change( $self->_start_feeder($job), position => $survivor->channel->read );
     $survivor->replication->start_receiver;
     return $self->_wait( $job, $route );
 }
@@ -82,13 +94,14 @@ sub _upload ( $self, $route, $from ) {
     my @pieces = @{ $route->{pieces} };
     $self->log->info( sprintf '%s: feeding %s to %s.',
         $self->label, position_text($from), position_text( $route->{last_commit} ) );
+    @{ $self->_uploads } = ();
     for my $piece ( grep { !$self->_stored->{ $_->{name} } } @pieces ) {
         my $path = $self->spool->path_of($piece);
         open my $file, '<:raw', $path or fail( "Cannot read $path: $!", kind => 'io' );
         my $reporter = transfer_reporter( $self->log, $self->label . ': sending events', $file, $piece->{bytes} );
-        $self->call( store => { %$piece{qw(name md5)} }, from => $file, on_progress => $reporter );
-        close $file or fail( "Cannot read $path: $!", kind => 'io' );
-        $self->_stored->{ $piece->{name} } = 1;
+        my $answer   = $self->_ask( store => { %$piece{qw(name md5)} }, from => $file, on_progress => $reporter );
+        push @{ $self->_uploads }, { name => $piece->{name}, answer => $answer };
+        $self->_finish_uploads if @{ $self->_uploads } >= MOST_UPLOADS;
     }
     my $survivor = $self->survivor;
     return {
@@ -104,14 +117,22 @@ sub _upload ( $self, $route, $from ) {
     };
 }
 
+sub _finish_uploads ($self) {
+    for my $upload ( splice @{ $self->_uploads } ) {
+        $upload->{answer}->();
+        $self->_stored->{ $upload->{name} } = 1;
+    }
+    return;
+}
+
 sub _serve ( $self, $job, $route ) {
     my $survivor = $self->survivor;
-    $self->_point_at_feeder( $job, $survivor->placed_at( $job->{from} ) );
-    $survivor->replication->start;
+    $survivor->change_and_start( $self->_start_feeder($job), $survivor->placed_at( $job->{from} ) );
     return $self->_wait( $job, $route );
 }
 
-sub _point_at_feeder ( $self, $job, %start ) {
+# Returns the changes that point the channel at it.
+sub _start_feeder ( $self, $job ) {
     my $survivor = $self->survivor;
     my %server   = (
         mysql_port        => $survivor->snapshot->variable('port'),
@@ -120,13 +141,14 @@ sub _point_at_feeder ( $self, $job, %start ) {
         replica_server_id => $survivor->snapshot->server_id,
         server_uuid       => $survivor->origin->{source_uuid},
     );
-    my $feeder;
-    my $error = attempt { $feeder = $self->call( feed => { %$job, %server } ) };
+    my ( $answer, $feeder ) = $self->_ask( feed => { %$job, %server } );
+    $self->_finish_uploads;
+    my $error = attempt { $feeder = $answer->() };
     fail( error_text($error), kind => error_kind($error) eq 'node' ? 'no_feeder' : error_kind($error) ) if $error;
 
     $survivor->server->set_globals( slave_compressed_protocol => 'OFF' )
         if $survivor->snapshot->is_on('slave_compressed_protocol');
-    return $survivor->change( host => '127.0.0.1', port => $feeder->{port}, $survivor->feeding_settings, %start );
+    return host => '127.0.0.1', port => $feeder->{port}, $survivor->feeding_settings;
 }
 
 sub _wait ( $self, $job, $route ) {
@@ -136,16 +158,24 @@ sub _wait ( $self, $job, $route ) {
 
     # MariaDB's GTIDs can seem reached too early, and its position while another domain is still being applied.
     my $by_position = !$gtids || $job->{flavor} eq 'mariadb';
-    $survivor->applier->reach(
+    $survivor->reach(
         'applying the events that it lacks',
         $gtids       ? ( gtids    => $gtids )                    : (),
         $by_position ? ( position => $job->{to}, may_stop => 1 ) : (),
-        watch => sub ($channel) { $self->_require_feeder($channel) },
+        watch => sub ($channel) { $self->_watch( $channel, $job ) },
         left  => sub ($at) {
             sum0 map { _bytes_after( $_, $at ) } @pieces;
         },
     );
     return;
+}
+
+# Once all has arrived, the receiver is stopped while the applier works, which saves a round trip afterwards.
+sub _watch ( $self, $channel, $job ) {
+    my $has_all =
+        $job->{flavor} eq 'mysql' && !$channel->gtid_use && $channel->read && !is_before( $channel->read, $job->{to} );
+    return $self->_require_feeder($channel) if !$has_all;
+    return $channel->receiver_runs && $self->survivor->replication->stop_receiver;
 }
 
 sub _require_feeder ( $self, $channel ) {

@@ -41,12 +41,17 @@ sub stem ($self) {
     return $mark && log_stem( $mark->{file} );
 }
 
-sub require_same ( $self, $binlogs ) {
-    my $holder = $self->holder // return;
-    my $answer = $self->_answers->{ $binlogs->label } //=
-        $binlogs->call( compare_history => { logs => $binlogs->logs, marks => $self->marks } );
-    my $why = $answer->{$holder}{current} // return;
-    fail( CAUSE . ": $why", kind => 'node' );
+# Asks at once. Returns a function that waits for the answer, and dies unless the binlogs have the same history; or
+# undef where no replica can tell.
+sub ask_if_same ( $self, $binlogs ) {
+    my ( $holder, $answers, $label ) = ( $self->holder, $self->_answers, $binlogs->label );
+    return undef if !defined $holder;
+    my $answer =
+        !$answers->{$label} && $binlogs->ask( compare_history => { logs => $binlogs->logs, marks => $self->marks } );
+    return sub () {
+        my $why = ( $answers->{$label} //= $answer->() )->{$holder}{current} // return;
+        fail( CAUSE . ": $why", kind => 'node' );
+    };
 }
 
 sub require_same_piece ( $self, $piece ) {

@@ -94,13 +94,17 @@ sub is_at_hand ($self) {
     return !defined $self->why_unreachable && $self->host->is_open && ( !$self->_pinning || $self->_pinning->is_ready );
 }
 
-# These two do not wait. The same question takes the answer later, while it is fresh.
+# These do not wait. The same question takes the answer later, while it is fresh.
 sub ask_for_free_bytes ( $self, $dir ) {
     return $self->_ask_ahead( free_space => { dir => $dir } );
 }
 
 sub ask_for_boundary ( $self, @where ) {
     return $self->_ask_ahead( $self->_boundary_question(@where) );
+}
+
+sub ask_for_ends ($self) {
+    return $self->is_at_hand && $self->_ask_now( relay_ends => { logs => $self->logs } );
 }
 
 sub free_bytes ( $self, $dir ) {
@@ -122,7 +126,10 @@ sub _boundary_question ( $self, $channel, $read ) {
 }
 
 sub _ask_ahead ( $self, @question ) {
-    return if defined $self->why_unreachable || !$self->_pinning;
+    return !defined $self->why_unreachable && $self->_pinning && $self->_ask_now(@question);
+}
+
+sub _ask_now ( $self, @question ) {
     attempt { $self->_asked->{ $JSON->encode( \@question ) } = { at => now(), request => $self->host->ask(@question) } };
     return;
 }
@@ -139,7 +146,7 @@ sub _answer ( $self, @question ) {
 
 # How each of the replica's lives ends in them, newest first: { position, torn, problem, last_file }.
 sub ends ( $self, $logs ) {
-    return @{ $self->call( relay_ends => { logs => $logs } )->{ends} };
+    return @{ $self->_answer( relay_ends => { logs => $logs } )->{ends} };
 }
 
 sub start ($self) {
@@ -150,9 +157,17 @@ sub logs ($self) {
     return { %{ $self->unpinned_logs }, pin => $self->is_pinned ? $self->tag : undef };
 }
 
-sub call ( $self, $request, $arguments, %options ) {
-    return $self->_guarded( sub () { $self->host->call( $request, $arguments, timeout => SILENCE_SECONDS, %options ) }
-    );
+sub call ( $self, @request ) {
+    return $self->ask(@request)->();
+}
+
+# Returns a function that waits for the answer.
+sub ask ( $self, $name, $arguments, %options ) {
+    my $timeout = delete $options{timeout} // SILENCE_SECONDS;
+    my $request = $self->_guarded( sub () { $self->host->ask( $name, $arguments, %options ) } );
+    return sub () {
+        $self->_guarded( sub () { $request->result( timeout => $timeout ) } );
+    };
 }
 
 # A session that dies once is opened again; a login that fails is not tried again.

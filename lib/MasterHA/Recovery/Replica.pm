@@ -15,6 +15,9 @@ use Types::Standard                  qw(Bool HashRef InstanceOf Maybe Str);
 
 use constant { MARKS_SECONDS => 1, NO_SUCH_FILE => '.9999999999' };
 
+# Relay logs that take longer to delete than a statement may in the middle of a batch.
+use constant HUGE_BYTES => 1_000_000_000;
+
 has server   => ( is => 'rwp', isa => 'MasterHA::Server',           required => 1, handles => [qw(id label config)] );
 has snapshot => ( is => 'ro',  isa => 'MasterHA::Server::Snapshot', required => 1, handles => ['flavor'] );
 has host     => ( is => 'ro',  isa => 'MasterHA::Host',             required => 1 );
@@ -53,8 +56,9 @@ sub settings    ($self) { return $self->origin->{channel} }
 sub replication ($self) { return $self->server->replication( $self->settings->{name} ) }
 sub is_at_home  ($self) { return $self->channel->points_at( $self->settings ) }
 
-sub refresh ($self) {
-    $self->_set_channel( $self->replication->channel );
+# Takes the rows of its status, if they have come with other statements.
+sub refresh ( $self, @rows ) {
+    $self->_set_channel( $self->replication->channel(@rows) );
     return $self->channel;
 }
 
@@ -68,6 +72,14 @@ sub as_replica ($self) {
 
 sub applier ($self) {
     return MasterHA::Cluster::Applier->new( map { $_ => $self->$_ } qw(replication snapshot log guard) );
+}
+
+# As Cluster::Applier's, and keeps the last look at the channel.
+sub reach ( $self, @goal ) {
+    my $applier = $self->applier;
+    my $reached = $applier->reach(@goal);
+    $self->_set_channel( $applier->channel );
+    return $reached;
 }
 
 # A forked child must not talk through its parent's SQL session.
@@ -164,11 +176,15 @@ sub _boundary_after_restart ( $self, $executed ) {
     return { position => $end->{position} // $executed, torn => $end->{torn} };
 }
 
-sub stop_receiver ($self) {
-    return if !$self->refresh->receiver_runs;
-    $self->replication->stop_receiver;
+# With is_seen, here and in drain, the last look at its channel still holds.
+sub stop_receiver ( $self, %how ) {
+    return if !( $how{is_seen} ? $self->channel : $self->refresh )->receiver_runs;
     $self->_clear_boundary;
-    $self->refresh;
+    return $self->_run( STOP => 'IO_THREAD' );
+}
+
+sub _run ( $self, @words ) {
+    $self->_set_channel( $self->replication->run_and_look(@words) );
     return;
 }
 
@@ -193,14 +209,12 @@ sub start_applier ($self) {
             relay_position => $channel->executed_relay
         );
     }
-    $self->replication->start_applier;
-    $self->refresh;
-    return;
+    return $self->_run( START => 'SQL_THREAD' );
 }
 
 # Lets it apply every whole transaction in its relay log. The applier may be left running, inside a torn one.
-sub drain ($self) {
-    $self->stop_receiver;
+sub drain ( $self, %how ) {
+    $self->stop_receiver(%how);
     my ( $channel, $boundary ) = ( $self->channel, $self->_boundary );
     my %goal = (
         position => $self->received // $self->read,
@@ -218,12 +232,12 @@ sub drain ($self) {
     return if $self->flavor eq 'mariadb' && $self->settings->{requires_gtid} && !$channel->applier_runs && $boundary;
 
     $self->start_applier;
-    my $reached = $self->applier->reach(
+    my $reached = $self->reach(
         'applying its relay log', %goal,
         may_idle => 1,
         may_stop => $boundary && !$boundary->{torn}
     );
-    my $executed = $self->refresh->executed;
+    my $executed = $self->channel->executed;
 
     # Its applier has shown what its relay log could not. Short of the end, the rest may be half a transaction.
     $self->_set_boundary(
@@ -247,10 +261,12 @@ sub half_written_tables ($self) {
 sub stop_applier ($self) {
     return $self->channel->executed if !$self->channel->applier_runs;
     my $is_torn = $self->_boundary && $self->_boundary->{torn};
-    $is_torn && $self->snapshot->has_parallel_applier
-        ? $self->replication->stop_torn_applier
-        : $self->replication->stop_applier;
-    return $self->refresh->executed;
+    if ( $is_torn && $self->snapshot->has_parallel_applier ) {
+        $self->replication->stop_torn_applier;
+        return $self->refresh->executed;
+    }
+    $self->_run( STOP => 'SQL_THREAD' );
+    return $self->channel->executed;
 }
 
 # Drains it and stops both threads on a transaction boundary.
@@ -265,12 +281,45 @@ sub settle ($self) {
 
 # This deletes its relay logs, unless its applier is left running.
 sub change ( $self, %changes ) {
-    $self->guard->verify( $self->server );
-    $self->replication->change(%changes);
-    $self->_is_as_found(0);
-    $self->_clear_boundary;
-    $self->refresh;
+    return $self->_change_then( \%changes );
+}
+
+sub change_and_start ( $self, %changes ) {
+    return $self->_change_then( \%changes, $self->replication->statement('START') );
+}
+
+sub _change_then ( $self, $changes, @statements ) {
+    my ( $replication, @results ) = ( $self->replication );
+    my %changes = ( $self->_heartbeat, %$changes );
+    my $change  = sub (@check) {
+        my $error = attempt {
+            $replication->change_in_batch(
+                \@results, \%changes,
+                before => \@check,
+                after  => [ @statements, $replication->question ]
+            )
+        };
+        if ( @results > @check ) {
+            $self->_is_as_found(0);
+            $self->_clear_boundary;
+        }
+        return $error ? die $error : ();
+    };
+    $self->before_deleting_relay_logs($change);
+    $self->refresh( $results[-1] );
     return;
+}
+
+# Makes sure of our lock. $work gets the statement that does so, to put first in its batch; or none if that is done.
+sub before_deleting_relay_logs ( $self, $work ) {
+    return $self->guard->verify_within( $self->server, $work ) if ( $self->channel->relay_log_space // 0 ) < HUGE_BYTES;
+    $self->guard->verify( $self->server );
+    return $work->();
+}
+
+# A CHANGE would reset it, and the server need not be asked for it.
+sub _heartbeat ($self) {
+    return heartbeat => $self->settings->{heartbeat};
 }
 
 # The settings that a feeder cannot serve, each with the value that it needs; or with the replica's own value.
@@ -301,11 +350,15 @@ sub placed_at ( $self, $position ) {
 
 # Back on the dead master, stopped, with its own settings and at $position. Both threads are stopped.
 sub put_back ( $self, $position ) {
-    my $settings = $self->settings;
-    my %home     = ( %$settings{qw(host port)}, $self->own_settings );
-    $self->change( %home, $position ? $self->placed_at($position) : () );
-    $self->change( gtid => $settings->{gtid} ) if $settings->{gtid} && !$self->channel->gtid_use;
-    return;
+    my $settings    = $self->settings;
+    my %home        = ( %$settings{qw(host port)}, $self->own_settings );
+    my %placed      = $position ? $self->placed_at($position) : ();
+    my %by_gtid     = ( gtid => $settings->{gtid}, $self->flavor eq 'mariadb' ? $self->_heartbeat : () );
+    my $must_return = $settings->{gtid} && !( $placed{gtid} // $self->channel->gtid_use );
+    return $self->_change_then( { %home, %placed }, $self->replication->change_statement(%by_gtid) )
+        if $must_return && %placed;
+    $self->change( %home, %placed );
+    return $must_return ? $self->change(%by_gtid) : ();
 }
 
 1;

@@ -20,6 +20,7 @@ has log   => ( is => 'ro', isa => 'MasterHA::Report::Log', required => 1 );
 has name  => ( is => 'ro', isa => Str, required => 1 );
 
 has pieces => ( is => 'lazy', isa => ArrayRef );
+has _ahead => ( is => 'rw' );
 
 sub _build_pieces ($self) {
     return [ $self->_pieces_besides ];
@@ -54,20 +55,55 @@ sub path_of ( $self, $piece ) {
     return $self->directory . "/$piece->{name}";
 }
 
-# Cuts from $source. Returns the node's description; the piece is kept if it gets anywhere and $accept agrees.
-sub cut ( $self, $source, $range, $accept ) {
-    my $pieces = $self->pieces;
-    my $name   = sprintf '%d%06d-%d.binlog', Time::HiRes::gettimeofday(), $$;
-    my $path   = $self->state->directory( spool => $self->name ) . "/$name";
-    sysopen my $file, $path, O_WRONLY | O_CREAT | O_EXCL, oct 600 or fail( "Cannot write $path: $!", kind => 'disk' );
+# Does not wait. The same cut takes the answer later.
+sub ask_ahead ( $self, $source, $range ) {
+    $self->forget_ahead;
+    return $self->_ahead( $self->_ask( $source, $range ) );
+}
 
-    my $piece;
+sub forget_ahead ($self) {
+    unlink $self->_ahead->{path} if $self->_ahead;
+    return $self->_ahead(undef);
+}
+
+sub _ask ( $self, $source, $range ) {
+    my $name = sprintf '%d%06d-%d.binlog', Time::HiRes::gettimeofday(), $$;
+    my $path = $self->state->directory( spool => $self->name ) . "/$name";
+    sysopen my $file, $path, O_WRONLY | O_CREAT | O_EXCL, oct 600 or fail( "Cannot write $path: $!", kind => 'disk' );
+    my $answer;
     my $error = attempt {
-        $piece = $source->call(
+        $answer = $source->ask(
             cut         => { logs => $source->logs, %$range },
             into        => $file,
             on_progress => transfer_reporter( $self->log, 'Reading ' . $source->label, $file, _size_of($range) )
         );
+    };
+    return { key => _key_of( $source, $range ), name => $name, path => $path, file => $file, answer => $answer }
+        if !$error;
+    unlink $path;
+    die $error;
+}
+
+sub _take_ahead ( $self, $source, $range ) {
+    my $ahead = $self->_ahead;
+    return undef if !$ahead || $ahead->{key} ne _key_of( $source, $range );
+    $self->_ahead(undef);
+    return $ahead;
+}
+
+sub _key_of ( $source, $range ) {
+    return join ' ', $source->label, map { $_ ? position_text($_) : 'end' } @$range{qw(from to)};
+}
+
+# Cuts from $source. Returns the node's description; the piece is kept if it gets anywhere and $accept agrees.
+# $meanwhile is called once the request has left, and may die to call it off.
+sub cut ( $self, $source, $range, $accept, $meanwhile = sub () { } ) {
+    my $pieces = $self->pieces;
+    my $asked  = $self->_take_ahead( $source, $range ) // $self->_ask( $source, $range );
+    my ( $name, $path, $file, $piece ) = @$asked{qw(name path file)};
+    my $error = attempt {
+        $meanwhile->();
+        $piece = $asked->{answer}->();
         $piece = { %$piece, name => $name, source => $source->label };
         return unlink $path if !$piece->{end} || !is_before( $range->{from}, $piece->{end} ) || !$accept->($piece);
         $file->flush and $file->sync and close $file or fail( "Cannot write $path: $!", kind => 'disk' );

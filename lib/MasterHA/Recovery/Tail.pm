@@ -10,6 +10,8 @@ use Types::Standard qw(ArrayRef Bool HasMethods HashRef Maybe);
 # The dead master's event stream, up to the last whole transaction that anyone holds. Stretches are cut into
 # the spool as replicas turn out to need them, from whichever source has them.
 
+use constant SMALL_BYTES => 8_000_000;
+
 has spool => ( is => 'ro', isa => 'MasterHA::Recovery::Spool', required => 1 );
 has log   => ( is => 'ro', isa => 'MasterHA::Report::Log',     required => 1 );
 
@@ -84,10 +86,28 @@ sub route_from ( $self, $position ) {
         my $left = $self->known_route($position)->{hole};
         next        if !$left || grep { position_text( $left->{$_} ) ne position_text( $hole->{$_} ) } qw(from to);
         undef $turn if $has_waited;    # another process has just failed at it, and the rest need not queue for that
-        my @starts = grep { is_before( $hole->{from}, $_ ) } map { +{ file => $_, pos => 4 } } @{ $self->shared_files };
-        $self->_fill( { from => $hole->{from}, to => earliest( $hole->{to}, @starts ) } );
+        $self->_fill( $self->_first_stretch($hole) );
     }
     return $route;
+}
+
+# Has the latest replica's host begin the first cut that route_from will want, if that is a small one.
+sub ask_for_route ( $self, $position ) {
+    my ($source) = @{ $self->sources };
+    my $hole = $self->end && $self->known_route($position)->{hole} or return;
+    my ( $from, $to ) = @$hole{qw(from to)};
+    return
+           if _is_binlog($source)
+        || !$source->is_at_hand
+        || $from->{file} ne $to->{file}
+        || $to->{pos} - $from->{pos} > SMALL_BYTES;
+    attempt { $self->spool->ask_ahead( $source, $self->_first_stretch($hole) ) };
+    return;
+}
+
+sub _first_stretch ( $self, $hole ) {
+    my @starts = grep { is_before( $hole->{from}, $_ ) } map { +{ file => $_, pos => 4 } } @{ $self->shared_files };
+    return { from => $hole->{from}, to => earliest( $hole->{to}, @starts ) };
 }
 
 sub known_route ( $self, $position ) {
@@ -111,10 +131,13 @@ sub _is_binlog ($source) {
 }
 
 sub _cut ( $self, $source, $range, $accept ) {
-    my $history = $self->history;
-    $history->require_same($source) if _is_binlog($source);
-    return $self->spool->cut( $source, $range,
-        sub ($piece) { $history->require_same_piece($piece); $accept->($piece) } );
+    my $history      = $self->history;
+    my $require_same = _is_binlog($source) && $history->ask_if_same($source);
+    return $self->spool->cut(
+        $source, $range,
+        sub ($piece) { $history->require_same_piece($piece); $accept->($piece) },
+        $require_same || ()
+    );
 }
 
 sub _fill ( $self, $hole ) {
@@ -155,7 +178,13 @@ sub _try ( $self, $source, $hole, $accept ) {
 }
 
 # A replica that has restarted may have set aside relay logs that hold the only copy. They extend the tail.
-sub read_earlier_relay_logs ( $self, $replica ) {
+sub read_earlier_relay_logs ( $self, @replicas ) {
+    $_->relay_logs->ask_for_ends for $self->is_whole ? () : @replicas;
+    $self->_read_earlier($_) for @replicas;
+    return;
+}
+
+sub _read_earlier ( $self, $replica ) {
     my ( $relay_logs, @ends ) = ( $replica->relay_logs );
     return if defined $relay_logs->why_unreachable;
 

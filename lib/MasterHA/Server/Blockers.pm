@@ -10,7 +10,8 @@ use MasterHA::Server::Sessions;
 #   backup   no DDL, and no STOP of the SQL thread   row    a row lock
 #   disk     the server says that it has no room     commit an applier is inside a commit, which should be brief
 
-use constant { ANSWER_SECONDS => 3, MOST_NAMED => 5 };
+use constant { ANSWER_SECONDS => 3, MOST_NAMED => 5, NO_SUCH_TABLE => 1146 };
+use constant DDL_PROBE => 'SET STATEMENT lock_wait_timeout = 0 FOR ALTER TABLE mysql.masterha_no_such_table';
 
 # A lock wait that has timed out, by lock_wait_timeout or MAX_EXECUTION_TIME.
 my %HAS_WAITED = map { $_ => 1 } 1205, 3024;
@@ -24,6 +25,7 @@ sub locks ($self) {
 # Kinds global and backup. Where MariaDB lists no locks, only DDL notices a BACKUP STAGE: may_try_ddl sends one that
 # names no existing table. A routine check leaves that out, as it would litter audit logs.
 sub instance_locks ( $self, %how ) {
+    return if $how{may_try_ddl} && $self->_is_mariadb && $self->_takes_writes_and_ddl;
     my $listed = $self->_listed_locks;
     if ( !$listed ) {
         my $is_locked = $self->_would_wait('mysql.func') || $how{may_try_ddl} && $self->_ddl_would_wait;
@@ -191,16 +193,24 @@ sub _locked_tables ($self) {
 
 # Asks for the locks that a write takes, and for no row.
 sub _would_wait ( $self, $table ) {
-    return $self->_times_out(
-        $self->_is_mariadb
+    return $self->_times_out( $self->_write_probe($table) );
+}
+
+sub _write_probe ( $self, $table ) {
+    return $self->_is_mariadb
         ? "SET STATEMENT lock_wait_timeout = 0 FOR SELECT 1 FROM $table WHERE 0 FOR UPDATE"
-        : "SELECT /*+ MAX_EXECUTION_TIME(50) */ 1 FROM $table WHERE 0 FOR UPDATE"
-    );
+        : "SELECT /*+ MAX_EXECUTION_TIME(50) */ 1 FROM $table WHERE 0 FOR UPDATE";
 }
 
 sub _ddl_would_wait ($self) {
-    return $self->_is_mariadb
-        && $self->_times_out('SET STATEMENT lock_wait_timeout = 0 FOR ALTER TABLE mysql.masterha_no_such_table');
+    return $self->_is_mariadb && $self->_times_out(DDL_PROBE);
+}
+
+# On MariaDB: both probes in one round trip. The second has got its locks if it then misses its table.
+sub _takes_writes_and_ddl ($self) {
+    my ( $probes, @results ) = ( [ $self->_write_probe('mysql.func'), DDL_PROBE ] );
+    my $error = $self->_refusal( sub () { $self->server->batch_into( \@results, $probes, ANSWER_SECONDS ) } );
+    return @results && $error && ( $error->number // 0 ) == NO_SUCH_TABLE;
 }
 
 sub _times_out ( $self, $sql ) {

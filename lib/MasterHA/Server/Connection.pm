@@ -53,10 +53,11 @@ sub open ( $self, $timeout ) {
     my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version LIMIT 1', $timeout );
     my $dialect = MasterHA::Server::Dialect->new( version => $session->{version} );
     $self->_refuse_old( $dialect->version ) if !$dialect->is_supported;
-    $self->rows( $dialect->session_settings, $timeout );
+    $self->start( $dialect->session_settings, $self->_cipher_question );
+    my ($cipher) = $self->finish($timeout);
     $self->_set_id( $session->{id} );
     $self->version( $session->{version} );
-    $self->_set_is_encrypted( $self->_has_cipher($timeout) );
+    $self->_set_is_encrypted( $self->_has_cipher($cipher) );
     $self->_refuse_plain_text if $self->config->requires_tls && !$self->is_encrypted;
     return $self;
 }
@@ -214,11 +215,15 @@ sub _keep_from_children ($self) {
 }
 
 # The server is asked only if the driver cannot tell.
-sub _has_cipher ( $self, $timeout ) {
+sub _cipher_question ($self) {
+    return if $self->config->ssl_mode eq 'disabled' || $self->driver->tells_cipher;
+    return q{SHOW SESSION STATUS LIKE 'Ssl_cipher'};
+}
+
+sub _has_cipher ( $self, $cipher ) {
     my $driver = $self->driver;
     return !!0                                                    if $self->config->ssl_mode eq 'disabled';
     return !!length $self->_dbh->{ $driver->spell('ssl_cipher') } if $driver->tells_cipher;
-    my ($cipher) = $self->rows( q{SHOW SESSION STATUS LIKE 'Ssl_cipher'}, $timeout );
     return !!( $cipher && length $cipher->{Value} );
 }
 

@@ -9,6 +9,7 @@ use Types::Standard         qw(Int Maybe Str);
 
 use constant {
     ANSWER_SECONDS => 3,
+    NOT_OURS       => 1242,                                      # the error of `assertion`
     MONITOR        => 'MHA_Master_High_Availability_Monitor',
     FAILOVER       => 'MHA_Master_High_Availability_Failover',
 };
@@ -29,13 +30,21 @@ sub agree_to_takeover ( $class, $alias ) {
 }
 
 sub take ( $self, $wait_seconds = 0 ) {
-    my $server  = $self->server;
-    my $timeout = $wait_seconds + ANSWER_SECONDS;
-    my $take    = sprintf 'GET_LOCK(%s, %d)', $self->_name, $wait_seconds;
+    return $self->note_answer(
+        [ $self->server->rows( $self->request($wait_seconds), $wait_seconds + ANSWER_SECONDS ) ] );
+}
+
+# The two halves of take, for a request that goes with other statements.
+sub request ( $self, $wait_seconds = 0 ) {
+    my $take = sprintf 'GET_LOCK(%s, %d)', $self->_name, $wait_seconds;
     $take = sprintf 'IF(%s, 1 + GET_LOCK(%s, 0), 0)', $take, $self->_mark($replaceable_as)
         if defined $replaceable_as;
-    return !!0 if !$server->value( $take, $timeout );
-    $self->_set_session_id( $server->connection->id );
+    return "SELECT $take AS answer";
+}
+
+sub note_answer ( $self, $rows ) {
+    return !!0 if !$rows->[0]{answer};
+    $self->_set_session_id( $self->server->connection->id );
     return !!1;
 }
 

@@ -17,19 +17,35 @@ use constant { STOP_SECONDS => 90, HAS_GAPS => 1802 };
 has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 has name => ( is => 'ro', isa => Str, required => 1 );
 
-sub find ($self) {
+# These two take the rows of `question`, if that has gone with other statements.
+sub find ( $self, $rows = [ $self->server->rows( $self->question ) ] ) {
     my $server = $self->server;
-    my @rows   = $server->rows( $server->dialect->show_channels );
     my $own    = $server->server_id;
-    if ( grep { ( $_->{Gtid_Slave_Pos} // q{} ) =~ /-$own-/ } @rows ) {
-        correct_gtid_slave_pos( \@rows, $server->value('@@GLOBAL.gtid_slave_pos') );
+    if ( grep { ( $_->{Gtid_Slave_Pos} // q{} ) =~ /-$own-/ } @$rows ) {
+        correct_gtid_slave_pos( $rows, $server->value('@@GLOBAL.gtid_slave_pos') );
     }
-    my ($channel) = grep { $_->name eq $self->name } channels_from( $server, \@rows );
+    my ($channel) = grep { $_->name eq $self->name } channels_from( $server, $rows );
     return $channel;
 }
 
-sub channel ($self) {
-    return $self->find // fail_on( $self->server->label, 'its replication channel is gone. Someone else has reset it' );
+sub channel ( $self, @rows ) {
+    return $self->find(@rows)
+        // fail_on( $self->server->label, 'its replication channel is gone. Someone else has reset it' );
+}
+
+sub question ($self) {
+    return $self->server->dialect->show_channels;
+}
+
+# Returns the channel as it is afterwards, from the same round trip.
+sub run_and_look ( $self, $verb, $thread ) {
+    my @batch         = ( $self->statement( $verb, $thread ), $self->question );
+    my $stops_applier = $verb eq 'STOP' && $thread ne 'IO_THREAD';
+    my ( undef, $rows ) =
+        $stops_applier
+        ? stop_with_applier( $self, \@batch, STOP_SECONDS )
+        : $self->server->batch( \@batch, STOP_SECONDS );
+    return $self->channel($rows);
 }
 
 sub statement ( $self, $verb, $detail = undef ) {
@@ -53,16 +69,21 @@ sub remove ($self) { return $self->_run( RESET => 'ALL' ) }
 
 # With both threads stopped this deletes the relay logs, whatever relay_log_purge says, unless relay_position is given.
 sub change ( $self, %changes ) {
-    my $statement = $self->change_statement(%changes);
-    my $error     = attempt { $self->server->rows( $statement, STOP_SECONDS ) } or return;
-    die $error if !$changes{gtid} || error_kind($error) ne 'sql' || $error->number != HAS_GAPS;
+    return $self->change_in_batch( [], \%changes );
+}
+
+# The same between other statements, `before` and `after`. The rows of each are added to @$results.
+sub change_in_batch ( $self, $results, $changes, %around ) {
+    my @batch = ( @{ $around{before} // [] }, $self->change_statement(%$changes), @{ $around{after} // [] } );
+    my $error = attempt { $self->server->batch_into( $results, \@batch, STOP_SECONDS ) } or return;
+    die $error if !$changes->{gtid} || error_kind($error) ne 'sql' || $error->number != HAS_GAPS;
 
     # MySQL 5.7's parallel applier was killed, and must first apply what it had passed over.
     # Only GTIDs keep the new source from sending that again.
     $self->_run( START => 'SQL_THREAD UNTIL SQL_AFTER_MTS_GAPS' );
     wait_until( STOP_SECONDS, sub { !$self->channel->applier_runs } );
-    $self->server->rows( $statement, STOP_SECONDS );
-    return;
+    @$results = ();
+    return $self->server->batch_into( $results, \@batch, STOP_SECONDS );
 }
 
 # Takes the keys of ChannelOptions, and gtid.
@@ -82,9 +103,14 @@ sub stop_torn_applier ($self) {
 }
 
 # "Has read all relay log" is also shown while a worker is still busy. Another channel's work counts as ours here.
-sub workers_are_idle ($self) {
-    my $sessions = $self->server->sessions;
-    return !$sessions->busy_among( $sessions->replication_threads );
+sub workers_are_idle ( $self, @sessions ) {
+    return !$self->server->sessions->is_applying(@sessions);
+}
+
+# The channel, and the sessions for workers_are_idle, from one round trip.
+sub channel_and_sessions ($self) {
+    my ( $rows, $sessions ) = $self->server->batch( [ $self->question, $self->server->sessions->SHOW_ALL ] );
+    return $self->channel($rows), $sessions;
 }
 
 # Transactions that were replayed as SQL did not move it.
@@ -131,7 +157,8 @@ sub _quoted_name ($self) {
 }
 
 sub _stop ( $self, @thread ) {
-    return stop_with_applier( $self, $self->statement( STOP => @thread ), STOP_SECONDS );
+    stop_with_applier( $self, [ $self->statement( STOP => @thread ) ], STOP_SECONDS );
+    return;
 }
 
 sub _run ( $self, @words ) {

@@ -5,7 +5,7 @@ use MasterHA::Error qw(attempt error_kind);
 
 # Other people's sessions on one server.
 
-use constant UNKNOWN_THREAD => 1094;
+use constant { UNKNOWN_THREAD => 1094, SHOW_ALL => 'SHOW PROCESSLIST' };
 
 my $IDLE_APPLIER = qr/has read all relay log|Waiting for (?:an event from Coordinator|work from SQL thread)/;
 my $APPLIER_ONLY = qr/$IDLE_APPLIER|dependent transaction|workers? (?:to process|queue)|batch of row changes/i;
@@ -13,7 +13,7 @@ my $APPLIER_ONLY = qr/$IDLE_APPLIER|dependent transaction|workers? (?:to process
 has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 sub all ($self) {
-    return $self->server->rows('SHOW PROCESSLIST');
+    return $self->server->rows(SHOW_ALL);
 }
 
 # Not ours, not replication and not the server's own threads.
@@ -26,11 +26,16 @@ sub clients ($self) {
 }
 
 # The receivers and appliers of all its channels.
-sub replication_threads ($self) {
-    return $self->_replication_among( $self->all );
+sub replication_threads ( $self, $all = [ $self->all ] ) {
+    return $self->_replication_among(@$all);
 }
 
-# Of those, the appliers that have a transaction in hand.
+# Has an applier a transaction in hand? Takes the rows of SHOW_ALL, if they have been fetched already.
+sub is_applying ( $self, @all ) {
+    return !!( () = $self->busy_among( $self->replication_threads(@all) ) );
+}
+
+# Of replication's threads, the appliers that have a transaction in hand.
 sub busy_among ( $self, @threads ) {
     state $receiver = qr/(?:master|source)(?! event)|connect|event to the relay log/i;
     $_->{State} //= q{} for @threads;

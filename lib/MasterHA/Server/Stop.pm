@@ -15,11 +15,12 @@ our @EXPORT_OK = qw(stop_with_applier);
 use constant LOCKED_FOR_BACKUP => 3857;
 
 # MySQL refuses it for as long as LOCK INSTANCE FOR BACKUP is held, so it is repeated, up to apply_stall_timeout.
-sub stop_with_applier ( $replication, $sql, $timeout ) {
-    my ( $server, $start, $error, $lock ) = ( $replication->server, now() );
+# The STOP is the first of a batch, whose results are returned.
+sub stop_with_applier ( $replication, $batch, $timeout ) {
+    my ( $server, $start, $error, $lock, @results ) = ( $replication->server, now() );
     my $is_over = sub () {
         $error = attempt {
-            $server->rows_while( $sql, $timeout, sub () { _hurry($replication) } )
+            @results = $server->batch( $batch, $timeout, sub () { _hurry($replication) } )
         };
         return !!1 if !$error || error_kind($error) ne 'sql' || ( $error->number // 0 ) != LOCKED_FOR_BACKUP;
         $lock //= $server->blockers->backup_lock;
@@ -35,7 +36,7 @@ sub stop_with_applier ( $replication, $sql, $timeout ) {
         ),
         kind => 'blocked'
     ) if !wait_until( $limit, $is_over );
-    return $error ? die $error : ();
+    return $error ? die $error : @results;
 }
 
 sub _hurry ($replication) {

@@ -15,7 +15,7 @@ use MasterHA::Server::Snapshot;
 use MasterHA::Server::Wait qw(together wait_for_answer);
 use MasterHA::Trips        qw(from_trip trips_so_far);
 
-our @EXPORT_OK = qw(take_snapshots run_on_all channels_from correct_gtid_slave_pos glance_at);
+our @EXPORT_OK = qw(take_snapshots take_snapshots_after run_on_all channels_from correct_gtid_slave_pos glance_at);
 
 # Statements that go to many servers at once, so that ten cost no more time than one.
 
@@ -36,13 +36,23 @@ my $SHOW_VARIABLES = q{SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl\_semi
 ) . ')';
 
 sub take_snapshots (@servers) {
+    return take_snapshots_after( sub ($) { return }, @servers );
+}
+
+# $opening may give, for a server, a statement to go first in the same round trip, and a function for its rows.
+sub take_snapshots_after ( $opening, @servers ) {
     my %errors;
     for my $server (@servers) {
         eval { $server->connect; 1 } or $errors{ $server->id } = $@;
     }
-    my $answers =
-        run_on_all( SURVEY_SECONDS,
-        map { [ $_, together( _questions( $_->dialect ) ) ] } grep { $_->is_connected } @servers );
+    my @reached = grep { $_->is_connected } @servers;
+    my %first   = map  { $_->id => [ $opening->($_) ] } @reached;
+    my $answers = run_on_all( SURVEY_SECONDS,
+        map { [ $_, together( $first{ $_->id }[0] // (), _questions( $_->dialect ) ) ] } @reached );
+    for my $server ( grep { @{ $first{ $_->id } } } @reached ) {
+        my $rows = shift @{ $answers->{ $server->id }{results} };
+        $first{ $server->id }[1]->($rows) if $rows && $server->is_connected;
+    }
     _add_binlog_status( $answers, grep { $_->is_connected && $answers->{ $_->id }{results}[3] } @servers );
     return map { _snapshot( $_, $answers->{ $_->id } // { error => $errors{ $_->id } } ) } @servers;
 }
@@ -93,11 +103,13 @@ sub _questions ($dialect) {
 
 # A replica whose binlog has no room must not pass for dead: it still tells what it holds. Its binlog status stays empty.
 sub _add_binlog_status ( $answers, @servers ) {
-    for my $server (@servers) {
-        my $answer = $answers->{ $server->id };
-        my $error  = attempt {
+    my @behind   = grep { _has_backlog( $answers->{ $_->id }{results}[1] ) } @servers;
+    my $sessions = run_on_all( SURVEY_SECONDS, map { [ $_, $_->sessions->SHOW_ALL ] } @behind );
+    for my $server (@behind) {
+        my ( $answer, $listed ) = map { $_->{ $server->id } } $answers, $sessions;
+        my $error = $listed->{error} // attempt {
             $answer->{binlog} = $server->binlog_status_aside // []
-                if _may_be_committing( $server, $answer->{results}[1] );
+                if $server->sessions->is_applying( $listed->{results}[0] );
         };
         $answer->{error} = $error if $error && !$server->is_connected;
     }
@@ -110,13 +122,11 @@ sub _add_binlog_status ( $answers, @servers ) {
     return;
 }
 
-sub _may_be_committing ( $server, $channels ) {
-    my $has_backlog = any {
+sub _has_backlog ($channels) {
+    return any {
         ( $_->{Exec_Master_Log_Pos}     // $_->{Exec_Source_Log_Pos} ) !=
             ( $_->{Read_Master_Log_Pos} // $_->{Read_Source_Log_Pos} )
     } @$channels;
-    my $sessions = $server->sessions;
-    return $has_backlog && $sessions->busy_among( $sessions->replication_threads );
 }
 
 sub _snapshot ( $server, $answer ) {

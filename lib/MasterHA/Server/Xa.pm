@@ -12,11 +12,10 @@ use constant XAER_RMERR => 1401;
 has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # Their ids, as XA COMMIT takes them. Dies if there may be some that our account is not shown.
-sub prepared ($self) {
+# Takes the answer to `question`, if that has gone with another statement.
+sub prepared ( $self, $rows = undef ) {
     my ( $server, @rows ) = ( $self->server );
-    my $error = attempt {
-        @rows = $server->rows( $server->dialect->is_mariadb ? 'XA RECOVER' : 'XA RECOVER CONVERT XID' );
-    };
+    my $error = attempt { @rows = $rows ? @$rows : $server->rows( $self->question ) };
     if ($error) {
         die $error if error_kind($error) ne 'sql' || $error->number != XAER_RMERR;
         return     if !$self->_may_have_any;
@@ -33,6 +32,10 @@ sub prepared ($self) {
     }
     my @ids = sort map { $self->_id_in($_) } @rows;
     return @ids;
+}
+
+sub question ($self) {
+    return $self->server->dialect->is_mariadb ? 'XA RECOVER' : 'XA RECOVER CONVERT XID';
 }
 
 # Has any client begun one since the server started?

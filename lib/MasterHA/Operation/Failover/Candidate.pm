@@ -62,6 +62,12 @@ sub look_ahead ($self) {
     return;
 }
 
+# Where the likely winner's own relay logs end.
+sub likely_start ($self) {
+    my $survivor = $self->survivors->survivor( $self->_elected // return undef );
+    return $survivor && $survivor->channel && $survivor->channel->read;
+}
+
 # Asks the operator, if there is one, unless this winner has been agreed to already.
 sub elect_and_confirm ($self) {
     my $election = $self->elect;
@@ -143,7 +149,7 @@ sub _catch_up ( $self, $candidate ) {
         if $candidate->snapshot->is_on('rpl_semi_sync_master_enabled');
 
     my $catch_up = $self->survivors->catch_up_of($candidate);
-    if ( my $error = attempt { $catch_up->run } ) {
+    if ( my $error = attempt { $catch_up->run( is_stopped => 1 ) } ) {
         my $fetch = $self->fetch_for($candidate);
         die $error
             if !$self->survivors->uses_gtid
@@ -155,7 +161,7 @@ sub _catch_up ( $self, $candidate ) {
         $catch_up->run;
     }
     my $doubt = attempt { prove_caught_up( $self->survivors, $candidate ) };  # while its position is still the feeder's
-    $catch_up->leave;
+    $catch_up->leave( is_seen => 1 );
     return $doubt && die $doubt;
 }
 

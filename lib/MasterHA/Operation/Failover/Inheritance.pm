@@ -24,9 +24,9 @@ sub start_events ($self) {
 }
 
 # Before the opening, after which clients prepare new ones.
-sub list_prepared ($self) {
+sub list_prepared ( $self, $rows ) {
     my ( $label, @ids ) = ( $self->label );
-    my $error = attempt { @ids = $self->survivor->server->xa->prepared };
+    my $error = attempt { @ids = $self->survivor->server->xa->prepared($rows) };
     return "$label: WARN: Look for XA transactions in doubt with XA RECOVER: " . error_cause($error) if $error;
     return                                                                                           if !@ids;
     return "$label: WARN: Prepared XA transactions are in doubt. End each here, with XA COMMIT or XA ROLLBACK: "

@@ -5,10 +5,11 @@ use MasterHA::Cluster::Demote;
 use MasterHA::Error qw(attempt best_effort error_code error_text fail);
 use MasterHA::Fence::File;
 use MasterHA::Fence::LeaseWait;
-use MasterHA::Node::Probe::Knock qw(knock);
+use MasterHA::Node::Probe::Knock;
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
+use MasterHA::Trips qw(count_trips trips_so_far);
 use Types::Standard qw(Bool Enum HashRef Maybe Str);
 
 # The dead master: keeping it from taking writes again, and reading what only it holds.
@@ -68,13 +69,18 @@ sub _build_is_reachable ($self) {
     return !$error;
 }
 
-sub answers ( $self, $timeout ) {
-    return knock( host => $self->config->ip, port => $self->config->port, timeout => $timeout )->{answer} eq 'alive';
+# $meanwhile is called while we knock.
+sub answers ( $self, $timeout, $meanwhile = sub () { } ) {
+    my ( $config, $asked_at ) = ( $self->config, trips_so_far() );
+    my $knock = MasterHA::Node::Probe::Knock->start( host => $config->ip, port => $config->port, timeout => $timeout );
+    $meanwhile->();
+    count_trips($asked_at);
+    return $knock->answer->{answer} eq 'alive';
 }
 
 # A server that greets us, but will not or cannot say more, may be writable, unless it has started behind our fence.
-sub may_take_writes ( $self, $timeout ) {
-    return !!0 if !$self->answers($timeout);
+sub may_take_writes ( $self, @knock ) {
+    return !!0 if !$self->answers(@knock);
     my $snapshot;
     my $error = attempt { $snapshot = $self->cluster->server( $self->config )->snapshot };
     return $error ? !$self->stays_down : $snapshot->is_writable;
@@ -183,15 +189,19 @@ sub take_back_fence ( $self, $is_watched ) {
 # Before shutdown_script, which may switch the host off; and again after it, if only that made the binlog final.
 sub rescue_binlog ( $self, $tail ) {
     my ( $binlogs, $facts, $newest ) = ( $self->binlogs, $self->binlog_facts );
-    my $from = $tail->end;
-    attempt { $newest = $binlogs->call( last_binlog => { logs => $binlogs->logs, file => $from && $from->{file} } ) };
+    my ( $from, $answer ) = ( $tail->end );
+
+    # Its host answers in order, so this tells of the time before the cut.
+    attempt { $answer = $binlogs->ask( last_binlog => { logs => $binlogs->logs, file => $from && $from->{file} } ) };
+    $facts->{binlog_problem} = $tail->extend_from($binlogs);
+    attempt { $newest = $answer->() } if $answer;
+    for ( 1 .. 2 ) {
+        last if !defined $facts->{binlog_problem} || $self->host->is_open;
+        $facts->{binlog_problem} = $tail->extend_from($binlogs);
+    }
     $facts->{binlog_is_final} =
         $self->is_fenced || $newest && ( $newest->{is_open} // !$newest->{closed} ) == 0 ? 1 : 0;
     $facts->{binlog_is_durable} ||= $self->_is_durable( $newest, $from );
-
-    $facts->{binlog_problem} = $tail->extend_from($binlogs);
-    $facts->{binlog_problem} = $tail->extend_from($binlogs)
-        if defined $facts->{binlog_problem} && !$self->host->is_open;
     $self->log->warning( 'Cannot read ' . $binlogs->label . " to the end: $facts->{binlog_problem}" )
         if defined $facts->{binlog_problem};
     return;

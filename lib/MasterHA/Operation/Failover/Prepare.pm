@@ -81,13 +81,20 @@ sub _survivors ( $self, $journal, $topology ) {
 # The survey that counts is one taken under the locks: while we waited for them, another manager may have acted.
 sub _lock_and_survey ($self) {
     my ( $cluster, $guard, $dead_id ) = ( $self->cluster, $self->guard, $self->old_master->id );
-    my @servers = map { $cluster->server($_) } grep { $_->id ne $dead_id } $cluster->config->servers;
-    for ( 1 .. 3 ) {
-        $guard->lock( LOCK_SECONDS, grep { $_->is_connected } @servers );
-        my $topology = $cluster->survey($dead_id);
-        next if grep { !$guard->holds( $cluster->server( $_->config ) ) } $topology->alive;
+    my @servers     = map { $cluster->server($_) } grep { $_->id ne $dead_id } $cluster->config->servers;
+    my $under_locks = sub ( $topology, @wanted ) {
+        return undef if grep { !$guard->holds($_) } @wanted, map { $cluster->server( $_->config ) } $topology->alive;
         $cluster->state->mirror->write_ahead if $cluster->state->mirror;
         return $topology;
+    };
+
+    # As a rule nobody else has them, and each is taken on the way to its server's survey.
+    my $at_once = $cluster->survey( $dead_id, sub ($server) { $guard->request($server) } );
+    return $at_once if $under_locks->( $at_once, grep { $_->is_connected } @servers );
+    $guard->unlock;
+    for ( 1 .. 3 ) {
+        $guard->lock( LOCK_SECONDS, grep { $_->is_connected } @servers );
+        return $under_locks->( $cluster->survey($dead_id) ) // next;
     }
     fail( 'The SQL sessions to the replicas keep breaking, so the failover lock cannot be held', kind => 'busy' );
 }

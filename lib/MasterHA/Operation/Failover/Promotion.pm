@@ -28,8 +28,9 @@ has semi_sync => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::SemiSync
 # For the report: what had to be done about an old master that came back.
 has old_master_note => ( is => 'rwp', isa => Maybe [Str] );
 
-has _is_detached => ( is => 'rw', isa => Bool, default => 0 );
-has _vip_error => ( is => 'rw', isa => Maybe [Str] );
+has _addresses   => ( is => 'lazy', isa => HashRef );
+has _is_detached => ( is => 'rw',   isa => Bool, default => 0 );
+has _vip_error   => ( is => 'rw',   isa => Maybe [Str] );
 
 sub _build_attach ($self) {
     return MasterHA::Cluster::Repoint->new(
@@ -63,20 +64,29 @@ sub _build_semi_sync ($self) {
     );
 }
 
+# The recheck before the commit point, which also shows that the lock here is ours. Returns where its binlog ends.
+sub recheck_for_start ($self) {
+    $self->_addresses;    # which may take a request to its host
+    my $server = $self->survivor->server;
+    my $rows   = $self->old_master->recheck->verify_before( 'the commit point',
+        $server->id => $server->dialect->show_binlog_status )->{ $server->id };
+    return $server->binlog_end($rows)->{position} if $rows && $self->guard->holds($server);
+    $self->guard->verify($server);
+    return $server->binlog_position;
+}
+
 sub commit ( $self, %facts ) {
     my ( $survivors, $survivor ) = ( $self->survivors, $self->survivor );
-    my $addresses = $self->_addresses;
-    $survivors->guard->verify( $survivor->server );
+    $self->guard->check;
     return $self->journal->note(
         commit => {
             %facts,
-            new_master     => { map { $_ => $self->config->$_ } qw(id label hostname ip port) },
-            tail_top       => $self->tail->top,
-            tail_end       => $self->tail->end,
-            goal_gtids     => $survivors->uses_gtid ? $survivors->goal_gtids->text : undef,
-            start_position => $survivor->server->binlog_position,
-            start_gtids    => $survivor->channel->executed_gtids->text,
-            addresses      => $addresses,
+            new_master  => { map { $_ => $self->config->$_ } qw(id label hostname ip port) },
+            tail_top    => $self->tail->top,
+            tail_end    => $self->tail->end,
+            goal_gtids  => $survivors->uses_gtid ? $survivors->goal_gtids->text : undef,
+            start_gtids => $survivor->channel->executed_gtids->text,
+            addresses   => $self->_addresses,
         }
     );
 }
@@ -93,15 +103,25 @@ sub announce ($self) {
 }
 
 # Before it takes a write it stops looking like a replica, so that a manager without our journal refuses to begin.
+# Returns the answer to Server::Xa's question, if that could go along.
 sub detach ($self) {
     my $survivor = $self->survivor;
     $self->_let_clients_in;
     return                       if !$survivor->channel || !$survivor->channel->is_in_use || $self->keeps_channel;
     $survivor->replication->stop if $survivor->channel->receiver_runs || $survivor->channel->applier_runs;
     return                       if !$self->_may_delete_relay_logs;
-    $self->guard->verify( $survivor->server );
-    $survivor->replication->remove;
-    return $self->_is_detached(1);
+    my ( $server, $prepared ) = ( $survivor->server );
+    $survivor->before_deleting_relay_logs(
+        sub (@check) {
+            my ( $batch, @results ) =
+                [ @check, $survivor->replication->statement( RESET => 'ALL' ), $server->xa->question ];
+            my $error = attempt { $server->batch_into( \@results, $batch, $survivor->replication->STOP_SECONDS ) };
+            die $error if @results <= @check;
+            $prepared = $results[ @check + 1 ];
+        }
+    );
+    $self->_is_detached(1);
+    return $prepared;
 }
 
 # True if the address by which clients know the master has been moved here.
@@ -137,9 +157,9 @@ sub open_for_writes ($self) {
 }
 
 # An old master that is back and writable stays the only writer, unless the new one has been opened already.
-sub rule_out_old_master ( $self, $timeout ) {
+sub rule_out_old_master ( $self, @knock ) {
     my $old_master = $self->old_master;
-    return if !$old_master->may_take_writes($timeout);
+    return if !$old_master->may_take_writes(@knock);
     my ( $old, $new ) = ( $old_master->label, $self->label );
     fail(
         "$old is back and writable, and may have taken writes that $new lacks. Stop it or make it read-only, and run this again",
@@ -199,6 +219,11 @@ sub keeps_channel ($self) {
 
 # A host that is up refuses at once, so there we can afford to wait for a slow greeting.
 sub _before_opening ( $self, $step ) {
+    my $timeout = $self->journal->get('commit')->{ssh_reachable} ? 0.25 : 0.05;
+    return $self->rule_out_old_master( $timeout, sub () { $self->_recheck($step) } );
+}
+
+sub _recheck ( $self, $step ) {
     my $label = $self->label;
     if ( my $error = attempt { $self->old_master->recheck->verify_before("$step $label") } ) {
         $self->_yield_to_rivals if error_kind($error) eq 'stale';
@@ -206,7 +231,7 @@ sub _before_opening ( $self, $step ) {
     }
     fail( "Stopped before $step $label, because our session with it has ended, and its lock with it", kind => 'lock' )
         if !$self->guard->holds( $self->survivor->server );
-    return $self->rule_out_old_master( $self->journal->get('commit')->{ssh_reachable} ? 0.25 : 0.05 );
+    return;
 }
 
 # The virtual IP and the start hook may have let clients in already.
@@ -224,7 +249,7 @@ sub _yield_to_rivals ($self) {
 }
 
 # By replica. A rerun tells by the address whether one has been repointed.
-sub _addresses ($self) {
+sub _build__addresses ($self) {
     my ( $origins, %addresses ) = ( $self->journal->get('replicas') );
     for my $id ( keys %$origins ) {
         my $old = $origins->{$id}{channel};
@@ -250,7 +275,9 @@ sub _vip ($self) {
 }
 
 sub _may_delete_relay_logs ($self) {
-    return !!1 if $self->followers->are_provided_for || $self->survivor->relay_logs->is_pinned;
+    my $relay_logs = $self->survivor->relay_logs;
+    return !!1 if $relay_logs->is_at_hand && $relay_logs->is_pinned;             # first, because it takes no round trip
+    return !!1 if $self->followers->are_provided_for || $relay_logs->is_pinned;
     $self->survivors->protect_relay_logs( $self->survivor );
     return $self->followers->are_provided_for || !defined $self->survivor->relay_logs->why_unreachable;
 }

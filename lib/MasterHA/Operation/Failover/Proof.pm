@@ -42,7 +42,7 @@ sub _other ( $survivor, $channel ) {
 # By id, in one round for all.
 sub _channels (@survivors) {
     my @asked   = grep { $_->server->is_connected } @survivors;
-    my $answers = run_on_all( ANSWER_SECONDS, map { [ $_->server, _questions( $_->server->dialect ) ] } @asked );
+    my $answers = run_on_all( ANSWER_SECONDS, map { [ $_->server, [ _questions( $_->server->dialect ) ] ] } @asked );
     my %channels;
     for my $survivor ( grep { !$answers->{ $_->id }{error} } @asked ) {
         my ( $rows, $gtids ) = @{ $answers->{ $survivor->id }{results} };

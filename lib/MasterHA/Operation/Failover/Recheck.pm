@@ -19,9 +19,11 @@ use constant { ANSWER_SECONDS => 3, KNOCK_SECONDS => 0.05 };
 # The labels of the servers that someone else had opened for writes, at the last look.
 has rivals => ( is => 'rwp', isa => ArrayRef, default => sub { [] } );
 
-# $step is what will not be done if this dies, such as "fencing db1".
-sub verify_before ( $self, $step ) {
-    my $answers = $self->guard->ask_holders( sub ($server) { $server->dialect->show_channels } );
+# $step is what will not be done if this dies, such as "fencing db1". %more may have a question for a server, by its id; the
+# rows of those are returned, also by id.
+sub verify_before ( $self, $step, %more ) {
+    my $answers =
+        $self->guard->ask_holders( sub ($server) { $server->dialect->show_channels, $more{ $server->id } // () } );
     $self->survivors->verify_locks($answers);
     my @seen = $self->_look($answers);
     $self->_set_rivals( [ map { $_->label } grep { $_->is_rival } @seen ] );
@@ -29,7 +31,8 @@ sub verify_before ( $self, $step ) {
         fail( "Stopped before $step, because someone else has changed the servers: " . join( '; ', @contradictions ),
             kind => 'stale' );
     }
-    my ($listener) = grep { $self->_has_been_reconnected($_) } @seen or return;
+    my ($listener) = grep { $self->_has_been_reconnected($_) } @seen;
+    return { map { $_ => $answers->{$_}{results}[2] } grep { $answers->{$_} } keys %more } if !$listener;
     fail( "Stopped before $step, because " . $listener->label . ' receives from the old master again',
         kind => 'master_alive' );
 }
@@ -56,9 +59,10 @@ sub _look ( $self, $answers ) {
     my @everyone = map  { $_->server } $self->survivors->everyone;
     my @held     = grep { $self->guard->holds($_) } @everyone;
     my @others   = _reach_again( grep { !$self->guard->holds($_) } @everyone );
-    my @jobs     = map { [ $_, 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ] } @others;
+    my @jobs     = map { [ $_, [ 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ] ] } @others;
     my %answers  = ( %$answers, %{ run_on_all( ANSWER_SECONDS, @jobs ) } );
-    return map { $self->_read( $_, @{ $answers{ $_->id }{results} } ) } grep { !$answers{ $_->id }{error} } @held,
+    return map { $self->_read( $_, @{ $answers{ $_->id }{results} }[ 0, 1 ] ) }
+        grep   { $answers{ $_->id }{results}[1] } @held,
         @others;
 }
 

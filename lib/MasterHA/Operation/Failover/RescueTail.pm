@@ -21,11 +21,13 @@ has _verdict => (
     handles => { loss => 'for_new_master' }
 );
 
-sub run ( $self, $hook_facts ) {
+# What the candidate lacks from $likely_start on is cut from the relay logs while we read the binlog.
+sub run ( $self, $hook_facts, $likely_start = undef ) {
     my ( $old_master, $tail ) = ( $self->old_master, $self->tail );
     my $may_read = !$self->options->{skip_save_master_binlog};
     $self->name_sources;
     $self->survivors->find_top;
+    $tail->ask_for_route($likely_start) if $likely_start;
     if   ($may_read) { $old_master->rescue_binlog($tail) }
     else             { $old_master->binlog_facts->{binlog_problem} = '--skip_save_master_binlog was given' }
 

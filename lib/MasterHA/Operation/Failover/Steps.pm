@@ -4,7 +4,7 @@ use MasterHA::Class;
 use MasterHA::Cluster::Locks;
 use MasterHA::Error qw(fail);
 use MasterHA::Fence::Finisher;
-use MasterHA::Node::Clock qw(seconds_left wait_until);
+use MasterHA::Node::Clock qw(now seconds_left wait_until);
 use MasterHA::Operation::Failover::Candidate;
 use MasterHA::Operation::Failover::Cleanup;
 use MasterHA::Operation::Failover::Ending;
@@ -25,6 +25,9 @@ use Types::Standard               qw(Bool CodeRef HasMethods HashRef Maybe);
 
 # Replicas that are done within this time are waited for even by a daemon.
 use constant FOLLOWER_SECONDS => 1;
+
+# A recheck that had to wait longer than this for the knock beside it is repeated.
+use constant FRESH_SECONDS => 0.005;
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
 has dead    => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1 );
@@ -142,14 +145,15 @@ sub fence ($self) {
 
 sub rescue_tail ($self) {
     my $old_master = $self->old_master;
-    $self->rescue->run( $self->ending->hook_facts );
+    $self->rescue->run( $self->ending->hook_facts, $self->candidate->likely_start );
     return if $old_master->is_fenced || ( ( $self->evidence // {} )->{kind} // q{} ) ne 'stall';
     fail( $old_master->label . ' is stalled but could not be fenced: ' . $old_master->fence_text,
         kind => 'master_alive' );
 }
 
 sub level_new_master ($self) {
-    return $self->_promote( $self->candidate->catch_up_winner );
+    $self->_promote( $self->candidate->catch_up_winner );
+    return $self->survivors->tail->spool->forget_ahead;
 }
 
 sub commit ($self) {
@@ -158,9 +162,13 @@ sub commit ($self) {
     $old_master->wait_out_lease( $self->guard, ( $self->evidence // {} )->{lease_renewed_at} );
 
     # A host that is up refuses at once, so there we can afford to wait for a slow greeting.
-    $self->_require_no_writer( $old_master->is_reachable && !$old_master->stays_down ? 1 : 0.05 );
-    $old_master->recheck->verify_before('the commit point');
-    $self->promotion->commit(
+    my $is_patient = $old_master->is_reachable && !$old_master->stays_down;
+    my ( $promotion, $start, $checked_at ) = ( $self->promotion );
+    my $recheck = sub () { ( $start, $checked_at ) = ( $promotion->recheck_for_start, now() ) };
+    $self->_require_no_writer( $is_patient ? 1 : 0.05, $recheck );
+    $recheck->() if now() - $checked_at > FRESH_SECONDS;
+    $promotion->commit(
+        start_position        => $start,
         loss                  => $self->rescue->loss( $self->promotion->survivor ),
         latest                => $self->rescue->latest,
         fence                 => $old_master->fence_facts,
@@ -181,8 +189,8 @@ sub return_to_commit ($self) {
 }
 
 sub detach ($self) {
-    $self->promotion->detach;
-    return $self->ending->remark( $self->_inheritance->list_prepared );
+    my $prepared = $self->promotion->detach;
+    return $self->ending->remark( $self->_inheritance->list_prepared($prepared) );
 }
 
 sub carry_semi_sync ($self) {
@@ -247,8 +255,8 @@ sub _promote ( $self, $survivor ) {
     return $self->_set_promotion( MasterHA::Operation::Failover::Promotion->new( survivor => $survivor, %parts ) );
 }
 
-sub _require_no_writer ( $self, $timeout ) {
-    return if !$self->old_master->may_take_writes($timeout);
+sub _require_no_writer ( $self, @knock ) {
+    return if !$self->old_master->may_take_writes(@knock);
     fail( $self->dead->label . ' is back and writable, so it stays the master', kind => 'master_alive' );
 }
 

@@ -104,7 +104,7 @@ sub stop_receiving ( $self, $requested = undef ) {
     # An IO thread that waits for disk space may not stop before it has some.
     my %is_full = map { $_->id => $_->channel->receiver_state =~ /disk space/i ? 1 : 0 } @survivors;
     my $stop    = sub ( $seconds, @some ) {
-        my @jobs = map { [ $_->server, $self->stop_statements($_) ] } @some;
+        my @jobs = map { [ $_->server, $self->_stop_and_look($_) ] } @some;
         %{ while_waiting( sub () { $pending->may_give_up }, sub () { run_on_all( $seconds, @jobs ) } ) };
     };
     my %answers = (
@@ -112,7 +112,8 @@ sub stop_receiving ( $self, $requested = undef ) {
         $stop->( 1,            grep { $is_full{ $_->id } } @survivors )
     );
     for my $survivor (@survivors) {
-        my $error = $answers{ $survivor->id }{error} // attempt { $survivor->refresh };
+        my $answer = $answers{ $survivor->id };
+        my $error  = $answer->{error} // attempt { $survivor->refresh( $answer->{results}[-1] ) };
         $error = sprintf 'the disk of its relay log (%s) is full, and its IO thread does not stop',
             $survivor->snapshot->relay_dir
             if $error && $is_full{ $survivor->id };
@@ -128,6 +129,13 @@ sub stop_receiving ( $self, $requested = undef ) {
         are_stopped => 1,
         $self->uses_gtid ? ( wanted_gtids => $self->wanted_gtids->text ) : ()
     );
+}
+
+# The look goes with the STOP, which stays the first of its batch: PendingStops watches it.
+sub _stop_and_look ( $self, $survivor ) {
+    my @statements = $self->stop_statements($survivor);
+    my @last       = splice @statements, @statements ? -1 : 0;
+    return @statements, [ @last, $survivor->replication->question ];
 }
 
 sub stop_statements ( $self, $survivor ) {
@@ -165,7 +173,7 @@ sub find_top ($self) {
 
 # A replica whose relay log we cannot read may hold more than the tail. Only its own applier can tell.
 sub account_for_unread_relay_logs ($self) {
-    $self->tail->read_earlier_relay_logs($_) for $self->everyone;
+    $self->tail->read_earlier_relay_logs( $self->everyone );
     return if $self->uses_gtid;
     for my $survivor ( $self->latest_first ) {
         next
