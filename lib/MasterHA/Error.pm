@@ -7,7 +7,7 @@ use Types::Standard qw(Int Maybe Str);
 use overload '""' => sub ( $self, @ ) { $self->message }, bool => sub { 1 }, fallback => 1;
 
 our @EXPORT_OK =
-    qw(attempt best_effort ensure error_cause error_code error_kind error_text fail fail_on is_own_fault report_bug);
+    qw(attempt best_effort ensure error_cause error_code error_kind error_text fail fail_on is_own_fault or_undef report_bug);
 
 # The message says what failed, where and why, and what to do next.
 has message   => ( is => 'ro', isa => Str, required => 1 );
@@ -41,6 +41,13 @@ sub attempt : prototype(&) {    # with a signature too, Perl 5.26 and 5.28 want 
     die $error         if error_kind($error)    =~ /\A(?:signal|lock)\z/;
     report_bug($error) if !ref $error && $error =~ / at \S.* line \d+.*[.]$/m;    # only Perl and Carp add the place
     return $error;
+}
+
+# The block's one value, for a caller that does without it if the block fails.
+sub or_undef : prototype(&) {
+    my ( $block, $value ) = @_;
+    attempt { $value = $block->() };
+    return $value;
 }
 
 # For what must not stop the steps after it. Takes the block, a log, and a level other than 'error'.

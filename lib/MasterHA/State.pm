@@ -74,11 +74,17 @@ sub save ( $self, $data, @names ) {
 
 # For a file that several processes write. $change takes its data, and returns the new.
 sub update ( $self, $name, $change ) {
+    my $turn = $self->wait_for_turn;
+    $self->save( $change->( $self->load($name) // {} ), $name );
+    return close $turn;
+}
+
+# Until the handle goes.
+sub wait_for_turn ($self) {
     my $path = $self->directory;
     open my $turn, '<', $path or fail( "Cannot open $path: $!", kind => 'io' );
     flock $turn, LOCK_EX;
-    $self->save( $change->( $self->load($name) // {} ), $name );
-    return close $turn;
+    return $turn;
 }
 
 sub remove ( $self, @names ) {

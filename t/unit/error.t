@@ -33,6 +33,9 @@ MasterHA::Error::best_effort { 1 } $log;
 like read_file( scratch('efforts') ), qr/\A.*\[error\].*no room\n.*\[warning\].*no route\n\z/,
     'a best effort logs its failure, and goes on';
 
+is_deeply [ MasterHA::Error::or_undef( sub { 0 } ), MasterHA::Error::or_undef( sub { die "no\n" } ) ], [ 0, undef ],
+    'a value that one can do without';
+
 my @done;
 my $clean_up = sub {
     eval { die "swallowed\n" };

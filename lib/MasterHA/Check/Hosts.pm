@@ -4,7 +4,7 @@ use MasterHA::Class;
 use MasterHA::Cluster::Origin qw(origin_of);
 use MasterHA::Decision::Disks qw(log_directories);
 use MasterHA::Decision::Holdings;
-use MasterHA::Error qw(attempt error_kind error_text);
+use MasterHA::Error qw(attempt error_kind error_text or_undef);
 use MasterHA::Fence::File;
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Recovery::Binlogs;
@@ -225,8 +225,7 @@ sub _whereabouts ( $self, $master ) {
         file => $master->binlog_status->{File} }
         if $master->is_alive;
     my ($channel) = grep { $_->read } map { $_->channel } $self->topology->replicas or return {};
-    my $record = {};
-    attempt { $record = load_record( $self->cluster->state, $master->id ) };
+    my $record = ( or_undef { load_record( $self->cluster->state, $master->id ) } ) // {};
     return {
         %$record{qw(binlog_dir binlog_stem)},
         server_id => $channel->source_server_id,

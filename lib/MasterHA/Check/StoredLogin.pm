@@ -6,7 +6,7 @@ use experimental 'signatures';
 use Exporter 'import';
 use List::Util                  qw(all);
 use MasterHA::Decision::Finding qw(finding);
-use MasterHA::Error             qw(attempt);
+use MasterHA::Error             qw(or_undef);
 
 our @EXPORT_OK = qw(login_findings);
 
@@ -36,9 +36,7 @@ sub _stored_login ( $cluster, $replica, $accounts ) {
     my $place = $replica->channel->status->{Master_Info_File} // return undef;
     return $accounts->stored_login( $replica->channel->name ) if $place eq 'mysql.slave_master_info';
     return undef                                              if defined $cluster->ssh_problems->{ $replica->id };
-    my $stored;
-    attempt { $stored = $cluster->host( $replica->config )->call( stored_login => { path => $place }, timeout => 5 ) };
-    return $stored;
+    return or_undef { $cluster->host( $replica->config )->call( stored_login => { path => $place }, timeout => 5 ) };
 }
 
 1;

@@ -1,7 +1,7 @@
 package MasterHA::Check::Witness;
 use MasterHA::Class;
 
-use MasterHA::Error       qw(attempt);
+use MasterHA::Error       qw(attempt or_undef);
 use MasterHA::Node::Clock qw(now);
 use Types::Standard       qw(Bool Enum Maybe Num);
 
@@ -31,8 +31,7 @@ sub ask ( $self, $timeout ) {
     my $channel = $self->replica->channel;
     my %target =
         ( host => $channel->source_host, port => $channel->source_port, timeout => 0 + sprintf '%.3f', $timeout );
-    my $request;
-    attempt { $request = $self->host->ask( knock => \%target ) };
+    my $request = or_undef { $self->host->ask( knock => \%target ) };
     $self->_question(
         {
             request    => $request,

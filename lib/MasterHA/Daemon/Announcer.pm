@@ -2,7 +2,7 @@ package MasterHA::Daemon::Announcer;
 use MasterHA::Class;
 
 use MasterHA::Decision::News qw(master_news news);
-use MasterHA::Error          qw(attempt);
+use MasterHA::Error          qw(attempt or_undef);
 use MasterHA::Node::Clock    qw(now);
 use MasterHA::Report::Fields qw(server_name);
 use Types::Standard          qw(Bool HashRef);
@@ -119,8 +119,7 @@ sub _save ($self) {
 }
 
 sub _build__told ($self) {
-    my $data;
-    attempt { $data = $self->state->load(FILE) };
+    my $data = or_undef { $self->state->load(FILE) };
     return $data && $data->{told} || {};
 }
 

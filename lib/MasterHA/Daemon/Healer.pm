@@ -6,10 +6,11 @@ use MasterHA::Cluster;
 use MasterHA::Daemon::Healer::FlapGuard;
 use MasterHA::Daemon::Healer::Worker;
 use MasterHA::Decision::Wanted qw(wanted_after);
-use MasterHA::Error            qw(attempt);
+use MasterHA::Error            qw(attempt or_undef);
 use MasterHA::Fence::Arming;
 use MasterHA::Fence::Reopening;
 use MasterHA::Json qw(comparable);
+use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Process::Background;
 use MasterHA::State::Alarms qw(acknowledgement load_alarms);
 use MasterHA::State::Wanted qw(load_wanted update_wanted);
@@ -100,9 +101,7 @@ sub alarms ($self) {
 }
 
 sub _may_lift_guard ($self) {
-    my $may;
-    attempt { $may = $self->_guard->may_be_lifted( $self->_last_promotion ) };
-    return $may;
+    return or_undef { $self->_guard->may_be_lifted( $self->_last_promotion ) };
 }
 
 sub _update_wanted ( $self, $config, $checkup ) {
@@ -146,22 +145,23 @@ sub _last_promotion ($self) {
 }
 
 sub _acknowledged_at ($self) {
-    my $time = 0;
-    attempt { $time = acknowledgement( $self->state )->{at} };
-    return $time;
+    return ( or_undef { acknowledgement( $self->state )->{at} } ) // 0;
 }
 
 sub _is_rejoining ( $self, $process ) {
-    my $rejoin;
-    attempt { $rejoin = $self->state->running_rejoin };
+    my $rejoin = or_undef { $self->state->running_rejoin };
     return $rejoin && $process->is_running && $rejoin->{process}{pid} == $process->pid;
 }
 
 # In the child. With none to watch it idles, or it would be started again and again.
 sub _look_after ( $self, $sleep, $id, $is_watched ) {
-    my %retired = %{ $self->cluster->retired };
+    my ( $whole, %retired ) = ( $self->cluster->config, %{ $self->cluster->retired } );
+
+    # --remove_dead_master_conf sets a section aside, but that server may come back all the same.
+    $whole = MasterHA::Operation::Rejoin::Prepare->with_removed( $whole, $self->log )
+        if grep { !$self->cluster->server_config($_) } keys %retired;
     my $cluster = MasterHA::Cluster->new(
-        config   => $self->_config_with( keys %retired ),
+        config   => $whole,
         log      => $self->log,
         retired  => \%retired,
         promoted => $self->cluster->promoted
@@ -173,20 +173,6 @@ sub _look_after ( $self, $sleep, $id, $is_watched ) {
         MasterHA::Daemon::Healer::Worker->new( cluster => $cluster, config => $config, is_watched => !!$is_watched );
     $sleep->( min( ROUND_SECONDS, $config->ping_interval ) ) while $worker->advance;
     return;
-}
-
-# --remove_dead_master_conf sets a section aside, but that server may come back all the same.
-sub _config_with ( $self, @ids ) {
-    my $config = $self->cluster->config;
-    return $config if !grep { !$self->cluster->server_config($_) } @ids;
-    attempt {
-        $config = ref($config)->load(
-            conf         => $config->path,
-            with_removed => 1,
-            map { $_ => $config->$_ } qw(global_conf overrides)
-        )->resolve;
-    };
-    return $config;
 }
 
 1;

@@ -2,7 +2,7 @@ package MasterHA::Daemon::Idle;
 use MasterHA::Class;
 
 use List::Util      qw(first min);
-use MasterHA::Error qw(attempt);
+use MasterHA::Error qw(or_undef);
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord ();
 use Types::Standard               qw(CodeRef);
@@ -48,16 +48,16 @@ sub show ( $self, $topology ) {
 
 # The replicas' master; or, where they say nothing or are being moved, the one that we know to have been promoted.
 sub master_in ( $self, $topology ) {
-    my ( $state, $journal, $record ) = ( $self->cluster->state );
-    attempt { $journal = MasterHA::State::Journal->find($state) };
-    my $commit = $journal && $journal->get('commit');
-    my $chosen = $commit  && $topology->snapshot( $commit->{new_master}{id} // q{} );
+    my $state   = $self->cluster->state;
+    my $journal = or_undef { MasterHA::State::Journal->find($state) };
+    my $commit  = $journal && $journal->get('commit');
+    my $chosen  = $commit  && $topology->snapshot( $commit->{new_master}{id} // q{} );
     return $chosen if $chosen && $chosen->is_alive && $chosen->is_writable;
     return $topology->master if $topology->master;
 
-    attempt { $record = $state->load( MasterHA::State::MasterRecord->FILE ) };
-    my $shown = $self->board->master;
-    my $known = first { defined } map { $topology->snapshot( $_ // q{} ) } $shown && $shown->id,
+    my $record = or_undef { $state->load( MasterHA::State::MasterRecord->FILE ) };
+    my $shown  = $self->board->master;
+    my $known  = first { defined } map { $topology->snapshot( $_ // q{} ) } $shown && $shown->id,
         $record && $record->{id}, $self->retired_list->promoted;
     return undef if !$known || grep { $_->id ne $known->id && $_->is_writable } $topology->alive;
     return $known;

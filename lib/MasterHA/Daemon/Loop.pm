@@ -8,7 +8,7 @@ use MasterHA::Daemon::Idle;
 use MasterHA::Daemon::RetiredList;
 use MasterHA::Daemon::Setback;
 use MasterHA::Daemon::ViewRefresher;
-use MasterHA::Error qw(attempt error_text fail);
+use MasterHA::Error qw(attempt error_text fail or_undef);
 use MasterHA::Fence::Lease;
 use MasterHA::Monitor;
 use MasterHA::Node::Clock      qw(now);
@@ -50,7 +50,7 @@ has has_started => ( is => 'rw', isa => Bool, default => 0 );
 has master       => ( is => 'rwp',  isa => 'MasterHA::Config::Server' );
 has retired_list => ( is => 'lazy', isa => 'MasterHA::Daemon::RetiredList' );
 has refresher    => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher', from => [qw(board log)] );
-has announcer    => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer' );
+has announcer    => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer',     from => [qw(cluster requests)] );
 has _idle        => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
 has _healer      => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Healer'] ] );
 
@@ -248,9 +248,7 @@ sub _has_own_failover ($self) {
 }
 
 sub _journal ($self) {
-    my $journal;
-    attempt { $journal = MasterHA::State::Journal->find( $self->cluster->state ) };    # the checks report that
-    return $journal;
+    return or_undef { MasterHA::State::Journal->find( $self->cluster->state ) };    # the checks report that
 }
 
 # With is_surveyed, the last survey is that of the checkup, or we stand by.
@@ -280,10 +278,6 @@ sub _refresh_mirror ($self) {
 
 sub _build_retired_list ($self) {
     return MasterHA::Daemon::RetiredList->new( cluster => $self->cluster, is_lasting => $self->keeps_running );
-}
-
-sub _build_announcer ($self) {
-    return MasterHA::Daemon::Announcer->new( map { $_ => $self->$_ } qw(cluster requests) );
 }
 
 sub _build__idle ($self) {

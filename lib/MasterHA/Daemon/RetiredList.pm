@@ -2,7 +2,7 @@ package MasterHA::Daemon::RetiredList;
 use MasterHA::Class;
 
 use MasterHA::Decision::Retired   qw(retired_by);
-use MasterHA::Error               qw(attempt error_text);
+use MasterHA::Error               qw(best_effort);
 use MasterHA::State::MasterRecord ();
 use Types::Standard               qw(Bool Str);
 
@@ -11,7 +11,7 @@ use Types::Standard               qw(Bool Str);
 
 use constant FILE => 'retired.json';
 
-has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['state'] );
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => [qw(log state)] );
 
 # Without it, only moves that end while this process runs count, and nothing is saved.
 has is_lasting => ( is => 'ro', isa => Bool, default => 0 );
@@ -24,18 +24,18 @@ has _saved => ( is => 'rw', isa => Str, default => q{} );
 
 sub BUILD ( $self, $ ) {
     return $self->_seen( ( $self->_entries )[-1] // q{} ) if !$self->is_lasting;
-    return $self->_best_effort( sub () { $self->_load } );
+    return best_effort { $self->_load } $self->log, 'warning';
 }
 
 sub refresh ($self) {
     for my $name ( grep { $_ gt $self->_seen } $self->_entries ) {
-        $self->_best_effort( sub () { $self->_follow( $self->state->load( 'history', $name ) // {} ) } );
+        best_effort { $self->_follow( $self->state->load( 'history', $name ) // {} ) } $self->log, 'warning';
         $self->_seen($name);
     }
     return if !$self->is_lasting || $self->_summary eq $self->_saved;
     $self->_saved( $self->_summary );
     my %data = ( seen => $self->_seen, promoted => $self->promoted, servers => $self->cluster->retired );
-    return $self->_best_effort( sub () { $self->state->save( \%data, FILE ) } );
+    return best_effort { $self->state->save( \%data, FILE ) } $self->log, 'warning';
 }
 
 # Those to watch. A switchover leaves its old master to the operator.
@@ -80,11 +80,6 @@ sub _entries ($self) {
 
 sub _summary ($self) {
     return join ' ', $self->_seen, sort keys %{ $self->cluster->retired };
-}
-
-sub _best_effort ( $self, $step ) {
-    my $error = attempt { $step->() };
-    return $error && $self->cluster->log->warning( error_text($error) );
 }
 
 1;

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Cluster;
 use MasterHA::Decision::Lease qw(LIFETIME_SECONDS);
-use MasterHA::Error           qw(attempt error_text);
+use MasterHA::Error           qw(attempt error_text or_undef);
 use MasterHA::Fence::Lease;
 use MasterHA::Fence::Reopening;
 use MasterHA::Node::Clock  qw(now seconds_left);
@@ -42,9 +42,7 @@ sub _run ( $self, $move ) {
     my $lease   = MasterHA::Fence::Lease->new( cluster => $cluster, config => $self->config );
     my ( $deadline, $needed_at ) = ( now() + LIFETIME_SECONDS, now() );
     while ( seconds_left($deadline) && -d $cluster->state->workdir && $self->_last_move eq $move ) {
-        my $has_thawed;
-        attempt { $has_thawed = $lease->look_for_return };
-        return $lease->leave if $has_thawed;
+        return $lease->leave if or_undef { $lease->look_for_return };
 
         # One that is still held may be about to run out.
         my $state = $lease->state // 'unknown';

@@ -54,7 +54,7 @@ sub is_done ($self) {
     }
     elsif ( now() >= $self->_deadline ) {
         $self->_end_group( $self->in_background ? CANCEL_GRACE : GRACE );
-        $self->_finish( exit_code => 124, timed_out => 1, text => 'did not finish within ' . $self->timeout . ' s' );
+        $self->_finish( exit_code => 124, text => 'did not finish within ' . $self->timeout . ' s' );
     }
     return $self->_result ? 1 : 0;
 }

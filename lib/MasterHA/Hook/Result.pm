@@ -2,14 +2,13 @@ package MasterHA::Hook::Result;
 use MasterHA::Class;
 
 use List::Util      qw(any);
-use Types::Standard qw(Bool Int Str);
+use Types::Standard qw(Int Str);
 
 # A hook that did not exit by itself gets the shell's code for that (124 time-out, 128 + signal), so never 0 or 10.
 has exit_code => ( is => 'ro', isa => Int, required => 1 );
 
 # Continues a sentence that starts with the hook's name.
-has text      => ( is => 'ro', isa => Str,  required => 1 );
-has timed_out => ( is => 'ro', isa => Bool, default  => 0 );
+has text => ( is => 'ro', isa => Str, required => 1 );
 
 my %HINT = ( 126 => ' (it is not executable)', 127 => ' (command not found)' );
 

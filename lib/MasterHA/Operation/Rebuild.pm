@@ -20,7 +20,7 @@ has target => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Rebuild::Target',
     required => 1,
-    handles  => [qw(cluster config label log record guard rejoiner)]
+    handles  => [qw(label log record guard rejoiner)]
 );
 
 # The donor that the operator wants.

@@ -5,7 +5,7 @@ use Cpanel::JSON::XS            ();
 use Cwd                         ();
 use Digest::MD5                 qw(md5_hex);
 use MasterHA::Decision::Writers qw(who_takes_writes);
-use MasterHA::Error             qw(attempt error_text fail);
+use MasterHA::Error             qw(attempt error_text fail or_undef);
 use MasterHA::Node::PrivateDir  qw(replace_file write_all);
 use MasterHA::Node::Process     qw(is_running process_identity);
 use MasterHA::State;
@@ -105,8 +105,7 @@ sub _load ($state) {
 
 # One that a killed manager has left must not hide its successor's.
 sub _load_spare ($self) {
-    my $view;
-    attempt { $view = _load( $self->_spare ) };
+    my $view = or_undef { _load( $self->_spare ) };
     return $view && is_running( $view->{process} ) ? $view : undef;
 }
 

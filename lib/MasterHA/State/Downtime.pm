@@ -4,9 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use Fcntl           qw(:flock);
-use MasterHA::Error qw(fail);
-use POSIX           qw(strftime);
+use POSIX qw(strftime);
 
 our @EXPORT_OK = qw(load_downtimes set_downtime downtime_text);
 
@@ -23,9 +21,7 @@ sub load_downtimes ($state) {
 
 # Undef ends it. Returns the one before, if any.
 sub set_downtime ( $state, $name, $downtime ) {
-    my $path = $state->directory;
-    open my $turn, '<', $path or fail( "Cannot open $path: $!", kind => 'io' );
-    flock $turn, LOCK_EX;
+    my $turn   = $state->wait_for_turn;
     my $all    = load_downtimes($state);
     my $before = delete $all->{$name};
     $all->{$name} = $downtime if $downtime;

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use Carp            ();
 use List::Util      qw(maxstr);
-use MasterHA::Error qw(attempt fail report_bug);
+use MasterHA::Error qw(attempt fail or_undef report_bug);
 use MasterHA::State;
 use POSIX           qw(strftime);
 use Time::HiRes     ();
@@ -146,8 +146,7 @@ sub _closed ($state) {
 }
 
 sub _kind_of ( $state, $name ) {
-    my $entry;
-    attempt { $entry = $state->load( 'history', $name ) };    # whoever needs a damaged one says so
+    my $entry = or_undef { $state->load( 'history', $name ) };    # whoever needs a damaged one says so
     return [ rejoin => $entry->{server}{id} ] if ( $entry->{operation} // q{} ) eq 'rejoin';
     return ['rebuild']                        if ( $entry->{operation} // q{} ) eq 'rebuild';
     return [ $entry->{commit} && !$entry->{is_undone} ? 'change' : 'attempt' ];

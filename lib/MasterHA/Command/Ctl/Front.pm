@@ -3,7 +3,7 @@ use MasterHA::Class;
 extends 'MasterHA::Command::Ctl::Subcommand';
 
 use MasterHA::Command::Prompt;
-use MasterHA::Error          qw(attempt ensure error_kind error_text fail);
+use MasterHA::Error          qw(ensure error_kind error_text fail or_undef);
 use MasterHA::Report::Fields qw(as_bytes);
 use MasterHA::Report::Move   qw(describe_move);
 use MasterHA::State::Journal;
@@ -98,9 +98,7 @@ sub _move_since ( $self, $before ) {
 }
 
 sub _last_move ($self) {
-    my $move;
-    attempt { $move = MasterHA::State::Journal->last_move( $self->state ) };    # the command reports that
-    return $move;
+    return or_undef { MasterHA::State::Journal->last_move( $self->state ) };    # the command reports that
 }
 
 sub _act ($self) {

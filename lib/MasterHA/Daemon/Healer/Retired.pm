@@ -22,25 +22,24 @@ has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, h
 has alarms =>
     ( is => 'ro', isa => 'MasterHA::Daemon::Healer::Alarms', required => 1, handles => { _alarm => 'raise' } );
 
-has is_back                    => ( is => 'rwp', isa => Bool, default => 0 );
-has _entry                     => ( is => 'rw',  isa => HashRef );
-has _address                   => ( is => 'rw',  isa => 'MasterHA::Daemon::Healer::Vip' );
-has [qw(_is_mute _is_refused)] => ( is => 'rw',  isa => Bool, default => 0 );
-has [qw(_next_look _next_end)] => ( is => 'rw',  isa => Num,  default => 0 );
+has is_back => ( is => 'rwp',  isa => Bool, default => 0 );
+has _entry  => ( is => 'rw',   isa => HashRef );
+has _vip    => ( is => 'lazy', isa => 'MasterHA::Daemon::Healer::Vip', from => [qw(cluster config)] );
+has [qw(_is_mute _is_refused)] => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_next_look _next_end)] => ( is => 'rw', isa => Num,  default => 0 );
 
 sub BUILD ( $self, $ ) {
-    $self->_address( MasterHA::Daemon::Healer::Vip->new( map { $_ => $self->$_ } qw(cluster config) ) );
     $self->_entry( $self->cluster->retired->{ $self->id } );
-    return $self->_entry->{keeps_vip} && $self->_address->suspect;
+    return $self->_entry->{keeps_vip} && $self->_vip->suspect;
 }
 
 sub is_done ($self) {
-    return !$self->_is_retired && $self->_address->is_settled;
+    return !$self->_is_retired && $self->_vip->is_settled;
 }
 
 # A rejoin waits until the virtual IP has left its host. With mysqld away, only a start can be due, on a host that is up.
 sub may_be_repaired ($self) {
-    return $self->_address->is_settled if $self->is_back || !$self->_is_retired;
+    return $self->_vip->is_settled if $self->is_back || !$self->_is_retired;
     return $self->_is_refused && !$self->_entry->{was_replica} && defined $self->config->mysqld_start_command;
 }
 
@@ -55,7 +54,7 @@ sub warn_left_behind ( $self, $news ) {
 
 sub look ($self) {
     my $server = $self->cluster->server( $self->config );
-    $self->_take_address;
+    $self->_take_vip;
     return if !$self->_is_retired;
     $self->_end_stopped_process;
     if ( $server->is_connected && $server->connection->is_readable ) {    # it has hung up
@@ -79,7 +78,7 @@ sub look ($self) {
             . error_text($error) )
         if $error;
 
-    $self->_address->suspect if !$self->is_back && !$self->_entry->{was_replica};
+    $self->_vip->suspect if !$self->is_back && !$self->_entry->{was_replica};
     if    ( $self->_entry->{was_replica} ) { $self->_look_at_replica() }
     elsif ($snapshot)                      { $self->_look_at_read_only($snapshot) }
     else                                   { $self->_demote($server_id) }
@@ -145,15 +144,15 @@ sub _demote ( $self, $server_id ) {
         left_writable => 'It is back and writable, and could not be made read-only: ' . error_text($error) )
         if $error;
     tell_repair( $self->cluster, $self->config, make_read_only => 'It came back writable, and is read-only now.' );
-    $self->_take_address( $self->config->ssh_connection_timeout );    # before a report script can hold us up
+    $self->_take_vip( $self->config->ssh_connection_timeout );    # before a report script can hold us up
     return $self->_alarm( demoted => 'It came back writable, so it was made read-only and its sessions were ended. '
             . 'It may hold writes that '
             . $master->label
             . ' lacks: masterha_rejoin tells.' );
 }
 
-sub _take_address ( $self, $patience = 0 ) {
-    my $news = $self->_address->take_back( $patience, sub () { $self->cluster->survey->writer } );
+sub _take_vip ( $self, $patience = 0 ) {
+    my $news = $self->_vip->take_back( $patience, sub () { $self->cluster->survey->writer } );
     return $news && $self->_alarm( address => $news );
 }
 

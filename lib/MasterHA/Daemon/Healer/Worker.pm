@@ -7,7 +7,7 @@ use MasterHA::Daemon::Healer::Alarms;
 use MasterHA::Daemon::Healer::Repair;
 use MasterHA::Daemon::Healer::Retired;
 use MasterHA::Decision::Drift;
-use MasterHA::Error         qw(attempt error_kind error_text);
+use MasterHA::Error         qw(error_kind error_text or_undef);
 use MasterHA::Node::Clock   qw(now seconds_left);
 use MasterHA::State::Wanted qw(load_wanted);
 use Types::Standard         qw(Bool HashRef InstanceOf Maybe Num);
@@ -17,7 +17,7 @@ use Types::Standard         qw(Bool HashRef InstanceOf Maybe Num);
 use constant { FIRST_RETRY_SECONDS => 1, BUSY_SECONDS => 0.2, LONGEST_PATIENCE_SECONDS => 5 };
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => [qw(log state)] );
-has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
+has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => ['id'] );
 
 # A failover has retired it, or a switchover has left it behind.
 has is_watched => ( is => 'ro', isa => Bool, required => 1 );
@@ -76,8 +76,7 @@ sub _look ($self) {
 
     $self->_next_look( now() + $self->config->ping_interval );
     $cluster->survey;
-    my $wanted = {};
-    attempt { $wanted = load_wanted( $self->state ) };    # the check reports that
+    my $wanted = ( or_undef { load_wanted( $self->state ) } ) // {};    # the check reports that
     my ( $drift, $server ) = ( $self->drift_of( $cluster, $wanted ), $cluster->last_survey->snapshot( $self->id ) );
     my $kind = $drift->repair_of($server);
     $self->_is_well( !$kind );

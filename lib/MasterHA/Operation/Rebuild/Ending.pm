@@ -2,7 +2,7 @@ package MasterHA::Operation::Rebuild::Ending;
 use MasterHA::Class;
 
 use MasterHA::Control::Client;
-use MasterHA::Error qw(attempt ensure error_code error_kind error_text);
+use MasterHA::Error qw(attempt ensure error_code error_kind error_text or_undef);
 use MasterHA::State::Journal;
 
 # The end of a rebuild: the old data and the history; or, after a failure, what can be put back.
@@ -14,7 +14,7 @@ has target => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Rebuild::Target',
     required => 1,
-    handles  => [qw(cluster state label log record server)]
+    handles  => [qw(state label log record server)]
 );
 
 sub remove_old ($self) {
@@ -87,8 +87,7 @@ sub _put_back ( $self, $error ) {
 
 sub _is_copy_useless ( $self, $error ) {
     return !!1 if error_kind($error) =~ /\A(?:diverged|unplaced)\z/ || error_code($error) eq 'too_far_behind';
-    my $channel;
-    attempt { $channel = $self->server->connect->replication( $self->record->get('channel')->{name} )->find };
+    my $channel = or_undef { $self->server->connect->replication( $self->record->get('channel')->{name} )->find };
     return $channel && ( defined $channel->applier_error || $IS_OUT_OF_REACH{ $channel->receiver_errno } );
 }
 

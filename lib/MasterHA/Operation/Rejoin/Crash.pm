@@ -93,14 +93,14 @@ sub _record_of_replica ($self) {
 # crashed and same_boot, or the problem.
 sub _look ( $self, %where ) {
     return ( problem => 'it keeps no binlog' ) if !$self->snapshot->has_binlog;
-    my ( $logs, $found ) = ( $self->_logs );
+    my ( $logs, $found ) = ( $self->own_binlogs );
     my $error = attempt { $found = $logs->call( find_crash => { logs => $logs->logs, %where } ) };
     return $error ? ( problem => error_text($error) ) : %$found;
 }
 
 # The boot id that a manager has recorded needs no clock, and no binlog that can be read.
 sub _inspect ( $self, $identity ) {
-    my ( $logs, $found ) = ( $self->_logs );
+    my ( $logs, $found ) = ( $self->own_binlogs );
     attempt { $found = $logs->call( inspect => { identity => $identity, logs => $logs->logs } ) } if $identity;
     return $found;
 }
@@ -108,10 +108,6 @@ sub _inspect ( $self, $identity ) {
 # Once, before the journal is opened.
 sub _warn ( $self, $text ) {
     return $self->target->journal->get('master') ? () : $self->target->log->warning($text);
-}
-
-sub _logs ($self) {
-    return $self->target->binlogs_of( $self->target->config );
 }
 
 sub _build__durability ($self) {

@@ -82,10 +82,7 @@ sub _own_writes ( $target, $errant ) {
     return if !$target->snapshot->has_binlog;
     my ($end) = grep { $_ && binlog_reach( $_, $target->binlog->file_ends ) eq 'held' }
         map { $_->{commit}{tail_end} } reverse $target->lineage->moves_from( $target->id );
-    my @which = (
-        $target->binlogs_of( $target->config ),
-        written_by => { server_id => $target->snapshot->server_id, after => $end }
-    );
+    my @which = ( $target->own_binlogs, written_by => { server_id => $target->snapshot->server_id, after => $end } );
     my $bytes = $errant->bytes(@which) or return;
     fail( sprintf 'it has written %.0f MB itself', $bytes / 1e6 ) if $bytes > MOST_BYTES;
     return $errant->report( 'it has taken writes of its own', @which );

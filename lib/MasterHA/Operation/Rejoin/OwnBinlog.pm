@@ -25,13 +25,13 @@ sub require_final ($self) {
         my $why =
             "its binlog no longer reaches $text, as it did when it was the master, so it does not show what its tables hold";
         return $reach eq 'short'
-            ? $self->errant->report( $why, $self->_logs, written_by => $self->_writer( after => $end ) )
+            ? $self->errant->report( $why, $self->own_binlogs, written_by => $self->_writer( after => $end ) )
             : $self->errant->diverged($why);
     }
 
     # SQL can show that there is nothing, also without SSH and in an encrypted binlog.
     $self->errant->require_none( "its binlog goes on after $text, where the next master took over",
-        $self->_logs, from => $end )
+        $self->own_binlogs, from => $end )
         if $self->target->binlog->has_writes_since($end) // 1;
     return $self->crash->judge_former_master;
 }
@@ -44,7 +44,7 @@ sub require_true_gtids ($self) {
     return                                   if $reach ne 'short';
     $self->errant->require_none(
         'its binlog has lost its end, and it has since written other transactions under the same GTIDs',
-        $self->_logs, written_by => $self->_writer( after => $end ) );
+        $self->own_binlogs, written_by => $self->_writer( after => $end ) );
     return $self->crash->judge_former_master('tables');
 }
 
@@ -56,15 +56,15 @@ sub require_no_reused_gtids ( $self, $missed ) {
     return if !$return || !defined $ended || !$target->snapshot->logs_replicated_events;
 
     my $oldest;
-    if ( my $error = attempt { $oldest = $self->errant->oldest( $self->_logs, without => $ended ) } ) {
-        $target->refuse( 'nothing can be proved without ' . $self->_logs->label . ': ' . error_text($error) );
+    if ( my $error = attempt { $oldest = $self->errant->oldest( $self->own_binlogs, without => $ended ) } ) {
+        $target->refuse( 'nothing can be proved without ' . $self->own_binlogs->label . ': ' . error_text($error) );
     }
     return if !$oldest || $oldest->{time} >= $return->{started_at} + $target->clock_offset( $target->master ) - 1;
     return if !grep { ( $_->{source_server_id} // -1 ) == $oldest->{server_id} } values %{ $missed->{replicas} };
     return $self->errant->report(
         "from $oldest->{gtid} on it holds what $missed->{old_master}{label} wrote before it was replaced, "
             . 'under GTIDs that the cluster has used again. Not all of the transactions below are extra',
-        $self->_logs,
+        $self->own_binlogs,
         without => $ended
     );
 }
@@ -84,7 +84,7 @@ sub require_no_writes ( $self, $missed ) {
     ( $end, $since ) = ( $fed->{position}, $fed->{clock} + 1 ) if $fed && $self->_reach( $fed->{position} ) eq 'held';
     return $self->errant->require_none(
         'it has taken writes of its own since ' . $move->{commit}{new_master}{label} . ' became the master',
-        $self->_logs, written_by => $self->_writer( since => $since, after => $end ) );
+        $self->own_binlogs, written_by => $self->_writer( since => $since, after => $end ) );
 }
 
 sub _writer ( $self, %limits ) {
@@ -93,10 +93,6 @@ sub _writer ( $self, %limits ) {
 
 sub _reach ( $self, $position ) {
     return binlog_reach( $position, $self->target->binlog->file_ends );
-}
-
-sub _logs ($self) {
-    return $self->target->binlogs_of( $self->target->config );
 }
 
 1;

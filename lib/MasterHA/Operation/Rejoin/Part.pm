@@ -7,7 +7,7 @@ has target => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Rejoin::ServerState',
     required => 1,
-    handles  => [qw(cluster journal lineage master snapshot channel label deposition source_id refuse)]
+    handles  => [qw(cluster journal lineage master snapshot channel label deposition source_id own_binlogs refuse)]
 );
 
 1;

@@ -4,7 +4,7 @@ extends 'MasterHA::Operation::Rejoin::Part';
 
 use MasterHA::Decision::BinlogReach qw(binlog_reach);
 use MasterHA::Decision::Coverage    qw(unproved_gtids);
-use MasterHA::Error                 qw(attempt error_kind error_text);
+use MasterHA::Error                 qw(attempt error_kind error_text or_undef);
 use MasterHA::Node::Position        qw(position_text);
 use MasterHA::Operation::Rejoin::Channel;
 use MasterHA::Operation::Rejoin::Crash;
@@ -79,15 +79,14 @@ sub _require_subset ( $self, $proof ) {
     return if !length "$executed$received";
     my $what = join ' and ', length $executed ? "it has executed $executed" : (),
         length $received ? "its relay log holds $received" : ();
-    my ( $source, %which ) = ( $target->binlogs_of( $target->config ), without => $proof->shared );
+    my ( $source, %which ) = ( $target->own_binlogs, without => $proof->shared );
 
     # Without log_slave_updates, what it has replicated is in its relay logs at best.
     if ( !length $executed ) {
         ( $source, $which{from} ) = ( $self->position_proof->relay_logs, $target->channel->executed );
     }
     elsif ( $target->channel && !$target->snapshot->logs_replicated_events ) {
-        my $count;
-        attempt { $count = $self->errant->count( $source, %which ) };
+        my $count = or_undef { $self->errant->count( $source, %which ) };
         $source = $self->position_proof->relay_logs if !$count;
     }
     return $self->errant->report( "$what, which the cluster lacks", $source, %which );

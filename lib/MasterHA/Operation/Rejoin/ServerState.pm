@@ -141,6 +141,8 @@ sub binlogs_of ( $self, $config, $record = {} ) {
     );
 }
 
+sub own_binlogs ($self) { return $self->binlogs_of( $self->config ) }
+
 sub _build_channel ($self) {
     my $wanted = $self->config->repl_channel;
     return

@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use List::Util qw(any);
 use MasterHA::Cluster::Demote;
-use MasterHA::Error qw(attempt);
+use MasterHA::Error qw(or_undef);
 use MasterHA::State::Journal;
 
 # An old master may have commits that wait for a replica which will never come. Semi-sync's time-out would tell their
@@ -20,10 +20,9 @@ sub end ($self) {
     return
         if !$self->lineage->deposition_of( $self->config->id )
         || MasterHA::State::Journal->find( $self->cluster->state );
-    my $server = $self->cluster->server( $self->config );
-    my $demote = MasterHA::Cluster::Demote->new( server => $server );
-    my $is_waiting;
-    attempt { $is_waiting = $demote->has_waiting_commits };    # the proof says why it cannot be asked
+    my $server     = $self->cluster->server( $self->config );
+    my $demote     = MasterHA::Cluster::Demote->new( server => $server );
+    my $is_waiting = or_undef { $demote->has_waiting_commits };             # the proof says why it cannot be asked
     return if !$is_waiting || !$self->_is_replaced( $server->value('@@GLOBAL.server_id') );
 
     $demote->run;

@@ -11,7 +11,7 @@ use List::Util qw(any first);
 use MasterHA::Node::Log::File;
 use MasterHA::Node::Position qw(log_number log_stem);
 
-our @EXPORT_OK = qw(log_files binlog_files relay_files pin_suffix neighbour indexed_numbers pin_logs unpin_logs);
+our @EXPORT_OK = qw(binlog_files relay_files neighbour indexed_numbers pin_logs unpin_logs);
 
 # In order, each as { name, number, path }. The suffix is part of the path only.
 sub log_files ( $dir, $stem, $suffix = q{} ) {

@@ -11,7 +11,7 @@ use Exporter 'import';
 use MasterHA::Node::Log::Event     qw(:all);
 use MasterHA::Node::Log::GtidEvent qw(gtid_of mariadb_flags transaction_length);
 
-our @EXPORT_OK = qw(opens_transaction statement_of);
+our @EXPORT_OK = qw(statement_of);
 
 use constant { STANDALONE_FLAG => 1, TRANSACTIONAL_FLAG => 4 };
 

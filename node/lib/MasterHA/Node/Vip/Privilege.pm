@@ -7,7 +7,6 @@ no warnings 'experimental::signatures';
 use Exporter 'import';
 use List::Util            qw(first);
 use MasterHA::Node::Spawn qw(run_program);
-use POSIX                 ();
 
 use MasterHA::Node::Process qw(read_proc);
 
