@@ -19,7 +19,7 @@ INIT {
     if ( $should_plant && $0 =~ /masterha_master_switch/ ) {
         require MasterHA::Recovery::BringUpToDate;
         no warnings 'redefine';    ## no critic (ProhibitNoWarnings)
-        *MasterHA::Recovery::BringUpToDate::run = sub ($self) { $self->survivor->settle };
+        *MasterHA::Recovery::BringUpToDate::run = sub ( $self, @ ) { $self->survivor->settle };
     }
 }
 
