@@ -4,7 +4,7 @@ use MasterHA::Class;
 use List::Util qw(first);
 use MasterHA::Cluster::Locks;
 use MasterHA::Decision::Reopening qw(why_not_reopen);
-use MasterHA::Error               qw(attempt ensure error_text fail);
+use MasterHA::Error               qw(best_effort ensure fail);
 use MasterHA::Routing::Hook       qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::FencedStart;
@@ -70,9 +70,11 @@ sub _open ( $self, $topology, $locks ) {
         $locks->verify_all if $topology->replicas;
         $server->make_writable;
     }
-    $self->_call_replicas($topology)                                          if !$facts->{semi_sync};
-    $self->_try( sub () { $server->set_globals( event_scheduler => 'ON' ) } ) if $facts->{runs_events};
-    $self->_try( sub () { $self->_start_channel($_) } ) for @{ $facts->{channels} // [] };
+    $self->_call_replicas($topology) if !$facts->{semi_sync};
+
+    # What is only a best effort here must not keep clients from writing.
+    best_effort { $server->set_globals( event_scheduler => 'ON' ) } $self->log if $facts->{runs_events};
+    best_effort { $self->_start_channel($_) } $self->log for @{ $facts->{channels} // [] };
     return;
 }
 
@@ -83,7 +85,7 @@ sub _call_replicas ( $self, $topology ) {
         my $channel = $replica->channel;
         next if $channel->is_receiving || !$channel->receiver_runs || !$channel->applier_runs;
         my $replication = $cluster->server( $replica->config )->replication( $channel->name );
-        $self->_try( sub () { $replication->restart_receiver } );
+        best_effort { $replication->restart_receiver } $self->log;
     }
     return;
 }
@@ -99,7 +101,7 @@ sub _restore_semi_sync ( $self, $topology ) {
 
 sub _give_address ($self) {
     my ( $cluster, $config ) = ( $self->cluster, $self->config );
-    $self->_try( sub () { MasterHA::Routing::Vip->new( cluster => $cluster )->add_to($config) } );
+    best_effort { MasterHA::Routing::Vip->new( cluster => $cluster )->add_to($config) } $self->log;
     return if ( ( $cluster->state->load(WITHDRAWN_FILE) // {} )->{id} // q{} ) ne $self->id;
     my $result = $cluster->hooks->ip_start( master => $config, new_master => $config, ssh_reachable => 1, facts => {} );
     accept_ip_hook( $self->log, start => $result ) if $result;
@@ -112,12 +114,6 @@ sub _start_channel ( $self, $name ) {
     $replication->start_applier  if !$channel->applier_runs;
     $replication->start_receiver if !$channel->receiver_runs;
     return;
-}
-
-# What fails here must not keep clients from writing.
-sub _try ( $self, $step ) {
-    my $error = attempt { $step->() };
-    return $error && $self->log->error( error_text($error) );
 }
 
 1;
