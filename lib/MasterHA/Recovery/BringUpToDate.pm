@@ -5,6 +5,7 @@ use MasterHA::Decision::Coverage qw(is_before unproved_gtids);
 use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Recovery::Feed;
+use MasterHA::Recovery::HeadStart;
 
 # Brings one survivor to the end of the tail. Each round looks at the server and does only what is missing.
 
@@ -13,6 +14,8 @@ use constant ROUNDS => 4;
 has goal     => ( is => 'ro',   isa => 'MasterHA::Recovery::Goal',    required => 1, handles => [qw(tail log)] );
 has survivor => ( is => 'ro',   isa => 'MasterHA::Recovery::Replica', required => 1 );
 has feed     => ( is => 'lazy', isa => 'MasterHA::Recovery::Feed' );
+
+has _head_start => ( is => 'lazy', isa => 'MasterHA::Recovery::HeadStart', from => [qw(goal survivor)] );
 
 sub _build_feed ($self) {
     return MasterHA::Recovery::Feed->new(
@@ -95,13 +98,21 @@ sub _round ( $self, %known ) {
     my $position = $survivor->stop_applier;
     return $self->_round if $survivor->channel->receiver_runs && $known{is_seen};
     $position //= $self->_position_by_gtid;
-    my $route = $self->goal->uses_gtid ? $self->_route_by_gtid($position) : $self->_route_by_position($position);
+    my $part = $self->feed->can_feed && $self->_head_start->first_part_from($position);
+    my $route =
+        $part || ( $self->goal->uses_gtid ? $self->_route_by_gtid($position) : $self->_route_by_position($position) );
     return !!1 if !$route;
     $self->goal->protect_relay_logs($survivor);
     $self->_require_same_history($route);
     $self->goal->mark_fed($survivor);
-    $self->feed->run( $route, $position );
+    $self->feed->run( $route, $position, $part ? sub () { $self->_next_part } : () );
     return !!0;
+}
+
+sub _next_part ($self) {
+    my $part = $self->_head_start->next_part // return undef;
+    $self->_require_same_history($part);
+    return $part;
 }
 
 # A replica that has not heard from the master yet knows no position.

@@ -1,7 +1,7 @@
 package MasterHA::Recovery::Feed;
 use MasterHA::Class;
 
-use List::Util                   qw(sum0);
+use List::Util                   qw(sum0 uniq);
 use MasterHA::Decision::Coverage qw(gtids_in is_before);
 use MasterHA::Error              qw(attempt error_kind error_text fail);
 use MasterHA::Host;
@@ -49,15 +49,20 @@ sub replay ($self) {
     return MasterHA::Recovery::Replay->new( feed => $self );
 }
 
+sub can_feed ($self) {
+    return !$self->config->disable_log_bin && !$self->_is_from_here;
+}
+
 # Both threads are stopped at $from. Afterwards the channel may still point at the feeder.
-sub run ( $self, $route, $from ) {
+# $next_part gives the routes that go on from this one, as Recovery::HeadStart does, and then undef.
+sub run ( $self, $route, $from, $next_part = undef ) {
     my $job = $self->_upload( $route, $from );
-    if ( $self->config->disable_log_bin || $self->_is_from_here ) {
+    if ( !$self->can_feed ) {
         $self->_finish_uploads;
         return $self->replay->run($job);
     }
 
-    my $error = attempt { $self->_serve( $job, $route ) } or return;
+    my $error = attempt { $self->_serve( $job, $route, $next_part ) } or return;
     die $error if error_kind($error) ne 'no_feeder';
     $self->log->warning( $self->label . ': replaying through mysqlbinlog instead, because ' . error_text($error) );
     $self->survivor->put_back( $self->survivor->settle ) if !$self->survivor->is_at_home;
@@ -92,17 +97,14 @@ sub _is_from_here ($self) {
 
 sub _upload ( $self, $route, $from ) {
     my @pieces = @{ $route->{pieces} };
-    $self->log->info( sprintf '%s: feeding %s to %s.',
-        $self->label, position_text($from), position_text( $route->{last_commit} ) );
+    $self->log->info(
+        sprintf '%s: feeding %s to %s%s.',
+        $self->label, position_text($from),
+        position_text( $route->{last_commit} ),
+        $route->{hole} ? ', and the rest as it arrives' : q{}
+    );
     @{ $self->_uploads } = ();
-    for my $piece ( grep { !$self->_stored->{ $_->{name} } } @pieces ) {
-        my $path = $self->spool->path_of($piece);
-        open my $file, '<:raw', $path or fail( "Cannot read $path: $!", kind => 'io' );
-        my $reporter = transfer_reporter( $self->log, $self->label . ': sending events', $file, $piece->{bytes} );
-        my $answer   = $self->_ask( store => { %$piece{qw(name md5)} }, from => $file, on_progress => $reporter );
-        push @{ $self->_uploads }, { name => $piece->{name}, answer => $answer };
-        $self->_finish_uploads if @{ $self->_uploads } >= MOST_UPLOADS;
-    }
+    $self->_start_uploads(@pieces);
     my $survivor = $self->survivor;
     return {
         pieces => [ map { $_->{name} } @pieces ],
@@ -117,6 +119,18 @@ sub _upload ( $self, $route, $from ) {
     };
 }
 
+sub _start_uploads ( $self, @pieces ) {
+    for my $piece ( grep { !$self->_stored->{ $_->{name} } } @pieces ) {
+        my $path = $self->spool->path_of($piece);
+        open my $file, '<:raw', $path or fail( "Cannot read $path: $!", kind => 'io' );
+        my $reporter = transfer_reporter( $self->log, $self->label . ': sending events', $file, $piece->{bytes} );
+        my $answer   = $self->_ask( store => { %$piece{qw(name md5)} }, from => $file, on_progress => $reporter );
+        push @{ $self->_uploads }, { name => $piece->{name}, answer => $answer };
+        $self->_finish_uploads if @{ $self->_uploads } >= MOST_UPLOADS;
+    }
+    return;
+}
+
 sub _finish_uploads ($self) {
     for my $upload ( splice @{ $self->_uploads } ) {
         $upload->{answer}->();
@@ -125,10 +139,20 @@ sub _finish_uploads ($self) {
     return;
 }
 
-sub _serve ( $self, $job, $route ) {
-    my $survivor = $self->survivor;
+# $job grows with each part, so that a replay in the feeder's place covers them all.
+sub _serve ( $self, $job, $route, $next_part ) {
+    my ( $survivor, $number, @pieces ) = ( $self->survivor, 0, @{ $route->{pieces} } );
     $survivor->change_and_start( $self->_start_feeder($job), $survivor->placed_at( $job->{from} ) );
-    return $self->_wait( $job, $route );
+    while ( my $part = $next_part && $next_part->() ) {
+        my @names = map { $_->{name} } @{ $part->{pieces} };
+        $self->_start_uploads( @{ $part->{pieces} } );
+        my $answer = $self->_ask( feed_more => { number => ++$number, pieces => \@names, to => $part->{last_commit} } );
+        $self->_finish_uploads;
+        $answer->();
+        @pieces = uniq @pieces, @{ $part->{pieces} };
+        @$job{qw(pieces to)} = ( [ map { $_->{name} } @pieces ], $part->{last_commit} );
+    }
+    return $self->_wait( $job, { pieces => \@pieces } );
 }
 
 # Returns the changes that point the channel at it.

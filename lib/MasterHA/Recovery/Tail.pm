@@ -1,7 +1,7 @@
 package MasterHA::Recovery::Tail;
 use MasterHA::Class;
 
-use MasterHA::Decision::Coverage qw(earliest furthest is_before route);
+use MasterHA::Decision::Coverage qw(bytes_for earliest furthest is_before route);
 use MasterHA::Error              qw(attempt error_kind error_text fail is_own_fault);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Recovery::History;
@@ -78,15 +78,17 @@ sub start_for ( $self, $gtids ) {
     return $self->allows_gaps ? earliest( map { $_->{from} } @{ $self->spool->pieces } ) : undef;
 }
 
-# The pieces that take a replica from $position to the end, as Decision::Coverage::route gives them.
-sub route_from ( $self, $position ) {
+# The pieces that take a replica from $position to the end, as Decision::Coverage::route gives them. With $enough,
+# no more is cut once they have that many bytes.
+sub route_from ( $self, $position, $enough = undef ) {
     my $route;
     while ( my $hole = ( $route = $self->known_route($position) )->{hole} ) {
+        last if $enough && bytes_for( $position, @{ $route->{pieces} } ) >= $enough;
         my ( $turn, $has_waited ) = $self->spool->take_turn( $hole->{from}{file} );
         my $left = $self->known_route($position)->{hole};
         next        if !$left || grep { position_text( $left->{$_} ) ne position_text( $hole->{$_} ) } qw(from to);
         undef $turn if $has_waited;    # another process has just failed at it, and the rest need not queue for that
-        $self->_fill( $self->_first_stretch($hole) );
+        $self->_fill( { %{ $self->_first_stretch($hole) }, most_bytes => $enough } );
     }
     return $route;
 }

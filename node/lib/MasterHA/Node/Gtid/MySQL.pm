@@ -82,7 +82,7 @@ sub contains ( $self, $other ) {
 
 # Known only where one server has numbered them all.
 sub precedes ( $self, $other ) {
-    my ( $origin, @more ) = keys %{ { %$self, %$other } };
+    my ( $origin, @more ) = $self->union($other)->origins;
     return !!1 if $self->is_empty || $other->is_empty;
     return !@more && $self->{$origin}[-1][1] < $other->{$origin}[0][0];
 }
