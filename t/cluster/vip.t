@@ -43,8 +43,9 @@ for my $combination ( usually('mariadb:position') ) {
         $db3->change_source( $db1, master_host => $vip );
         wait_for 'db3 to replicate through the virtual IP', sub { $db3->is_replicating };
         my $manager = $cluster->start_manager;
-        is_deeply [ $manager->log =~ /(db\d)\S*: (.*virtual IP),/g ], [ db3 => 'it replicates through the virtual IP' ],
-            'which is all that the check now warns of';
+        is_deeply [ $manager->log =~ /(db\d)\S*: (.*virtual IP),/g ],
+            [ $cluster->gtid ? () : ( db3 => 'it replicates through the virtual IP' ) ],
+            'which is all that the check now warns of, and only where positions count';
         $cluster->ledger->write(3);
         $db1->crash;
 
