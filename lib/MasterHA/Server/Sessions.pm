@@ -5,7 +5,7 @@ use MasterHA::Error qw(attempt error_kind);
 
 # Other people's sessions on one server.
 
-use constant { UNKNOWN_THREAD => 1094, SHOW_ALL => 'SHOW PROCESSLIST' };
+use constant { UNKNOWN_THREAD => 1094, KILLS_PER_BATCH => 250, SHOW_ALL => 'SHOW PROCESSLIST' };
 
 my $IDLE_APPLIER = qr/has read all relay log|Waiting for (?:an event from Coordinator|work from SQL thread)/;
 my $APPLIER_ONLY = qr/$IDLE_APPLIER|dependent transaction|workers? (?:to process|queue)|batch of row changes/i;
@@ -65,10 +65,17 @@ sub _replication_among ( $self, @sessions ) {
     return grep { $is_applier{ $_->{Id} } || $_->{User} eq 'system user' && $_->{Command} ne 'Daemon' } @sessions;
 }
 
+# In that order. One that has left by itself stops its batch, and as a rule is not the only one.
 sub end ( $self, @ids ) {
-    for my $id (@ids) {
-        next   if eval { $self->server->rows( sprintf 'KILL %d', $id ); 1 };
-        die $@ if error_kind($@) ne 'sql' || $@->number != UNKNOWN_THREAD;
+    while ( my @batch = splice @ids, 0, KILLS_PER_BATCH ) {
+        my @ended;
+        my $error = attempt {
+            $self->server->batch_into( \@ended, [ map { sprintf 'KILL %d', $_ } @batch ] )
+        } or next;
+        die $error if error_kind($error) ne 'sql' || $error->number != UNKNOWN_THREAD;
+        unshift @ids, @batch[ @ended + 1 .. $#batch ];
+        my %is_there = map { $_->{Id} => 1 } @ids ? $self->all : ();
+        @ids = grep { $is_there{$_} } @ids;
     }
     return;
 }
