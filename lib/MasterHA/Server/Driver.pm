@@ -5,7 +5,7 @@ use DBI                             ();
 use MasterHA::Error                 qw(fail_on);
 use MasterHA::Node::Clock           qw(now seconds_left);
 use MasterHA::Node::Probe::Resolver qw(addresses_of);
-use MasterHA::Node::Tls             qw(is_handshake_error look_for_tls without_authorities);
+use MasterHA::Node::Tls             qw(is_handshake_error look_for_tls look_for_tls_at without_authorities);
 use POSIX                           qw(ceil);
 use Time::HiRes                     ();
 use Types::Standard                 qw(Bool Enum HasMethods Maybe Str);
@@ -18,6 +18,10 @@ use constant KNOCK_LEAVES_SECONDS => 0.02;
 # A server logs each handshake that fails, so one that cannot do TLS with us is not asked at every login.
 use constant HANDSHAKE_AGAIN_SECONDS => 300;
 my %FAILED_HANDSHAKE;
+
+# By id: a knock that the next login may use in place of its own, until the server could have restarted.
+use constant KNOCK_LASTS_SECONDS => 1;
+my %KNOCKED;
 
 has config => ( is => 'ro', isa => HasMethods [qw(ip port user password ssl_mode)], required => 1 );
 has name => ( is => 'lazy', isa => Enum [qw(mysql MariaDB)] );
@@ -40,6 +44,19 @@ sub _build_name ($self) {
 # The one that a server without TLS gets. A missing driver is reported when it is needed.
 sub preload ($class) {
     return eval { DBI->install_driver('mysql') } // eval { DBI->install_driver('MariaDB') };
+}
+
+# The drivers log in one at a time, but the knocks before that can overlap.
+sub knock_ahead ( $class, $timeout, @configs ) {
+    @configs = grep { $_->ssl_mode eq 'preferred' && length $_->ip } @configs;
+    return if @configs < 2;
+    my $began  = now();
+    my @knocks = look_for_tls_at( ceil($timeout), map { +{ host => $_->ip, port => $_->port } } @configs );
+    for my $config (@configs) {
+        my $knock = shift @knocks;
+        $KNOCKED{ $config->id } = { %$knock, until => KNOCK_LASTS_SECONDS + ( $knock->{timed_out} ? now() : $began ) };
+    }
+    return;
 }
 
 sub spell ( $self, $word ) {
@@ -105,7 +122,8 @@ sub _log_in_as_offered ( $self, $timeout ) {
     return $log_in->() if defined $self->is_tls_offered;
 
     my $config = $self->config;
-    my $knock  = look_for_tls( $config->ip, $config->port, ceil($timeout) );
+    my $knock  = delete $KNOCKED{ $config->id };
+    $knock = look_for_tls( $config->ip, $config->port, ceil($timeout) ) if !$knock || now() > $knock->{until};
     return fail_on( $config->label, "cannot connect: $knock->{detail}", kind => 'unreachable' )
         if $knock->{answer} eq 'dead';
     $self->is_tls_offered( $knock->{offers_tls} );

@@ -9,13 +9,15 @@ use MasterHA::Error       qw(attempt error_cause error_kind);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server::Channel;
 use MasterHA::Server::Dialect;
+use MasterHA::Server::Driver;
 use MasterHA::Server::Filters qw(filter_variables);
 use MasterHA::Server::Quote   qw(quote_text);
 use MasterHA::Server::Snapshot;
 use MasterHA::Server::Wait qw(together wait_for_answer);
 use MasterHA::Trips        qw(from_trip trips_so_far);
 
-our @EXPORT_OK = qw(take_snapshots take_snapshots_after run_on_all channels_from correct_gtid_slave_pos glance_at);
+our @EXPORT_OK =
+    qw(take_snapshots take_snapshots_after run_on_all channels_from correct_gtid_slave_pos glance_at glance_with_binlog);
 
 # Statements that go to many servers at once, so that ten cost no more time than one.
 
@@ -41,6 +43,8 @@ sub take_snapshots (@servers) {
 
 # $opening may give, for a server, a statement to go first in the same round trip, and a function for its rows.
 sub take_snapshots_after ( $opening, @servers ) {
+    my @closed = grep { !$_->is_connected } @servers;
+    MasterHA::Server::Driver->knock_ahead( $closed[0]->CONNECT_SECONDS, map { $_->config } @closed ) if @closed;
     my %errors;
     for my $server (@servers) {
         eval { $server->connect; 1 } or $errors{ $server->id } = $@;
@@ -189,21 +193,30 @@ sub channels_from ( $server, $rows, $settings = [] ) {
 # Who is writable, and who follows whom: a survey that is short enough for a time when clients wait.
 # Snapshots that hold only read_only and the channels, of the servers that answer.
 sub glance_at (@servers) {
+    return glance_with_binlog( undef, @servers );
+}
+
+# The same, and the binlog status of one of them. It counts as seen without that too.
+sub glance_with_binlog ( $logging, @servers ) {
     my @reached = grep {
         my $server = $_;
         !attempt { $server->connect(GLANCE_SECONDS) }
     } @servers;
-    my $answers = run_on_all( GLANCE_SECONDS,
-        map { [ $_, together( 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ) ] } @reached );
-    return map { _glance( $_, @{ $answers->{ $_->id }{results} } ) } grep { !$answers->{ $_->id }{error} } @reached;
+    my $questions = sub ($server) {
+        return 'SELECT @@GLOBAL.read_only AS read_only', $server->dialect->show_channels,
+            $logging && $server == $logging ? $server->dialect->show_binlog_status : ();
+    };
+    my $answers = run_on_all( GLANCE_SECONDS, map { [ $_, together( $questions->($_) ) ] } @reached );
+    return map { _glance( $_, @{ $answers->{ $_->id }{results} } ) } grep { $answers->{ $_->id }{results}[1] } @reached;
 }
 
-sub _glance ( $server, $variables, $channels ) {
+sub _glance ( $server, $variables, $channels, $binlog = [] ) {
     return MasterHA::Server::Snapshot->new(
-        config    => $server->config,
-        dialect   => $server->dialect,
-        variables => $variables->[0],
-        channels  => [ channels_from( $server, $channels ) ],
+        config        => $server->config,
+        dialect       => $server->dialect,
+        variables     => $variables->[0],
+        binlog_status => $binlog->[0] // {},
+        channels      => [ channels_from( $server, $channels ) ],
     );
 }
 

@@ -14,7 +14,7 @@ use MasterHA::Node::Clock            qw(now seconds_left);
 use MasterHA::Node::Probe::Handshake qw(take_packet reply_to describe_greeting greeting_offers_tls);
 use MasterHA::Node::Probe::Resolver  qw(resolve);
 
-our @EXPORT_OK = qw(knock knock_all);
+our @EXPORT_OK = qw(knock knock_all wait_for_knocks);
 
 # These say something about the server's host. Any other error, such as having no route at all, is about ours.
 my %MEANS_DEAD = map { $_ => 1 } ECONNREFUSED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EPIPE, ETIMEDOUT;
@@ -32,11 +32,14 @@ sub knock (%target) {
 
 # Knocks at all the targets at once, and returns their answers in the same order.
 sub knock_all (@targets) {
-    my @knocks = map { __PACKAGE__->start(%$_) } @targets;
+    return map { $_->answer } wait_for_knocks( map { __PACKAGE__->start(%$_) } @targets );
+}
+
+sub wait_for_knocks (@knocks) {
     while ( my @waiting = grep { !$_->is_ready } @knocks ) {
         _wait_for(@waiting);
     }
-    return map { $_->answer } @knocks;
+    return @knocks;
 }
 
 # Does not block, except to look up a name: give it an address. Then poll is_ready.
