@@ -6,6 +6,7 @@ use MasterHA::Error       qw(attempt fail_on);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Node::Gtid  qw(gtid_set);
 use MasterHA::Server::Accounts;
+use MasterHA::Server::AtOnce qw(gather is_gathering);
 use MasterHA::Server::Binlog;
 use MasterHA::Server::Blockers;
 use MasterHA::Server::Connection;
@@ -106,7 +107,8 @@ sub replication ( $self, $channel_name ) {
 
 # For the classes under Server/.
 sub rows ( $self, $sql, @timeout ) {
-    return $self->on_wait ? $self->rows_while( $sql, @timeout ) : $self->connection->rows( $sql, @timeout );
+    return $self->on_wait
+        || is_gathering() ? $self->rows_while( $sql, @timeout ) : $self->connection->rows( $sql, @timeout );
 }
 
 # As rows, and calls $meanwhile while the answer is late.
@@ -128,6 +130,7 @@ sub batch_into (
     $meanwhile = sub () { }
     )
 {
+    return gather( $self, $results, $statements, $timeout ) if is_gathering();
     my ( $connection, $start ) = ( $self->connection, now() );
     $connection->start(@$statements);
     while ( now() - $start < $timeout && !$connection->is_readable( min LATE_SECONDS, $timeout ) ) {

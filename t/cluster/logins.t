@@ -15,6 +15,7 @@ use File::Temp qw(tempdir);
 use MasterHA::Config;
 use MasterHA::Error qw(attempt);
 use MasterHA::Server;
+use MasterHA::Server::AtOnce qw(at_once map_at_once);
 use MasterHA::Server::Connection;
 use MasterHA::Server::Quote  qw(quote_text);
 use MasterHA::Server::Survey qw(run_on_all);
@@ -82,6 +83,46 @@ sub batches ( $cluster, $driver ) {
     return;
 }
 
+sub shared_trips ($cluster) {
+    $cluster->write_config;
+    my @servers = map { MasterHA::Server->new( config => config_of( $cluster, $_ ) )->connect(10) } qw(db2 db3);
+    my ( $one, $trips ) = ( $servers[0], trips_so_far );
+    my @sums = map_at_once {
+        my $server = $_;
+        my ( $id, $ten ) = at_once( sub () { $server->value('@@server_id') }, sub () { $server->value(10) } );
+        $server->value("$id + $ten");
+    }
+    @servers;
+    is "@sums",                 '12 13', 'jobs get their own answers, in their order';
+    is trips_so_far() - $trips, 2,       'in as many round trips as the longest needs';
+
+    my ( $error, $count, $again, $other ) = at_once(
+        sub () {
+            attempt { $one->value('no_such_column') }
+        },
+        sub () { $one->value('@n := IFNULL(@n, 0) + 1') + $one->value(0) },
+        sub () { $one->value('@n') },
+        sub () { $servers[1]->value(3) },
+    );
+    like $error, qr/error 1054/, 'a job that catches every error gets only the real one';
+    is "$count $again $other", '1 1 3', "which costs no other its answer; and a job's statement runs once";
+    like attempt {
+        at_once( sub () { $one->value('nor_this') } )
+    }, qr/nor_this/, 'one that is not caught ends all';
+
+    my $db2     = $cluster->server('db2');
+    my @clients = map { $db2->connect('app') } 1 .. 40;
+    my @ids     = map { $_->{mysql_thread_id} } @clients;
+    $trips = trips_so_far();
+    $one->sessions->end( @ids[ 0 .. 9 ], 1e9, @ids[ 10 .. 19 ], 1e9 + 1, @ids[ 20 .. 38 ] );
+    is trips_so_far() - $trips, 3, 'sessions are ended together, also where some have gone';
+    my $left = sub () {
+        $db2->column( 'SELECT id FROM information_schema.processlist WHERE id IN (' . join( ',', @ids ) . ')' );
+    };
+    wait_for 'them to end', sub { ( () = $left->() ) <= 1 };
+    return is_deeply [ $left->() ], [ $ids[-1] ], 'and no others';
+}
+
 sub handshake_errors ($server) {
     return $server->value('SELECT COALESCE(SUM(COUNT_HANDSHAKE_ERRORS), 0) FROM performance_schema.host_cache');
 }
@@ -142,6 +183,8 @@ for my $combination ( usually(qw(mariadb:position mysql-8.0:gtid)) ) {
         for grep {
         eval { DBI->install_driver($_) }
         } qw(mysql MariaDB);
+
+    subtest "$combination->{name}: jobs that share their round trips" => \&shared_trips, $cluster;
 
     subtest "$combination->{name}: limits that are meant for applications" => sub {
         my @limits = (

@@ -6,8 +6,9 @@ use MasterHA::Check::StoredLogin qw(login_findings);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Holdings;
-use MasterHA::Error         qw(attempt error_text);
-use MasterHA::Server::Quote qw(quote_text);
+use MasterHA::Error          qw(attempt error_text);
+use MasterHA::Server::AtOnce qw(at_once map_at_once);
+use MasterHA::Server::Quote  qw(quote_text);
 
 # May our account do what a failover needs, and could the replicas log in to each possible new master?
 
@@ -24,9 +25,15 @@ sub findings ($self) {
     # One that lets us in and then refuses our questions lacks a grant too.
     my @refusing = grep { $_->state eq 'refusing' && $self->cluster->server( $_->config )->is_connected }
         @{ $topology->snapshots };
-    return ( map { $self->_checked( $_, \&_of_privileges ) } @refusing ),
-        $master && $master->is_alive ? $self->_checked( $master, \&_of_master ) : (),
-        map { $self->_checked( $_, \&_of_replica ) } $topology->replicas;
+    return at_once(
+        sub () {
+            map_at_once { $self->_checked( $_, \&_of_privileges ) } @refusing;
+        },
+        sub () { $master && $master->is_alive ? $self->_checked( $master, \&_of_master ) : () },
+        sub () {
+            map_at_once { $self->_checked( $_, \&_of_replica ) } $topology->replicas;
+        },
+    );
 }
 
 # Grants change while a manager runs, so this part is repeated then.

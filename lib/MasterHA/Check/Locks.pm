@@ -4,6 +4,7 @@ use MasterHA::Class;
 use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Error             qw(attempt);
 use MasterHA::Server;
+use MasterHA::Server::AtOnce qw(map_at_once);
 
 # What would hold up a replica in a failover now: other sessions' locks, and settings that shut everyone out.
 
@@ -18,7 +19,8 @@ has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required =>
 has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
 
 sub findings ($self) {
-    return map { ( $self->_of_locks($_), _of_offline_mode($_), _of_access_mode($_) ) } $self->topology->replicas;
+    return map_at_once { ( $self->_of_locks($_), _of_offline_mode($_), _of_access_mode($_) ) }
+    $self->topology->replicas;
 }
 
 # One lock is enough to name: it hides those behind it.

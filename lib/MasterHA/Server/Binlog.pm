@@ -4,6 +4,7 @@ use MasterHA::Class;
 use List::Util               qw(any);
 use MasterHA::Error          qw(error_kind);
 use MasterHA::Node::Position qw(compare_positions log_number);
+use MasterHA::Server::AtOnce qw(at_once);
 use MasterHA::Server::Quote  qw(quote_text);
 
 # A live server's binary log, as SQL shows it.
@@ -17,9 +18,12 @@ has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # { position, gtids }, the second as text.
 sub end ($self) {
-    my ( $server, $end ) = ( $self->server, $self->server->binlog_end );
-    my $gtids = $server->dialect->is_mariadb ? $server->value('@@GLOBAL.gtid_binlog_pos') : $end->{gtids};
-    return { %$end, gtids => ( $gtids // q{} ) =~ s/\s//gr };
+    my $server = $self->server;
+    my ( $end, $gtids ) =
+        $server->dialect->is_mariadb
+        ? at_once( sub () { $server->binlog_end }, sub () { $server->value('@@GLOBAL.gtid_binlog_pos') } )
+        : $server->binlog_end;
+    return { %$end, gtids => ( $gtids // $end->{gtids} // q{} ) =~ s/\s//gr };
 }
 
 # MariaDB only: the position from which it would serve a replica that holds just what it holds.
@@ -52,15 +56,16 @@ sub clock ($self) {
     return 0 + $self->server->value('UNIX_TIMESTAMP()');
 }
 
-# Has it logged a transaction past that position? Undef if that cannot be found out.
-sub has_writes_since ( $self, $position ) {
-    return $self->_finds( $position, sub ($) { 1 } );
+# Has it logged a transaction past that position? Undef if that cannot be found out. Takes the position at which it
+# ends, if that has just been read.
+sub has_writes_since ( $self, $position, @end ) {
+    return $self->_finds( $position, sub ($) { 1 }, @end );
 }
 
 # The same, without what it has replicated.
-sub has_own_writes_since ( $self, $position ) {
+sub has_own_writes_since ( $self, $position, @end ) {
     my $own = $self->server->server_id;
-    return $self->_finds( $position, sub ($event) { $event->{Server_id} == $own } );
+    return $self->_finds( $position, sub ($event) { $event->{Server_id} == $own }, @end );
 }
 
 # Between two positions, and with any other server id than that.
