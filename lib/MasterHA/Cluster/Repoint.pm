@@ -4,6 +4,7 @@ use MasterHA::Class;
 use MasterHA::Decision::Address qw(is_side_network source_address);
 use MasterHA::Error             qw(attempt error_text fail);
 use MasterHA::Node::Clock       qw(wait_until);
+use MasterHA::Server::AtOnce    qw(at_once);
 use MasterHA::Server::SourceList;
 use Types::Standard qw(ArrayRef Maybe Str);
 
@@ -53,23 +54,30 @@ sub login ($self) {
 # Starts both threads. A source can still refuse the position after the IO thread has said Yes,
 # so we wait for the first events.
 sub start ( $self, $replication ) {
-    return $self->_start( $replication, 1 );
+    return $self->launch( $replication, 1 )->();
 }
 
 # Enough to prove the login, and to acknowledge.
 sub start_receiver ( $self, $replication ) {
-    return $self->_start( $replication, 0 );
+    return $self->launch( $replication, 0 )->();
 }
 
-sub _start ( $self, $replication, $must_apply ) {
-    $self->_keep_at_source($replication);
-    my $channel = $self->_try( $replication, $must_apply );
+# Either of those without the wait. Returns a function that does the rest.
+sub launch ( $self, $replication, $must_apply ) {
+    my $list = MasterHA::Server::SourceList->new( server => $replication->server, channel => $replication->name );
+    my ( $channel, @entries ) = at_once( sub () { $replication->channel }, sub () { _entries_of($list) } );
+    $self->_keep_at_source( $list, $channel, @entries );
+    my $outcome = _try( $replication, $channel, $must_apply );
+    return sub () { $self->_confirm( $replication, $outcome->(), $must_apply ) };
+}
+
+sub _confirm ( $self, $replication, $channel, $must_apply ) {
 
     # caching_sha2_password without TLS needs the source's public key until that has cached the account.
     if ( $channel->receiver_errno == AUTHENTICATION_FAILED && $replication->server->dialect->is_mysql_since( 8, 0 ) ) {
         $replication->stop_receiver;
         $replication->change( get_public_key => 1 );
-        $channel = $self->_try( $replication, $must_apply );
+        $channel = _try( $replication, $replication->channel, $must_apply )->();
     }
     return if $channel->is_receiving && ( $channel->applier_runs || !$must_apply );
     my $why = $channel->receiver_error // $channel->applier_error
@@ -78,16 +86,17 @@ sub _start ( $self, $replication, $must_apply ) {
         kind => 'applier' );
 }
 
-# With SOURCE_CONNECTION_AUTO_FAILOVER a replica would go back to a former master by itself.
-sub _keep_at_source ( $self, $replication ) {
-    my ( $server, $log ) = ( $replication->server, $self->cluster->log );
-    my $list = MasterHA::Server::SourceList->new( server => $server, channel => $replication->name );
+sub _entries_of ($list) {
     my @entries;
     attempt { @entries = $list->entries };    # the check names the grant
-    return if !@entries;
-    my $channel = $replication->channel;
-    my @others  = grep { !$channel->points_at($_) && $self->_is_other_member($_) } @entries or return;
-    my $names   = join ', ', map { "$_->{host}:$_->{port}" } @others;
+    return @entries;
+}
+
+# With SOURCE_CONNECTION_AUTO_FAILOVER a replica would go back to a former master by itself.
+sub _keep_at_source ( $self, $list, $channel, @entries ) {
+    my ( $server, $log ) = ( $list->server, $self->cluster->log );
+    my @others = grep { !$channel->points_at($_) && $self->_is_other_member($_) } @entries or return;
+    my $names  = join ', ', map { "$_->{host}:$_->{port}" } @others;
     my $error = attempt { $list->replace( { host => $channel->source_host, port => $channel->source_port }, @others ) };
     return $log->warning( $server->label
             . ": take $names off its list for SOURCE_CONNECTION_AUTO_FAILOVER, or it may go there: "
@@ -105,22 +114,23 @@ sub _is_other_member ( $self, $entry ) {
         grep { $_->port == $entry->{port} && $_->id ne $self->source->id } $self->cluster->config->servers;
 }
 
-sub _try ( $self, $replication, $must_apply ) {
-    my $channel = $replication->channel;
-    return $channel if $channel->is_receiving && ( $channel->applier_runs || !$must_apply );
+# Returns a function that waits for the outcome, and returns the channel.
+sub _try ( $replication, $channel, $must_apply ) {
+    return sub () { return $channel }
+        if $channel->is_receiving && ( $channel->applier_runs || !$must_apply );
     my $space = $channel->relay_log_space;
     $must_apply ? $replication->start : $replication->start_receiver;
-    wait_until(
-        CONNECT_SECONDS,
-        sub {
-            $channel = $replication->channel;
-            return
-                   $channel->receiver_errno
-                || $must_apply && !$channel->applier_runs
-                || $channel->is_receiving && $channel->relay_log_space != $space;
-        }
-    );
-    return $channel;
+    my $has_outcome = sub () {
+        $channel = $replication->channel;
+        return
+               $channel->receiver_errno
+            || $must_apply && !$channel->applier_runs
+            || $channel->is_receiving && $channel->relay_log_space != $space;
+    };
+    return sub () {
+        wait_until( CONNECT_SECONDS, $has_outcome );
+        return $channel;
+    };
 }
 
 # People's scripts cut this line by its punctuation.

@@ -6,7 +6,6 @@ use MasterHA::Cluster;
 use MasterHA::Command::Prompt;
 use MasterHA::Error                   qw(fail);
 use MasterHA::Operation::ChooseMaster qw(find_server);
-use MasterHA::Operation::Switchover;
 use MasterHA::Operation::Switchover::Prepare;
 use Types::Standard qw(InstanceOf Maybe);
 
@@ -64,12 +63,18 @@ sub run ($self) {
 # An interrupted run is finished if its new master has taken a write. Otherwise it is undone, and we begin afresh.
 sub _switch ( $self, $preparation ) {
     if ( my $members = $preparation->resume ) {
-        my $code = $self->_switchover( MasterHA::Operation::Switchover->new( members => $members ) )->resume;
+        my $code = $self->_set_up($members)->resume;
         return $code if defined $code;
         $self->_switchover(undef);
     }
     my $members = $preparation->begin // return 0;
-    return $self->_switchover( MasterHA::Operation::Switchover->new( members => $members ) )->run;
+    return $self->_set_up($members)->run;
+}
+
+# The steps are compiled only now, beside the login to the old master's host.
+sub _set_up ( $self, $members ) {
+    require MasterHA::Operation::Switchover;
+    return $self->_switchover( MasterHA::Operation::Switchover->new( members => $members ) );
 }
 
 sub plan ($self) {

@@ -6,12 +6,15 @@ use MasterHA::Error qw(error_text fail);
 
 # Moves the master's role to a replica while both are alive. Clients cannot write from block_writes to
 # open_for_writes, so all that can be done before or after is. Any step can be killed.
+# An IO thread needs some fifteen round trips to connect, so other steps run between its start and the confirmation.
 
 use constant STEPS_TO_COMMIT => qw(
     open_journal
     test_login
+    get_ready
     fence_old_master
     flush_tables
+    confirm_login
     drain_lag
     quiet_old_master
     withdraw_address
@@ -32,6 +35,8 @@ use constant STEPS_AFTER_OPENING => qw(
     start_events
     repoint_replicas
     demote_old_master
+    lift_fence
+    confirm_replicas
     tidy_up
 );
 

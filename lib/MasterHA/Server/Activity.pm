@@ -48,10 +48,9 @@ sub lasting_statements ( $self, $seconds ) {
     return @lasting;
 }
 
-# Statements queue up behind a flush that waits, so it does not wait for long.
-sub flush_tables ( $self, $seconds ) {
-    my $session = $self->server->twin->connect;
-    my $id      = $session->connection->id;
+# Statements queue up behind a flush that waits, so it does not wait for long. $session is a twin of the server.
+sub flush_tables ( $self, $session, $seconds ) {
+    my $id = $session->connection->id;
     $session->rows( sprintf 'SET SESSION lock_wait_timeout = %d', ceil $seconds );
     my $error = attempt { $session->rows( FLUSH, $seconds ) } or return;
     $self->server->sessions->end($id);

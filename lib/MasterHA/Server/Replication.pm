@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Error                  qw(attempt error_kind fail_on);
 use MasterHA::Node::Clock            qw(wait_until);
+use MasterHA::Server::AtOnce         qw(at_once);
 use MasterHA::Server::ChannelOptions qw(option_clauses);
 use MasterHA::Server::Quote          qw(quote_text);
 use MasterHA::Server::Stop           qw(stop_with_applier);
@@ -22,7 +23,7 @@ sub find ( $self, $rows = [ $self->server->rows( $self->question ) ] ) {
     my $server = $self->server;
     my $own    = $server->server_id;
     if ( grep { ( $_->{Gtid_Slave_Pos} // q{} ) =~ /-$own-/ } @$rows ) {
-        correct_gtid_slave_pos( $rows, $server->value('@@GLOBAL.gtid_slave_pos') );
+        correct_gtid_slave_pos( $rows, $self->_gtid_slave_pos );
     }
     my ($channel) = grep { $_->name eq $self->name } channels_from( $server, $rows );
     return $channel;
@@ -31,6 +32,17 @@ sub find ( $self, $rows = [ $self->server->rows( $self->question ) ] ) {
 sub channel ( $self, @rows ) {
     return $self->find(@rows)
         // fail_on( $self->server->label, 'its replication channel is gone. Someone else has reset it' );
+}
+
+# For a job of at_once: all that the channel shows is read in the first round trip, before what later jobs ask.
+sub channel_at_once ($self) {
+    my ($channel) =
+        at_once( sub () { $self->channel }, sub () { $self->server->dialect->is_mariadb && $self->_gtid_slave_pos } );
+    return $channel;
+}
+
+sub _gtid_slave_pos ($self) {
+    return $self->server->value('@@GLOBAL.gtid_slave_pos');
 }
 
 sub question ($self) {
@@ -66,6 +78,11 @@ sub restart_receiver ($self) {
 
 # This deletes the relay logs too.
 sub remove ($self) { return $self->_run( RESET => 'ALL' ) }
+
+sub stop_and_remove ($self) {
+    stop_with_applier( $self, [ $self->statement('STOP'), $self->statement( RESET => 'ALL' ) ], STOP_SECONDS );
+    return;
+}
 
 # With both threads stopped this deletes the relay logs, whatever relay_log_purge says, unless relay_position is given.
 sub change ( $self, %changes ) {

@@ -6,12 +6,17 @@ use MasterHA::Decision::Switchover;
 use MasterHA::Error                  qw(attempt error_text fail);
 use MasterHA::Node::Gtid             qw(gtid_set);
 use MasterHA::Node::Position         qw(position_text);
+use MasterHA::Server::AtOnce         qw(map_at_once);
 use MasterHA::Server::ChannelOptions qw(gtid_options options_for_sibling);
+use Types::Standard                  qw(CodeRef);
 
 # What happens to the old master, apart from the block. It applies nothing until the other replicas have left it:
 # they would get the new master's transactions through it, and again from the start position.
 
 has block => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
+
+# These wait for the IO thread that test_login has started, and for the threads that `run` has.
+has [qw(_await_login _await_start)] => ( is => 'rw', isa => CodeRef );
 
 sub follows ($self) {
     return $self->_origin->{follows};
@@ -23,19 +28,30 @@ sub test_login ($self) {
     return if !$self->follows || $self->old_master->settings;
     my $replication = $self->_replication;
     $replication->change( $self->changes( $self->new_master->server->binlog_position ) );
-    my $error = attempt { $self->attach->start_receiver($replication) };
-    fail( 'The old master could not become a replica. ' . error_text($error) ) if $error;
-    my ($differs) = MasterHA::Decision::Switchover->filter_findings(
-        $self->old_master,
-        $replication->channel->filters,
-        $self->new_master->replication->channel->filters
-    );
-    fail( $differs->text =~ s/[.]\z//r ) if $differs;
-    return $self->_remove_channel;
+    _or_no_replica( sub () { $self->_await_login( $self->attach->launch( $replication, 0 ) ) } );
+    my ($differs) =
+        MasterHA::Decision::Switchover->filter_findings( $self->old_master,
+        map_at_once { $_->replication->channel->filters } $self->old_master,
+        $self->new_master );
+    return $differs ? fail( $differs->text =~ s/[.]\z//r ) : ();
+}
+
+sub confirm_login ($self) {
+    _or_no_replica( $self->_await_login // return );
+    return $self->_replication->stop_and_remove;
+}
+
+sub _or_no_replica ($step) {
+    my $error = attempt { $step->() } or return;
+    fail( 'The old master could not become a replica. ' . error_text($error) );
+}
+
+sub is_replicating ($self) {
+    return $self->_origin->{receiver_ran} || $self->_origin->{applier_ran};
 }
 
 sub stop_replicating ($self) {
-    return $self->_origin->{receiver_ran} || $self->_origin->{applier_ran} ? $self->_replication->stop : ();
+    return $self->is_replicating ? $self->_replication->stop : ();
 }
 
 # MariaDB starts by position: its GTID position can be set only once it has stopped writing.
@@ -81,10 +97,17 @@ sub run ($self) {
     $old->binlog->sync_tables if ( $old->snapshot->variable('innodb_flush_log_at_trx_commit') // 1 ) != 1;
 
     # With the source side on, its applier would wait for acknowledgements that nobody sends.
-    $old->server->semi_sync->turn_off if $old->was_on('rpl_semi_sync_master_enabled');
-    return $self->_fail_as_strayed    if $has_strayed;
-    if   ( $self->follows ) { $self->_follow }
-    else                    { $self->_restart }
+    $old->server->semi_sync->turn_off            if $old->was_on('rpl_semi_sync_master_enabled');
+    return $self->_fail_as_strayed               if $has_strayed;
+    return $self->_await_start( $self->_follow ) if $self->follows;
+    $self->_restart;
+    return $self->_await_start( sub () { } );
+}
+
+sub confirm ($self) {
+    ( $self->_await_start // return )->();
+    $self->log->info( $self->old_master->label . ': replicating from ' . $self->new_master->label . '.' )
+        if $self->follows;
 
     # Nothing stops the accounts that are exempt from read_only any longer.
     return $self->block->needs_read_lock && $self->_has_strayed(0) ? $self->_fail_as_strayed : ();
@@ -93,7 +116,8 @@ sub run ($self) {
 # For the undo.
 sub put_back ($self) {
     my ( $old, $replication ) = ( $self->old_master, $self->_replication );
-    my $settings = $old->settings // return $self->follows ? $self->_remove_channel : ();
+    my $settings = $old->settings;
+    return $self->follows && $replication->find ? $replication->stop_and_remove : () if !$settings;
     if ( $self->journal->get('old_receives_from') ) {
         my $position = $self->_origin->{executed};
         $replication->stop;
@@ -116,8 +140,7 @@ sub _follow ($self) {
             gtid => $self->_gtid );
     }
     $replication->start_applier if $replication->channel->is_receiving;
-    $self->attach->start($replication);
-    return $self->log->info( $old->label . ': replicating from ' . $self->new_master->label . '.' );
+    return $self->attach->launch( $replication, 1 );
 }
 
 sub _point ($self) {
@@ -167,13 +190,6 @@ sub _restart ($self) {
     $self->_replication->start_receiver if $self->_origin->{receiver_ran};
     $self->_replication->start_applier  if $self->_origin->{applier_ran};
     return;
-}
-
-sub _remove_channel ($self) {
-    my $replication = $self->_replication;
-    return if !$replication->find;
-    $replication->stop;
-    return $replication->remove;
 }
 
 sub _gtid ($self) {

@@ -47,7 +47,7 @@ sub finish ($self) {
     my @unlisted = map { "$_ is not in the config, and still replicates from the old master." }
         @{ $self->journal->get('unlisted_replicas') // [] };
     $self->log->warning($_) for @unlisted;
-    $self->log->info( $self->timeline->text );
+    $self->log->info($_)    for $self->timeline->lines;
     $self->note_if_possible(
         outcome => {
             $self->_times,

@@ -7,9 +7,11 @@ use MasterHA::Fence::File;
 
 # How the two masters will start from now on. A switchover needs no SSH, so nothing here fails one.
 
-# The logins run beside the steps that follow.
+# The logins run beside the steps that follow. Nobody needs the new master's answer, but its host loads that code now.
 sub log_in ($self) {
-    attempt { $self->cluster->host( $_->config )->open } for $self->old_master, $self->new_master;
+    my $new = $self->new_master;
+    attempt { $self->cluster->host( $self->old_master->config )->open };
+    attempt { $self->cluster->host( $new->config )->ask( check_fence => { $self->_file($new)->arguments } ) };
     return;
 }
 

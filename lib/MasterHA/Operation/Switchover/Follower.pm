@@ -20,17 +20,21 @@ has member => (
     handles  => [qw(label settings replication)]
 );
 
-sub move ($self) {
+# $has_left is called as soon as it can get nothing more from the old master.
+sub move ( $self, $has_left = sub () { } ) {
     my ( $replication, $server ) = ( $self->replication, $self->member->server );
-    if ( !$replication->channel->points_at( $self->_address ) ) {
-        $self->_finish_with_old_master if !$self->_can_fetch_its_backlog;
+    my $channel = $replication->channel;
+    if ( !$channel->points_at( $self->_address ) ) {
+        $self->_finish_with_old_master($channel) if !$self->_can_fetch_its_backlog;
         $self->_require_untouched;
         $server->prepare_for_applier( $self->member->snapshot );
-        $replication->stop;
-        $self->_require_exact_position if !$self->_gtid;
-        $self->guard->verify($server);
-        $replication->change( $self->changes( $self->members->commit->{start_position} ) );
+        my $stopped = $replication->run_and_look( STOP => q{} );
+        $self->_require_exact_position( $stopped->executed ) if !$self->_gtid;
+        my %changes = $self->changes( $self->members->commit->{start_position} );
+        $self->guard->verify_within( $server,
+            sub ($assertion) { $replication->change_in_batch( [], \%changes, before => [$assertion] ) } );
     }
+    $has_left->();
     return $self->attach->start($replication);
 }
 
@@ -81,9 +85,8 @@ sub _require_nothing_after ( $self, $start ) {
     fail('it has received more through the new master, so it stays there. Its data is correct');
 }
 
-sub _finish_with_old_master ($self) {
+sub _finish_with_old_master ( $self, $channel ) {
     my ( $replication, $tail, $delay ) = ( $self->replication, $self->members->tail, $self->settings->{delay} );
-    my $channel = $replication->channel;
     return if $self->member->has_applied( $channel, $tail );
     fail( sprintf '%s: it is delayed by %d s. Run masterha_rejoin for it once it has applied %s',
         $self->label, $delay, position_text( $tail->{position} ) )
@@ -101,8 +104,8 @@ sub _can_fetch_its_backlog ($self) {
     return $self->replication->channel->executed_gtids->contains($purged);
 }
 
-sub _require_exact_position ($self) {
-    my ( $executed, $end ) = ( $self->replication->channel->executed, $self->members->commit->{tail_end} );
+sub _require_exact_position ( $self, $executed ) {
+    my $end = $self->members->commit->{tail_end};
     return if !is_before( $end, $executed );
     my $binlog = $self->old_master->server->twin->connect->binlog;
     return if !( $binlog->has_writes_since($end) // 1 );

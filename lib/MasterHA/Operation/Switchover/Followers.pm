@@ -6,7 +6,7 @@ use List::Util            qw(max uniq);
 use MasterHA::Error       qw(attempt error_text fail);
 use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Operation::Switchover::Follower;
-use Types::Standard qw(HashRef);
+use Types::Standard qw(FileHandle HashRef);
 
 # The other replicas. They move once the new master is open, each in a process of its own, so that a bad or
 # far-behind one holds up nobody.
@@ -20,13 +20,16 @@ has block    => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBloc
 has errors => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has _children => ( is => 'lazy', isa => 'MasterHA::Process::Parallel', predicate => 'have_started' );
 
+# Each child has the other end of this pipe, and closes it once its replica has left the old master.
+has _departures => ( is => 'rw', isa => FileHandle );
+
 sub _build__children ($self) {
     require MasterHA::Process::Parallel;
     return MasterHA::Process::Parallel->new( directory => $self->cluster->state->directory('children') );
 }
 
 sub prepare ($self) {
-    $_->hurry for $self->members->followers;
+    require MasterHA::Process::Parallel if $self->members->followers;
     return;
 }
 
@@ -66,9 +69,18 @@ sub carry_semi_sync ($self) {
 }
 
 sub start ($self) {
+    pipe my $departures, my $still_there or fail("Cannot make a pipe: $!");
+    $self->_departures($departures);
     for my $member ( $self->members->followers ) {
-        $self->_children->start( $member->id, sub () { $self->_move_in_child($member) } );
+        $self->_children->start( $member->id, sub () { $self->_move_in_child( $member, $still_there ) } );
     }
+    close $still_there or fail("Cannot close a pipe: $!");
+    return;
+}
+
+# Each has then been pointed at the new master, or is left behind. They need not have connected yet.
+sub wait_until_left ($self) {
+    1 while !defined sysread( $self->_departures, my $nothing, 1 ) && $!{EINTR};
     return;
 }
 
@@ -108,10 +120,15 @@ sub follower ( $self, $member ) {
     return MasterHA::Operation::Switchover::Follower->new( members => $self->members, member => $member );
 }
 
-sub _move_in_child ( $self, $member ) {
+sub _move_in_child ( $self, $member, $still_there ) {
     $member->use_own_session;
     my $follower = $self->follower($member);
-    if ( my $error = attempt { $follower->move } ) {
+    if (
+        my $error = attempt {
+            $follower->move( sub () { close $still_there or fail("Cannot close a pipe: $!") } )
+        }
+        )
+    {
         attempt { $follower->park };
         die $error;
     }

@@ -2,7 +2,8 @@ package MasterHA::Operation::Switchover::Locks;
 use MasterHA::Class;
 
 use MasterHA::Decision::Finding qw(finding);
-use MasterHA::Error             qw(fail);
+use MasterHA::Error             qw(attempt fail);
+use MasterHA::Server::AtOnce    qw(at_once map_at_once);
 use MasterHA::Server::Lock;
 use Types::Standard qw(Bool);
 
@@ -36,39 +37,40 @@ sub claim_cluster ($self) {
 
 # The failover lock, on a new session if a hook or an operator has ended the last one.
 sub hold ( $self, $wait_seconds, @servers ) {
-    for my $server (@servers) {
-        $self->guard->lock( $wait_seconds, $server->connect );
-        fail( $server->label . ': cannot take the failover lock, because it does not answer', kind => 'unreachable' )
-            if !$self->guard->holds($server);
-    }
-    return;
+    $self->guard->lock( $wait_seconds, map { $_->connect } @servers );
+    my ($silent) = grep { !$self->guard->holds($_) } @servers or return;
+    fail( $silent->label . ': cannot take the failover lock, because it does not answer', kind => 'unreachable' );
 }
 
-sub hold_monitor_lock ( $self, $wait_seconds, $server ) {
-    my $lock = LOCK->new( server => $server, name => LOCK->MONITOR );
-    return if $lock->take($wait_seconds);
-    fail( $self->_monitored($lock)->text, kind => 'busy' );
+sub hold_monitor_locks ( $self, $wait_seconds, @servers ) {
+    my @locks = map { LOCK->new( server => $_, name => LOCK->MONITOR ) } @servers;
+    my ($busy) = map_at_once { $_->take($wait_seconds) ? () : $_ } @locks or return;
+    fail( $self->_monitored($busy)->text, kind => 'busy' );
 }
 
 # Takes nothing.
 sub findings ( $self, $topology ) {
-    my @findings = map {
-        finding(
-            error => 'lock_busy',
-            $_->server, $_->holder_text . ' holds the lock ' . $_->name,
-            'Wait for the failover, switchover or purge_relay_logs that is running'
-        )
-    } map { $self->_if_busy( $_, LOCK->FAILOVER ) } $topology->alive;
-    return @findings if !$self->_is_claimed && $self->_can_pause_manager;
-    return @findings, map { $self->_monitored($_) } $self->_if_busy( $topology->master, LOCK->MONITOR );
+    my @masters = !$self->_is_claimed && $self->_can_pause_manager ? () : $topology->master;
+    return at_once(
+        sub () {
+            map { _taken($_) } map_at_once { $self->_if_busy( $_, LOCK->FAILOVER ) } $topology->alive;
+        },
+        sub () {
+            map { $self->_monitored($_) } map { $self->_if_busy( $_, LOCK->MONITOR ) } @masters;
+        },
+    );
 }
 
 # The manager comes back only to free locks.
 sub release ($self) {
     my @servers = map { $self->cluster->server($_) } $self->cluster->config->servers;
-    for my $server ( grep { $_->is_connected && !$_->connection->is_busy } @servers ) {
-        eval { LOCK->new( server => $server, name => $_ )->release for LOCK->MONITOR, LOCK->FAILOVER; 1 } or next;
+    my @locks   = map { ( LOCK->new( server => $_, name => LOCK->MONITOR ), $_->failover_lock ) }
+        grep { $_->is_connected && !$_->connection->is_busy } @servers;
+    map_at_once {
+        my $lock = $_;
+        attempt { $lock->release }
     }
+    @locks;
     $_->disconnect for @servers;
     $self->cluster->state->unlock;
     $self->_manager->release if $self->_has_manager;
@@ -84,6 +86,14 @@ sub _if_busy ( $self, $snapshot, $name ) {
     my $server = $self->cluster->server( $snapshot->config );
     my $lock   = LOCK->new( server => $server, name => $name );
     return ( $lock->holder // return ) == $server->connection->id ? () : $lock;
+}
+
+sub _taken ($lock) {
+    return finding(
+        error => 'lock_busy',
+        $lock->server, $lock->holder_text . ' holds the lock ' . $lock->name,
+        'Wait for the failover, switchover or purge_relay_logs that is running'
+    );
 }
 
 sub _monitored ( $self, $lock ) {

@@ -5,7 +5,9 @@ use MasterHA::Cluster::Repoint;
 use MasterHA::Decision::Switchover::Setback qw(contradiction);
 use MasterHA::Error                         qw(attempt error_kind error_text fail);
 use MasterHA::Operation::Switchover::Member;
-use Types::Standard qw(Bool HashRef);
+use MasterHA::Server::AtOnce qw(map_at_once);
+use MasterHA::Server::Survey qw(take_snapshots);
+use Types::Standard          qw(Bool HashRef);
 
 # Who is who in one switchover, as its journal says. All its parts work from this.
 
@@ -60,7 +62,7 @@ sub hold ( $self, @members ) {
 }
 
 sub hold_masters ($self) {
-    $self->locks->hold_monitor_lock( 1, $_->server ) for $self->old_master, $self->new_master;
+    $self->locks->hold_monitor_locks( 1, map { $_->server } $self->old_master, $self->new_master );
     return $self;
 }
 
@@ -77,8 +79,8 @@ sub hold_all ($self) {
 sub reclaim ($self) {
     return $self if $self->journal->get('outcome');
     $self->hold_all;
-    $self->locks->hold_monitor_lock( 1, $_->server )
-        for grep { $_->server->is_connected } $self->old_master, $self->new_master;
+    $self->locks->hold_monitor_locks( 1, grep { $_->is_connected } map { $_->server } $self->old_master,
+        $self->new_master );
     my @contradictions = $self->contradictions( grep { $_->is_alive } map { $_->snapshot } $self->everyone );
     return $self if !@contradictions;
     fail(
@@ -93,11 +95,19 @@ sub reclaim ($self) {
 
 # Puts those variables back everywhere. One server's failure is reported and stops nothing.
 sub give_back ( $self, @names ) {
-    for my $member ( $self->everyone ) {
-        my $error = attempt { $member->restore(@names) } or next;
-        $self->log->warning(
-            $member->label . ': could not put its settings back (they are in the history): ' . error_text($error) );
+    my %now      = map { $_->id => $_ } take_snapshots( map { $_->server } $self->everyone );
+    my @warnings = map_at_once {
+        my $member = $_;
+        my $error  = attempt { $member->restore( $now{ $member->id }, @names ) } or return;
+        return $member->label . ': could not put its settings back (they are in the history): ' . error_text($error);
     }
+    $self->everyone;
+    $self->log->warning($_) for @warnings;
+    return;
+}
+
+sub hurry ($self) {
+    map_at_once { $_->hurry } $self->new_master, $self->followers;
     return;
 }
 

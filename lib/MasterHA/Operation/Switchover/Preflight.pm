@@ -9,6 +9,7 @@ use MasterHA::Decision::Switchover;
 use MasterHA::Error qw(attempt error_kind fail);
 use MasterHA::Operation::Switchover::Member;
 use MasterHA::Server::Activity;
+use MasterHA::Server::AtOnce qw(at_once map_at_once);
 use MasterHA::Server::ConnectedReplicas;
 use MasterHA::Server::Filters qw(global_filters);
 use MasterHA::Server::SemiSync;
@@ -31,8 +32,8 @@ has decision => (
 # A mere check sends no DDL, not even the harmless one that finds a BACKUP STAGE.
 has is_for_real => ( is => 'ro', isa => Bool, default => 0 );
 
-has _unlisted => ( is => 'lazy', isa => ArrayRef );
-has findings  => ( is => 'lazy', isa => ArrayRef );
+has [qw(_unlisted _moving_events)] => ( is => 'lazy', isa => ArrayRef );
+has findings                       => ( is => 'lazy', isa => ArrayRef );
 
 sub refusals ($self) {
     return map { $_->text } grep { $_->is_error } @{ $self->findings };
@@ -83,27 +84,33 @@ sub draft_journal ($self) {
 sub _build_findings ($self) {
     my $decision = $self->decision;
     my @findings = $decision->cluster_findings;
-    return \@findings if !$self->master || !$self->master->is_alive;
-    push @findings, $self->locks->findings( $self->topology );
-    return \@findings if !$self->successor;
-    return [
-        @findings, $decision->findings( $self->_facts ), $self->_of_accounts,
-        $self->_of_stored_logins, $self->_of_vip
-    ];
+    return \@findings                                               if !$self->master || !$self->master->is_alive;
+    return [ @findings, $self->locks->findings( $self->topology ) ] if !$self->successor;
+    my %of_xa = $self->_facts_of_xa;
+    my ( $of_locks, $of_accounts, %facts ) = at_once(
+        sub () { [ $self->locks->findings( $self->topology ) ] },
+        sub () { [ $self->_of_accounts ] },
+        sub () { $self->_facts }
+    );
+    push @findings, @$of_locks, $decision->findings( %of_xa, %facts, $self->_facts_of_events ), @$of_accounts;
+    return [ @findings, $self->_of_stored_logins, $self->_of_vip ];
 }
 
 sub _facts ($self) {
     my ( $old, $new ) = map { MasterHA::Server::Activity->new( server => $self->_server($_) ) } $self->master,
         $self->successor;
-    return (
-        $self->_facts_of_xa,
-        unlisted_replicas => $self->_unlisted,
-        instance_locks    => { map { $_->id => $self->_locks_on($_) } $self->topology->alive },
-        old_statements    => [ $old->statements ],
-        old_transactions  => [ $old->write_transactions ],
-        new_statements    => [ $new->statements ],
-        old_filters       => $self->decision->old_master_follows ? global_filters( $old->server ) : undef,
-        $self->_facts_of_events,
+    my $has_scheduler = $self->master->is_on('event_scheduler');
+    return at_once(
+        sub () { unlisted_replicas => $self->_unlisted },
+        sub () { old_statements    => [ $old->statements ] },
+        sub () { old_transactions  => [ $old->write_transactions ] },
+        sub () { new_statements    => [ $new->statements ] },
+        sub () { old_filters       => $self->decision->old_master_follows ? global_filters( $old->server ) : undef },
+        sub () {
+            old_events => [ map { $_->{name} } @{ $self->_moving_events } ];
+        },
+        sub () { events_are_hidden => $has_scheduler && !$old->server->accounts->can_see_events },
+        sub () { instance_locks    => { map_at_once { $_->id => $self->_locks_on($_) } $self->topology->alive } },
     );
 }
 
@@ -126,15 +133,16 @@ sub _build__unlisted ($self) {
     return [ $replicas->unlisted( [ $cluster->config->servers ], $cluster->server_ids ) ];
 }
 
+sub _build__moving_events ($self) {
+    return [ $self->_server( $self->master )->events->enabled ];
+}
+
 sub _facts_of_events ($self) {
     my ( $old, $new ) = map { $self->_server($_)->events } $self->master, $self->successor;
-    my @moving   = $old->enabled;
-    my @there    = @moving ? $new->all : ();
-    my $accounts = $old->server->accounts;
+    my @moving = @{ $self->_moving_events };
+    my @there  = @moving ? $new->all : ();
     return (
-        old_events        => [ map { $_->{name} } @moving ],
         new_events        => [ map { $_->{name} } @there ],
-        events_are_hidden => $self->master->is_on('event_scheduler') && !$accounts->can_see_events,
         old_events_denied => $old->why_denied(@moving),
         new_events_denied => $new->why_denied( @moving, grep { $_->{is_enabled} } @there ),
     );

@@ -2,7 +2,7 @@ package MasterHA::Operation::Switchover::Prepare;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Locks;
-use MasterHA::Error                   qw(fail);
+use MasterHA::Error                   qw(attempt fail);
 use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Switchover::Locks;
 use MasterHA::Operation::Switchover::Members;
@@ -44,6 +44,7 @@ sub check ($self) {
 sub begin ($self) {
     my $preflight = $self->_first_look // return undef;
     $self->_ask($preflight) if $self->prompt;
+    $self->_log_in_for_fence( $preflight->master );
 
     # The survey that counts is one taken under the locks.
     $self->locks->claim_cluster;
@@ -99,6 +100,12 @@ sub _first_look ($self) {
     return $preflight if !$preflight->is_moot;
     $self->log->warning( $preflight->moot_text );
     return undef;
+}
+
+# That login takes longer than all the checks.
+sub _log_in_for_fence ( $self, $master ) {
+    attempt { $self->cluster->host( $master->config )->open } if $master && $master->is_alive;
+    return;
 }
 
 # People pipe their answers in, so the number and order of the questions must stay.

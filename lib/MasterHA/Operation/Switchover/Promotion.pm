@@ -2,19 +2,20 @@ package MasterHA::Operation::Switchover::Promotion;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Switchover::Part';
 
-use List::Util            qw(max min);
-use MasterHA::Error       qw(fail);
-use MasterHA::Node::Clock qw(now);
-use Types::Standard       qw(HashRef);
+use List::Util               qw(max min);
+use MasterHA::Error          qw(fail);
+use MasterHA::Node::Clock    qw(now);
+use MasterHA::Server::AtOnce qw(at_once);
+use Types::Standard          qw(HashRef);
 
 # What happens to the new master: it catches up, is chosen for good, opens, and forgets its source.
 
-use constant { QUICK_SECONDS => 0.01, DRAIN_ROUNDS => 20 };
+use constant { QUICK_SECONDS => 0.01, DRAIN_ROUNDS => 20, QUICK_LOOKS => 3 };
 
 has block => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 
-# Where the blocked master's binlog ends.
-has _tail => ( is => 'rw', isa => HashRef );
+# Where its binlog ends once it has caught up, as { position, gtids }.
+has _start => ( is => 'rw', isa => HashRef );
 
 # From now on, a new master that is writable is one that has been opened.
 sub prepare ($self) {
@@ -25,23 +26,24 @@ sub prepare ($self) {
         $self->log->warning( $new->label . ": turning $name off, so that clients can write." );
         $new->server->set_globals( $name => 'OFF' );
     }
-    return $new->hurry;
+    return;
 }
 
 # What they have left to apply in the block is what the old master writes during one round of this.
 sub drain_lag ( $self, @others ) {
     my ( $limit, $best, $took ) = ( max( 1, $self->options->{seconds_behind_master} ), 9**9**9 );
     for ( 1 .. DRAIN_ROUNDS ) {
-        my ( $start, $end ) = ( now(), $self->old_master->binlog->end );
+        my ( $start, $end, $has_waited ) = ( now(), $self->old_master->binlog->end );
         for my $member ( $self->new_master, @others ) {
             my $watch = sub ($channel) {
+                $has_waited = 1;
                 return if ( $channel->lag // 0 ) <= $limit;
                 fail( $member->label . " has fallen more than $limit s behind (--seconds_behind_master)" );
             };
             $member->reach( 'draining its lag', $end, $watch );
         }
         $took = now() - $start;
-        last if $took < QUICK_SECONDS || $took > $best && $took < $self->block->cap / 10;
+        last if !$has_waited || $took < QUICK_SECONDS || $took > $best && $took < $self->block->cap / 10;
         $best = min( $best, $took );
     }
     return if $took < max( QUICK_SECONDS, $self->block->cap );
@@ -49,23 +51,38 @@ sub drain_lag ( $self, @others ) {
         $self->new_master->label, $took );
 }
 
+# After the drain it is as a rule level at once. On MariaDB's parallel applier, `reach` also ends a two-phase ALTER.
 sub catch_up ($self) {
-    my ( $binlog, $new ) = ( $self->old_master->binlog, $self->new_master );
-    $self->block->waits_for( $new->label . ' to catch up' );
-    my $tail = $self->_tail( $binlog->end );
-    $new->reach( 'catching up', $tail, sub ($) { $self->block->check } );
-    return if !( $binlog->has_writes_since( $tail->{position} ) // 1 );
-    fail(     $self->old_master->label
-            . ' has logged a transaction although it is read-only. Stop what writes there'
-            . ( $self->options->{skip_lock_all_tables} ? ', or leave out --skip_lock_all_tables' : q{} ) );
+    my ( $block, $new, %seen ) = ( $self->block, $self->new_master );
+    $block->waits_for( $new->label . ' to catch up' );
+    for ( 1 .. ( $new->snapshot->is_on('slave_parallel_threads') ? 0 : QUICK_LOOKS ) ) {
+        %seen = $self->_look;
+        last if $seen{is_level};
+    }
+    until ( $seen{is_level} ) {
+        $new->reach( 'catching up', $block->tail, sub ($) { $block->check } );
+        %seen = $self->_look;
+    }
+    $block->verify( $seen{block} );
+    return $self->_start( { position => $seen{end}{position}, gtids => $seen{current_gtids} // $seen{end}{gtids} } );
+}
+
+# All that the commit needs, in one round trip. The new master's binlog must be read after its progress.
+sub _look ($self) {
+    my $new = $self->new_master;
+    return at_once(
+        sub () { is_level => !!$new->has_applied( $new->replication->channel_at_once, $self->block->tail ) },
+        sub () { end      => $new->binlog->end },
+        sub () { $new->snapshot->flavor eq 'mariadb' ? ( current_gtids => $new->binlog->current_gtids ) : () },
+        sub () { block => $self->block->look },
+    );
 }
 
 sub commit ($self) {
-    my ( $new, $tail, $journal ) = ( $self->new_master, $self->_tail, $self->journal );
+    my ( $new, $tail, $start, $journal ) = ( $self->new_master, $self->block->tail, $self->_start, $self->journal );
     $self->block->waits_for('the journal');
-    $self->block->verify;
+    $self->block->require_session;
     $self->members->hold($new);
-    my $start = $new->binlog->end;
     return $journal->note(
         commit => {
             new_master     => { map { $_ => $new->config->$_ } qw(id label hostname ip port) },
@@ -73,7 +90,7 @@ sub commit ($self) {
             tail_gtids     => $tail->{gtids},
             goal_gtids     => $journal->get('uses_gtid') ? $tail->{gtids} : undef,
             start_position => $start->{position},
-            start_gtids    => $new->snapshot->flavor eq 'mariadb' ? $new->binlog->current_gtids : $start->{gtids},
+            start_gtids    => $start->{gtids},
             addresses      => $journal->get('addresses'),
         }
     );
@@ -136,8 +153,7 @@ sub detach ($self) {
     $self->members->hold($new);
     return                                 if !$new->replication->find;
     return $new->replication->stop_applier if $new->config->skip_reset_slave;
-    $new->replication->stop;
-    $new->replication->remove;
+    $new->replication->stop_and_remove;
     return $self->log->info( $new->label . ': Resetting slave info succeeded.' );
 }
 

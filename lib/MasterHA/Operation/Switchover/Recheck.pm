@@ -4,7 +4,7 @@ extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Decision::Switchover::Setback qw(overtaken_text);
 use MasterHA::Error                         qw(fail);
-use MasterHA::Server::Survey                qw(glance_at);
+use MasterHA::Server::Survey                qw(glance_at glance_with_binlog);
 use Types::Standard                         qw(HashRef);
 
 # This process can be frozen anywhere, for any time, and a change by hand takes no lock. So before each step that
@@ -28,12 +28,14 @@ sub require_no_backup ($self) {
 
 # An old master that someone has reopened stays the master. For a rerun, Promotion has settled that.
 sub before_opening ($self) {
-    my ( $old, $seen ) = ( $self->old_master, $self->_require_unchanged );
+    my $old  = $self->old_master;
+    my $seen = $self->_require_unchanged( $old->server );
     $self->members->hold( $self->new_master );
     return if $self->journal->is_resumed || !$seen->{ $old->id };
     $self->members->hold($old);
     fail( $old->label . ': someone has made it writable again' ) if $seen->{ $old->id }->is_writable;
-    return if !( $old->binlog->has_own_writes_since( $self->members->commit->{tail_end} ) // 1 );
+    my @end = $seen->{ $old->id }->binlog_position // ();
+    return if !( $old->binlog->has_own_writes_since( $self->members->commit->{tail_end}, @end ) // 1 );
     fail( $old->label . ' has logged a transaction although it is read-only' );
 }
 
@@ -52,10 +54,10 @@ sub after_opening ($self) {
 }
 
 # Returns what it has seen, by id.
-sub _require_unchanged ($self) {
+sub _require_unchanged ( $self, $with_binlog = undef ) {
     my $members = $self->members;
-    my %seen =
-        map { $_->id => $_ } glance_at( map { $_->server } grep { !$self->_is_silent->{ $_->id } } $members->everyone );
+    my @servers = map { $_->server } grep { !$self->_is_silent->{ $_->id } } $members->everyone;
+    my %seen    = map { $_->id => $_ } glance_with_binlog( $with_binlog, @servers );
     $self->_is_silent->{ $_->id } = 1 for grep { !$seen{ $_->id } } $members->followers;
     $members->guard->check;
     my @changes = $members->contradictions( @seen{ sort keys %seen } );

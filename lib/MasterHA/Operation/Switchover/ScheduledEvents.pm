@@ -4,10 +4,18 @@ extends 'MasterHA::Operation::Switchover::Part';
 
 # Moves the scheduled events. A replica cannot tell which of them were enabled, so the journal has their names.
 
-# Before the block, in which they cannot be altered.
-sub stand_down ($self) {
-    my $events  = $self->old_master->server->events;
-    my @enabled = $events->enabled or return;
+sub enabled ($self) {
+    return $self->old_master->server->events->enabled;
+}
+
+sub are_moving ($self) {
+    return !!( () = $self->_names );
+}
+
+# Before the block, in which they cannot be altered. Takes those that are enabled.
+sub stand_down ( $self, @enabled ) {
+    return if !@enabled;
+    my $events = $self->old_master->server->events;
     $self->_prove_schedulers_can_be_set;
     $self->journal->note( events => [ map { $_->{name} } @enabled ] );
     $events->stand_down(@enabled);

@@ -40,8 +40,7 @@ has ending => (
 sub open_journal ($self) {
     $self->journal->note;
     $self->fence->log_in;
-    $self->promotion->prepare;
-    return $self->followers->prepare;
+    return $self->promotion->prepare;
 }
 
 sub test_login ($self) {
@@ -49,15 +48,24 @@ sub test_login ($self) {
     return $self->demotion->test_login;
 }
 
+sub get_ready ($self) {
+    $self->members->hurry;
+    $self->block->log_in;
+    return $self->followers->prepare;
+}
+
 sub fence_old_master ($self) { return $self->fence->close_old_master }
 sub flush_tables     ($self) { return $self->block->flush_tables }
+sub confirm_login    ($self) { return $self->demotion->confirm_login }
 sub drain_lag        ($self) { return $self->promotion->drain_lag( $self->followers->early ) }
 
 sub quiet_old_master ($self) {
+    my @events = $self->events->enabled;
+    return if !@events && !$self->demotion->is_replicating && !$self->demotion->can_acknowledge;
     $self->recheck->before_block;
     $self->demotion->stop_replicating;
     $self->demotion->start_acknowledging;
-    return $self->events->stand_down;
+    return $self->events->stand_down(@events);
 }
 
 sub withdraw_address ($self) {
@@ -94,12 +102,13 @@ sub open_for_writes ($self) {
 
 sub close_way_back ($self) {
     $self->recheck->after_opening;
-    $self->block->end_clients;
+    $self->block->end_clients( only_busy => 1 );
     $self->ending->note_if_possible( is_open => 1, blocked_ms => $self->block->milliseconds );
     return $self->members->hold_all;
 }
 
 sub start_events ($self) {
+    return if !$self->events->are_moving;
     $self->recheck->after_opening;
     return $self->ending->try_to( 'start the events' => sub () { $self->events->start } );
 }
@@ -107,8 +116,9 @@ sub start_events ($self) {
 sub repoint_replicas ($self) {
     $self->recheck->after_opening;
     $self->followers->start;
+    $self->block->end_clients;
     $self->ending->try_to( "reset the new master's channel" => sub () { $self->promotion->detach } );
-    return $self->followers->finish;
+    return $self->followers->wait_until_left;
 }
 
 sub demote_old_master ($self) {
@@ -116,8 +126,14 @@ sub demote_old_master ($self) {
     return $self->ending->try_to( 'demote the old master' => sub () { $self->demotion->run } );
 }
 
+sub lift_fence ($self) { return $self->fence->lift( $self->new_master ) }
+
+sub confirm_replicas ($self) {
+    $self->ending->try_to( 'demote the old master' => sub () { $self->demotion->confirm } );
+    return $self->followers->finish;
+}
+
 sub tidy_up ($self) {
-    $self->fence->lift( $self->members->new_master );
     $self->members->give_back(qw(relay_log_purge slave_checkpoint_period));
     return $self->ending->add_problem( $self->traffic->problem // () );
 }

@@ -33,6 +33,7 @@ sub stop ($self) {
     $self->journal->note( hook_has_run => 1 );
     $block->waits_for( HOOK . ' (stop)' );
     $old->server->disconnect;
+    $block->log_out;
     my $writable_at = now();
     my $has_blocked = sub () {
         my $is_writable;

@@ -8,7 +8,7 @@ use MasterHA::Node::Clock qw(now seconds_left wait_until);
 use MasterHA::Server::Activity;
 use MasterHA::Server::WriteLock;
 use Time::HiRes     ();
-use Types::Standard qw(Bool Maybe Num Str);
+use Types::Standard qw(Bool HashRef Maybe Num Str);
 
 # The time in which nobody can write: the block on the old master, and the clock that caps it.
 
@@ -20,9 +20,13 @@ use constant XA_IS_LOGGED => 10_005;
 # For the message at the cap.
 has waits_for => ( is => 'rw', isa => Str, default => 'the old master to stop writing' );
 
-has _lock => ( is => 'lazy', isa => 'MasterHA::Server::WriteLock', handles => ['needs_read_lock'] );
+# Where the blocked master's binlog ends, as Member->reach takes it.
+has tail => ( is => 'rwp', isa => HashRef );
+
+has _lock =>
+    ( is => 'lazy', isa => 'MasterHA::Server::WriteLock', handles => [qw(needs_read_lock log_in log_out look)] );
 has [qw(_began _ended _deadline)] => ( is => 'rw', isa => Maybe [Num] );
-has [qw(_is_capped _is_paused)]   => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_is_capped _is_paused)] => ( is => 'rw', isa => Bool, default => 0 );
 
 sub _build__lock ($self) {
     return MasterHA::Server::WriteLock->new( server => $self->old_master->server );
@@ -51,7 +55,7 @@ sub flush_tables ($self) {
         );
     }
     $self->log->info( 'Executing ' . $activity->FLUSH . ' on ' . $old->label . '.' );
-    return $activity->flush_tables( $self->cap );
+    return $activity->flush_tables( $self->log_in, $self->cap );
 }
 
 sub begin ($self) {
@@ -62,16 +66,16 @@ sub begin ($self) {
     $self->log->info( 'Blocking writes on ' . $old->label . '.' );
     $self->start_clock;
     $self->waits_for( $old->label . ' to finish the statements that are running' );
-    $self->_lock->set_read_only( $self->cap + 1 );
-    $self->_lock->take_read_lock( $self->cap + 1 ) if $self->takes_read_lock;
-    return $self->_settle_xa;
+    my $seen = $self->_lock->take( $self->cap + 1, !!$self->takes_read_lock );
+    return $self->_set_tail( $seen->{end} ) if !$seen->{uses_xa};
+    $self->_settle_xa;
+    return $self->_set_tail( $old->binlog->end );
 }
 
 # MariaDB's read_only refuses XA COMMIT, and since 10.5 the new master has what is prepared.
 sub _settle_xa ($self) {
     my $old = $self->old_master;
     my $xa  = $old->server->xa;
-    return if !$xa->is_in_use;
     if ( $old->server->dialect->is_mariadb ) {
         my $prepared = join '; ', $xa->prepared or return;
         fail( $old->label . " has prepared XA transactions, which this version does not replicate: $prepared" )
@@ -91,14 +95,24 @@ sub resume ($self) {
     return if $self->journal->get('old_is_released') || !$old->server->is_connected;
     my $lock = $self->_lock;
     $lock->prepare( wait => $self->cap, idle => $old->config->hook_timeout + IDLE_SECONDS );
-    $lock->set_read_only( $self->cap + 1 );
-    $lock->take_read_lock( $self->cap + 1 ) if $self->takes_read_lock;
+    $lock->take( $self->cap + 1, !!$self->takes_read_lock );
     return;
 }
 
-sub verify ($self) {
-    return if $self->_lock->is_held;
-    fail( $self->old_master->label . ': someone has made it writable again' );
+# Takes what `look` has returned.
+sub verify ( $self, $seen ) {
+    my $old = $self->old_master;
+    fail( $old->label . ': someone has made it writable again' ) if !$seen->{is_held};
+    return if !( $old->binlog->has_writes_since( $self->tail->{position}, $seen->{position} ) // 1 );
+    fail(     $old->label
+            . ' has logged a transaction although it is read-only. Stop what writes there'
+            . ( $self->options->{skip_lock_all_tables} ? ', or leave out --skip_lock_all_tables' : q{} ) );
+}
+
+# It costs no round trip.
+sub require_session ($self) {
+    return if $self->_lock->has_session;
+    fail( $self->old_master->label . ': the session that blocks its writes has ended', kind => 'unreachable' );
 }
 
 # The alarm reaches into any wait: a statement, a hook or the disk.
