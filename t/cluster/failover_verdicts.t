@@ -11,6 +11,16 @@ use Test::Watch qw(alarm_text lose_host verdict_of wait_for_check);
 
 needs_root 'cutting the network';
 
+# Returns how the loss of these commits is told. With no GTIDs and no binlog to read, only their size is known.
+sub write_and_measure {
+    my ( $cluster, $count ) = @_;
+    my $db1   = $cluster->server('db1');
+    my $start = $db1->binlog_position->{position};
+    $cluster->ledger->write($count);
+    return "$count transactions" if $cluster->gtid || $db1->is_mariadb;
+    return $db1->binlog_position->{position} - $start . ' bytes of commits';
+}
+
 for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: the only semi-sync replica with some commits restarts" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
@@ -18,7 +28,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         $cluster->write_config( default => { max_failover_loss => 600 } );
         my $manager = $cluster->start_manager;
         $db2->stop_sql_thread;
-        $cluster->hold('db3')->ledger->write(20);
+        my $loss = write_and_measure( $cluster->hold('db3'), 20 );
         $db2->crash;
         unlink glob $db2->local_path( $db2->datadir ) . '/db2-relay.*';
         $cluster->partition( 'db1', 'db2' );
@@ -26,9 +36,8 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         wait_for_check($cluster);
         lose_host($cluster);
         is $manager->finish, 0, 'the failover completes';
-        like verdict_of($manager), qr/\Alost \(at least 20 transactions.*db2/,
-            'the verdict has the count, and names it';
-        like $manager->log, qr/^app: MySQL Master failover .* lost at least 20 transactions$/m, 'so has the subject';
+        like verdict_of($manager), qr/\Alost \(at least $loss.*db2/, 'the verdict has the count, and names it';
+        like $manager->log,        qr/^app: MySQL Master failover .* lost at least $loss$/m, 'so has the subject';
         no_perl_noise($manager);
     };
 }
@@ -170,17 +179,17 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->ledger->write(1);
         my $manager = $cluster->catch_up->start_manager;
         $cluster->server($_)->stop_io_thread for qw(db2 db3);
-        $cluster->ledger->write(30);
+        my $loss = write_and_measure( $cluster, 30 );
         like alarm_text( $cluster, qr/no replica is receiving/ ), qr/no replica is receiving/, 'an alarm';
         ok soon( sub { obstacles_of( view_of($cluster) ) eq 'replicas_behind' } ), 'then a failover is not possible';
 
         lose_host($cluster);
         is $manager->finish, 1, 'and is refused';
-        like $manager->log, qr/would lose at least 30 transactions .* max_failover_loss/, 'with the count';
+        like $manager->log, qr/would lose at least $loss .* max_failover_loss/, 'with the count';
         ok !-e $cluster->workdir . '/app.failover.error', 'before anything was changed';
         is fail_over( $cluster, '--ssh_reachable=0' )->exit, 1, 'by hand too';
         my $run = fail_over( $cluster, qw(--ssh_reachable=0 --accept_loss) );
-        like verdict_of($run), qr/\Alost \(at least 30 transactions/, 'until the loss is accepted';
+        like verdict_of($run), qr/\Alost \(at least $loss/, 'until the loss is accepted';
         $cluster->is_intact( master => 'db2', replicas => ['db3'], allow_loss => 1 );
     };
 }
