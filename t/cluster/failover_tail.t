@@ -6,6 +6,11 @@ use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::More;
 
+use List::Util qw(sum0);
+
+# Up to the first write. It is about 20, and up to 8 more if a replica is still applying and gets a second session.
+use constant MOST_TRIPS => 34;
+
 # mysqld is killed under load. The replicas stand at different positions, the candidate furthest behind, and the last
 # transactions are only in the master's binlog.
 for my $combination (every_combination) {
@@ -31,6 +36,8 @@ for my $combination (every_combination) {
         like $manager->log,   qr/Saved [1-9]\d* transactions .* from the binlogs of/, "the master's tail was needed";
         like $manager->log,   qr/^loss verdict: none lost /m,                         'and proves that nothing is lost';
         unlike $manager->log, qr/mysqlbinlog instead| line \d+[.]$/m, 'by the feeder, with no Perl warning';
+        my ($trips) = $manager->log =~ /Round trips in a row: \d+ [(](.*open for writes \d+)/;
+        cmp_ok sum0( ( $trips // MOST_TRIPS + 1 ) =~ /\d+/g ), '<=', MOST_TRIPS, 'and in few round trips';
         is $cluster->server('db3')->replica_status, undef, 'the new master is no replica any more';
     };
 }

@@ -22,7 +22,7 @@ has _values => ( is => 'lazy', isa => HashRef );
 
 for my $name ( parameter_names() ) {
     no strict 'refs';    ## no critic (ProhibitNoStrict)
-    *{$name} = sub ($self) { $self->_values->{$name} };
+    *{$name} = sub ($self) { ( $self->{_values} // $self->_values )->{$name} };
 }
 
 sub _build__values ($self) {
@@ -41,7 +41,7 @@ sub set_addresses ( $self, $ip, $ssh_ip ) {
 
 # Past the accessors, since each health check asks for it hundreds of times.
 sub id ($self) {
-    my $values = $self->_values;
+    my $values = $self->{_values} // $self->_values;
     return ( $values->{ip} // $values->{hostname} ) . ":$values->{port}";
 }
 

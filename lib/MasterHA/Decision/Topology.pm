@@ -21,13 +21,14 @@ has remembered_ids => ( is => 'ro', isa => HashRef, default => sub { {} } );
 has promoted => ( is => 'ro', isa => Maybe [Str] );
 
 # Each live server's id => [ { channel, source }... ], for its channels that follow a configured server.
-has _replicas       => ( is => 'ro',   isa => HashRef, default => sub { {} } );
-has _links          => ( is => 'lazy', isa => HashRef );
-has _master_choices => ( is => 'lazy', isa => ArrayRef );
+has _replicas       => ( is => 'ro',   isa      => HashRef, default => sub { {} } );
+has _links          => ( is => 'lazy', isa      => HashRef );
+has uses_gtid       => ( is => 'lazy', init_arg => undef );
+has _master_choices => ( is => 'lazy', isa      => ArrayRef );
 
 sub master ($self) {
-    my @choices = @{ $self->_master_choices };
-    return @choices == 1 ? $choices[0] : undef;
+    my $choices = $self->_master_choices;
+    return @$choices == 1 ? $choices->[0] : undef;
 }
 
 # The server that takes the writes: the master, or with no master the only one that could.
@@ -110,7 +111,7 @@ sub may_be_feeder ( $self, $channel ) {
         @{ $self->snapshots };
 }
 
-sub uses_gtid ($self) {
+sub _build_uses_gtid ($self) {
     my @replicas = $self->replicas or return !!0;
     return !!0                                     if uniq( map { $_->flavor } $self->alive ) > 1;
     return all { $_->channel->gtid_use } @replicas if $replicas[0]->flavor eq 'mariadb';

@@ -5,7 +5,8 @@ use List::Util qw(any max min);
 use MasterHA::Check;
 use MasterHA::Error               qw(attempt error_text);
 use MasterHA::Node::Clock         qw(now);
-use MasterHA::Server::Wait        qw(while_waiting);
+use MasterHA::Server::Wait        qw(wait_for_answer while_waiting);
+use MasterHA::Server::Writable    qw(are_writable);
 use MasterHA::State::MasterRecord qw(save_record);
 use Types::Standard               qw(Bool CodeRef HashRef Num Str);
 
@@ -37,6 +38,8 @@ has _rest_seconds => ( is => 'rw', isa => Num, lazy => 1, builder => '_usual_sec
 
 # The findings that are in the log, by code and host; and the obstacles among them.
 has [qw(_known _obstacles)] => ( is => 'rw', isa => HashRef, default => sub { {} } );
+
+has _known_members => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
 # The texts of the watch's alarms that are on the board.
 has _raised => ( is => 'rw', isa => Str, default => q{} );
@@ -75,30 +78,43 @@ sub advance ($self) {
 
 # It may be restarting, and come back writable sooner than the master's list of replicas would show.
 sub _has_replica_hung_up ($self) {
-    my @servers = map { $self->cluster->server( $_->config ) } $self->latest->topology->alive;
-    my @gone = grep { $_->id ne $self->pinger->config->id && $_->is_connected && $_->connection->is_readable } @servers;
-    $_->disconnect for @gone;
-    return !!@gone;
+    my @replicas = grep { $_->is_connected } map { $_->{server} } grep { !$_->{is_master} } $self->_members;
+    return !!0 if !@replicas || !wait_for_answer( 0, map { $_->connection->fd } @replicas );
+    $_->disconnect for grep { $_->connection->is_readable } @replicas;
+    return !!1;
 }
 
 # SET GLOBAL read_only shows nowhere else, and two writers or none must not pass for well until the next check.
+# A ping that comes a little early must not put this off until the one after it.
 sub _has_writer_changed ($self) {
-    return !!0 if now() - max( $self->_checked_at, $self->_glanced_at ) < GLANCE_SECONDS;
+    my $rest = GLANCE_SECONDS - min( GLANCE_SECONDS, $self->pinger->interval ) / 4;
+    return !!0 if now() - max( $self->_checked_at, $self->_glanced_at ) < $rest;
     $self->_glanced_at( now() );
-    my ( $has_changed, $is_void );
-    my $differs = sub ($snapshot) {
-        my $server = $self->cluster->server( $snapshot->config );
-        return $server->is_connected && !$server->is_writable(GLANCE_SECONDS) != !$snapshot->is_writable;
-    };
-    my $error = attempt {
-        $has_changed = while_waiting(
-            sub () { $is_void ||= $self->on_wait->() },
-            sub () {
-                any { $differs->($_) } $self->latest->topology->alive;
-            }
-        );
-    };
-    return !$is_void && ( $has_changed || $error );
+    my ( $is_void, @members ) = ( undef, grep { $_->{server}->is_connected } $self->_members );
+    my @are_writable = while_waiting(
+        sub () { $is_void ||= $self->on_wait->() },
+        sub () {
+            are_writable( GLANCE_SECONDS, map { $_->{server} } @members );
+        }
+    );
+    return !$is_void && any { !defined $are_writable[$_] || !$are_writable[$_] != !$members[$_]{is_writable} }
+        keys @members;
+}
+
+# The servers that the latest check found alive, as { server, is_master, is_writable }.
+sub _members ($self) {
+    my ( $latest, $known ) = ( $self->latest, $self->_known_members );
+    return @{ $known->{members} } if ( $known->{checkup} // 0 ) == $latest;
+    my $master_id = $self->pinger->config->id;
+    my @members   = map {
+        +{
+            server      => $self->cluster->server( $_->config ),
+            is_master   => $_->id eq $master_id,
+            is_writable => $_->is_writable
+        }
+    } $latest->topology->alive;
+    $self->_known_members( { checkup => $latest, members => \@members } );
+    return @members;
 }
 
 # A server that is slow to answer must not keep the master from being pinged. A check that a failed ping cut short is void.

@@ -19,14 +19,18 @@ my %HAS_WAITED = map { $_ => 1 } 1205, 3024;
 has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 sub locks ($self) {
-    return $self->instance_locks, $self->table_locks;
+    my $listed = $self->_listed_locks;
+    return $self->_instance_locks_in($listed), $self->table_locks($listed);
 }
 
 # Kinds global and backup. Where MariaDB lists no locks, only DDL notices a BACKUP STAGE: may_try_ddl sends one that
 # names no existing table. A routine check leaves that out, as it would litter audit logs.
 sub instance_locks ( $self, %how ) {
     return if $how{may_try_ddl} && $self->_is_mariadb && $self->_takes_writes_and_ddl;
-    my $listed = $self->_listed_locks;
+    return $self->_instance_locks_in( scalar $self->_listed_locks, %how );
+}
+
+sub _instance_locks_in ( $self, $listed, %how ) {
     if ( !$listed ) {
         my $is_locked = $self->_would_wait('mysql.func') || $how{may_try_ddl} && $self->_ddl_would_wait;
         return $is_locked ? $self->_instance_lock('global') : ();
@@ -42,9 +46,8 @@ sub backup_lock ($self) {
 }
 
 # LOCK TABLES.
-sub table_locks ($self) {
-    my $listed = $self->_listed_locks;
-    my @locks  = grep { $_->{kind} eq 'table' && $_->{mode} =~ /READ_ONLY|NO_READ_WRITE/ && $_->{is_granted} }
+sub table_locks ( $self, $listed = scalar $self->_listed_locks ) {
+    my @locks = grep { $_->{kind} eq 'table' && $_->{mode} =~ /READ_ONLY|NO_READ_WRITE/ && $_->{is_granted} }
         @{ $listed // [] };
     my @tables = $listed ? uniq map { $_->{name} } @locks : $self->_locked_tables or return;
     return $self->_lock( table => 'a lock on ' . _some(@tables) . ' (LOCK TABLES)', map { $_->{id} } @locks );

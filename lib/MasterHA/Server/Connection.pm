@@ -34,6 +34,7 @@ has driver       => ( is => 'lazy', isa => 'MasterHA::Server::Driver', from     
 has [qw(id fd)]  => ( is => 'rwp',  isa => Int );
 has is_encrypted => ( is => 'rwp',  isa => Bool );
 has [qw(version _dbh _socket _statement _verbs _unsent _asked_at)] => ( is => 'rw' );
+has _routines                                                      => ( is => 'ro', default => sub { {} } );
 has _owner                                                         => ( is => 'ro', default => sub { $$ } );
 
 sub open ( $self, $timeout ) {
@@ -101,17 +102,34 @@ sub start ( $self, @statements ) {
     return $self->_send(@statements);
 }
 
+# For what is asked at every ping: the driver's handle for it is kept, because making one costs more than the rest.
+sub start_routine ( $self, $sql ) {
+    attempt { $self->finish } if $self->is_busy;
+    $self->_unsent( [] );
+    return $self->_execute( $self->_routines->{$sql} //= $self->_prepare($sql) );
+}
+
 sub _send ( $self, @statements ) {
-    local $SIG{PIPE} = 'IGNORE';
+    return $self->_execute( $self->_prepare(@statements) );
+}
+
+sub _prepare ( $self, @statements ) {
     my $dbh = $self->_dbh or fail_on( $self->config->label, 'the SQL connection is closed', kind => 'unreachable' );
 
     # Errors name a statement by its first words alone: the rest may hold a password.
-    $self->_verbs( [ map { /\A([A-Z_ ]*[A-Z])/ ? $1 : 'a statement' } @statements ] );
-    $self->_asked_at( trips_so_far() );
+    my $verbs     = $self->_verbs( [ map { /\A([A-Z_ ]*[A-Z])/ ? $1 : 'a statement' } @statements ] );
     my $sql       = join ";\n", @statements;
-    my $statement = $dbh->prepare( $self->driver->to_driver($sql), { $self->driver->async_attribute => 1 } );
-    $self->_fail_statement($dbh) if !$statement || !$statement->execute;
-    $self->_statement($statement);
+    my $statement = $dbh->prepare( $self->driver->to_driver($sql), { $self->driver->async_attribute => 1 } )
+        or $self->_fail_statement($dbh);
+    return { statement => $statement, verbs => $verbs };
+}
+
+sub _execute ( $self, $prepared ) {
+    local $SIG{PIPE} = 'IGNORE';
+    $self->_verbs( $prepared->{verbs} );
+    $self->_asked_at( trips_so_far() );
+    $prepared->{statement}->execute or $self->_fail_statement( $self->_dbh );
+    $self->_statement( $prepared->{statement} );
     return;
 }
 
@@ -197,6 +215,7 @@ sub close ($self) {
         local $SIG{__WARN__} = sub { };                  # about the statement that we abandon
         $dbh->disconnect;
     }
+    %{ $self->_routines } = ();
     $self->$_(undef) for qw(_statement _dbh _socket);
     return;
 }

@@ -20,7 +20,7 @@ has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 has writes => ( is => 'ro', isa => Bool, default => 0 );
 
 sub start ( $self, $may_write = 1 ) {
-    return $self->server->connection->start( $self->writes && $may_write ? $WRITE : 'SELECT 1' );
+    return $self->server->connection->start_routine( $self->writes && $may_write ? $WRITE : 'SELECT 1' );
 }
 
 sub finish ($self) {

@@ -11,7 +11,7 @@ use Types::Standard qw(ArrayRef Bool Enum HashRef InstanceOf Int Maybe Str);
 
 use constant TOO_MANY_CONNECTIONS => 1040;
 
-has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => [qw(id label)] );
+has config => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => ['label'] );
 
 # refusing: it answered, but with an error (a wrong password, too many connections), so it is not dead.
 has state        => ( is => 'ro', isa => Enum [qw(alive refusing dead)], default => 'alive' );
@@ -27,6 +27,7 @@ has channels => ( is => 'ro', isa => ArrayRef [ InstanceOf ['MasterHA::Server::C
 # Global variables under their old names, and the row of SHOW MASTER STATUS.
 has [qw(variables binlog_status)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
+sub id       ($self) { return $self->{config}->id }
 sub is_alive ($self) { return $self->state eq 'alive' }
 sub is_dead  ($self) { return $self->state eq 'dead' }
 

@@ -17,7 +17,7 @@ has _questions => ( is => 'lazy', isa => ArrayRef );
 has _rows => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub BUILD ( $self, $ ) {
-    $self->server->connection->start( $self->_questions->[0][1] );
+    $self->server->connection->start_routine( $self->_questions->[0][1] );
     return;
 }
 
@@ -27,7 +27,7 @@ sub poll ( $self, $timeout = 0 ) {
     while ( $connection->is_readable($timeout) ) {
         $self->_rows->{ shift(@$questions)->[0] } = [ $connection->finish(0) ];
         return $self->_answer if !@$questions;
-        $connection->start( $questions->[0][1] );
+        $connection->start_routine( $questions->[0][1] );
     }
     return undef;
 }

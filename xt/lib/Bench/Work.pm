@@ -6,7 +6,7 @@ use experimental 'signatures';
 # One run of one kind of work by one tool. Each method returns its figures, and dies unless the ledger is clean.
 
 use Bench::Rebuild;
-use List::Util                  qw(first sum0);
+use List::Util                  qw(first max sum0);
 use POSIX                       ();
 use Test::Cluster::ProcessTable qw(descendants);
 use Test::Cluster::Util         qw(give_up now slurp wait_for);
@@ -148,14 +148,33 @@ sub check_repl ($self) {
 sub monitor ( $self, %how ) {
     my $manager = $self->_monitor;
     sleep 3;
-    my ( $began, $before ) = ( now(), _cpu_seconds( $manager->pid ) );
+    my @nodes = $self->tool->is_ours ? _nodes_by_host() : ();
+    my ( $began, $before, @nodes_before ) =
+        ( now(), _cpu_seconds( $manager->pid ), map { _own_cpu_seconds(@$_) } @nodes );
     sleep $how{seconds};
     my %figures = (
         '% CPU'  => 100 * ( _cpu_seconds( $manager->pid ) - $before ) / ( now() - $began ),
-        'MB PSS' => sum0( map { slurp("/proc/$_/smaps_rollup") =~ /^Pss:\s+(\d+)/m } _tree( $manager->pid ) ) / 1024,
+        'MB PSS' => _megabytes( _tree( $manager->pid ) ),
     );
+    if (@nodes) {
+        my $most = max map { _own_cpu_seconds( $nodes[$_]->@* ) - $nodes_before[$_] } keys @nodes;
+        $figures{'% CPU of the busiest node'}  = 100 * $most / ( now() - $began );
+        $figures{'MB PSS of the largest node'} = max map { _megabytes(@$_) } @nodes;
+    }
     $manager->kill;
     return %figures;
+}
+
+# The pids of each host's node: the session, and on the master the lease holder and its latch.
+sub _nodes_by_host () {
+    my %pids;
+    push $pids{ readlink "/proc/$_/ns/net" }->@*, $_
+        for grep { slurp("/proc/$_/cmdline") =~ /\Amasterha_node/ } map { m{(\d+)\z} } glob '/proc/[0-9]*';
+    return %pids ? values %pids : give_up('No node is running');
+}
+
+sub _megabytes (@pids) {
+    return sum0( map { slurp("/proc/$_/smaps_rollup") =~ /^Pss:\s+(\d+)/m } @pids ) / 1024;
 }
 
 # Under a write load, with a busy loop on every core. Growth counts from the end of the first tenth.
@@ -188,9 +207,13 @@ sub _tree ($pid) { return $pid, descendants($pid) }
 
 # Children that have ended count only in whole clock ticks.
 sub _cpu_seconds ($pid) {
-    my $ticks = sum0 map { ( split ' ', slurp("/proc/$_/stat") =~ s/.*\) //sr )[ 13, 14 ] } _tree($pid);
+    return _own_cpu_seconds( _tree($pid) );
+}
+
+sub _own_cpu_seconds (@pids) {
+    my $ticks = sum0 map { ( split ' ', slurp("/proc/$_/stat") =~ s/.*\) //sr )[ 13, 14 ] } @pids;
     return $ticks / POSIX::sysconf(POSIX::_SC_CLK_TCK) + 1e-9 * sum0 map { slurp("/proc/$_/schedstat") =~ /(\d+)/ }
-        _tree($pid);
+        @pids;
 }
 
 sub _time ( $self, @command ) {

@@ -9,9 +9,12 @@ use Time::HiRes qw(clock_gettime CLOCK_MONOTONIC);
 
 our @EXPORT_OK = qw(now seconds_left wait_until);
 
+# Time::HiRes's own constant is a function call each time.
+use constant MONOTONIC => CLOCK_MONOTONIC;
+
 # Deadlines are points on this clock, which never jumps.
 sub now () {
-    return clock_gettime(CLOCK_MONOTONIC);
+    return clock_gettime(MONOTONIC);
 }
 
 sub seconds_left ($deadline) {
