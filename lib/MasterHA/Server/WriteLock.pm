@@ -130,9 +130,9 @@ sub end_clients ( $self, %which ) {
     my $sessions = $self->server->sessions;
     my ( $own, @clients ) =
         at_once( sub () { _name_lock( $self->server )->holder // 0 }, sub () { $sessions->clients } );
-    my @ids      = map { $_->{Id} } grep { !$which{only_busy} || $_->{Command} ne 'Sleep' } @clients;
-    my %is_ended = map { $_ => 1 } grep  { $_ != $own } @ids;
-    $sessions->end( keys %is_ended );
+    my @ids = grep     { $_ != $own } map { $_->{Id} } grep { !$which{only_busy} || $_->{Command} ne 'Sleep' } @clients;
+    my %is_ended = map { $_ => 1 } @ids;
+    $sessions->end(@ids);    # in the server's order, in which it also searches for each
     my $none_waits = sub () {
         !grep { ( $_->{State} // q{} ) =~ /lock/i || ( $_->{Info} // q{} ) =~ /\bXA\s/i }
             grep { $is_ended{ $_->{Id} } } $sessions->all;
