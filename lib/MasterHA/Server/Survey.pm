@@ -17,7 +17,7 @@ use MasterHA::Server::Wait qw(together wait_for_answer);
 use MasterHA::Trips        qw(from_trip trips_so_far);
 
 our @EXPORT_OK =
-    qw(take_snapshots take_snapshots_after run_on_all channels_from correct_gtid_slave_pos glance_at glance_with_binlog);
+    qw(take_snapshots take_snapshots_after run_on_all channels_from correct_gtid_slave_pos glance_at glance_with_binlog variables_of);
 
 # Statements that go to many servers at once, so that ten cost no more time than one.
 
@@ -139,13 +139,9 @@ sub _snapshot ( $server, $answer ) {
     # An account that was made for MHA may not read performance_schema. The health check says so.
     my $lacks_only_settings = $answer->{binlog} && $answer->{error} && error_kind( $answer->{error} ) eq 'sql';
     return _failed_snapshot( $server, $answer ) if $answer->{error} && !$lacks_only_settings;
-    my %spelling =
-        map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Variable_name} } @$variables;
-    my %value     = map { $_->{Variable_name} => $_->{Value} } @$variables;
-    my %variables = ( ( map { $_ => $value{ $spelling{$_} } } keys %spelling ), %{ $gtids->[0] } );
+    my %variables = ( variables_of( $server, $variables ), %{ $gtids->[0] } );
     $variables{ lc MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) } = $_->{Value} for @$status;
     correct_gtid_slave_pos( $channels, $variables{gtid_slave_pos} );
-    $server->learn( server_id => $variables{server_id}, spelling => \%spelling );
     return MasterHA::Server::Snapshot->new(
         config        => $server->config,
         dialect       => $server->dialect,
@@ -153,6 +149,14 @@ sub _snapshot ( $server, $answer ) {
         binlog_status => $answer->{binlog}[0] // {},
         channels      => [ channels_from( $server, $channels, $settings // [] ) ],
     );
+}
+
+# The global variables of a snapshot alone, by their old names.
+sub variables_of ( $server, $rows = [ $server->rows($SHOW_VARIABLES) ] ) {
+    my %spelling = map { MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) => $_->{Variable_name} } @$rows;
+    my %value    = map { $_->{Variable_name}                                        => $_->{Value} } @$rows;
+    $server->learn( server_id => $value{server_id}, spelling => \%spelling );
+    return map { $_ => $value{ $spelling{$_} } } keys %spelling;
 }
 
 sub _failed_snapshot ( $server, $answer ) {

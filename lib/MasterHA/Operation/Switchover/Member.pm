@@ -4,10 +4,11 @@ use MasterHA::Class;
 use MasterHA::Cluster::Applier;
 use MasterHA::Cluster::Origin    qw(origin_of);
 use MasterHA::Decision::Coverage qw(is_before);
-use MasterHA::Error              qw(fail fail_on);
+use MasterHA::Error              qw(fail);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Server;
-use Types::Standard qw(HashRef);
+use MasterHA::Server::Survey qw(variables_of);
+use Types::Standard          qw(HashRef);
 
 # One server that takes part in a switchover, and how we found it.
 
@@ -75,12 +76,11 @@ sub use_own_session ($self) {
     return;
 }
 
-# Sets those of the variables that the snapshot shows to have changed; all that we may change, if none is named.
-sub restore ( $self, $now, @names ) {
-    fail_on( $self->label, $now->error ) if !$now->is_alive;
-    my $then = $self->globals;
+# Sets those of the variables that differ from what they were; all that we may change, if none is named.
+sub restore ( $self, @names ) {
+    my ( $then, %now ) = ( $self->globals, variables_of( $self->server ) );
     @names =
-        grep { defined $then->{$_} && $then->{$_} ne ( $now->variable($_) // $then->{$_} ) } @names ? @names : @GLOBALS;
+        grep { defined $then->{$_} && $then->{$_} ne ( $now{$_} // $then->{$_} ) } @names ? @names : @GLOBALS;
     $self->server->set_globals( $_ => $then->{$_} ) for @names;
     return;
 }

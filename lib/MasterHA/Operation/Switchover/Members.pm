@@ -6,7 +6,6 @@ use MasterHA::Decision::Switchover::Setback qw(contradiction);
 use MasterHA::Error                         qw(attempt error_kind error_text fail);
 use MasterHA::Operation::Switchover::Member;
 use MasterHA::Server::AtOnce qw(map_at_once);
-use MasterHA::Server::Survey qw(take_snapshots);
 use Types::Standard          qw(Bool HashRef);
 
 # Who is who in one switchover, as its journal says. All its parts work from this.
@@ -95,10 +94,14 @@ sub reclaim ($self) {
 
 # Puts those variables back everywhere. One server's failure is reported and stops nothing.
 sub give_back ( $self, @names ) {
-    my %now      = map { $_->id => $_ } take_snapshots( map { $_->server } $self->everyone );
+    my %errors;
+    for my $member ( $self->everyone ) {
+        $errors{ $member->id } = attempt { $member->server->connect };
+    }
     my @warnings = map_at_once {
         my $member = $_;
-        my $error  = attempt { $member->restore( $now{ $member->id }, @names ) } or return;
+        my $error  = $errors{ $member->id } // attempt { $member->restore(@names) };
+        return if !$error;
         return $member->label . ': could not put its settings back (they are in the history): ' . error_text($error);
     }
     $self->everyone;
