@@ -19,11 +19,14 @@ use MasterHA::Server::SemiSync;
 use MasterHA::Server::Sessions;
 use MasterHA::Server::Survey qw(take_snapshots);
 use MasterHA::Server::Xa;
-use Types::Standard qw(CodeRef HashRef InstanceOf Int Maybe);
+use Types::Standard qw(Bool CodeRef HashRef InstanceOf Int Maybe);
 
 # One configured server and our session with it.
 
 use constant { CONNECT_SECONDS => 3, LATE_SECONDS => 0.3, BINLOG_SECONDS => 1 };
+
+# A longer list of sessions costs more than the round trip that it may save to fetch it just in case.
+use constant FEW_SESSIONS => 300;
 
 # One setting under two names. An applier that starts while it is on fails.
 use constant READ_ONLY_TRANSACTIONS => qw(transaction_read_only tx_read_only);
@@ -36,6 +39,9 @@ has dialect   => ( is => 'rwp', isa => Maybe [ InstanceOf ['MasterHA::Server::Di
 has server_id => ( is => 'rwp', isa => Maybe [Int] );
 has _spelling => ( is => 'rw',  isa => HashRef, default => sub { {} } );
 has _session  => ( is => 'rw',  isa => Maybe [ InstanceOf ['MasterHA::Server::Connection'] ] );
+
+# As of its last snapshot.
+has has_few_sessions => ( is => 'rwp', isa => Bool, default => 0 );
 
 # Called again and again while something here keeps us waiting, with the seconds so far, and with the cause if that is
 # known. It may die to end the wait.
@@ -70,7 +76,7 @@ sub disconnect ($self) {
 
 # The same server through a session of its own, for a forked child or a second opinion.
 sub twin ($self) {
-    return ref($self)->new( map { $_ => $self->$_ } qw(config server_id _spelling on_login) );
+    return ref($self)->new( map { $_ => $self->$_ } qw(config server_id has_few_sessions _spelling on_login) );
 }
 
 sub connection ($self) {
@@ -81,6 +87,10 @@ sub learn ( $self, %facts ) {
     $self->_set_server_id( $facts{server_id} );
     $self->_spelling( $facts{spelling} );
     return;
+}
+
+sub note_sessions ( $self, $count ) {
+    return $self->_set_has_few_sessions( defined $count && $count <= FEW_SESSIONS );
 }
 
 sub snapshot ($self) {

@@ -59,6 +59,10 @@ sub batches ( $cluster, $driver ) {
         'an error names its statement';
     is $one->value('@a'), $text, 'and nothing runs after it';
 
+    $trips = trips_so_far();
+    $one->batch( [ 'DO 1', q{DO 'MASTER_PASSWORD'}, 'DO 2' ] );
+    is trips_so_far() - $trips, $driver eq 'mysql' ? 2 : 3, 'a password is never behind another statement';
+
     my $lock = $one->failover_lock;
     ok $lock->take && $one->twin->connect->batch( [ $lock->assertion, 'DO 1' ] ),
         'a lock that is ours lets a batch go on';

@@ -18,9 +18,6 @@ has guard       => ( is => 'ro', isa => 'MasterHA::Cluster::Locks',      require
 # The channel as `reach` last saw it.
 has channel => ( is => 'rwp', isa => 'MasterHA::Server::Channel' );
 
-# With more, their list costs more than the round trip that it may save.
-use constant FEW_SESSIONS => 300;
-
 # The goal is a position, a GTID set or both. Returns true once it is reached. Options:
 #   may_stop  the relay log ends at the goal, on a transaction boundary, so the applier may be left stopped
 #   may_idle  nothing more will arrive: return false when the applier has run out of work short of the goal
@@ -61,12 +58,10 @@ sub reach ( $self, $what, %goal ) {
 }
 
 sub _look ( $self, $goal ) {
-    my $snapshot = $self->snapshot;
-    return $self->replication->channel_and_sessions
-        if $goal->{may_stop}
-        && $snapshot->has_parallel_applier
-        && ( $snapshot->variable('threads_connected') // 0 ) <= FEW_SESSIONS;
-    return $self->replication->channel;
+    my $replication = $self->replication;
+    my $may_need    = $goal->{may_stop} && $self->snapshot->has_parallel_applier;
+    return $may_need
+        && $replication->server->has_few_sessions ? $replication->channel_and_sessions : $replication->channel;
 }
 
 # With nothing left to apply here, whatever works is another channel.

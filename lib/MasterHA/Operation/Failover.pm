@@ -109,7 +109,8 @@ sub _step ( $self, $name ) {
 }
 
 sub _give_up ( $self, $error ) {
-    $self->promotion->followers->stop if $self->promotion;
+    $self->promotion->followers->stop           if $self->promotion;
+    $self->survivors->tail->spool->forget_ahead if !$self->promotion;
     return $self->ending->give_up($error);
 }
 

@@ -19,7 +19,7 @@ use Types::Standard        qw(Bool Int);
 
 use constant { STATEMENT_SECONDS => 15, ACCESS_DENIED => 1045 };
 
-# To connect, to be greeted and to be let in. A knock before that takes as many, and TLS two more.
+# At the least: to connect, to be greeted and to be let in.
 use constant LOGIN_TRIPS => 3;
 
 # No connection, connection lost, server shutting down, session killed, idle too long, TLS broken off.
@@ -98,8 +98,19 @@ sub rows ( $self, $sql, $timeout = STATEMENT_SECONDS ) {
 # Several statements are a batch. They travel together if the driver can do that, and none runs after one that has failed.
 sub start ( $self, @statements ) {
     attempt { $self->finish } if $self->is_busy;    # a stop signal has cut the wait for it short
-    $self->_unsent( [ $self->driver->sends_batches ? () : splice @statements, 1 ] );
-    return $self->_send(@statements);
+    my ( $first, @later ) = $self->_packets(@statements);
+    $self->_unsent( \@later );
+    return $self->_send(@$first);
+}
+
+# The server hides a password only once it has come to that statement, so such a one is never behind another.
+sub _packets ( $self, @statements ) {
+    my ( $may_join, @packets ) = ( !!$self->driver->sends_batches );
+    for my $sql (@statements) {
+        push @packets,          [] if !@packets || !$may_join || $sql =~ /PASSWORD|IDENTIFIED/i;
+        push @{ $packets[-1] }, $sql;
+    }
+    return @packets;
 }
 
 # For what is asked at every ping: the driver's handle for it is kept, because making one costs more than the rest.
@@ -149,8 +160,8 @@ sub finish ( $self, $timeout = STATEMENT_SECONDS ) {
 sub collect ( $self, $results, $timeout = STATEMENT_SECONDS ) {
     my $deadline = now() + $timeout;
     $self->_receive( $results, $deadline );
-    for my $sql ( @{ $self->_unsent } ) {
-        $self->_send($sql);
+    for my $packet ( @{ $self->_unsent } ) {
+        $self->_send(@$packet);
         $self->_receive( $results, max $deadline, now() + MasterHA::Server::Cutoff::GRACE_SECONDS );
     }
     return;

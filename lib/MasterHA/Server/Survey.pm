@@ -50,15 +50,31 @@ sub take_snapshots_after ( $opening, @servers ) {
         eval { $server->connect; 1 } or $errors{ $server->id } = $@;
     }
     my @reached = grep { $_->is_connected } @servers;
-    my %first   = map  { $_->id => [ $opening->($_) ] } @reached;
-    my $answers = run_on_all( SURVEY_SECONDS,
-        map { [ $_, together( $first{ $_->id }[0] // (), _questions( $_->dialect ) ) ] } @reached );
-    for my $server ( grep { @{ $first{ $_->id } } } @reached ) {
-        my $rows = shift @{ $answers->{ $server->id }{results} };
-        $first{ $server->id }[1]->($rows) if $rows && $server->is_connected;
+    my %sessions;
+    my %first   = map { $_->id => [ _ahead( $_, [ $opening->($_) ], \%sessions ) ] } @reached;
+    my $answers = run_on_all(
+        SURVEY_SECONDS,
+        map {
+            [ $_, together( ( map { $_->[0] } @{ $first{ $_->id } } ), _questions( $_->dialect ) ) ]
+        } @reached
+    );
+    for my $server (@reached) {
+        for my $take ( map { $_->[1] } @{ $first{ $server->id } } ) {
+            my $rows = shift @{ $answers->{ $server->id }{results} };
+            $take->($rows) if $rows && $server->is_connected;
+        }
     }
-    _add_binlog_status( $answers, grep { $_->is_connected && $answers->{ $_->id }{results}[3] } @servers );
+    _add_binlog_status( $answers, \%sessions, grep { $_->is_connected && $answers->{ $_->id }{results}[3] } @servers );
     return map { _snapshot( $_, $answers->{ $_->id } // { error => $errors{ $_->id } } ) } @servers;
+}
+
+# Pairs of a statement and a function for its rows. Whoever has an opening is in a hurry, so a short list of sessions is
+# fetched in case it is needed.
+sub _ahead ( $server, $opening, $sessions ) {
+    return          if !@$opening;
+    return $opening if !$server->has_few_sessions;
+    return $opening,
+        [ $server->sessions->SHOW_ALL, sub ($rows) { $sessions->{ $server->id } = { results => [$rows] } } ];
 }
 
 # Each job is [server, statements...], where [statements...] in place of one is a batch, which takes one round trip.
@@ -106,9 +122,10 @@ sub _questions ($dialect) {
 }
 
 # A replica whose binlog has no room must not pass for dead: it still tells what it holds. Its binlog status stays empty.
-sub _add_binlog_status ( $answers, @servers ) {
+sub _add_binlog_status ( $answers, $known, @servers ) {
     my @behind   = grep { _has_backlog( $answers->{ $_->id }{results}[1] ) } @servers;
-    my $sessions = run_on_all( SURVEY_SECONDS, map { [ $_, $_->sessions->SHOW_ALL ] } @behind );
+    my @jobs     = map  { [ $_, $_->sessions->SHOW_ALL ] } grep { !$known->{ $_->id } } @behind;
+    my $sessions = { %$known, %{ run_on_all( SURVEY_SECONDS, @jobs ) } };
     for my $server (@behind) {
         my ( $answer, $listed ) = map { $_->{ $server->id } } $answers, $sessions;
         my $error = $listed->{error} // attempt {
@@ -142,6 +159,7 @@ sub _snapshot ( $server, $answer ) {
     my %variables = ( variables_of( $server, $variables ), %{ $gtids->[0] } );
     $variables{ lc MasterHA::Server::Dialect->old_name( $_->{Variable_name} ) } = $_->{Value} for @$status;
     correct_gtid_slave_pos( $channels, $variables{gtid_slave_pos} );
+    $server->note_sessions( $variables{threads_connected} );
     return MasterHA::Server::Snapshot->new(
         config        => $server->config,
         dialect       => $server->dialect,
