@@ -101,6 +101,17 @@ for my $combination ( usually('mariadb:position') ) {
         no_perl_noise($run);
     };
 
+    subtest "$combination->{name}: the old master comes back during the last recheck" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        $cluster->write_config( fence => 'off', db3 => { candidate_master => 1 } );
+        $cluster->catch_up->server('db1')->crash;
+        my $run = paused_at( $cluster, '_recheck', class => 'MasterHA::Operation::Failover::Promotion' );
+        $cluster->server('db1')->start;
+        isnt $run->signal('CONT')->finish, 0, 'the failover stops';
+        like $run->log, qr/is back and writable, and may have taken writes/, 'and says why';
+        ok !$cluster->server('db3')->is_writable, 'there is no second writer';
+    };
+
     subtest "$combination->{name}: replicas that are writable all along, and keep their channel" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;

@@ -6,6 +6,7 @@ use MasterHA::Cluster::Repoint;
 use MasterHA::Error qw(attempt error_kind error_text fail);
 use MasterHA::Fence::Arming;
 use MasterHA::Fence::File;
+use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Followers;
 use MasterHA::Operation::Failover::SemiSync;
 use MasterHA::Operation::Failover::WritableReplicas;
@@ -16,6 +17,9 @@ use Types::Standard qw(Bool HashRef Maybe Str);
 # What happens to the chosen server, from the commit point on. Nothing here chooses again or extends the tail.
 
 use constant ANSWER_SECONDS => 2;
+
+# A knock that has gone beside a recheck which took longer than this is repeated.
+use constant STALE_KNOCK_SECONDS => 0.05;
 
 has survivor   => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1, handles => [qw(config label)] );
 has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster', required => 1 );
@@ -220,7 +224,9 @@ sub keeps_channel ($self) {
 # A host that is up refuses at once, so there we can afford to wait for a slow greeting.
 sub _before_opening ( $self, $step ) {
     my $timeout = $self->journal->get('commit')->{ssh_reachable} ? 0.25 : 0.05;
-    return $self->rule_out_old_master( $timeout, sub () { $self->_recheck($step) } );
+    my ( $began, $seconds ) = ( now() );
+    $self->rule_out_old_master( $timeout, sub () { $self->_recheck($step); $seconds = now() - $began } );
+    return $seconds > STALE_KNOCK_SECONDS ? $self->rule_out_old_master($timeout) : ();
 }
 
 sub _recheck ( $self, $step ) {
