@@ -198,8 +198,9 @@ for my $combination ( usually('mariadb:position') ) {
         rejoins( $cluster, 'db1' );
         is role_of($db1), 'replica', 'which a rejoin changes';
 
-        my $options = $db2->local_path( $db2->conf_dir . '/my.cnf' );
-        spew( $options, slurp($options) =~ s/^(?:!includedir|read_only).*//mgr );
+        my $options     = $db2->local_path( $db2->conf_dir . '/my.cnf' );
+        my $unpersisted = $db2->build->is_modern ? "persisted_globals_load = OFF\n" : q{};
+        spew( $options, slurp($options) =~ s/^(?:!includedir|read_only).*//mgr . $unpersisted );
         my $check = $cluster->run('masterha_check_repl');
         like $check->stdout, qr/the fence would not hold: .*'!include \S+'/s, 'with no place, it says what to add';
         $cluster->write_config( default => { fence => 'off' } );
