@@ -16,7 +16,9 @@ sub statements_during ( $cluster, $code ) {
         for @servers;
     $code->();
     $_->sql('SET GLOBAL general_log = 0') for @servers;
-    return map {
+
+    # MariaDB logs a batch as one entry.
+    return map { split /;\n/ } map {
         $_->column(q{SELECT argument FROM mysql.general_log WHERE command_type = 'Query' AND user_host LIKE 'mha%'})
     } @servers;
 }
