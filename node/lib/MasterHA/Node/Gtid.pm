@@ -11,7 +11,7 @@ use MasterHA::Node::Gtid::MySQL;
 our @EXPORT_OK = qw(gtid_set is_in_binlog_state);
 
 # Both kinds of set answer text, is_empty, contains, reaches, union, followed_by and minus; has, add and append take
-# one GTID's parts.
+# one GTID's parts. Neither has a GTID of the other kind.
 sub gtid_set ( $flavor, $text = q{} ) {
     my $class = $flavor eq 'mariadb' ? 'MasterHA::Node::Gtid::MariaDB' : 'MasterHA::Node::Gtid::MySQL';
     return $class->parse( $text // q{} );

@@ -67,8 +67,9 @@ sub filter_text ( $input, $sink ) {
     return;
 }
 
-sub _rest_of_statement ( $input, $statement ) {
-    until ( $statement =~ $STATEMENT_END ) { $statement .= readline($input) // last }
+sub _rest_of_statement ( $input, $line ) {
+    my $statement = $line;
+    until ( $line =~ $STATEMENT_END ) { $statement .= $line = readline($input) // last }
     return $statement;
 }
 

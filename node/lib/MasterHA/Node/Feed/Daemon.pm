@@ -92,7 +92,7 @@ sub _start_log ($place) {
     open my $log, '>>', $path or die "cannot write $path: $!\n";
     return sub ( $fact, $value ) {
         syswrite $log, "$fact=" . substr( $value =~ s/\n\z//r =~ tr/\n/ /r, 0, 1000 ) . "\n"
-            if $fact eq 'error' || -s $log < MAX_LOG_SIZE;
+            if -s $log < MAX_LOG_SIZE * ( $fact eq 'error' ? 2 : 1 );
     };
 }
 

@@ -95,8 +95,9 @@ sub _start_at ( $self, $position ) {
 
 sub _start_by_gtid ( $self, $gtids ) {
     die "the replica asks by GTID, but was to ask by file and position\n" if !$self->{auto_position};
-    my $have = gtid_set( @$self{qw(flavor have)} )->followed_by($gtids);
-    return ( $self->%{qw(from format)}, by_gtid => 1, have => $have->text );
+    my $have = gtid_set( @$self{qw(flavor have)} );
+    die "the replica asks by GTIDs that are not of the master's flavor, $self->{flavor}\n" if ref $gtids ne ref $have;
+    return ( $self->%{qw(from format)}, by_gtid => 1, have => $have->followed_by($gtids)->text );
 }
 
 1;

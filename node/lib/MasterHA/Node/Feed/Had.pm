@@ -47,8 +47,8 @@ sub _parts ($text) {
     return map { [ split /-/ ] } split /,/, $text;
 }
 
-sub has ( $self, $domain, $server, $number ) {
-    return $number <= ( $self->{$domain}{$server} // -1 );
+sub has ( $self, $domain, $server, $number = undef ) {
+    return defined $number && $number <= ( $self->{$domain}{$server} // -1 );
 }
 
 1;

@@ -13,6 +13,12 @@ our @EXPORT_OK = qw(await_dump_request);
 use constant {
     PACKET_SECONDS => 30,
 
+    # A replica sends about fifteen. The answers to this many fit the socket's buffer, so no write waits for the peer.
+    MOST_COMMANDS => 60,
+
+    # Of MariaDB's GTID position: some thousands of domains, each of which takes over a kilobyte here.
+    LONGEST_STATE => 128 << 10,
+
     # LONG_PASSWORD, LONG_FLAG, PROTOCOL_41, TRANSACTIONS, SECURE_CONNECTION, PLUGIN_AUTH: no TLS, no compression.
     CAPABILITIES => 0x1 | 0x4 | 0x200 | 0x2000 | 0x8000 | 0x8_0000,
 
@@ -33,9 +39,9 @@ use constant {
 sub await_dump_request ( $wire, $master, $on_unknown ) {
     _log_in( $wire, $master );
     my $state;    # MariaDB names its GTIDs beforehand
-    while (1) {
+    for ( 1 .. MOST_COMMANDS ) {
         my ( $command, $body ) = unpack 'C a*', $wire->receive(PACKET_SECONDS);
-        last                                      if !$command || $command == COM_QUIT;
+        return undef                              if !$command || $command == COM_QUIT;
         return _position_request( $body, $state ) if $command == COM_BINLOG_DUMP;
         return _gtid_request($body)               if $command == COM_BINLOG_DUMP_GTID;
 
@@ -44,7 +50,7 @@ sub await_dump_request ( $wire, $master, $on_unknown ) {
         elsif ( $command == COM_REGISTER_SLAVE || $command == COM_PING ) { $wire->send_ok }
         else { $wire->send_error( ER_UNKNOWN_COM_ERROR, 'Unknown command' ) }
     }
-    return undef;
+    die "the peer has sent ${\MOST_COMMANDS} commands and has not asked for events, so it is no replica\n";
 }
 
 # Every client takes an OK to this greeting, whichever plugin its account has. The peer's uid is the guard.
@@ -94,15 +100,20 @@ sub _answer ( $wire, $master, $query, $on_unknown ) {
 
 sub _position_request ( $body, $state ) {
     die "the request for events is malformed\n" if length $body < 10;
+    die "the replica's GTID position is too long, with ${\length $state} bytes\n"
+        if length( $state // q{} ) > LONGEST_STATE;
     my ( $pos, $server_id, $file ) = unpack 'V x2 V Z*', $body;
     return { server_id => $server_id, gtids    => gtid_set( mariadb => $state ) } if defined $state;
     return { server_id => $server_id, position => { file => $file, pos => $pos } };
 }
 
+# Flags, the server id, a file name with its length, a position, and the set with its length.
 sub _gtid_request ($body) {
-    my ( $server_id, undef, $encoded ) = eval { unpack 'x2 V V/a x8 V/a', $body };
+    my ( $server_id, $name_length ) = unpack 'x2 V V', pack 'a10', $body;
+    my $at = 10 + $name_length + 8;
     my $gtids =
-        eval { MasterHA::Node::Gtid::MySQL->decode($encoded) } // die "the request for events by GTID is malformed\n";
+        $at + 4 <= length $body && eval { MasterHA::Node::Gtid::MySQL->decode( unpack 'V/a', substr $body, $at ) }
+        or die "the request for events by GTID is malformed\n";
     return { server_id => $server_id, gtids => $gtids };
 }
 

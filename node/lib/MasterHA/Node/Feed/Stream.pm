@@ -104,7 +104,7 @@ sub _send_some ( $self, $stretch ) {
             die position_text($self) . " is not on a boundary: it lies inside an event\n";
         }
         if ( is_gtid_event( $event->{type} ) ) {
-            my $gtid = gtid_of( $event->{log}->bytes( @$event{qw(offset length)} ) );
+            my $gtid = gtid_of( $event->{log}->bytes( $event->{offset}, min( $event->{length}, CHUNK_SIZE ) ) );
             $is_left_out = $gtid && $self->{had} && $self->{had}->has(@$gtid);
             if ($is_left_out) { $self->{after_gap} = 1 }
             else              { $self->_skip_to( { file => $stretch->{file}, pos => $event->{start} } ) }

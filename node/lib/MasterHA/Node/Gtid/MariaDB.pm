@@ -37,7 +37,7 @@ sub reaches ( $self, $goal ) {
 }
 
 # The same number from another server is another transaction: the two histories have forked.
-sub has ( $self, $domain, $server, $number ) {
+sub has ( $self, $domain, $server, $number = undef ) {
     my $newest = $self->{$domain} or return !!0;
     return $newest->[1] > $number || ( $newest->[1] == $number && $newest->[0] == $server );
 }

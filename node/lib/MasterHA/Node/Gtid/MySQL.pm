@@ -32,16 +32,30 @@ sub decode ( $class, $bytes ) {
     my $has_tags = $count >> 56;
     $count = $count >> 8 & ( 1 << 48 ) - 1 if $has_tags;
 
+    my %intervals;
+    while ( $count-- ) {
+        my $uuid = join '-', unpack 'H8 H4 H4 H4 H12', $take->(16);
+        my $tag  = $has_tags ? $take->( ord( $take->(1) ) >> 1 ) : q{};
+        die "a GTID set has a tag that is none\n" if !$class->is_tag($tag);
+        push @{ $intervals{ length $tag ? lc "$uuid:$tag" : $uuid } }, unpack '(a16)*',
+            $take->( 16 * unpack 'Q<', $take->(8) );
+    }
+
+    # Out of order, each would move all those after it.
     my $self = bless {}, $class;
-    for ( 1 .. $count ) {
-        my $uuid   = join '-', unpack 'H8 H4 H4 H4 H12', $take->(16);
-        my $tag    = $has_tags ? $take->( ord( $take->(1) ) >> 1 ) : q{};
-        my @bounds = unpack 'Q<*', $take->( 16 * unpack 'Q<', $take->(8) );
-        while ( my ( $first, $after ) = splice @bounds, 0, 2 ) {
-            $self->_insert( length $tag ? lc "$uuid:$tag" : $uuid, $first, $after - 1 );
+    for my $origin ( keys %intervals ) {
+        for my $interval ( sort { $a->[0] <=> $b->[0] } map { [ unpack 'q< q<' ] } @{ $intervals{$origin} } ) {
+            my ( $first, $after ) = @$interval;
+            die "a GTID set has an interval that is none\n" if $first < 1 || $after <= $first;
+            $self->_insert( $origin, $first, $after - 1 );
         }
     }
     return $self;
+}
+
+# Also the empty one.
+sub is_tag ( $class, $text ) {
+    return scalar $text =~ /\A(?:[A-Za-z_]\w{0,31})?\z/a;
 }
 
 sub add ( $self, $origin, $number ) {
@@ -51,7 +65,7 @@ sub add ( $self, $origin, $number ) {
     return $self;
 }
 
-sub has ( $self, $origin, $number ) {
+sub has ( $self, $origin, $number, @ ) {
     my $intervals = $self->{$origin} // return !!0;
     my $interval  = $intervals->[ _first_reaching( $intervals, $number ) ];
     return !!( $interval && $interval->[0] <= $number );

@@ -40,19 +40,20 @@ sub summarize_extra ( $request, $ = undef ) {
 }
 
 # Whether one GTID is errant, and whether a set has one. MariaDB names only the newest of a domain and server, which
-# stands for all of theirs that the master has not seen.
+# stands for all of theirs that the master has not seen. Older binlogs may be of the other flavor.
 sub _tests ($request) {
     if ( $request->{flavor} eq 'mysql' ) {
         my $extra = gtid_set( mysql => $request->{gtids} );
-        return sub (@gtid) { $extra->has(@gtid) }, sub ($set) { !$extra->minus($set)->contains($extra) };
+        return sub (@gtid) { $extra->has(@gtid) },
+            sub ($set) { ref $set eq ref $extra && !$extra->minus($set)->contains($extra) };
     }
     my %known    = ( $request->{known} // q{} ) =~ /(\d+-\d+)-(\d+)/ag;
     my %newest   = $request->{gtids}            =~ /(\d+-\d+)-(\d+)/ag;
-    my $is_extra = sub ( $domain, $server, $number ) {
+    my $is_extra = sub ( $domain, $server, $number = 0 ) {
         return $newest{"$domain-$server"} && $number > ( $known{"$domain-$server"} // 0 );
     };
     return $is_extra, sub ($set) {
-        any { $is_extra->( split /-/ ) } split /,/, $set->text;
+        any { /\A(\d+)-(\d+)-(\d+)\z/a && $is_extra->( $1, $2, $3 ) } split /,/, $set->text;
     };
 }
 

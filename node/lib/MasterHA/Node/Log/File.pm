@@ -10,6 +10,7 @@ use Compress::Raw::Zlib        ();
 use List::Util                 qw(max min);
 use MasterHA::Node::Log::Event qw(:all);
 use MasterHA::Node::Log::Format;
+use MasterHA::Node::Log::GtidEvent qw(holds_its_gtid);
 
 use constant {
     ENCRYPTED_MAGIC => "\xfdbin",
@@ -112,6 +113,8 @@ sub event_at ( $self, $offset, $checksums ) {
     elsif ( $checksums && !$self->_has_valid_crc($event) ) {
         $self->fault( $offset, 'corrupt event: its checksum is wrong' );
     }
+    $self->fault( $offset, 'corrupt GTID event' )
+        if is_gtid_event( $event->{type} ) && !holds_its_gtid( $event->{bytes} );
     return $event;
 }
 

@@ -63,7 +63,8 @@ sub contradiction ( $logs, @marks ) {
 }
 
 sub _written ($entry) {
-    return eval { MasterHA::Node::Log::File->new( $entry->{path} )->format->written } // 0;
+    my $format = eval { MasterHA::Node::Log::File->new( $entry->{path} )->format };
+    return $format ? $format->written : 0;
 }
 
 sub _mark ( $files, $index ) {

@@ -18,7 +18,8 @@ use constant CHUNK => 1 << 16;
 # and written: for each of the master's files, when it was begun.
 sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
     my $self = bless { walker => $walker, sink => $sink, pending => MAGIC, md5 => Digest::MD5->new }, $class;
-    my ( $transactions, $gtids, $last_commit, $after_gap, %written ) = (0);
+    my ( $transactions, $last_commit, $after_gap, %written ) = (0);
+    my %gtids = map { $_ => gtid_set($_) } qw(mysql mariadb);    # a server's older binlogs may be of the other flavor
     while ( my $stretch = $walker->next_stretch ) {
         if ( $is_wanted && !$is_wanted->($stretch) ) {
             $after_gap = 1;
@@ -29,8 +30,7 @@ sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
         $self->_describe( $stretch->{format} );
         $self->_write_ranges( $stretch->{ranges} );
         $self->{position} = $last_commit = { file => $stretch->{file}, pos => $stretch->{end} };
-        $gtids //= gtid_set( $stretch->{format}->flavor );
-        $gtids->append(@$_) for @{ $stretch->{gtids} };
+        $gtids{ @$_ == 3 ? 'mariadb' : 'mysql' }->append(@$_) for @{ $stretch->{gtids} };
         $written{ $stretch->{file} } = $stretch->{format}->written;
         ( $transactions, $after_gap ) = ( $transactions + $stretch->{count}, 0 );
     }
@@ -40,7 +40,7 @@ sub copy ( $class, $walker, $sink, $is_wanted = undef ) {
     return {
         transactions => $transactions,
         last_commit  => $last_commit,
-        gtids        => $gtids ? $gtids->text : q{},
+        gtids        => $format ? $gtids{ $format->flavor }->text : q{},
         flavor       => $format && $format->flavor,
         written      => \%written,
         bytes        => $self->{bytes},

@@ -10,7 +10,8 @@ no warnings 'experimental::signatures';
 
 use Compress::Raw::Zlib ();
 use Exporter 'import';
-use MasterHA::Node::Log::Event qw(:all);
+use MasterHA::Node::Log::Event     qw(:all);
+use MasterHA::Node::Log::GtidEvent qw(holds_its_gtid);
 
 our @EXPORT_OK = qw(scan_run);
 
@@ -22,6 +23,10 @@ $ROLE[$_] = CLOSER for XID_EVENT,  TRANSACTION_PAYLOAD_EVENT;
 $ROLE[$_] = BODY
     for QUERY_EVENT, COMPRESSED_QUERY_EVENT, INTVAR_EVENT, RAND_EVENT, USER_VAR_EVENT, TABLE_MAP_EVENT,
     ROWS_QUERY_EVENT, ANNOTATE_ROWS_EVENT, ROWS_EVENTS;
+
+# From this length on, a GTID event can be read whatever it holds. That spares the usual ones a call.
+my @SOUND_FROM;
+@SOUND_FROM[ MARIADB_GTID_EVENT, GTID_EVENT, ANONYMOUS_GTID_EVENT, TAGGED_GTID_EVENT ] = ( 32, 44, 0, ~0 );
 
 # Scans from $offset, which is master position `pos`, for at most `most` transactions (0: any number) that end by
 # position `limit`. With `inexact`, lengths need not add up to positions (see may_differ_in_length).
@@ -44,7 +49,10 @@ sub scan_run ( $file, $offset, %scan ) {
             }
             else { last }
         }
-        $opener = substr $$buffer, $at, $length if $role == OPENER;
+        if ( $role == OPENER ) {
+            $opener = substr $$buffer, $at, $length;
+            last if $length < $SOUND_FROM[$type] && !holds_its_gtid($opener);
+        }
         $at += $length;
         next if $role != CLOSER;
         last if $pos > $limit;

@@ -15,7 +15,7 @@ use MasterHA::Node::Log::Transaction qw(statement_of);
 
 our @EXPORT_OK = qw(summarize summary_text);
 
-use constant { ENOUGH_BYTES => 1 << 13, MOST_NAMED => 5 };
+use constant { ENOUGH_BYTES => 1 << 13, MOST_NAMED => 5, TABLE_NAMES => HEADER_LENGTH + 8 };
 
 my %IS_STATEMENT   = map { $_ => 1 } QUERY_EVENT, COMPRESSED_QUERY_EVENT, EXECUTE_LOAD_QUERY_EVENT;
 my %IS_ROWS        = map { $_ => 1 } ROWS_EVENTS;
@@ -33,7 +33,7 @@ sub summarize ($transaction) {
         $event->{bytes}              = $event->{log}->bytes( $event->{offset}, min( $event->{length}, ENOUGH_BYTES ) );
         @summary{qw(time server_id)} = unpack 'V x V', $event->{bytes} if !exists $summary{time};
         if ( $type == TABLE_MAP_EVENT ) {
-            my @table = unpack 'x27 C/a x C/a', $event->{bytes};
+            my @table = _table_of($event);
             push @{ $summary{tables} }, \@table if !$seen{ join "\0", @table }++;
         }
         elsif ( $IS_STATEMENT{$type} ) {
@@ -51,6 +51,15 @@ sub summary_text ($summary) {
     return $summary->{compressed} ? 'a compressed transaction' : 'an empty transaction' if !@parts;
     splice @parts, MOST_NAMED, @parts, '...' if @parts > MOST_NAMED;
     return join ', ', @parts;
+}
+
+# The database and the name, each with its length before it and a zero byte after it.
+sub _table_of ($event) {
+    my $bytes = $event->{bytes};
+    my $name  = TABLE_NAMES + 2 + vec $bytes, TABLE_NAMES, 8;
+    $event->{log}->fault( $event->{offset}, 'corrupt Table_map event' )
+        if $name + vec( $bytes, $name, 8 ) >= length $bytes;
+    return unpack 'C/a x C/a', substr $bytes, TABLE_NAMES;
 }
 
 # Up to three words or names; a quote, digit or bracket could start a value.
