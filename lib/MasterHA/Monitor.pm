@@ -138,12 +138,12 @@ sub _rest ($self) {
         }
         $self->watch->advance;
         my $is_checking = $recheck->advance;
-        return if $recheck->has_new_master || $self->_trouble;
-        $self->_fencing->tend;
+        return if $recheck->has_new_master  || $self->_trouble;
+        my $is_busy = $self->_fencing->tend || $is_checking;
         $requests->wait(
-            min( seconds_left( $self->_next_ping ), $is_checking ? POLL_SECONDS : () ),
+            min( seconds_left( $self->_next_ping ), $is_busy ? POLL_SECONDS : () ),
             map { $_->fd // () } $pinger,
-            $self->watch
+            $self->watch, $self->_fencing
         );
         $self->_fencing->release_if_paused;
         return if $requests->end_monitoring || $self->_has_hung_up;
@@ -174,6 +174,7 @@ sub _gather_evidence ( $self, $since, $trouble ) {
         return {
             %$evidence,
             record           => $self->_last_record($probes),
+            lease            => $self->_fencing->facts->{lease},
             lease_renewed_at => $self->lease && $self->lease->renewed_at
         };
     }

@@ -90,7 +90,7 @@ for my $combination ( usually('mariadb:position') ) {
         $manager->kill;
         ok soon( sub { role_of($db1) eq 'none' } ), 'a manager that is killed leaves it as it was';
 
-        # Arming it again takes three pings, so these come quickly.
+        # A login that has failed is tried again after a ping, so these come quickly.
         $cluster->write_config( %PATIENT, default => { ping_interval => 0.5 } );
         $manager = $cluster->start_manager;
         $cluster->run( 'masterha_ctl', 'pause' )->check;

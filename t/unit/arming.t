@@ -38,4 +38,8 @@ for my $case ( [ 'after a time without one', undef, 'b' ], [ 'at once', 'b' ] ) 
     ok $arming->is_armed, 'which shows it';
 }
 
+my $first = MasterHA::Fence::Arming->new( cluster => bless {}, 'MasterHA::Cluster' );
+$first->tend( check(), 'a' );
+ok !$first->is_armed, "nor does a manager's first check, which may have seen the file of the manager before it";
+
 done_testing;

@@ -292,6 +292,8 @@ subtest 'arming' => sub {
     my $restart = start_server();
     is_deeply [ disarm($identity) ], [$fence_file], 'a restart behind it keeps it, as proof';
     is node( check_fence => identity => { %$identity, %$restart } )->{has_restarted}, 1, 'for the next manager';
+    like eval { node( put_fence => %arm, was => 'armed' ) } // $@, qr/has ended since it was checked/,
+        'a process that is gone does not pass for armed';
     kill KILL => $restart->{pid};
     wait_until( 10, sub { !can_still_act($restart) } );
     is_deeply node( take_back_fence => facts => {}, lets_go => 1 ), { file => undef }, 'one that is down does not';

@@ -9,10 +9,13 @@ use List::Util                qw(max);
 use MasterHA::Decision::Lease qw(can_be_held lease_seconds runs_out_at why_not_thaw);
 use MasterHA::Decision::HostHealth;
 use MasterHA::Decision::LeaseHealth;
+use MasterHA::Cluster;
+use MasterHA::Fence::LeaseWait;
+use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Lease::Voters;
 use Test::More;
 use Test::Property  qw(chance for_all);
-use Test::Snapshots qw(dead master replica topology);
+use Test::Snapshots qw(dead master replica server_config topology);
 
 is_deeply [ map { lease_seconds($_) } 0.1, 1, 3 ], [ 2, 3, 9 ], 'a lease is three ping intervals, and 2 s at least';
 
@@ -32,9 +35,31 @@ for_all "the manager never takes it for out before the holder does", 500, sub ()
     $_->{heard_at} = $heard{ $_->{id} } for @{ $voters->{voters} };
     my $renewed = rand 20;
     my %known   = %heard{ grep { chance(0.8) } @ids };
-    my $true    = max( $renewed, $voters->half_were_heard_at ) + 3;
+    my $true    = max( $renewed, $voters->enough_were_heard_at ) + 3;
     return runs_out_at( 3, $renewed, \%known, \@ids ) > $true ? undef : 'it did';
 };
+
+# Of three voters, c cannot be asked and was not stopped. It renews alone.
+sub outlook (%case) {
+    my $c    = server_config( 3, ignore_fail => delete $case{ignore_fail} // 0 );
+    my $wait = MasterHA::Fence::LeaseWait->new(
+        cluster    => bless( {}, 'MasterHA::Cluster' ),
+        config     => server_config(1),
+        facts      => { seconds => 3, voter_sets => [ [qw(a b c)] ], enough => ['c'], good_until => time + 60 },
+        stopped    => [qw(a b)],
+        renewed_at => now() - 99,
+        _started   => now() - 99,
+        %case
+    );
+    local *MasterHA::Cluster::server_config  = sub (@) { $c };
+    local *MasterHA::Fence::LeaseWait::_look = sub ($) { +{ a => -9**9, b => -9**9 } };
+    return eval { $wait->outlook->{doubt} // 'run out' } // "$@";
+}
+
+like outlook(), qr/may be renewing its lease with db3.*--accept_loss/,
+    'a voter that may still renew stops the failover';
+like outlook(@$_), qr/could be asked/, "and with $_->[0] it goes on, but is not sure"
+    for [ accepts_loss => 1 ], [ ignore_fail => 1 ], [ stopped => [qw(a b c)] ];
 
 my %promoted =
     ( variables => { read_only => 'OFF' }, status => { map { ( "Slave_${_}_Running" => 'No' ) } qw(IO SQL) } );

@@ -19,7 +19,13 @@ for my $case (
     [ 'it was armed after another promotion', replica(3), { last_move   => $TO_DB2, facts => { last_move => 7 } } ],
     [ 'another has been promoted since',      replica(3), { last_move   => $TO_DB2 }, qr/db2 has been promoted/ ],
     [ 'a journal is open',                    replica(3), { has_journal => 1 },       qr/unfinished/ ],
-    [ 'another server takes writes',          master(3),  { has_watched => 1 },       qr/db3.* is writable/ ],
+    [
+        'it is not the process that was checked',
+        replica(3),
+        { checked => topology( master( 1, variables => { start_mark => 7 } ), replica(2) ) },
+        qr/restarted again/
+    ],
+    [ 'another server takes writes', master(3), { has_watched => 1 }, qr/db3.* is writable/ ],
     [
         'a promoted server has kept its channel',
         replica( 3, %WRITABLE, status => { Slave_IO_Running => 'No' } ),

@@ -19,7 +19,8 @@ has [qw(is_monitored may_read_binlog accepts_loss)] => ( is => 'ro', isa => Bool
 has is_unwritten => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub refusals ($self) {
-    return ( $self->is_monitored && $self->may_read_binlog ? () : map { _absence($_) } $self->unproved_absences ),
+    return ( $self->is_monitored && $self->may_read_binlog ? () : map { $self->_absence($_) }
+            $self->unproved_absences ),
         $self->_feeders, $self->_promoted;
 }
 
@@ -34,12 +35,17 @@ sub unproved_absences ($self) {
         $topology->absent;
 }
 
-sub _absence ($snapshot) {
+# One that is cut off together with the master renews its lease.
+sub _absence ( $self, $snapshot ) {
+    my $may_renew = $self->record->{lease} && !$self->may_read_binlog && $snapshot->is_dead;
     return _refusal(
         $snapshot->is_dead ? 'server_down' : 'server_refuses',
         $snapshot,
         'it is not available (' . $snapshot->error . '). It may hold commits that no other replica has',
         'Bring it back; or, to go on without it, give --accept_loss or set ignore_fail=1 in its section'
+            . (
+            $may_renew ? '. Make sure first that the master is down: cut off with this one, it takes writes' : q{}
+            )
     );
 }
 

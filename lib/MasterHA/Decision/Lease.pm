@@ -7,7 +7,7 @@ use Exporter 'import';
 use List::Util                 qw(any max);
 use MasterHA::Decision::Quorum qw(is_majority voters);
 
-our @EXPORT_OK = qw(lease_seconds runs_out_at can_be_held outlasts_manager why_not_thaw LIFETIME_SECONDS);
+our @EXPORT_OK = qw(lease_seconds runs_out_at can_be_held outlasts_manager why_no_fence why_not_thaw LIFETIME_SECONDS);
 
 use constant {
     INTERVALS     => 3,
@@ -34,6 +34,13 @@ sub runs_out_at ( $seconds, $renewed_at, $heard_at, @voter_sets ) {
         @times ? $times[ $#times / 2 ] : 9**9**9;
     } @voter_sets;
     return max( $renewed_at, @last ) + $seconds * ( 1 + DRIFT ) + SLACK_SECONDS;
+}
+
+# Why a lease that a failover has waited out does not keep the master from writing, or undef. $doubt is of that wait.
+sub why_no_fence ( $record, $doubt ) {
+    return "its lease should have run out, but $doubt" if defined $doubt;
+    return undef                                       if $record->{is_armed} || $record->{starts_read_only};
+    return 'its lease has run out, but a restart would be writable';
 }
 
 # Losing the manager alone must not stop the master, so half of the voters must be able to renew it.

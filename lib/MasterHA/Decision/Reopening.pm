@@ -10,13 +10,18 @@ our @EXPORT_OK = qw(why_not_reopen how_to_reopen);
 
 # May a master that has restarted behind its fence take writes again? Only if nobody can have been promoted.
 #
-# Takes { topology, id, facts (from when it was armed), last_move, has_journal, has_watched (we armed it ourselves) }.
+# Takes { topology, id, facts (from when it was armed), last_move, has_journal, has_watched (we armed it ourselves) },
+# and { checked }, the topology of the check that found the restart.
 sub why_not_reopen (%case) {
     my ( $topology, $facts, $move ) = @case{qw(topology facts last_move)};
     my $master = $topology->master;
     return 'a failover or a switchover is unfinished' if $case{has_journal};
     return 'it is no longer the one master of the replicas'
         if !$master || !$master->is_alive || $master->id ne $case{id};
+
+    # The lease is for the process that the check found.
+    my ( $now, $then ) = map { $_->master->variable('start_mark') // q{} } $topology, $case{checked} // $topology;
+    return 'it has restarted again since the last check' if $now ne $then;
 
     my $promoted = $move && $move->{commit}{new_master};
     return "$promoted->{label} has been promoted since"

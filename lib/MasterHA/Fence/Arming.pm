@@ -69,6 +69,9 @@ sub tend ( $self, $checkup, $holder ) {
     return !!0 if !defined $holder && !$found->{has_restarted} && $master->config->fence;
     $self->_tended($checkup);
     return !!1 if $is_held_anew && !$found->{has_restarted};
+
+    # The holder of an earlier manager may have let go since the check.
+    $found = { %$found, holds => 0 } if !$self->_has_armed && !$found->{has_restarted};
     $self->_set_is_armed( $found->{holds} || ( $found->{role} // q{} ) eq 'fenced' ? 1 : 0 ) if $found->{problems};
     my $error =
         attempt { $found->{has_restarted} ? $self->_reopen_whole( $checkup, $found ) : $self->_arm( $checkup, $found ) };

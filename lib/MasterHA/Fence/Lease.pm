@@ -1,16 +1,22 @@
 package MasterHA::Fence::Lease;
 use MasterHA::Class;
 
-use List::Util                qw(any max);
+use List::Util                qw(any max min uniq);
 use MasterHA::Decision::Lease qw(can_be_held lease_seconds outlasts_manager why_not_thaw LIFETIME_SECONDS);
-use MasterHA::Error           qw(attempt error_kind error_text);
+use MasterHA::Error           qw(attempt error_code error_kind error_text);
 use MasterHA::Node::Clock     qw(now wait_until);
 use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef Bool HashRef Maybe Num Str);
 
 # The manager's end of the lease that the master's host holds. It never waits for that host, unless asked to.
 
-use constant { ANSWER_SECONDS => 1, STALE_SECONDS => 0.2 };
+use constant {
+    ANSWER_SECONDS => 1,
+    STALE_SECONDS  => 0.2,
+
+    # Without a ping or a confirmation between them. A new holder takes a report and a renewal, after the request that found the old one gone.
+    EXTRA_REQUESTS => 3,
+};
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
 has config => ( is => 'rw', isa => 'MasterHA::Config::Server', required => 1 );
@@ -30,9 +36,9 @@ has _known => ( is => 'ro', isa => HashRef, default => sub { {} } );
 # The request under way: { request, at, offer }; and the last answer: { state, clock, boot_id, at, session }.
 has [qw(_question _answer)] => ( is => 'rw', isa => Maybe [HashRef] );
 
-has [qw(_is_in_doubt _is_awaited)]           => ( is => 'rw', isa => Bool, default => 0 );
-has [qw(_asked_at _confirmed_at _next_thaw)] => ( is => 'rw', isa => Num,  default => 0 );
-has [qw(_complaint _holder)]                 => ( is => 'rw', isa => Str,  default => q{} );
+has [qw(_is_in_doubt _is_awaited _is_renewal_due)]                    => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_asked_at _confirmed_at _next_thaw _refusals _requests_left)] => ( is => 'rw', isa => Num,  default => 0 );
+has [qw(_complaint _holder)]                                          => ( is => 'rw', isa => Str,  default => q{} );
 
 sub seconds ($self) {
     return lease_seconds( $self->config->ping_interval );
@@ -60,11 +66,13 @@ sub set_terms ( $self, $voters, $down, %more ) {
         arming   => $self->_known->{arming},
         process  => { %$process{qw(boot_id pid start_time)} },
         port     => $process->{port},
-        voters   => [ map { +{ id => $_, %{ $routes->{$_} // {} } } } @ids ],
+        voters   => [ map { +{ id => $_, is_enough => $self->_is_enough($_), %{ $routes->{$_} // {} } } } @ids ],
         seconds  => $self->seconds,
         interval => $self->config->ping_interval,
         lifetime => LIFETIME_SECONDS,
     );
+    $self->_confirmed(undef)
+        if $self->_confirmed && _text_of( $self->_confirmed->{terms}{process} ) ne _text_of( $terms{process} );
     my $offer = { terms => \%terms, text => _text_of( \%terms ) };
     return $self->_wanted && $self->_wanted->{text} eq $offer->{text} || $self->_wanted($offer);
 }
@@ -72,13 +80,40 @@ sub set_terms ( $self, $voters, $down, %more ) {
 # After a good ping. With $patience, waits that long for the holder to confirm.
 sub renew ( $self, $patience = 0 ) {
     $self->_is_in_doubt(0);
+    $self->_is_renewal_due(1);
+    $self->_requests_left( 1 + EXTRA_REQUESTS );
     return $self->release if !$self->_wanted;
     for ( 1 .. ( $patience ? 2 : 1 ) ) {
-        $self->_collect or return;
-        $self->_answer ? $self->_send_renewal() : $self->_ask( do => 'report' );
-        last if !$patience || !wait_until( $patience, sub () { $self->_collect } ) || $self->_is_settled;
+        return if !$self->advance;
+        last   if !$patience || !wait_until( $patience, sub () { $self->_collect } ) || $self->_is_settled;
     }
     return;
+}
+
+# Between good pings, whenever fd is readable. A lease that is lost or outdated must not wait for the next ping; nor
+# must an answer, whose clock would be that much behind. True if a request was sent.
+sub advance ($self) {
+    return !!0 if !$self->_collect;
+    if ( $self->_answer && !$self->_answer->{session}->is_open ) { $self->$_(undef) for qw(_answer _confirmed) }
+    return !!0 if !$self->_wanted || !$self->_requests_left || $self->_is_settled && !$self->_is_renewal_due;
+    $self->_requests_left( $self->_requests_left - 1 );
+    $self->_answer ? $self->_send_renewal() : $self->_ask( do => 'report' );
+    return !!1;
+}
+
+# Readable when the host answers, or the session ends.
+sub fd ($self) {
+    return $self->_answer && $self->_answer->{session}->fd;
+}
+
+# A request is under way whose answer fd will not show.
+sub is_logging_in ($self) {
+    return !!( $self->_question && !$self->fd );
+}
+
+# The holder has yet to confirm the terms, and may still do so: one refusal can be of a renewal that was late.
+sub is_pending ($self) {
+    return !!( $self->_wanted && !$self->_is_settled && $self->_refusals < 2 );
 }
 
 # Nobody will fail over, so the master is left as we found it.
@@ -157,26 +192,33 @@ sub holder ($self) {
 # The sets of voters that the holder may have, each a list of ids.
 sub voter_sets ($self) {
     return if !$self->_confirmed || now() - $self->_confirmed_at > LIFETIME_SECONDS / 2;
-    return map {
-        [ map { $_->{id} } @{ $_->{terms}{voters} } ]
-    } @{ $self->_sent };
+    return map { _ids_in( $_->{terms} ) } @{ $self->_sent };
 }
 
-# For the master's record, as Fence::LeaseWait takes it; undef if no lease can be counted on.
+# For the master's record, as Fence::LeaseWait takes it; undef if there is no lease that could run out. One that cannot
+# be counted on may still be held, so it is waited for all the same.
 sub facts ($self) {
-    my @sets = $self->voter_sets;
-    return undef if !@sets || any { !@$_ } @sets;
-    my @terms = map { $_->{terms} } @{ $self->_sent };
+    my @terms = grep { @{ $_->{voters} } } map { $_->{terms} } @{ $self->_sent };
+    return undef if !@terms || now() - $self->renewed_at > LIFETIME_SECONDS;
+    my @voters  = map { @{ $_->{voters} } } @terms;
+    my $is_sure = @terms == ( () = $self->voter_sets );
     return {
         seconds    => max( map { $_->{seconds} } @terms ),
-        voter_sets => \@sets,
-        routes     =>
-            { map { $_->{id} => { %$_{qw(source port)} } } grep { $_->{source} } map { @{ $_->{voters} } } @terms },
-        good_until => time + int( $self->_confirmed_at - now() ) + LIFETIME_SECONDS - 60,
+        voter_sets => [ map { _ids_in($_) } @terms ],
+        enough     => [ uniq map { $_->{id} } grep { $_->{is_enough} } @voters ],
+        routes     => { map { $_->{id} => { %$_{qw(source port)} } } grep { $_->{source} } @voters },
+        good_until => $is_sure ? time + int( $self->_confirmed_at - now() ) + LIFETIME_SECONDS - 60 : 0,
     };
 }
 
+# No failover goes on without that voter, so stopping a master that is cut off together with it would leave no writer.
+sub _is_enough ( $self, $id ) {
+    my $config = $self->cluster->server_config($id);
+    return $config && !$config->ignore_fail ? 1 : 0;
+}
+
 sub _send_renewal ($self) {
+    $self->_is_renewal_due(0);
     my $offer = $self->_is_in_doubt || $self->_is_settled ? undef : $self->_wanted;
     push @{ $self->_sent }, $offer if $offer && !any { $_ == $offer } @{ $self->_sent };
     $self->_set_renewed_at( now() );
@@ -243,11 +285,18 @@ sub _collect ($self) {
     $self->_question(undef);
     $self->_is_awaited(0) if !$answer || $answer->{state} ne 'stopped' || $self->_complaint;
     $self->_answer( $answer && { %$answer, at => now(), session => $request->session } );
-    $self->_complain( 'The lease: ' . error_text($error) ) if $error && error_kind($error) eq 'node';
+    if ( $error && error_kind($error) eq 'node' ) {
+        $self->_complain( 'The lease: ' . error_text($error) );
+        $self->_refusals( min( 2, $self->_refusals + 1 ) );
+    }
     $self->_confirmed(undef) if $error && ( error_kind($error) eq 'node' || !$self->_is_in_doubt );
+    $self->_requests_left(0) if error_code($error) eq 'no_login';
     return !!1               if !$answer;
 
-    $self->_confirmed(undef)        if $answer->{state} eq 'none';
+    if ( $answer->{state} eq 'none' ) {
+        $self->_confirmed(undef);
+        $self->_sent( [] );
+    }
     return !!1                      if $answer->{state} ne 'held' || !$question->{offer};
     $self->_set_renewed_at( now() ) if @{ $self->_sent } > 1;    # the old voters may have renewed it until now
     $self->_confirmed( $question->{offer} );
@@ -255,11 +304,14 @@ sub _collect ($self) {
     $self->_sent( [ $question->{offer} ] );
     $self->_confirmed_at( $question->{at} );
     $self->_complaint(q{});
+    $self->_refusals(0);
+    $self->_requests_left(EXTRA_REQUESTS);
     return !!1;
 }
 
 sub _forget ($self) {
     $self->$_(undef) for qw(_confirmed _question _answer);
+    $self->_requests_left(EXTRA_REQUESTS);
     return $self->_sent( [] );
 }
 
@@ -272,6 +324,10 @@ sub _complain ( $self, $text ) {
 
 sub _host ($self) {
     return $self->cluster->host( $self->config );
+}
+
+sub _ids_in ($terms) {
+    return [ map { $_->{id} } @{ $terms->{voters} } ];
 }
 
 sub _text_of ($value) {

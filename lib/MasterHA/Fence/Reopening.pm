@@ -45,15 +45,17 @@ sub last_promotion ( $class, $state ) {
 # Dies with the reason if it may not. The failover locks keep every other manager from beginning meanwhile.
 sub run ( $self, $topology ) {
     my ( $cluster, $locks ) = ( $self->cluster, MasterHA::Cluster::Locks->new );
-    $self->_prove($topology);
+    $self->_prove( $topology, $topology );
     $locks->lock( 0, map { $cluster->server( $_->config ) } $topology->replicas );
-    return ensure { $self->_open( $self->_prove( $cluster->survey ), $locks ); !!1 } sub () { $locks->unlock };
+    return ensure { $self->_open( $self->_prove( $cluster->survey, $topology ), $locks ); !!1 }
+    sub () { $locks->unlock };
 }
 
-sub _prove ( $self, $topology ) {
+sub _prove ( $self, $topology, $checked ) {
     my $state = $self->cluster->state;
     my $why   = why_not_reopen(
         topology    => $topology,
+        checked     => $checked,
         last_move   => $self->last_promotion($state),
         has_journal => $state->has_open_journal ? 1 : 0,
         map { $_ => $self->$_ } qw(id facts has_watched)

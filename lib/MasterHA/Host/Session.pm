@@ -60,6 +60,11 @@ sub is_open ($self) {
     return $self->ssh && !$self->_ended->{output} ? 1 : 0;
 }
 
+# Readable when is_open has something to read; undef once the session has ended.
+sub fd ($self) {
+    return $self->ssh && !$self->_ended->{output} ? fileno $self->ssh->output : undef;
+}
+
 # The login has just run out of time, and no request has been told so.
 sub has_unreported_timeout ($self) {
     return 0 if $self->is_logged_in || $self->_last_id || $self->is_open;

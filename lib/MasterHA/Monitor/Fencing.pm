@@ -21,7 +21,9 @@ has _terms_from => ( is => 'rw', isa => ArrayRef, default => sub { [ 0, q{} ] } 
 has _arming => ( is => 'lazy', isa => 'MasterHA::Fence::Arming' );
 
 sub note_good_ping ( $self, $patience ) {
-    $self->_keep_lease($patience);
+    my $lease = $self->lease or return;
+    $self->_update_terms if !$self->requests->pause;
+    $self->requests->pause ? $lease->release : $lease->renew($patience);
     return $self->tend;
 }
 
@@ -44,24 +46,36 @@ sub facts ($self) {
     return { lease => scalar $lease->facts, is_armed => $self->_arming->is_armed_under( $lease->holder ) ? 1 : 0 };
 }
 
-sub tend ($self) {
-    my ( $lease, $recheck ) = ( $self->lease, $self->recheck );
-    return                            if !$lease;
-    return $self->_arming->note_pause if $self->requests->pause;
-    $self->_keep_lease(1) if $self->_arming->is_to_reopen( $recheck->checkup );    # the new process needs it first
-    return $self->_arming->tend( $recheck->checkup, $lease->holder ) && $recheck->hurry;
+# Whenever this is readable, tend is due.
+sub fd ($self) {
+    return $self->lease && !$self->requests->pause ? $self->lease->fd : undef;
 }
 
-sub _keep_lease ( $self, $patience ) {
-    my $lease = $self->lease or return;
-    return $lease->release if $self->requests->pause;
+# True if there is more to do soon, which fd will not show: a login is under way, or a check is due.
+sub tend ($self) {
+    my $lease = $self->lease // return !!0;
+    my ( $recheck, $arming ) = ( $self->recheck, $self->_arming );
+    if ( $self->requests->pause ) {
+        $arming->note_pause;
+        return !!0;
+    }
+    $self->_update_terms;
+    $lease->advance;
+
+    # A master that has restarted needs its lease before it is reopened.
+    my $must_wait    = $lease->is_pending && $arming->is_to_reopen( $recheck->checkup );
+    my $is_check_due = !$must_wait        && $arming->tend( $recheck->checkup, $lease->holder );
+    $recheck->hurry if $is_check_due;
+    return $is_check_due || $lease->is_logging_in;
+}
+
+sub _update_terms ($self) {
     my ( $checkup, $connected ) = ( $self->recheck->checkup, $self->watch->history->connected );
     my ( $before, $listed )     = ( $self->_terms_from, join ' ', @{ $connected // [] } );
     my $latest = $self->recheck->latest;
     $self->_set_terms( $checkup, $connected )
         if $checkup->has_live_master && ( $before->[0] != $latest || $before->[1] ne $listed );
-    $self->_terms_from( [ $latest, $listed ] );
-    return $lease->renew($patience);
+    return $self->_terms_from( [ $latest, $listed ] );
 }
 
 # A lease that ran out while no failover could follow would only stop a healthy master.

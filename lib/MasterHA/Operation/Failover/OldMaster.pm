@@ -2,7 +2,8 @@ package MasterHA::Operation::Failover::OldMaster;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Demote;
-use MasterHA::Error qw(attempt best_effort error_code error_text fail);
+use MasterHA::Decision::Lease qw(why_no_fence);
+use MasterHA::Error           qw(attempt best_effort error_code error_text fail);
 use MasterHA::Fence::File;
 use MasterHA::Fence::LeaseWait;
 use MasterHA::Node::Probe::Knock;
@@ -153,19 +154,14 @@ sub dismiss_lease ($self) {
     return attempt { $self->host->ask( lease => { name => $self->id, do => 'dismiss' } ) };
 }
 
-sub wait_out_lease ( $self, $guard, $renewed_at ) {
+# %known is as Fence::LeaseWait takes it.
+sub wait_out_lease ( $self, $guard, %known ) {
     my $facts = $self->record->{lease};
     return if !$facts || $self->is_fenced || $self->_is_known_gone;
-    my $doubt = MasterHA::Fence::LeaseWait->new(
-        facts => $facts,
-        defined $renewed_at ? ( renewed_at => $renewed_at ) : (),
-        map { $_ => $self->$_ } qw(cluster config)
-    )->run( sub () { $guard->check } );
+    my $wait = MasterHA::Fence::LeaseWait->new( facts => $facts, %known, map { $_ => $self->$_ } qw(cluster config) );
+    my $why  = why_no_fence( $self->record, $wait->run( sub () { $guard->check } ) );
     $self->_is_stopped_by_lease(1);
-    return $self->_not_fenced("its lease should have run out, but $doubt") if defined $doubt;
-    return $self->_not_fenced('its lease has run out, but a restart would be writable')
-        if !$self->record->{is_armed} && !$self->record->{starts_read_only};
-    return $self->_fenced('its lease has run out, which stops its mysqld');
+    return defined $why ? $self->_not_fenced($why) : $self->_fenced('its lease has run out, which stops its mysqld');
 }
 
 # For a failover that has promoted nobody.

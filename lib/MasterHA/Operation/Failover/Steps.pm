@@ -40,7 +40,7 @@ has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 # By a person, who needs no prompt.
 has is_confirmed => ( is => 'ro', isa => Bool, default => 0 );
 
-# From the monitor: { kind, reason, at, since, window_ends, ssh_reachable, record }.
+# From the monitor: { kind, reason, at, since, window_ends, ssh_reachable, record, lease, lease_renewed_at }.
 has evidence => ( is => 'ro', isa => Maybe [HashRef] );
 
 # Called with the new master's config as soon as it takes writes.
@@ -159,7 +159,12 @@ sub level_new_master ($self) {
 sub commit ($self) {
     my $old_master = $self->old_master;
 
-    $old_master->wait_out_lease( $self->guard, ( $self->evidence // {} )->{lease_renewed_at} );
+    $old_master->wait_out_lease(
+        $self->guard,
+        renewed_at   => ( $self->evidence // {} )->{lease_renewed_at} // now(),
+        stopped      => [ keys %{ $self->journal->get('replicas') } ],
+        accepts_loss => !!$self->options->{accept_loss},
+    );
 
     # A host that is up refuses at once, so there we can afford to wait for a slow greeting.
     my $is_patient = $old_master->is_reachable && !$old_master->stays_down;
@@ -280,6 +285,9 @@ sub _build_old_master ($self) {
     my $record   = $evidence->{record} // load_record( $self->cluster->state, $self->dead->id );
     my $ids      = $self->cluster->server_ids;
     %$ids = ( %{ $record->{server_ids} // {} }, %$ids );
+
+    # At a second try the monitor has not seen the master, and so has no record; but the lease is still its own.
+    $record->{lease} = $evidence->{lease} if $evidence->{lease};
     return MasterHA::Operation::Failover::OldMaster->new(
         cluster       => $self->cluster,
         config        => $self->dead,

@@ -95,6 +95,8 @@ sub put_fence ( $arguments, $ ) {
     undef $lock;
     $_->remove for @others;
     $file->put_in_place($role) if @others;    # they took their persisted variables along
+    die "its mysqld has ended since it was checked, and a restart may have missed the file\n"
+        if $facts && !_is_running($identity);
     return { file => $file->path };
 }
 

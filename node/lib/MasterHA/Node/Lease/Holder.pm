@@ -4,7 +4,7 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-# Stops the master's mysqld when neither the manager nor half of the voters have been in touch for the lease's length.
+# Stops the master's mysqld when neither the manager nor enough voters have been in touch for the lease's length.
 # A stopped process answers no account, socket or event, and can go on later as it was. Only a manager lets it.
 
 use List::Util                      qw(max min);
@@ -45,7 +45,7 @@ sub run ($self) {
         vec( $watched, fileno $_, 1 ) = 1 for $self->{listener}, $self->{clients}->@*;
         my $found = select $watched, undef, undef, $self->_rest_seconds;
         $self->_serve($watched) if $found > 0;
-        $self->_keep_watch      if !$self->{is_over};
+        $self->keep_watch       if !$self->{is_over};
     }
     return;
 }
@@ -53,24 +53,25 @@ sub run ($self) {
 sub _serve ( $self, $ready ) {
     for my $client ( grep { vec $ready, fileno $_, 1 } my @clients = $self->{clients}->@* ) {
         my $message = receive_message($client);
-        if ( !$message ) { $self->_hang_up($client); next }
-        my $done = eval { $ACTION{ $message->{do} }->( $self, $message, $client ); 1 };
-        my %answer =
-            ( holder => "$$ $self->{born_at}", state => $self->_state, is_unattended => $self->_is_unattended );
-        send_message( $client, $done ? \%answer : { error => $@ } );
+        $message ? send_message( $client, $self->answer( $message, $client ) ) : $self->hang_up($client);
     }
     push $self->{clients}->@*, accept_client( $self->{listener} ) if vec $ready, fileno $self->{listener}, 1;
     return;
 }
 
-sub _hang_up ( $self, $client ) {
+sub answer ( $self, $message, $client ) {
+    eval { $ACTION{ $message->{do} }->( $self, $message, $client ); 1 } or return { error => $@ };
+    return { holder => "$$ $self->{born_at}", state => $self->_state, is_unattended => $self->_is_unattended };
+}
+
+sub hang_up ( $self, $client ) {
     $self->{clients} = [ grep { $_ != $client } $self->{clients}->@* ];
     return if ( $self->{owner} // 0 ) != $client;
     undef $self->{owner};
     return if $self->{is_in_doubt} || $self->{has_run_out};
     return if now() - $self->{renewed_at} >= $self->{terms}{interval} + FRESH_SECONDS;
     my $stays_armed = is_going_down( $self->{terms}->@{qw(process port)} );
-    return $self->_let_go($stays_armed) if !$self->{voters} || !$self->{voters}->half_are_connected;
+    return $self->_let_go($stays_armed) if !$self->{voters} || !$self->{voters}->enough_are_connected;
 
     # The session may have been ended here, behind a cut, while the manager counts on us. The voters will show.
     return $self->{farewell} = { at => now(), stays_armed => $stays_armed };
@@ -78,7 +79,7 @@ sub _hang_up ( $self, $client ) {
 
 sub _weigh_farewell ($self) {
     my $farewell = $self->{farewell} or return;
-    return $self->_let_go( $farewell->{stays_armed} ) if $self->{voters}->half_were_heard_at >= $farewell->{at};
+    return $self->_let_go( $farewell->{stays_armed} ) if $self->{voters}->enough_were_heard_at >= $farewell->{at};
     return now() - $farewell->{at} > FAREWELL_SECONDS && delete $self->{farewell};
 }
 
@@ -134,7 +135,7 @@ sub _let_go ( $self, $stays_armed = 0 ) {
     return $self->{is_over} = 1;
 }
 
-sub _keep_watch ($self) {
+sub keep_watch ($self) {
     my $terms = $self->{terms} // return $self->{is_over} = now() - $self->{born_at} > FRESH_SECONDS;
     return $self->{is_over} = !is_running( $terms->{process} ) if $self->{has_run_out};
 
@@ -184,7 +185,7 @@ sub _set_terms ( $self, $terms ) {
 }
 
 sub _deadline ($self) {
-    return max( $self->{until}, $self->{voters}->half_were_heard_at + $self->{terms}{seconds} );
+    return max( $self->{until}, $self->{voters}->enough_were_heard_at + $self->{terms}{seconds} );
 }
 
 # A probe leaves a refused login in the replica's log, so none is sent while the manager is on time.

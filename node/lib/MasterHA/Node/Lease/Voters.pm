@@ -7,6 +7,7 @@ no warnings 'experimental::signatures';
 # The master's contact with its voters. An idle replica sends nothing for half a minute, so we knock at its port; but
 # only while its host has a connection to the master, which a failover takes away by stopping its IO thread.
 
+use List::Util            qw(any max);
 use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Node::Probe::Knock;
 use MasterHA::Node::Sockets qw(connections);
@@ -19,6 +20,7 @@ use constant {
 };
 
 # Each voter is { host, port, address }: where it listens, and where it replicates from. One without them cannot be heard.
+# It takes half of them to renew the lease, or one that is_enough.
 sub new ( $class, $voters, $master_port ) {
     return bless {
         voters  => [ map { +{ %$_, heard_at => -9**9 } } @$voters ],
@@ -42,14 +44,15 @@ sub connected_addresses ( $class, $port ) {
     };
 }
 
-sub half_are_connected ($self) {
+sub enough_are_connected ($self) {
     my $is_connected = $self->connected_addresses( $self->{port} );
-    return 2 * grep( { $is_connected->{ $_->{address} // q{} } } $self->{voters}->@* ) >= $self->{voters}->@*;
+    my @connected    = grep { $is_connected->{ $_->{address} // q{} } } $self->{voters}->@*;
+    return 2 * @connected >= $self->{voters}->@* || any { $_->{is_enough} } @connected;
 }
 
-sub half_were_heard_at ($self) {
+sub enough_were_heard_at ($self) {
     my @times = sort { $b <=> $a } map { $_->{heard_at} } $self->{voters}->@*;
-    return $times[ $#times / 2 ];
+    return max( $times[ $#times / 2 ], map { $_->{heard_at} } grep { $_->{is_enough} } $self->{voters}->@* );
 }
 
 sub advance ( $self, $is_needed ) {
