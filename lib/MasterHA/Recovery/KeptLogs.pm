@@ -19,14 +19,23 @@ has must_be_whole => ( is => 'ro', isa => Bool, default => 0 );
 
 has why_unreachable => ( is => 'rw', isa => Maybe [Str] );
 
-sub call ( $self, $request, $arguments, %options ) {
+sub call ( $self, @request ) {
+    return $self->ask(@request)->();
+}
+
+# Returns a function that waits for the answer.
+sub ask ( $self, $name, $arguments, %options ) {
     fail( $self->why_unreachable, kind => 'unreachable' ) if defined $self->why_unreachable;
     my ( $guard, $report ) = ( $self->guard, $options{on_progress} );
     $options{on_progress} = sub (@progress) { $guard->check; $report->(@progress) }
         if $guard && $report;
-    my $answer = $self->host->call( $request, $arguments, timeout => SILENCE_SECONDS, %options );
-    fail( $answer->{problem}, kind => 'node' ) if $self->must_be_whole && $answer->{problem};
-    return $answer;
+    my $timeout = delete $options{timeout} // SILENCE_SECONDS;
+    my $request = $self->host->ask( $name, $arguments, %options );
+    return sub () {
+        my $answer = $request->result( timeout => $timeout );
+        fail( $answer->{problem}, kind => 'node' ) if $self->must_be_whole && $answer->{problem};
+        return $answer;
+    };
 }
 
 1;

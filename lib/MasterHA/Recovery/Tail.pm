@@ -16,7 +16,7 @@ has spool => ( is => 'ro', isa => 'MasterHA::Recovery::Spool', required => 1 );
 has log   => ( is => 'ro', isa => 'MasterHA::Report::Log',     required => 1 );
 
 # In order of preference: the replicas' relay logs, the latest first, then the binlogs.
-has sources => ( is => 'rw', isa => ArrayRef [ HasMethods [qw(call label logs)] ], default => sub { [] } );
+has sources => ( is => 'rw', isa => ArrayRef [ HasMethods [qw(ask call label logs)] ], default => sub { [] } );
 
 # The furthest that any replica has received, and the furthest that anyone holds.
 has [qw(top end)] => ( is => 'rw', isa => Maybe [HashRef] );
