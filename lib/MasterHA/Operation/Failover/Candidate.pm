@@ -5,6 +5,7 @@ use MasterHA::Decision::Disks qw(log_directories);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Fitness       qw(narrower_filter);
 use MasterHA::Error                   qw(attempt error_kind error_text fail is_own_fault);
+use MasterHA::Node::Clock             qw(now);
 use MasterHA::Operation::ChooseMaster qw(confirm_new_master);
 use MasterHA::Operation::Failover::FetchFromReplicas;
 use MasterHA::Operation::Failover::Holdups;
@@ -26,9 +27,9 @@ has old_master => ( is => 'ro', isa => 'MasterHA::Operation::Failover::OldMaster
 has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 
 # The ids of the server that the operator named, and of the one that the operator has agreed to.
-has [qw(requested _agreed)]   => ( is => 'rw', isa => Maybe [Str] );
-has _elected                  => ( is => 'rw', isa => Str );
-has [qw(_excluded _gave_way)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
+has [qw(requested _agreed)]                => ( is => 'rw', isa => Maybe [Str] );
+has _elected                               => ( is => 'rw', isa => Str );
+has [qw(_excluded _gave_way _unlocked_at)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # By id: what held up whom when a candidate last gave way. Such a replica wins again if the others fail.
 has _held_up => ( is => 'rw', isa => HashRef, default => sub { {} } );
@@ -59,6 +60,17 @@ sub look_ahead ($self) {
     my $survivor = $self->survivors->survivor( $self->_elected // return ) or return;
     $_->ask_for_boundary for $self->survivors->remaining;
     $survivor->relay_logs->ask_for_free_bytes($_) for log_directories( $survivor->snapshot );
+    return;
+}
+
+# For a time when we wait for something else. Only the absence of a lock is kept, and Holdups judges its age.
+sub look_for_locks ($self) {
+    my $survivor = $self->survivors->survivor( $self->_elected // return ) or return;
+    my $began    = now();
+    attempt {
+        $self->_unlocked_at->{ $survivor->id } = $began
+            if !( () = $survivor->server->blockers->instance_locks( may_try_ddl => 1 ) )
+    };
     return;
 }
 
@@ -111,6 +123,7 @@ sub _try ( $self, $candidate ) {
     my $holdups = MasterHA::Operation::Failover::Holdups->new(
         survivors    => $self->survivors,
         candidate    => $candidate,
+        unlocked_at  => delete $self->_unlocked_at->{ $candidate->id },
         elect        => sub ($held_up) { $self->election($held_up) },
         may_give_way => ( $self->_gave_way->{ $candidate->id } // 0 ) < MOST_TIMES_GIVEN_WAY,
     );

@@ -16,6 +16,9 @@ use constant { LOCK_SECONDS => 3, COMMIT_SECONDS => 10, STATEMENT_SECONDS => 60,
 
 has candidate => ( is => 'ro', isa => 'MasterHA::Recovery::Replica', required => 1 );
 
+# When the candidate was seen without an instance lock, if it has been looked at.
+has unlocked_at => ( is => 'ro', isa => Maybe [Num] );
+
 # Takes what holds up whom, and returns the election.
 has elect        => ( is => 'ro', isa => CodeRef, required => 1 );
 has may_give_way => ( is => 'ro', isa => Bool,    required => 1 );
@@ -43,8 +46,9 @@ sub _may_begin ($self) {
     $self->guard->check;
     return !!0 if defined $self->_asked_at && now() - $self->_asked_at < ASK_SECONDS;
     $self->_asked_at( now() );
-    my $candidate = $self->candidate;
-    my $cause     = $self->_standing_cause( $candidate, $candidate->server );
+    my $candidate   = $self->candidate;
+    my $is_unlocked = defined $self->unlocked_at && now() - $self->unlocked_at < ASK_SECONDS;
+    my $cause       = $is_unlocked ? _disk_of($candidate) : $self->_standing_cause( $candidate, $candidate->server );
     return !!1 if !$cause || !$self->_others_if_ready($cause);
     $self->log->info( sprintf '%s: waiting up to %d s for %s.', $candidate->label, LOCK_SECONDS, $cause->{text} )
         if !defined $self->_since;

@@ -123,7 +123,8 @@ sub fence_facts ($self) {
     };
 }
 
-sub fence ($self) {
+# $meanwhile is called while its host is at work.
+sub fence ( $self, $meanwhile = sub () { } ) {
     my ( $is_on, $identity ) = ( $self->config->fence, $self->record->{identity} );
     return $self->_not_fenced('its host cannot be reached over SSH') if !$self->is_reachable;
     return $self->_not_fenced('fence is off')                        if !$is_on && !$identity;
@@ -131,7 +132,7 @@ sub fence ($self) {
     my %process = ( port => $self->config->port, pid_file => $self->config->master_pid_file );
     my ( $answer, $error );
     $error = attempt { $identity //= $self->host->call_repeatable( identify => \%process, timeout => 10 )->{identity} };
-    ( $answer, $error ) = $self->_send_fence($identity) if !$error;
+    ( $answer, $error ) = $self->_send_fence( $identity, $meanwhile ) if !$error;
     return $self->_not_fenced( error_text($error) ) if $error;
     my $file = $answer->{file};
     $self->_set_fence_file($file) if defined $file;
@@ -231,7 +232,7 @@ sub _before ( $self, $step ) {
 }
 
 # Returns the answer and the error. A session that has died gets a second request, after a second look.
-sub _send_fence ( $self, $identity ) {
+sub _send_fence ( $self, $identity, $meanwhile ) {
     my %request = ( $self->_file->arguments, identity => $identity, timeout => FENCE_SECONDS );
     $request{logs}           = { stem => $self->record->{binlog_stem} };
     $request{needless_lease} = $self->id if $self->_is_known_gone;
@@ -239,7 +240,11 @@ sub _send_fence ( $self, $identity ) {
     for ( 1 .. 2 ) {
         $self->_before('fencing');
         $self->_set_was_sent_fence( $self->config->fence );
-        $error = attempt { $answer = $self->host->call( fence => \%request, timeout => 10 ) };
+        $error = attempt {
+            my $request = $self->host->ask( fence => \%request );
+            $meanwhile->();
+            $answer = $request->result( timeout => 10 );
+        };
         last if !$error || error_code($error) ne 'lost_session';
     }
     return $answer, $error;

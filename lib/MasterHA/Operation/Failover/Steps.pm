@@ -135,7 +135,7 @@ sub withdraw_address ($self) {
 sub fence ($self) {
     my ( $old_master, $window_ends ) = ( $self->old_master, ( $self->evidence // {} )->{window_ends} );
     $self->ending->note( has_reached_fencing => 1 );
-    $old_master->fence;
+    $old_master->fence( sub () { $self->candidate->look_for_locks } );
     $old_master->dismiss_lease;
     return if $old_master->is_fenced || !seconds_left( $window_ends // 0 );
     $self->log->warning('The fence is not confirmed, so we wait out the usual window.');
