@@ -48,8 +48,8 @@ for my $combination ( usually('mariadb:position') ) {
             'with mysqld_start_command';
         ($master) = crash_master( $cluster, $old, is_started_by_manager => 1 );
         is_whole( $cluster, $master, 'nobody need even start the third' );
-        like repairs_of( $cluster, $old ), qr/start_mysqld rejoin\z/, 'which is on record';
-        unlike $manager->log,              qr/ALARM/,                 'none of it raised an alarm';
+        ok soon( sub { repairs_of( $cluster, $old ) =~ /start_mysqld rejoin\z/ } ), 'which is on record';
+        unlike $manager->log, qr/ALARM/, 'none of it raised an alarm';
 
         is obstacles_of( checked_again($cluster) ), 'recent_failover', 'a fourth failover would be refused';
         like $manager->log, qr/\[error\].* could not fail over now.*If another failover is wanted/,

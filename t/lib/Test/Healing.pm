@@ -24,6 +24,9 @@ sub wait_until_whole ( $cluster, $master ) {
     wait_for 'everyone to follow ' . $master->name, sub {
         $master->is_writable && all { _follows( $_, $master ) } @others;
     }, 60;
+
+    # A server replicates a moment before its rejoin has tidied up.
+    wait_for 'every rejoin to end', sub { !( () = glob $cluster->workdir . '/app.state/rejoin-*.json' ) };
     return wait_for_view(
         $cluster,
         'a whole cluster',
