@@ -142,4 +142,12 @@ subtest 'the refusal' => sub {
         'an old record that the replicas contradict is void';
 };
 
+subtest 'semi-sync comes on, and a commit waits at once' => sub {
+    my ( $progress, @warnings ) = MasterHA::Decision::MasterProgress->new( flavor => 'mysql', max_seconds => 10 );
+    local $SIG{__WARN__} = sub { push @warnings, @_ };
+    $progress->note_semi_sync( 10, {} );
+    $progress->note_semi_sync( 13, { is_active => 1, waiting => 1, acknowledged => 0 } );
+    is_deeply [ $progress->waited, @warnings ], [3], 'it may have waited since the look before';
+};
+
 done_testing;

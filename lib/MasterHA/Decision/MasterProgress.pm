@@ -40,8 +40,8 @@ sub note_semi_sync ( $self, $at, $status ) {
     $self->_semi_sync( { %$status, at => $at } );
     $self->_on_since(undef)
         if !$status->{is_active} || $before && ( $status->{times_off} // 0 ) != ( $before->{times_off} // 0 );
-    if    ( !$status->{waiting} )                                           { $self->_moved($at) }
-    elsif ( $before && $status->{acknowledged} != $before->{acknowledged} ) { $self->_moved( $before->{at} ) }
+    if    ( !$status->{waiting} )                                                    { $self->_moved($at) }
+    elsif ( $before && $status->{acknowledged} != ( $before->{acknowledged} // 0 ) ) { $self->_moved( $before->{at} ) }
     $self->_set_waited( defined $self->_moved ? $at - $self->_moved : undef );
 
     # Semi-sync logs a commit before anyone is told of it, so a look counts only once nothing waits.
