@@ -7,7 +7,8 @@ use Test::Cluster;
 use Test::Daemon   qw(ctl soon obstacles_of view_of);
 use Test::Failover qw(fail_over no_perl_noise);
 use Test::More;
-use Test::Watch qw(alarm_text lose_host verdict_of wait_for_check);
+use Test::Rejoin qw(refuses);
+use Test::Watch  qw(alarm_text lose_host verdict_of wait_for_check);
 
 needs_root 'cutting the network';
 
@@ -119,6 +120,15 @@ for my $combination ( usually('mariadb:position') ) {
         like verdict_of( fail_over( $cluster, @plan ) ), qr/\Aunknown .*stopped writing/, 'the verdict';
         like verdict_of( fail_over( $cluster, '--ignore_last_failover' ) ), qr/\Aunknown .*without a binlog/,
             'with no record, the end of the binlog shows it';
+
+        chmod oct 700, $db1->local_path( $db1->datadir ) or die "Cannot chmod: $!";
+        $db1->start;
+        refuses(
+            $cluster, 'db1',
+            exit  => 2,
+            says  => qr/has diverged: .*(?:stopped writing its|without a) binlog/,
+            title => 'it is not rejoined with the rows that no log has'
+        );
     };
 }
 

@@ -71,6 +71,25 @@ sub work_that_was_under_way ($combination) {
     );
 }
 
+sub a_crash_within_xa_commit ($combination) {
+    my $cluster = Test::Cluster->new( %$combination, servers => 2, semi_sync => 1 );
+    my ( $db1, $db2 ) = $cluster->servers;
+    my $client = $db1->connect('app');
+    $client->do($_) for q{XA START 'x'}, 'INSERT INTO app.marker VALUES (-1)', q{XA END 'x'}, q{XA PREPARE 'x'};
+    $cluster->catch_up->hold('db2');
+    start_statement( $client, q{XA COMMIT 'x'} )->{InactiveDestroy} = 1;
+    wait_for_session( $db1, q{state LIKE '%semi-sync ACK%'} );
+    crash_and_fail_over( $cluster, db1 => 'db2' );
+    is $db2->value('SELECT id FROM app.marker'),        -1,    'the commit was in the binlog';
+    is $db1->start->value('SELECT id FROM app.marker'), undef, 'but not in InnoDB';
+    return refuses(
+        $cluster, 'db1',
+        exit  => 2,
+        says  => qr/prepared XA transactions are 'x','',1, but should be none/,
+        title => 'so the old master is refused'
+    );
+}
+
 sub a_kill_after_a_replay ($combination) {
     needs_root 'Keeping mysqld from its loopback';
     my $cluster = Test::Cluster->new(%$combination);
@@ -117,6 +136,9 @@ for (
     [ an_unflushed_innodb => 'mariadb:position', { at_most => [qw(mariadb:position mysql-5.7 mysql:gtid)] } ],
     [ a_setting_that_the_restart_forgets => 'mariadb:gtid' ],
     [ work_that_was_under_way            => 'mysql-8.0:position' ],
+
+    # MySQL 8 repairs this itself.
+    [ a_crash_within_xa_commit => 'mariadb:gtid', { at_most => ['mariadb'] } ],
 
     # With GTIDs, it fetches what it lacks by replicating.
     [ a_kill_after_a_replay          => 'mysql-5.7:position', { at_most => ['position'] } ],

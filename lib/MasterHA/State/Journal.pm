@@ -20,7 +20,8 @@ my @EVERY_MOVE = qw(old_master flavor uses_gtid replicas reason commit);
 my %KEYS       = (
     failover => [
         @EVERY_MOVE,
-        qw(record absent unproved spool are_stopped wanted_gtids unplaced_gtids catching_up made_read_only left_at)
+        qw(record absent unproved spool are_stopped wanted_gtids unplaced_gtids catching_up made_read_only left_at
+            prepared_xa)
     ],
     switchover => [
         @EVERY_MOVE, qw(old_origin chosen orig_master_is_new_slave semi_sync unlisted_replicas addresses events
@@ -107,9 +108,15 @@ sub refuse ( $self, %details ) {
     fail( "The $what is unfinished (" . $self->path . '). Run its command again to finish it', %details );
 }
 
-sub note ( $self, %facts ) {
+# For what is not worth a sync of its own: it is written with the next note, or at the close.
+sub note_later ( $self, %facts ) {
     _check_keys( $self->operation, keys %facts );
     @{ $self->data }{ keys %facts } = values %facts;
+    return;
+}
+
+sub note ( $self, %facts ) {
+    $self->note_later(%facts);
     $self->state->save( $self->data, $self->file );
     $self->state->mirror->write_ahead if $self->state->mirror;
     return;

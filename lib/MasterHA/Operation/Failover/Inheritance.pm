@@ -13,7 +13,7 @@ has promotion => (
     is       => 'ro',
     isa      => 'MasterHA::Operation::Failover::Promotion',
     required => 1,
-    handles  => [qw(label survivor old_master)],
+    handles  => [qw(label survivor old_master journal)],
 );
 
 sub start_events ($self) {
@@ -23,12 +23,13 @@ sub start_events ($self) {
     return map { $self->label . ": $_" } @lines;
 }
 
-# Before the opening, after which clients prepare new ones.
+# Before the opening, after which clients prepare new ones. The rejoin compares the old master's with these.
 sub list_prepared ( $self, $rows ) {
     my ( $label, @ids ) = ( $self->label );
     my $error = attempt { @ids = $self->survivor->server->xa->prepared($rows) };
     return "$label: WARN: Look for XA transactions in doubt with XA RECOVER: " . error_cause($error) if $error;
-    return                                                                                           if !@ids;
+    $self->journal->note_later( prepared_xa => \@ids ) if !$self->survivor->snapshot->is_writable;
+    return                                             if !@ids;
     return "$label: WARN: Prepared XA transactions are in doubt. End each here, with XA COMMIT or XA ROLLBACK: "
         . _list( '; ', @ids ),
         $self->old_master->label

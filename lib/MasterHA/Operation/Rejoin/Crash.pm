@@ -9,7 +9,7 @@ use MasterHA::Server::Durability;
 
 # What a crash may have left on the server that no log shows. Every other proof reads logs.
 
-use constant LISTED => 20;
+use constant { LISTED => 20, START_OF_FILE => 4 };
 
 has errant => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::ErrantTransactions', required => 1 );
 has _durability => ( is => 'lazy', isa => 'MasterHA::Server::Durability' );
@@ -27,6 +27,14 @@ sub judge_former_master ( $self, $proved_by = 'binlog' ) {
     my $process = $self->_inspect( $record->{identity} );
     %seen = ( crashed => $seen{crashed} // !$process->{binlog_closed}, %$process{same_boot} ) if $process;
     return $self->_judge( %seen, record => $proved_by, %$record{qw(flush_log sync_binlog)} );
+}
+
+# Comes after the search for extra transactions, which saves them.
+sub judge_unlogged ($self) {
+    my $move = $self->target->deposition;
+    return if !$move || $move->{operation} ne 'failover' || $self->target->is_rebuilt;
+    $self->_require_binlog_to_the_end($move);
+    return $self->_require_same_prepared_xa($move);
 }
 
 # For a replica that the move has left behind.
@@ -65,6 +73,29 @@ sub _name_tables_without_rollback ( $self, $has_crashed ) {
         $count > @names ? ' and ' . ( $count - @names ) . ' more' : q{},
         $self->target->master->label
     );
+}
+
+# A server that cannot create its next binlog may go on without one. Its last then ends by naming that file.
+sub _require_binlog_to_the_end ( $self, $move ) {
+    my ( $record, $end ) = ( $move->{record} // {}, $move->{commit}{tail_end} );
+    my $break = ( $record->{progress} // {} )->{break};
+    $self->errant->diverged('it had stopped writing its binlog, so no log shows what it committed afterwards')
+        if $break && $break->{kind} eq 'off';
+    return if ( $self->snapshot->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER';
+    return if !$end || $end->{pos} > START_OF_FILE || ( $move->{commit}{loss}{verdict} // q{} ) eq 'none lost';
+    return $self->errant->diverged("it may have failed to create $end->{file}, and committed without a binlog");
+}
+
+# An XA statement reaches the binlog and InnoDB apart, and most servers do not make that good after a crash. At the end of
+# its binlog, the same transactions must be prepared as were on its successor. With a channel, it may be past that.
+sub _require_same_prepared_xa ( $self, $move ) {
+    my ( $target, $inherited, @found ) = ( $self->target, $move->{prepared_xa} );
+    return if !$inherited || $target->journal->get('master') || @{ $self->snapshot->channels };
+    return if attempt { @found = $target->server->xa->prepared };
+    my ( $here, $there ) = map { join( '; ', @$_ ) || 'none' } \@found, $inherited;
+    return if $here eq $there;
+    return $self->errant->diverged( 'its tables do not match its binlog, as after a crash within an XA statement: '
+            . "the prepared XA transactions are $here, but should be $there" );
 }
 
 # On MySQL, XA COMMIT passes super_read_only.

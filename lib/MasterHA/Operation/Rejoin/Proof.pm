@@ -28,6 +28,7 @@ sub plan ($self) {
     return $plan if $plan->is_attached;
     $self->crash->judge_replica( $self->target->abandonment )
         if $self->target->abandonment && !$self->target->deposition;
+    $self->crash->judge_unlogged;
     $plan->new_channel->require_login;
     return $plan;
 }
