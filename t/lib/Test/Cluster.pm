@@ -67,7 +67,8 @@ sub _run_case ( $run, $test, $name, @rest ) {
 
 sub BUILD ( $self, $plan ) {
     my %known = map { $_ => 1 } Test::Cluster::Setup::SETTINGS(),
-        qw(name build gtid servers options server_options builds sources hosts channel tls passwords frugal round_trip on_disk);
+        qw(name build gtid servers options server_options builds sources hosts channel tls passwords frugal round_trip on_disk),
+        'mysqld_env';
     my @unknown = grep { !$known{$_} } sort keys %$plan;
     give_up("Test::Cluster does not know @unknown") if @unknown;
 
@@ -245,6 +246,7 @@ C<now> (monotonic), C<slurp(PATH)> and C<spew(PATH, TEXT, '644')>.
     frugal         => 0,             # for benchmarks: SSH's own key exchange, and no other short cuts
     round_trip     => 0.02,          # seconds from the manager or the clients to each host; twice that between hosts
     on_disk        => 1,             # data and work dir under TMPDIR, not in memory
+    mysqld_env     => { TZ => 'UTC' },
 
 C<round_trip> needs root and F</dev/net/tun>. C<MASTERHA_TEST_ROUND_TRIP> gives one to every cluster.
 
@@ -281,6 +283,7 @@ SQL goes through the socket as root, so it works in any partition.
     sql_unlogged(STATEMENTS)   # on this server alone
     end_sessions(CONDITION)    # those whose row in the process list meets it
     dbh  connect(USER)         # the shared session; a new one
+    sql_seconds(N)             # how long a statement may take; 60
     name  id  hostname  ip  port  ssh_port  build  is_mariadb  is_writable  error_log
 
     replica_status             # with the old column names, or undef

@@ -17,6 +17,8 @@ has [qw(channel tls)]                       => ( is => 'ro' );
 has usual_port                              => ( is => 'ro', default => 3306 );
 has port                                    => ( is => 'lazy' );
 has after_crash                             => ( is => 'ro', default => sub { {} } );
+has mysqld_env                              => ( is => 'ro', default => sub { {} } );
+has sql_seconds => ( is => 'rw', default => 60, trigger => sub ( $self, @ ) { delete $self->{dbh} } );
 has host => (
     is       => 'ro',
     required => 1,
@@ -55,7 +57,11 @@ sub start ( $self, %how ) {
     my @mysqld = ( $self->build->program('mysqld'), '--defaults-file=' . $self->conf_dir . '/my.cnf' );
 
     # The shell reaps mysqld at once, whoever kills it, as an init system would.
-    $self->{process} = $self->spawn( 'sh', '-c', '"$@"; exit', 'supervisor', @mysqld, ( $how{arguments} // [] )->@* );
+    $self->{process} = $self->spawn(
+        'sh', '-c', '"$@"; exit', 'supervisor', @mysqld,
+        ( $how{arguments} // [] )->@*,
+        { env => $self->mysqld_env }
+    );
     return $how{wait} // 1 ? $self->wait_until_up : $self;
 }
 
@@ -140,8 +146,8 @@ sub connect ( $self, $user = 'root' ) {
 }
 
 sub _connect ( $self, $user ) {
-    my $dsn = sprintf 'dbi:mysql:mysql_socket=%s;mysql_connect_timeout=10;mysql_read_timeout=60',
-        $self->local_path( $self->socket );
+    my $dsn = sprintf 'dbi:mysql:mysql_socket=%s;mysql_connect_timeout=10;mysql_read_timeout=%d',
+        $self->local_path( $self->socket ), $self->sql_seconds;
     my %attributes = ( RaiseError => 1, PrintError => 0, AutoInactiveDestroy => 1, mysql_auto_reconnect => 0 );
     my $dbh        = DBI->connect( $dsn, $user, $self->passwords->{$user} // '', \%attributes );
     $dbh->do( 'SET default_master_connection = ?', undef, $self->channel )

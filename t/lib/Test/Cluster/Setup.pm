@@ -57,6 +57,7 @@ sub _server ( $self, $name, $plan, $host, $instance ) {
         channel    => $plan->{channel},
         tls        => $self->{tls},
         passwords  => $self->passwords,
+        mysqld_env => $plan->{mysqld_env} // {},
         options    => { %settings, ( $plan->{options} // {} )->%*, ( $plan->{server_options}{$name} // {} )->%* },
     );
 }
