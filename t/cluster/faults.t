@@ -7,11 +7,14 @@ use Test::Cluster;
 use Test::Faults;
 use Test::More;
 
-# A short piece of xt/faults, with and without semi-sync.
-my $seed = $ENV{MASTERHA_TEST_SEED} // 1;
+# Two rounds of xt/faults: a crash, with the manager killed in the failover, and then a switchover.
 for my $combination (one_per_flavor) {
-    my %run = ( combination => $combination, seed => $seed++, rounds => 2 );
-    subtest "$combination->{name}, seed $run{seed}" => sub { Test::Faults->new(%run)->run };
+    subtest $combination->{name} => sub {
+        my $run = Test::Faults->new( combination => $combination, seed => 1326 );
+        like join( '; ', map { $run->plan_of($_)->text } 1, 2 ), qr/\Acrash.* manager_kill .*; switchover/,
+            'the seed still draws those';
+        $run->run( 1, 2 );
+    };
 }
 
 done_testing;

@@ -3,56 +3,101 @@ use v5.26;
 use Moo;
 use experimental 'signatures';
 
-# Round after round of faults on one cluster. The seed also chooses the cluster's settings.
+# Runs rounds of faults on one combination, each as a test. xt/faults describes them.
 
-use Test::Cluster          ();
+use File::Spec             ();
 use Test::Cluster::Sandbox qw(needs_root);
 use Test::Cluster::Util    qw(now);
+use Test::Faults::Evidence qw(save_evidence);
 use Test::Faults::Plan;
 use Test::Faults::Round;
+use Test::Faults::Setup;
+use Test::Faults::Stage;
+use Test::Faults::Tally;
 use Test::More;
 
-has [qw(combination seed rounds)] => ( is => 'ro', required => 1 );
-has first_round                   => ( is => 'ro', default  => 1 );
-has counts                        => ( is => 'ro', default  => sub { {} } );
+has [qw(combination seed)] => ( is => 'ro', required => 1 );
 
-# Each round is one test. The first that fails ends the run, because the cluster is then in no known state.
-sub run ($self) {
-    needs_root('cutting the network');
-    my %settings = $self->_settings;
-    my $cluster  = Test::Cluster->new( $self->combination->%*, %settings, options => { read_only => undef } );
-    note 'seed ', $self->seed, map { ", $_=$settings{$_}" } sort keys %settings;
-    $cluster->write_config( fence => 1 );
+# Longer than the daemon's longest wait before it tries a failover again.
+has patience => ( is => 'ro', default => 75 );
 
-    my $master = $cluster->server('db1');
-    for my $number ( $self->first_round .. $self->first_round + $self->rounds - 1 ) {
-        my $plan  = Test::Faults::Plan->new( seed => $self->seed, number => $number );
-        my $round = Test::Faults::Round->new(
-            cluster      => $cluster,
-            plan         => $plan,
-            master       => $master,
-            is_semi_sync => $settings{semi_sync},
-            count        => sub ( $what, $amount = 1 ) { $self->counts->{$what} += $amount },
-        );
-        my $began    = now();
-        my @problems = eval { $round->run } ? $round->problems->@* : $@;
-        $self->counts->{rounds}++;
-        ok !@problems, sprintf 'round %d: %s (%.1f s)', $number, $plan->text, now() - $began;
-        return diag join "\n", @problems, $self->_replay($number) if @problems;
-        $master = $round->master;
+has settings     => ( is => 'ro', default => sub { {} } );
+has tally        => ( is => 'ro', default => sub { Test::Faults::Tally->new } );
+has evidence_dir => ( is => 'ro', default => sub { File::Spec->tmpdir . "/masterha-faults-$>" } );
+has keeps_all    => ( is => 'ro', default => 0 );
+
+# The cluster, the first round that it has served, and the last.
+has [qw(_stage _first_number _last_round)] => ( is => 'rw' );
+
+sub plan_of ( $self, $number ) {
+    my %which = ( seed => $self->seed, round => $number );
+    return Test::Faults::Plan->new( %which, setup => Test::Faults::Setup->new(%which) );
+}
+
+sub run ( $self, @numbers ) {
+    needs_root('the fault run');
+    $self->run_round($_) for @numbers;
+    return $self->stop;
+}
+
+sub run_round ( $self, $number ) {
+    my ( $plan, $began_at, $last ) = ( $self->plan_of($number), now(), $self->_last_round );
+    $self->stop if $last && ( $last->plan->round != $number - 1 || $last->plan->setup->number != $plan->setup->number );
+
+    my $round;
+    my $failures = eval {
+        $round = $self->_new_round($plan);
+        $round->run;
+    } // { error_of_the_run => $@ };
+    my $title  = sprintf '%s, seed %d, round %d: %s', $self->combination->{name}, $self->seed, $number, $plan->text;
+    my @report = ( ( map { "$_: $failures->{$_}" } sort keys %$failures ), 'Repeat: ' . $self->_command($number) );
+    if ( %$failures || $self->keeps_all ) {
+        my $dir = join '-', $self->evidence_dir . '/' . $self->combination->{name} =~ tr/:/-/r, $self->seed, $number;
+        save_evidence( $dir, join( "\n", $title, $plan->setup->text, @report, q{} ), $self->_stage, $round );
+        push @report, "Evidence: $dir";
     }
+    $self->_last_round($round);
+    $self->stop if %$failures || $round->injector->is_taken_over;
+
+    $self->tally->add(
+        combination => $self->combination->{name},
+        seed        => $self->seed,
+        round       => $number,
+        failures    => $failures,
+        counts      => { $round ? $round->diary->counts->%* : (), seconds => now() - $began_at },
+    );
+    return ok( !%$failures, sprintf '%s (%.1f s)', $title, now() - $began_at ) || diag join "\n", @report;
+}
+
+sub _new_round ( $self, $plan ) {
+    if ( !$self->_stage ) {
+        note 'Set-up: ', $plan->setup->text;
+        $self->_first_number( $plan->round );
+        $self->_stage(
+            Test::Faults::Stage->new( setup => $plan->setup, map { $_ => $self->$_ } qw(combination settings) ) )
+            ->start;
+    }
+    return Test::Faults::Round->new(
+        stage            => $self->_stage,
+        plan             => $plan,
+        patience         => $self->patience,
+        earlier_troubles => $self->_last_round ? $self->_last_round->diary->troubles : [],
+    );
+}
+
+sub stop ($self) {
+    $self->_stage->stop if $self->_stage;
+    $self->$_(undef) for qw(_last_round _stage);
     return;
 }
 
-# Eight seeds in a row have every mix.
-sub _settings ($self) {
-    my $seed = $self->seed;
-    return semi_sync => $seed % 2, parallel_workers => $seed & 2 ? 4 : 0, log_slave_updates => $seed & 4 ? 0 : 1;
-}
-
-sub _replay ( $self, $number ) {
-    return sprintf 'Replay: xt/faults --only=%s --seed=%d --rounds=%d (or --first=%3$d --rounds=1)',
-        $self->combination->{name}, $self->seed, $number;
+# From the round in which this cluster was built.
+sub _command ( $self, $number ) {
+    my ( $first, $settings ) = ( $self->_first_number, $self->settings );
+    return join ' ', $ENV{MASTERHA_TEST_BIN} ? "MASTERHA_TEST_BIN=$ENV{MASTERHA_TEST_BIN}" : (), 'xt/faults',
+        '--only=' . $self->combination->{name}, '--seed=' . $self->seed, "--first=$first",
+        '--rounds=' . ( $number - $first + 1 ), '--patience=' . $self->patience,
+        map { "--set=$_=$settings->{$_}" } sort keys %$settings;
 }
 
 1;

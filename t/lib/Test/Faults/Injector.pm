@@ -3,50 +3,56 @@ use v5.26;
 use Moo;
 use experimental 'signatures';
 
-# The faults of a round that strike servers or the network, one method each.
+# Strikes with the steps of a plan, and heals them. A fault is a method that takes the step and its target's machine. It
+# returns the subs that end it, or nothing if it could not strike, as when its server is down.
 
-has [qw(cluster plan master replicas is_semi_sync)] => ( is => 'ro', required => 1 );
+use Test::Cluster::Util qw(now);
+use Test::Faults::Plan;
 
-sub _replica ($self) { return $self->replicas->[ $self->plan->replica ] }
+has [qw(stage diary operator)] => ( is => 'ro', required => 1, weak_ref => 1 );
 
-sub crash     ($self) { return $self->master->crash }
-sub restart   ($self) { return $self->master->crash->start( wait => 0 ) }
-sub freeze    ($self) { return $self->master->freeze }
-sub host_loss ($self) { return $self->cluster->silence( $self->master->name ) && $self->master->crash }
+# As the steps number them.
+has machines => ( is => 'ro', required => 1 );
 
-# Only semi-sync can keep a cut-off master from acknowledging, so only then does it keep its clients.
-sub isolation ( $self, %how ) {
-    my @others = ( 'manager', ( map { $_->name } $self->replicas->@* ), $self->is_semi_sync ? () : 'clients' );
-    return $self->cluster->partition( $self->master->name, \@others, %how );
+has is_taken_over => ( is => 'rwp', default => 0 );
+
+# { step, until, endings }
+has _active => ( is => 'rw', default => sub { [] } );
+
+# Subs that are called with the time, until they return true.
+has _watchers => ( is => 'rw', default => sub { [] } );
+
+with map { "Test::Faults::Injector::$_" } qw(Servers Network Product);
+
+sub cluster   ($self) { return $self->stage->cluster }
+sub is_active ($self) { return scalar $self->_active->@* }
+
+sub strike ( $self, $step ) {
+    my ( $diary, $fault, $phase ) = ( $self->diary, $step->@{qw(fault phase)} );
+    $diary->note( 'STRIKE ' . Test::Faults::Plan::text_of($step) );
+    my $is_inside = $diary->is_running($phase);
+    my @endings   = $self->$fault( $step, $self->machines->[ $step->{target} ] ) or return $diary->note('MISSED');
+    $diary->count("fault: $fault");
+    $diary->count("faults inside a $phase") if $is_inside;
+    return push $self->_active->@*,
+        { step => $step, until => now() + ( $step->{lasts} // 9**9**9 ), endings => \@endings };
 }
 
-sub one_way_isolation ($self) { return $self->isolation( one_way => 1 ) }
-
-sub lag             ($self) { return $self->cluster->hold( $self->_replica->name ) }
-sub stopped_applier ($self) { return $self->_replica->stop_sql_thread }
-sub frozen_replica  ($self) { return $self->_replica->freeze }
-sub cut_replica     ($self) { return $self->cluster->partition( $self->_replica->name, $self->master->name ) }
-sub blind_manager   ($self) { return $self->cluster->partition( 'manager',             $self->master->name ) }
-
-sub one_way_blind_manager ($self) { return $self->cluster->partition( $self->master->name, 'manager', one_way => 1 ) }
-
-sub packet_loss ($self) {
-    return $self->cluster->lose_packets( 'manager', [ map { $_->name } $self->cluster->servers ],
-        $self->plan->percent );
+sub tend ($self) {
+    $self->_watchers( [ grep { !$_->( now() ) } $self->_watchers->@* ] );
+    return $self->_heal( now() );
 }
 
-sub ssh_loss ($self) {
-    $_->stop_sshd  for $self->cluster->servers;
-    $_->start_sshd for $self->cluster->servers;
+sub heal_all ($self) { return $self->_heal( 9**9**9 ) }
+
+sub _heal ( $self, $time ) {
+    my @due = grep { $_->{until} <= $time } $self->_active->@*;
+    $self->_active( [ grep { $_->{until} > $time } $self->_active->@* ] );
+    for my $fault ( reverse @due ) {
+        $self->diary->note("HEAL $fault->{step}{fault}");
+        $_->() for $fault->{endings}->@*;
+    }
     return;
-}
-
-# No failover may go on without this replica, so it must not stay frozen.
-sub thaw_replica ($self) { return $self->_replica->is_frozen && $self->_replica->thaw }
-
-sub heal ($self) {
-    $_->thaw for grep { $_->is_frozen } $self->cluster->servers;
-    return $self->cluster->heal;
 }
 
 1;

@@ -3,180 +3,261 @@ use v5.26;
 use Moo;
 use experimental 'signatures';
 
-# One round: two faults under load, the product's answer, the judgement, and the repair.
+# One round, from a whole cluster to a whole cluster: strike under load, heal, let the daemon work, and ask the judge.
 
-use Test::Cluster::Util qw(eventually now);
+use List::Util          qw(all any min);
+use Test::Cluster::Util qw(now);
+use Test::Faults::Clients;
+use Test::Faults::Diary;
 use Test::Faults::Injector;
-use Test::Faults::Repair;
-use Test::Interrupt;
+use Test::Faults::Inspection qw(contents_of options_of roles_of try_on);
+use Test::Faults::Judge;
+use Test::Faults::Operator;
 use Time::HiRes qw(sleep);
 
-use constant { HANG_SECONDS => 90, WATCHED_SECONDS => 2, MOST_RUNS => 6 };
+use constant {
+    FAILOVER_SECONDS => 25,
+    COMMAND_SECONDS  => 120,
+    STATUS_SECONDS   => 30,
+    LOOK_SECONDS     => 3,
+    BRIEF_SECONDS    => 1
+};
 
-has [qw(cluster plan is_semi_sync count)] => ( is => 'ro', required => 1 );
-has master                                => ( is => 'rw', required => 1 );
-has [qw(injector _manager _log_start)]    => ( is => 'rw' );
-has problems                              => ( is => 'ro', default => sub { [] } );
+has [qw(stage plan patience)] => ( is => 'ro', required => 1 );
 
+# The troubles of the round before, whose gaps in monitoring may reach into this one.
+has earlier_troubles => ( is => 'ro', default => sub { [] } );
+
+has [qw(diary clients operator)]                => ( is => 'lazy' );
+has [qw(injector first_master commands_before)] => ( is => 'rwp' );
+has [qw(_healed_at _missed_failover _asking)]   => ( is => 'rw' );
+has _armed                                      => ( is => 'rw', default => sub { [] } );
+
+sub _build_diary    ($self) { return Test::Faults::Diary->new( stage => $self->stage ) }
+sub _build_clients  ($self) { return Test::Faults::Clients->new( stage => $self->stage, round => $self->plan->round ) }
+sub _build_operator ($self) { return Test::Faults::Operator->new( stage => $self->stage, diary => $self->diary ) }
+
+# Returns the judge's failures.
 sub run ($self) {
-    my ( $plan, $old ) = ( $self->plan, $self->master );
     $self->_begin;
     $self->_strike;
-    if   ( $plan->includes('switchover') ) { $self->_switch }
-    else                                   { $self->_let_manager_work }
-    $self->_judge_failover($old) if $self->_has_failed_over;
-    $self->_end_manager;
-    $self->_repair($old) if !$self->problems->@*;
-    return $self;
-}
-
-sub _complain ( $self, @problems ) { return push $self->problems->@*, @problems }
-sub _log ($self) { return substr $self->cluster->log, $self->_log_start }
-
-sub _has_failed_over ($self) { return scalar $self->_log =~ /^loss verdict: /m }
-
-sub _others ( $self, @servers ) {
-    my %is_named = map { $_->name => 1 } @servers;
-    return grep { !$is_named{ $_->name } } $self->cluster->servers;
+    $self->_let_it_work;
+    $self->injector->heal_all;
+    $self->_healed_at( now() );
+    $self->injector->is_taken_over ? $self->_pass(3) : $self->_settle;
+    return $self->_judge;
 }
 
 sub _begin ($self) {
-    my $cluster = $self->cluster;
-    $self->_log_start( length $cluster->log );
-    $self->injector(
-        Test::Faults::Injector->new(
-            replicas => [ $self->_others( $self->master ) ],
-            map { $_ => $self->$_ } qw(cluster plan master is_semi_sync)
-        )
-    );
-    $self->master->enable_semi_sync_source if $self->is_semi_sync;
-    $self->_manager( $cluster->start_manager( '--ignore_last_failover', $self->_killing ) );
-    $cluster->ledger->start( interval => 0.005 );
-    return;
+    my ( $stage, $diary ) = ( $self->stage, $self->diary );
+    my $master   = roles_of($stage)->{master} // die "The round begins with no master\n";
+    my @machines = ( $stage->machine( $master->name ), grep { $_->name ne $master->name } $stage->machines );
+    $diary->note( 'The targets are ' . join ', ', map { "$_ = " . $machines[$_]->name } keys @machines );
+    $self->_set_first_master( $master->name );
+    $self->_set_commands_before( scalar $stage->cluster->commands->@* );
+    $self->_set_injector(
+        Test::Faults::Injector->new( machines => \@machines, map { $_ => $self->$_ } qw(stage diary operator) ) );
+    $self->clients->start;
+    return $self->_pass( 30, sub () { $self->clients->acks->@* >= 5 } ) || die "The clients cannot begin to write\n";
 }
 
-sub _killing ($self) {
-    my $plan = $self->plan;
-    return () if !$plan->includes('manager_kill') || !$plan->statement;
-    return { env => Test::Interrupt::env( statement => $plan->statement, children_too => $plan->replica ) };
+# Lets the world go on for so many seconds, or until the condition holds.
+sub _pass ( $self, $seconds, $condition = undef ) {
+    my $deadline = now() + $seconds;
+    until ( $condition && $condition->() ) {
+        return 0 if now() >= $deadline;
+        sleep $self->_armed->@* ? 0.004 : 0.015;
+        $self->_tend;
+    }
+    return 1;
+}
+
+sub _tend ($self) {
+    my ( $stage, $diary ) = ( $self->stage, $self->diary );
+    $diary->read_log;
+    $self->operator->tend;
+    $self->_strike_within;
+    $self->injector->tend;
+    for my $machine ( $stage->machines ) {
+        my $fate = $machine->tend;
+        $diary->stopped( $machine->name, $fate ) if $fate;
+    }
+    $diary->note('The manager is started') if $stage->manager->tend;
+    return $self->_take_status;
 }
 
 sub _strike ($self) {
-    my ( $plan, $injector ) = ( $self->plan, $self->injector );
-    for my $fault ( grep { $injector->can($_) } $plan->faults->@* ) {
-        sleep $plan->pause;
-        $injector->$fault;
-    }
-    if ( $plan->includes('manager_kill') && !( $plan->statement && $plan->may_fail_over ) ) {
-        sleep $plan->kill_delay;
-        $self->_manager->kill;
+    my @within = grep { $_->{phase} !~ /before|main/ } $self->plan->steps->@*;
+    for my $step ( grep { $_->{phase} =~ /before|main/ } $self->plan->steps->@* ) {
+        $self->_pass( $step->{pause} );
+        push $self->_armed->@*, splice @within if $step->{phase} eq 'main';
+        $self->injector->strike($step);
     }
     return;
 }
 
-# As a service manager would, this starts the manager again whenever it ends without having failed over.
-sub _let_manager_work ($self) {
-    my ( $plan, $began, $runs ) = ( $self->plan, now(), 1 );
-    my $is_over = sub {
-        $self->injector->thaw_replica if now() - $began > 1 + $plan->pause;
-        return !$plan->must_fail_over && now() - $began > WATCHED_SECONDS && $self->_is_left_alone
-            if $self->_manager->is_running;
-        my $exit = $self->_manager->exit;
-        return 1 if $exit == 0 || $exit == 10 || ++$runs > MOST_RUNS;
-        $self->count->( $exit == 137 ? 'manager kills' : 'manager refusals' );
-        $self->_manager( $self->cluster->spawn( 'masterha_manager', '--ignore_last_failover' ) );
-        return 0;
+sub _strike_within ($self) {
+    my @waiting;
+    for my $step ( $self->_armed->@* ) {
+        my $start = $self->diary->start_of( $step->{phase} );
+        if ( !$start || now() < $start + $step->{pause} ) { push @waiting, $step; next }
+        $self->injector->strike( { %$step, $self->_healed_at ? ( lasts => $step->{lasts} // BRIEF_SECONDS ) : () } );
+    }
+    return $self->_armed( \@waiting );
+}
+
+# The faults stay until there is a new master, or the manager has had its time.
+sub _let_it_work ($self) {
+    my ( $plan, $diary, $since ) = ( $self->plan, $self->diary, now() );
+    my $window    = 3 * $plan->setup->ping_interval;
+    my $has_moved = sub () {
+        any { $_ ne $self->first_master } keys $self->clients->writers_since($since)->%*;
     };
-    return $self->_complain( 'hang: nothing was settled within ' . HANG_SECONDS . ' s' )
-        if !eventually( $is_over, HANG_SECONDS );
-    $self->_complain('needless failover')           if !$plan->may_fail_over && $self->_log =~ /Master is down/;
-    $self->_complain('the master was not replaced') if $plan->must_fail_over && !$self->_has_failed_over;
-    return;
-}
-
-# A master that is back before the manager has seen it dead may stay.
-sub _is_left_alone ($self) {
-    return 1 if !$self->plan->may_fail_over;
-    return $self->_manager->log =~ /succeeded, waiting until(?!.*Ping\(\w+\) of \S+ failed)/s;
-}
-
-# Under a fault it may be refused or undone. Whatever it leaves open, the same command must close.
-sub _switch ($self) {
-    my ( $cluster, $target ) = ( $self->cluster, ( $self->_others( $self->master ) )[ $self->plan->percent % 2 ] );
-    my @command = (
-        qw(masterha_master_switch --master_state=alive --interactive=0 --pause_manager --orig_master_is_new_slave),
-        '--max_write_block=2',
-        '--new_master_host=' . $target->hostname,
-        '--new_master_port=' . $target->port,
-    );
-    my $run = $cluster->spawn( @command, $self->_killing );
-    eventually( sub { !$run->is_running }, WATCHED_SECONDS + 1 );
-    $self->injector->heal;
-    $self->_start_appliers;
-    $run->finish(HANG_SECONDS);
-    $cluster->spawn(@command)->finish(HANG_SECONDS) if -e $cluster->workdir . '/app.state/journal.json';
-
-    my @writable = grep { $_->is_writable } $cluster->servers;
-    return $self->_complain( 'after the switchover ' . @writable . ' servers are writable' ) if @writable != 1;
-    $self->count->( $writable[0] == $target ? 'switchovers' : 'switchovers refused or undone' );
-    $self->_complain('needless failover') if $self->_log =~ /Master is down/;
-    return $self->master( $writable[0] );
-}
-
-sub _start_appliers ($self) {
-    return if !$self->plan->includes('stopped_applier');
-    $_->start_sql_thread for grep { $_->replica_status } $self->_others( $self->master );
-    return;
-}
-
-sub _judge_failover ( $self, $old ) {
-    my ( $cluster, $ledger, $log ) = ( $self->cluster, $self->cluster->ledger, $self->_log );
-    my ( $verdict, $fenced ) = map { ( $log =~ /^$_: (.*?) \(/mg )[-1] } 'loss verdict', 'fenced';
-    $self->injector->thaw_replica;
-    my @writable = grep { $_->is_writable } $self->_others($old);
-    return $self->_complain( 'after the failover ' . @writable . ' survivors are writable' ) if @writable != 1;
-    my $master = $self->master( $writable[0] );
-    $self->count->($_) for 'failovers', "verdict '$verdict'";
-
-    # A fenced master may come back while its clients are still trying.
-    if ( $fenced eq 'yes' ) {
-        if ( $log =~ /^fenced: yes \(its lease/m ) {
-            $cluster->heal;
-            eventually( sub { !$old->is_running }, HANG_SECONDS )
-                or $self->_complain('the stopped master is not ended');
-        }
-        $old->is_running ? $old->thaw->wait_until_up : $old->start;
-        $self->_complain('the fenced master is writable') if $old->is_writable;
+    if ( $plan->must_fail_over ) {
+        $self->_missed_failover( !$self->_pass( $window + min( FAILOVER_SECONDS, $self->patience ), $has_moved ) );
     }
-    $ledger->wait_for_writes( 10, on => $master )->stop;
+    else {
+        my $was_busy = $self->operator->is_busy;
+        $self->_pass( $window + 1.5, sub () { $has_moved->() || $was_busy && !$self->operator->is_busy } );
+        $self->_pass(
+            2,
+            sub () {
+                $has_moved->() || !grep { $diary->is_running($_) } qw(failover switchover);
+            }
+        );
+    }
+    $self->_pass(0.4);
+    return if !$plan->is_long;
+    $self->_pass( $since + 3.5 + 10 * $plan->setup->ping_interval - now() );
 
-    my $found    = $ledger->verdict($master);
-    my $may_lose = $self->plan->hides_binlog && !$self->is_semi_sync;
-    $self->_complain("false verdict: 'none lost', but $found->{lost} are") if $found->{lost} && $verdict eq 'none lost';
-    return if !$may_lose;
-    $self->count->( 'commits lost out of reach', $found->{lost} );
-    return $ledger->forgive( $found->{ids}{lost}->@* );
+    # The status of a manager that is frozen takes longer to go stale.
+    return if any { $_->{fault} eq 'manager_freeze' } $plan->steps->@*;
+    $self->_ask_status;
+    return $self->_pass( 3, sub () { !$self->_asking } ) && $self->_pass(0.2);
 }
 
-sub _end_manager ($self) {
-    $self->_manager->signal('TERM')->finish(HANG_SECONDS);
-    $self->_complain('a Perl warning or error is in the log') if $self->_log =~ / at \S+ line \d+/;
-    return;
+sub _ask_status ($self) {
+    return $self->_asking // $self->_asking(
+        { from => now(), process => $self->stage->manager->spawn(qw(masterha_ctl status --format=json)) } );
 }
 
-sub _repair ( $self, $old ) {
-    my ( $cluster, $master ) = ( $self->cluster, $self->master );
-    $self->injector->heal;
-    $old->is_running ? $old->wait_until_up : $old->start;
-    $self->_start_appliers if $master == $old;
+sub _take_status ($self) {
+    my $asking  = $self->_asking or return;
+    my $process = $asking->{process};
+    $process->kill if now() > $asking->{from} + STATUS_SECONDS;
+    return         if $process->is_running;
+    $self->_asking(undef);
+    $self->diary->note( 'The status has exit code ' . $process->exit );
+    return push $self->diary->statuses->@*,
+        { from => $asking->{from}, until => now(), is_good => !$process->exit, text => $process->stdout };
+}
 
-    my $repair = Test::Faults::Repair->new( map { $_ => $self->$_ } qw(cluster plan master count) );
-    $cluster->ledger->start( on => [$master] ) if $self->_has_failed_over;
-    my ( $problems, $diverged ) = $repair->rejoin( grep { !$_->replicates_from($master) } $self->_others($master) );
-    $self->_complain( @$problems,
-        $cluster->problems( master => $master, replicas => [ $self->_others( $master, @$diverged ) ] ) );
-    $self->count->( 'commits acknowledged', $cluster->ledger->acknowledged );
-    return $self->problems->@* || $repair->empty_and_rebuild(@$diverged);
+sub _status ($self) {
+    $self->_pass( 2 * STATUS_SECONDS, sub () { !$self->_asking } );
+    $self->_ask_status;
+    $self->_pass( 2 * STATUS_SECONDS, sub () { !$self->_asking } );
+    return $self->diary->statuses->[-1];
+}
+
+# Until all is well, or has not become so within the patience after the last fault or command.
+sub _settle ($self) {
+    my ( $operator, $stirred_at, $asked_at ) = ( $self->operator, now(), now() );
+    my $is_quiet = sub () { !$operator->is_busy && !$self->injector->is_active };
+    while ( now() < $stirred_at + $self->patience ) {
+        if ( !$is_quiet->() ) {
+            $self->_pass( COMMAND_SECONDS, $is_quiet ) or last;
+            $self->_healed_at( $stirred_at = now() );
+        }
+        my $roles = roles_of( $self->stage );
+        $operator->start_stopped_threads($roles);
+        $operator->end_prepared( $roles->{master} ) if $roles->{master} && $self->plan->setup->choice('xa');
+        my $was_whole = !$roles->{strays}->@*;
+        my $has_news  = $was_whole && !$self->diary->is_running('rejoin') || $self->diary->alarmed_at > $asked_at;
+        if ( $has_news || now() > $asked_at + LOOK_SECONDS ) {
+            my ( $armed, $status ) = ( scalar $self->_armed->@*, $self->_status );
+            $asked_at = now();
+            next if $self->_armed->@* != $armed;    # something has struck meanwhile
+            $roles = roles_of( $self->stage );
+            next   if $operator->attend( $roles, $status );
+            return if $was_whole && $status->{is_good} && $self->_is_serving( $roles, $status->{from} );
+        }
+        $self->_pass(0.15);
+    }
+    return $self->_status;
+}
+
+sub _is_serving ( $self, $roles, $since ) {
+    return !$roles->{strays}->@* && $self->clients->writers_since($since)->{ $roles->{master}->name };
+}
+
+sub _judge ($self) {
+    my ( $stage, $diary, $ended_at ) = ( $self->stage, $self->diary, now() );
+    $self->_armed( [] );
+    $self->clients->stop;
+    my %holdings = $self->_holdings;
+    $self->operator->tidy_up;
+    $diary->read_log;
+    my $judge = Test::Faults::Judge->new(
+        %holdings,
+        ( map { $_ => $diary->$_ } qw(failovers promotions stops statuses) ),
+        troubles        => [ $diary->troubles->@*, grep { $_->{kind} eq 'unwatched' } $self->earlier_troubles->@* ],
+        acks            => $self->clients->acks,
+        outputs         => [ $diary->log, map { $_->stderr } $stage->manager->process, $self->commands ],
+        wanted_options  => $stage->channel_options,
+        ping_interval   => $stage->setup->ping_interval,
+        first_master    => $self->first_master,
+        healed_at       => $self->_healed_at,
+        ended_at        => $ended_at,
+        is_taken_over   => $self->injector->is_taken_over,
+        missed_failover => $self->_missed_failover,
+    );
+    $diary->count( 'commits acknowledged', scalar $self->clients->acks->@* );
+    $diary->count("commits: $_") for map { ( $_->{kind}, "$_->{user} by $_->{route}" ) } $self->clients->acks->@*;
+    $diary->count( 'commits lost', $judge->lost_count ) if !$judge->is_taken_over;
+    return $judge->failures;
+}
+
+sub commands ($self) {
+    my $all = $self->stage->cluster->commands;
+    return $all->@[ ( $self->commands_before // 0 ) .. $#$all ];
+}
+
+# A commit whose client has gone may still be on its way, so servers that differ are read once more.
+sub _holdings ($self) {
+    my $roles    = roles_of( $self->stage );
+    my $master   = $roles->{master} or return strays => [ map { $_->name } $roles->{strays}->@* ];
+    my %is_stray = map { $_->name => 1 } $roles->{strays}->@*;
+    $self->_pass( 3, sub () { $self->operator->end_prepared($master) } );
+
+    my ( @followers, %contents );
+    for ( 1, 2 ) {
+        @followers =
+            $self->_caught_up( $master, grep { $_ != $master && !$is_stray{ $_->name } } $self->stage->servers );
+        %contents = map { $_->name => try_on( $_, \&contents_of ) } $master, @followers;
+        delete @contents{ grep { !$contents{$_} } keys %contents };
+        last if all { keys %$_ == keys( ( $contents{ $master->name } // {} )->%* ) } values %contents;
+    }
+    return (
+        master   => $master->name,
+        contents => \%contents,
+        options  => { map { $_->name => try_on( $_, \&options_of ) // {} } @followers },
+        strays   => [ grep { !$contents{$_} } $self->stage->setup->names ],
+    );
+}
+
+# No applier lets DDL overtake an earlier commit.
+sub _caught_up ( $self, $master, @replicas ) {
+    state $count = 0;
+    my $table = 'end_' . ++$count;
+    try_on( $master, sub ($) { $master->sql("CREATE TABLE app.$table (id INT)") } ) or return;
+    my $has_it = sub ($server) { $server->value("SHOW TABLES FROM app LIKE '$table'") };
+    $self->_pass(
+        $self->patience,
+        sub () {
+            all { try_on( $_, $has_it ) } @replicas;
+        }
+    );
+    return grep { try_on( $_, $has_it ) } @replicas;
 }
 
 1;
