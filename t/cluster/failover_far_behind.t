@@ -72,4 +72,33 @@ for my $combination ( usually('mariadb:gtid') ) {
     };
 }
 
+sub use_temporary_table ($cluster) {
+    my $session = $cluster->server('db1')->connect('root');
+    $session->do('CREATE TABLE app.kept (id INT PRIMARY KEY)');
+    $cluster->catch_up->hold('db3');
+    $session->do($_) for 'SET binlog_format = STATEMENT', 'CREATE TEMPORARY TABLE app.passing AS SELECT 7 AS id';
+    $cluster->ledger->write( TRANSACTIONS / 2, bytes => 20_000 );
+    $session->do($_) for 'INSERT INTO app.kept SELECT id FROM app.passing', 'DROP TEMPORARY TABLE app.passing';
+    return $cluster->catch_up('db2');
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a feeder that cannot start" => sub {
+        my $cluster = crashed_cluster( $combination, load => \&use_temporary_table );
+        my $pause   = Test::Interrupt::env( class => 'MasterHA::Recovery::Feed', step => '_serve', signal => 'STOP' );
+        my ( $db3, $run ) = ( $cluster->server('db3'), $cluster->spawn( dead_switch($cluster), { env => $pause } ) );
+        wait_for 'the first part to be on its way', sub { Test::Interrupt::has_stopped( $run->pid ) };
+        my $places = $db3->local_path( $db3->path('/var/tmp') ) . '/masterha-app-3-*';
+        my $place  = wait_for 'its place', sub { ( glob $places )[0] };
+        mkdir "$place/feeder.log" or die "$place: $!";
+        $run->signal('CONT');
+
+        is $run->finish, 0, 'the failover completes';
+        like $run->log, qr/and the rest as it arrives.*mysqlbinlog instead/s, 'by a replay, where parts were meant';
+        is $db3->value('SELECT id FROM app.kept'), 7, 'in one session, so that a temporary table lasts';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+        no_perl_noise($run);
+    };
+}
+
 done_testing;

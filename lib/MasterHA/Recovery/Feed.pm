@@ -8,7 +8,7 @@ use MasterHA::Host;
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Recovery::Replay;
 use MasterHA::Report::Transfer qw(transfer_reporter);
-use Types::Standard            qw(ArrayRef HashRef Str);
+use Types::Standard            qw(ArrayRef Bool HashRef Str);
 
 # Gives one survivor the events that it lacks. A feeder on its own host plays the dead master, so its own applier
 # executes them, with its filters and GTIDs, and its own position records how far it got.
@@ -22,8 +22,9 @@ has app      => ( is => 'ro', isa => Str, required => 1 );
 has _local_node =>
     ( is => 'lazy', builder => sub ($self) { MasterHA::Host->new( config => $self->config, is_local => 1 ) } );
 # The pieces that are on their way, as { name, answer }. The request for the feeder follows them without a pause.
-has _uploads => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
-has _stored  => ( is => 'ro', isa => HashRef,  default => sub { {} } );
+has _uploads       => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
+has _stored        => ( is => 'ro', isa => HashRef,  default => sub { {} } );
+has _has_no_feeder => ( is => 'rw', isa => Bool,     default => 0 );
 
 sub place ($self) {
     my $name = join '-', $self->app, $self->survivor->snapshot->server_id, $self->survivor->tag;
@@ -50,7 +51,7 @@ sub replay ($self) {
 }
 
 sub can_feed ($self) {
-    return !$self->config->disable_log_bin && !$self->_is_from_here;
+    return !$self->_has_no_feeder && !$self->config->disable_log_bin && !$self->_is_from_here;
 }
 
 # Both threads are stopped at $from. Afterwards the channel may still point at the feeder.
@@ -66,7 +67,10 @@ sub run ( $self, $route, $from, $next_part = undef ) {
     die $error if error_kind($error) ne 'no_feeder';
     $self->log->warning( $self->label . ': replaying through mysqlbinlog instead, because ' . error_text($error) );
     $self->survivor->put_back( $self->survivor->settle ) if !$self->survivor->is_at_home;
-    return $self->replay->run($job);
+    $self->_has_no_feeder(1);
+
+    # Temporary tables end with a replay's session, so it waits for the next round, which has the whole route.
+    return $next_part ? () : $self->replay->run($job);
 }
 
 # MySQL without GTIDs lets us change the source under a running applier, which then finishes its torn transaction.
@@ -139,7 +143,6 @@ sub _finish_uploads ($self) {
     return;
 }
 
-# $job grows with each part, so that a replay in the feeder's place covers them all.
 sub _serve ( $self, $job, $route, $next_part ) {
     my ( $survivor, $number, @pieces ) = ( $self->survivor, 0, @{ $route->{pieces} } );
     $survivor->change_and_start( $self->_start_feeder($job), $survivor->placed_at( $job->{from} ) );
@@ -149,8 +152,8 @@ sub _serve ( $self, $job, $route, $next_part ) {
         my $answer = $self->_ask( feed_more => { number => ++$number, pieces => \@names, to => $part->{last_commit} } );
         $self->_finish_uploads;
         $answer->();
-        @pieces = uniq @pieces, @{ $part->{pieces} };
-        @$job{qw(pieces to)} = ( [ map { $_->{name} } @pieces ], $part->{last_commit} );
+        @pieces    = uniq @pieces, @{ $part->{pieces} };
+        $job->{to} = $part->{last_commit};
     }
     return $self->_wait( $job, { pieces => \@pieces } );
 }
