@@ -127,7 +127,8 @@ sub rows_while ( $self, $sql, @how ) {
 }
 
 # Statements that take one round trip together. Returns the rows of each, or dies at the first that fails: the server
-# runs none after that one. Only the first is watched while it is late, and a wait that is ended takes the session with it.
+# runs none after that one. Only the first of a packet is watched while it is late, and a wait that is ended takes
+# the session with it.
 sub batch ( $self, $statements, @how ) {
     $self->batch_into( \my @results, $statements, @how );
     return @results;
@@ -141,8 +142,13 @@ sub batch_into (
     )
 {
     return gather( $self, $results, $statements, $timeout ) if is_gathering();
+    $self->_await_packet( $results, $_, $timeout, $meanwhile ) for $self->connection->packets(@$statements);
+    return;
+}
+
+sub _await_packet ( $self, $results, $packet, $timeout, $meanwhile ) {
     my ( $connection, $start ) = ( $self->connection, now() );
-    $connection->start(@$statements);
+    $connection->start(@$packet);
     while ( now() - $start < $timeout && !$connection->is_readable( min LATE_SECONDS, $timeout ) ) {
         my $error = attempt { $meanwhile->(); $self->has_waited( now() - $start ) } or next;
         $connection->close;

@@ -39,6 +39,13 @@ sub session_on ( $cluster, $name ) {
     return MasterHA::Server::Connection->new( config => config_of( $cluster, $name ) )->open(10);
 }
 
+sub interrupted_batch ($server) {
+    local $SIG{ALRM} = sub (@) { die "a stop signal\n" };
+    $server->rows('SET @n = 0');
+    ok !eval { alarm 1; $server->batch( [ 'DO 1', 'SET @n = @n + 1', 'DO SLEEP(1.5)' ] ) }, 'a signal ends the wait';
+    return cmp_ok $server->value('@n'), '<=', 1, 'and no statement is sent again afterwards';
+}
+
 sub batches ( $cluster, $driver ) {
     no warnings qw(once redefine);    ## no critic (ProhibitNoWarnings)
     local *MasterHA::Server::Driver::name = sub { $driver };
@@ -71,12 +78,20 @@ sub batches ( $cluster, $driver ) {
     is $one->value('@a'), $text, 'before its next statement';
 
     $trips = trips_so_far();
+    run_on_all( 10, map { [ $_, [ 'DO 1', 'DO 2', 'DO 3' ] ] } $one, $other );
+    is trips_so_far() - $trips, $driver eq 'mysql' ? 1 : 3, 'batches for several servers go side by side';
+
+    my ( $watched, $looks ) = ( $one->twin->connect, 0 );
+    $watched->batch( [ 'DO 1', q{DO SLEEP(1), 'MASTER_PASSWORD'} ], 10, sub () { $looks++ } );
+    ok $looks, 'a late statement that travels by itself is watched';
+
+    $trips = trips_so_far();
     my $answers =
         run_on_all( 1, [ $one, [ 'SELECT 1', 'DO SLEEP(60)' ] ], [ $other, [ 'DO SLEEP(0.1)', 'DO 2' ], 'DO 3' ] );
     like $answers->{ $one->id }{error}, qr/no answer to DO SLEEP in time/,
         'a batch that hangs halfway ends at our deadline';
     is_deeply $answers->{ $other->id }, { results => [ [], [], [] ] }, 'and costs another server no answer';
-    return if $driver ne 'mysql';
+    return interrupted_batch($other) if $driver ne 'mysql';
     is trips_so_far() - $trips, 2, 'servers that are asked at once count once';
 
     my $has_rung;

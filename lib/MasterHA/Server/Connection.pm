@@ -2,7 +2,6 @@ package MasterHA::Server::Connection;
 use MasterHA::Class;
 
 use Fcntl                        qw(F_SETFD FD_CLOEXEC);
-use List::Util                   qw(max);
 use MasterHA::Error              qw(attempt error_cause error_kind fail fail_on);
 use MasterHA::Node::Clock        qw(now);
 use MasterHA::Node::Probe::Knock qw(knock);
@@ -33,9 +32,9 @@ has config       => ( is => 'ro',   isa => 'MasterHA::Config::Server', required 
 has driver       => ( is => 'lazy', isa => 'MasterHA::Server::Driver', from     => [qw(config)] );
 has [qw(id fd)]  => ( is => 'rwp',  isa => Int );
 has is_encrypted => ( is => 'rwp',  isa => Bool );
-has [qw(version _dbh _socket _statement _verbs _unsent _asked_at)] => ( is => 'rw' );
-has _routines                                                      => ( is => 'ro', default => sub { {} } );
-has _owner                                                         => ( is => 'ro', default => sub { $$ } );
+has [qw(version _dbh _socket _statement _verbs _asked_at)] => ( is => 'rw' );
+has _routines                                              => ( is => 'ro', default => sub { {} } );
+has _owner                                                 => ( is => 'ro', default => sub { $$ } );
 
 sub open ( $self, $timeout ) {
     local $SIG{PIPE} = 'IGNORE';
@@ -54,11 +53,10 @@ sub open ( $self, $timeout ) {
     my ($session) = $self->rows( 'SELECT CONNECTION_ID() AS id, VERSION() AS version LIMIT 1', $timeout );
     my $dialect = MasterHA::Server::Dialect->new( version => $session->{version} );
     $self->_refuse_old( $dialect->version ) if !$dialect->is_supported;
-    $self->start( $dialect->session_settings, $self->_cipher_question );
-    my ($cipher) = $self->finish($timeout);
+    $self->run( \my @answers, $timeout, $dialect->session_settings, $self->_cipher_question );
     $self->_set_id( $session->{id} );
     $self->version( $session->{version} );
-    $self->_set_is_encrypted( $self->_has_cipher($cipher) );
+    $self->_set_is_encrypted( $self->_has_cipher( $answers[1][0] ) );
     $self->_refuse_plain_text if $self->config->requires_tls && !$self->is_encrypted;
     return $self;
 }
@@ -95,16 +93,24 @@ sub rows ( $self, $sql, $timeout = STATEMENT_SECONDS ) {
     return $self->finish($timeout);
 }
 
-# Several statements are a batch. They travel together if the driver can do that, and none runs after one that has failed.
-sub start ( $self, @statements ) {
-    attempt { $self->finish } if $self->is_busy;    # a stop signal has cut the wait for it short
-    my ( $first, @later ) = $self->_packets(@statements);
-    $self->_unsent( \@later );
-    return $self->_send(@$first);
+# Adds the rows of each statement to @$results, and dies at the one that fails.
+sub run ( $self, $results, $timeout, @statements ) {
+    for my $packet ( $self->packets(@statements) ) {
+        $self->start(@$packet);
+        $self->collect( $results, $timeout );
+    }
+    return;
 }
 
+# Takes one statement, or one of the `packets`. The server runs none after one that has failed.
+sub start ( $self, @statements ) {
+    attempt { $self->finish } if $self->is_busy;    # a stop signal has cut the wait for it short
+    return $self->_execute( $self->_prepare(@statements) );
+}
+
+# A batch, as lists of the statements that can travel together: each alone, unless the driver can do better.
 # The server hides a password only once it has come to that statement, so such a one is never behind another.
-sub _packets ( $self, @statements ) {
+sub packets ( $self, @statements ) {
     my ( $may_join, @packets ) = ( !!$self->driver->sends_batches );
     for my $sql (@statements) {
         push @packets,          [] if !@packets || !$may_join || $sql =~ /PASSWORD|IDENTIFIED/i;
@@ -116,12 +122,7 @@ sub _packets ( $self, @statements ) {
 # For what is asked at every ping: the driver's handle for it is kept, because making one costs more than the rest.
 sub start_routine ( $self, $sql ) {
     attempt { $self->finish } if $self->is_busy;
-    $self->_unsent( [] );
     return $self->_execute( $self->_routines->{$sql} //= $self->_prepare($sql) );
-}
-
-sub _send ( $self, @statements ) {
-    return $self->_execute( $self->_prepare(@statements) );
 }
 
 sub _prepare ( $self, @statements ) {
@@ -159,15 +160,6 @@ sub finish ( $self, $timeout = STATEMENT_SECONDS ) {
 # process while a statement other than the first keeps it waiting, so one that may wait for long belongs at the front.
 sub collect ( $self, $results, $timeout = STATEMENT_SECONDS ) {
     my $deadline = now() + $timeout;
-    $self->_receive( $results, $deadline );
-    for my $packet ( @{ $self->_unsent } ) {
-        $self->_send(@$packet);
-        $self->_receive( $results, max $deadline, now() + MasterHA::Server::Cutoff::GRACE_SECONDS );
-    }
-    return;
-}
-
-sub _receive ( $self, $results, $deadline ) {
     $self->_time_out if !wait_for_answer( $deadline, $self->fd );
     my ( $statement, $verbs ) = ( $self->_statement, $self->_verbs );
     $self->_statement(undef);

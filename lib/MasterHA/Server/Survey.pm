@@ -106,7 +106,12 @@ sub _advance ( $run, $deadline ) {
 sub _start_next ( $run, $deadline, $trips ) {
     my $next = shift @{ $run->{left} } // return 0;
     @$run{qw(deadline trips)} = ( $deadline, $trips );
-    my $start = sub () { $run->{server}->connection->start( ref $next ? @$next : $next ) };
+    my $start = sub () {
+        my $connection = $run->{server}->connection;
+        my ( $packet, @later ) = $connection->packets( ref $next ? @$next : $next );
+        unshift @{ $run->{left} }, @later;
+        return $connection->start(@$packet);
+    };
     return eval { from_trip( $trips, $start ); 1 } || _give_up( $run, $@ );
 }
 
