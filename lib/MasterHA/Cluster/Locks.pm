@@ -93,9 +93,13 @@ sub verify ( $self, $server ) {
     return $lock && $lock->is_ours($server) ? () : _fail_as_lost($server);
 }
 
-# The same without a round trip of its own. $work gets a statement to put first in its batch, by which the server
-# refuses the rest unless the lock is ours.
-sub verify_within ( $self, $server, $work ) {
+# The same, as a rule without a round trip of its own: $work gets a statement to put first in its batch, by which the
+# server refuses the rest unless the lock is ours. It gets none where its own statement must come first.
+sub before_deleting_relay_logs ( $self, $server, $channel, $work ) {
+    if ( $channel->has_huge_relay_logs ) {
+        $self->verify($server);
+        return $work->();
+    }
     $self->check;
     my $lock  = $self->_locks->{ $server->id } // _fail_as_lost($server);
     my $error = attempt { $work->( $lock->assertion ) } or return;

@@ -15,9 +15,6 @@ use Types::Standard                  qw(Bool HashRef InstanceOf Maybe Str);
 
 use constant { MARKS_SECONDS => 1, NO_SUCH_FILE => '.9999999999' };
 
-# Relay logs that take longer to delete than a statement may in the middle of a batch.
-use constant HUGE_BYTES => 1_000_000_000;
-
 has server   => ( is => 'rwp', isa => 'MasterHA::Server',           required => 1, handles => [qw(id label config)] );
 has snapshot => ( is => 'ro',  isa => 'MasterHA::Server::Snapshot', required => 1, handles => ['flavor'] );
 has host     => ( is => 'ro',  isa => 'MasterHA::Host',             required => 1 );
@@ -310,11 +307,8 @@ sub _change_then ( $self, $changes, @statements ) {
     return;
 }
 
-# Makes sure of our lock. $work gets the statement that does so, to put first in its batch; or none if that is done.
 sub before_deleting_relay_logs ( $self, $work ) {
-    return $self->guard->verify_within( $self->server, $work ) if ( $self->channel->relay_log_space // 0 ) < HUGE_BYTES;
-    $self->guard->verify( $self->server );
-    return $work->();
+    return $self->guard->before_deleting_relay_logs( $self->server, $self->channel, $work );
 }
 
 # A CHANGE would reset it, and the server need not be asked for it.

@@ -9,7 +9,7 @@ use Types::Standard                  qw(Enum HashRef Int);
 
 # One replication channel at one moment: a row of SHOW SLAVE STATUS, with its columns under their old names.
 
-use constant KILLED_COORDINATOR => 1756;
+use constant { KILLED_COORDINATOR => 1756, HUGE_BYTES => 1_000_000_000 };
 
 my %CONNECT_ERROR = (
     1040 => 'Too many connections',
@@ -45,6 +45,11 @@ sub receiver_runs    ($self) { return $self->status->{Slave_IO_Running} ne 'No' 
 sub applier_runs     ($self) { return $self->status->{Slave_SQL_Running} eq 'Yes' }
 sub receiver_state   ($self) { return $self->status->{Slave_IO_State} // q{} }
 sub receiver_errno   ($self) { return 0 + $self->status->{Last_IO_Errno} }
+
+# Deleting them may take longer than the driver waits for a statement in the middle of a batch.
+sub has_huge_relay_logs ($self) {
+    return ( $self->relay_log_space // 0 ) >= HUGE_BYTES;
+}
 
 sub has_read_relay_log ($self) {
     return ( $self->status->{Slave_SQL_Running_State} // q{} ) =~ /has read all relay log/;

@@ -79,7 +79,12 @@ sub restart_receiver ($self) {
 # This deletes the relay logs too.
 sub remove ($self) { return $self->_run( RESET => 'ALL' ) }
 
-sub stop_and_remove ($self) {
+# Takes the channel, unless it is one that we have only just made.
+sub stop_and_remove ( $self, $channel = undef ) {
+    if ( $channel && $channel->has_huge_relay_logs ) {
+        $self->stop;
+        return $self->remove;
+    }
     stop_with_applier( $self, [ $self->statement('STOP'), $self->statement( RESET => 'ALL' ) ], STOP_SECONDS );
     return;
 }

@@ -31,8 +31,8 @@ sub move ( $self, $has_left = sub () { } ) {
         my $stopped = $replication->run_and_look( STOP => q{} );
         $self->_require_exact_position( $stopped->executed ) if !$self->_gtid;
         my %changes = $self->changes( $self->members->commit->{start_position} );
-        $self->guard->verify_within( $server,
-            sub ($assertion) { $replication->change_in_batch( [], \%changes, before => [$assertion] ) } );
+        $self->guard->before_deleting_relay_logs( $server, $stopped,
+            sub (@check) { $replication->change_in_batch( [], \%changes, before => \@check ) } );
     }
     $has_left->();
     return $self->attach->start($replication);

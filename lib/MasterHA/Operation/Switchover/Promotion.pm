@@ -151,9 +151,9 @@ sub open_for_writes ($self) {
 sub detach ($self) {
     my $new = $self->new_master;
     $self->members->hold($new);
-    return                                 if !$new->replication->find;
+    my $channel = $new->replication->find or return;
     return $new->replication->stop_applier if $new->config->skip_reset_slave;
-    $new->replication->stop_and_remove;
+    $new->replication->stop_and_remove($channel);
     return $self->log->info( $new->label . ': Resetting slave info succeeded.' );
 }
 
