@@ -2,7 +2,7 @@ package MasterHA::Operation::Rejoin;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Rejoin::Entry';
 
-use MasterHA::Error qw(attempt error_kind fail);
+use MasterHA::Error qw(error_kind fail);
 use MasterHA::Operation::Rejoin::CatchUp;
 use MasterHA::Operation::Rejoin::Cleanup;
 use MasterHA::Operation::Rejoin::Demotion;
@@ -44,7 +44,7 @@ sub run ($self) {
     my $error   = $@;
 
     # Whichever statement noticed it first, a lost master is the cause.
-    $error = attempt { $self->guard->require_master } || $error if !$is_done && error_kind($error) eq 'unreachable';
+    $error = $@ if !$is_done && error_kind($error) eq 'unreachable' && !eval { $self->guard->require_master; 1 };
     $self->guard->unlock;
     $self->cluster->state->unlock;
     return $is_done ? 0 : die $error;
