@@ -9,8 +9,10 @@ use Test::Cluster::ProcessTable qw(program_of);
 use Test::Cluster::Util         qw(eventually now random_hex slurp spew);
 
 use constant { STOPPED => '/run/stopped', RESTART_SECONDS => 0.3 };
+
+# For a rebuild, which sets the data aside. A clean shutdown would only take longer.
 use constant {
-    STOP_COMMAND  => 'touch ' . STOPPED . ' && kill $(cat /run/mysqld/*/mysqld.pid)',
+    STOP_COMMAND  => 'touch ' . STOPPED . ' && kill -KILL $(cat /run/mysqld/*/mysqld.pid)',
     START_COMMAND => 'rm -f ' . STOPPED,
 };
 
