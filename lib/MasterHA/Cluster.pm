@@ -13,6 +13,7 @@ use MasterHA::Node::Clock qw(now seconds_left);
 use MasterHA::Server;
 use MasterHA::Server::Snapshot;
 use MasterHA::Server::Survey qw(take_snapshots_after);
+use MasterHA::Server::Wait   qw(has_job);
 use MasterHA::State;
 use MasterHA::State::Downtime qw(load_downtimes);
 use MasterHA::State::Journal;
@@ -21,8 +22,8 @@ use Types::Standard qw(Bool HashRef Maybe Num Str);
 
 # The configured servers and hosts, with the sessions that we keep to them from monitoring into a failover.
 
-# How long a survey waits for a server that has been slow, one that it has found down, and a retired one.
-use constant { SUSPECT_SECONDS => 1.5, DOWN_SECONDS => 0.5, RETIRED_SECONDS => 0.05 };
+# How long a survey waits for a server that was well, one that has been slow, one that it has found down, and a retired one.
+use constant { LOGIN_SECONDS => 5, SUSPECT_SECONDS => 1.5, DOWN_SECONDS => 0.5, RETIRED_SECONDS => 0.05 };
 
 # This often a retired server gets as long as one that is down, since it may be far away.
 use constant LONGER_LOOK_SECONDS => 30;
@@ -245,10 +246,11 @@ sub suspect ( $self, $server ) {
 }
 
 # The drivers connect one at a time and wait whole seconds. Servers that were down get a short knock, all at once.
+# Nothing else runs during a login, so while the master must be pinged, every server gets a knock before one.
 sub _still_dead ( $self, $is_hurried, $is_rebuilding, @configs ) {
     my %is_outside = ( %{ $self->retired }, %$is_rebuilding );
     my @suspects   = grep { !$self->server($_)->is_connected }
-        grep { $self->_was_dead->{ $_->id } // $is_outside{ $_->id } } @configs;
+        grep { has_job() || ( $self->_was_dead->{ $_->id } // $is_outside{ $_->id } ) } @configs;
     my $is_longer = !$is_hurried && !seconds_left( $self->_next_longer_look );
     $self->_next_longer_look( now() + LONGER_LOOK_SECONDS ) if $is_longer;
     my @answers =
@@ -258,7 +260,8 @@ sub _still_dead ( $self, $is_hurried, $is_rebuilding, @configs ) {
 }
 
 sub _patience_with ( $self, $id, $is_outside, $is_longer ) {
-    return $is_longer                ? DOWN_SECONDS    : RETIRED_SECONDS if $is_outside;
+    return LOGIN_SECONDS if !( $self->_was_dead->{$id} // $is_outside );
+    return $is_longer ? DOWN_SECONDS : RETIRED_SECONDS if $is_outside;
     return $self->_is_suspect->{$id} ? SUSPECT_SECONDS : DOWN_SECONDS;
 }
 

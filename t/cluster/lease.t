@@ -139,6 +139,13 @@ for my $combination ( usually('mariadb:position') ) {
         $db2->start;
         wait_for 'db2 to replicate', sub { $db2->is_replicating };
         $manager = $cluster->start_manager;
+        $cluster->silence('db2');
+        ok !eventually( sub { $db1->is_frozen }, 4.5 ),
+            'nor while the manager logs in again to a replica that is silent';
+        $cluster->heal;
+        $manager->signal('TERM')->finish;
+
+        $manager = $cluster->start_manager;
         $cluster->silence('db2')->write_config( db2 => { candidate_master => 1 } );
         $manager->signal('USR1')->wait_for_log(qr/The config has changed/);
         ok !eventually( sub { $db1->is_frozen }, 2.5 ), 'nor while the check after a reload waits for that replica';

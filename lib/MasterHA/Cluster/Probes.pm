@@ -7,6 +7,7 @@ use Exporter 'import';
 use List::Util            qw(any first);
 use MasterHA::Node::Clock qw(now seconds_left wait_until);
 use MasterHA::Node::Probe::Knock;
+use MasterHA::Server::Wait qw(do_job);
 
 our @EXPORT_OK = qw(probe_all);
 
@@ -18,13 +19,14 @@ use constant PACE_SECONDS => 0.1;
 # Each target is [ config, seconds ]. Returns their answers, as Knock gives them.
 sub probe_all (@targets) {
     my @probes = map { +{ config => $_->[0], seconds => $_->[1], deadline => now() + $_->[1], tries => [] } } @targets;
+    my $job_from = now() + PACE_SECONDS;
     wait_until(
         9**9**9,
         sub () {
-            !grep { !( $_->{answer} //= _advance($_) ) } @probes;
+            !grep( { !( $_->{answer} //= _advance($_) ) } @probes ) || !seconds_left($job_from) && do_job();
         }
     );
-    return map { $_->{answer} } @probes;
+    return map { $_->{answer} // { answer => 'dead', detail => 'it has not answered yet' } } @probes;
 }
 
 sub _advance ($probe) {

@@ -7,7 +7,7 @@ use Exporter 'import';
 use List::Util            qw(min);
 use MasterHA::Node::Clock qw(seconds_left);
 
-our @EXPORT_OK = qw(together wait_for_answer while_waiting);
+our @EXPORT_OK = qw(do_job has_job together wait_for_answer while_waiting);
 
 use constant SLICE_SECONDS => 0.1;
 
@@ -29,6 +29,17 @@ sub wait_for_answer ( $deadline, @descriptors ) {
 sub while_waiting ( $job, $work ) {
     local $meanwhile{job} = $job;
     return $work->();
+}
+
+sub has_job () {
+    return !!$meanwhile{job};
+}
+
+# For a wait that is not on a descriptor. True if it should time out at once.
+sub do_job () {
+    my $job = $meanwhile{job} or return !!0;
+    local $meanwhile{job} = undef;
+    return $job->();
 }
 
 # For run_on_all: these statements as one batch, unless there is such a job, which a batch that hangs would keep waiting.
