@@ -6,9 +6,10 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
 use Test::Failover qw(block_applier);
+use Test::Interrupt;
 use Test::More;
 use Test::Switchover
-    qw(is_refused is_under paused_at start_statement state_of switch_to switches_to wait_for_session writable);
+    qw(switch_command is_refused is_under paused_at start_statement state_of switch_to switches_to wait_for_session writable);
 
 sub succeeds ($code) {
     local $SIG{__WARN__} = sub (@) { };
@@ -39,6 +40,16 @@ sub is_capped ($cluster) {
     $run->signal('CONT')->finish;
     is_refused $run, qr/blocked for 0.3 s .* to catch up/, 'a new master that does not catch up';
     $stuck->disconnect;
+    is_deeply state_of($cluster), $before, 'all is as it was';
+
+    my $pause = Test::Interrupt::env( class => 'MasterHA::Server::WriteLock', step => 'look', signal => 'STOP' );
+    $run = $cluster->spawn( switch_command( $cluster, 'db2', '--max_write_block=1' ), { env => $pause } );
+    wait_for 'the switch to look at the block', sub { Test::Interrupt::has_stopped( $run->pid ) };
+    $db1->freeze;
+    $run->signal('CONT')->wait_for_log(qr/Giving up/);
+    $db1->thaw;
+    $run->finish;
+    is_refused $run, qr/blocked for 1 s .* for \Q${\ $db1->hostname}\E\S* to answer/, 'an old master that falls silent';
     is_deeply state_of($cluster), $before, 'all is as it was';
 
     $run = paused_at( $cluster, 'db2', 'activate_address' );

@@ -54,12 +54,12 @@ sub drain_lag ( $self, @others ) {
 # After the drain it is as a rule level at once. On MariaDB's parallel applier, `reach` also ends a two-phase ALTER.
 sub catch_up ($self) {
     my ( $block, $new, %seen ) = ( $self->block, $self->new_master );
-    $block->waits_for( $new->label . ' to catch up' );
     for ( 1 .. ( $new->snapshot->is_on('slave_parallel_threads') ? 0 : QUICK_LOOKS ) ) {
         %seen = $self->_look;
         last if $seen{is_level};
     }
     until ( $seen{is_level} ) {
+        $block->waits_for( $new->label . ' to catch up' );
         $new->reach( 'catching up', $block->tail, sub ($) { $block->check } );
         %seen = $self->_look;
     }
@@ -70,6 +70,7 @@ sub catch_up ($self) {
 # All that the commit needs, in one round trip. The new master's binlog must be read after its progress.
 sub _look ($self) {
     my $new = $self->new_master;
+    $self->block->waits_for( $new->label . ' to catch up, or for ' . $self->old_master->label . ' to answer' );
     return at_once(
         sub () { is_level => !!$new->has_applied( $new->replication->channel_at_once, $self->block->tail ) },
         sub () { end      => $new->binlog->end },

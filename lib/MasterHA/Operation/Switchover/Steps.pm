@@ -91,12 +91,12 @@ sub carry_semi_sync ($self) { return $self->followers->carry_semi_sync }
 
 sub activate_address ($self) {
     return if !$self->traffic->has_hook && !$self->traffic->has_vip;
-    $self->recheck->before_opening;
+    $self->_recheck_before_opening;
     return $self->traffic->start;
 }
 
 sub open_for_writes ($self) {
-    $self->recheck->before_opening;
+    $self->_recheck_before_opening;
     return $self->promotion->open_for_writes;
 }
 
@@ -136,6 +136,11 @@ sub confirm_replicas ($self) {
 sub tidy_up ($self) {
     $self->members->give_back(qw(relay_log_purge slave_checkpoint_period));
     return $self->ending->add_problem( $self->traffic->problem // () );
+}
+
+sub _recheck_before_opening ($self) {
+    $self->block->waits_for('all servers to answer');
+    return $self->recheck->before_opening;
 }
 
 1;
