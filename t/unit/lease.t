@@ -75,6 +75,13 @@ for my $case (
     like why_not_thaw( topology( dead(1), @$servers ), '10.0.0.1:3306', undef ) // q{}, $expected, "a thaw: $name";
 }
 
+for my $case ( [ 3, qr/db3 has been promoted/ ], [ 1, qr/\A\z/ ] ) {
+    my ( $number, $expected ) = @$case;
+    my $move = { commit => { new_master => { id => "10.0.0.$number:3306", label => "db$number" } } };
+    like why_not_thaw( topology( dead(1), replica(2) ), '10.0.0.1:3306', undef, $move ) // q{}, $expected,
+        "a thaw: the history's last promotion is of db$number";
+}
+
 # Server 1 is the master. %more has further answers, by number.
 sub health ( $machine, $servers, %more ) {
     my %answers = map {

@@ -94,6 +94,13 @@ is_caught_only_if_broken 'a voter that was neither stopped nor asked passes for 
     faults      => 3,
     only        => qr/db3 from the master's|manager loses the|and db2 are/;
 
+is_caught_only_if_broken 'a voter that was no witness helps to find the master dead',
+    { 'Monitor::Evidence::lacks_witness' => sub (@) { 0 } },
+    wanted  => 'needless',
+    servers => 3,
+    faults  => 4,
+    only    => qr/$ISOLATION|routine|(?:manager loses|master regains) db2\z/;
+
 is_caught 'the holder never stops the master', { 'Node::Lease::Holder::_run_out' => sub (@) { 1 } },
     wanted => 'writers',
     faults => 1,

@@ -53,11 +53,13 @@ sub outlasts_manager ($route) {
     return !!( $route && !$route->{is_with_manager} );
 }
 
-# Why a master that its lease has stopped may not go on, or undef. $topology has it as dead.
-sub why_not_thaw ( $topology, $id, $connected ) {
-    my $master = $topology->master;
-    return 'the replicas no longer all follow it' if !$master || $master->id ne $id || $topology->problems;
-    return 'a replica may have been promoted'     if any { $_->looks_promoted } $topology->replicas;
+# Why a master that its lease has stopped may not go on, or undef. $topology has it as dead. $move is the last
+# promotion, unless we have seen it as the master after that.
+sub why_not_thaw ( $topology, $id, $connected, $move = undef ) {
+    my ( $master, $promoted ) = ( $topology->master, $move && $move->{commit}{new_master} );
+    return "$promoted->{label} has been promoted since" if $promoted && $promoted->{id} ne $id;
+    return 'the replicas no longer all follow it'       if !$master || $master->id ne $id || $topology->problems;
+    return 'a replica may have been promoted'           if any { $_->looks_promoted } $topology->replicas;
     my @voters = voters( $topology, $connected );
     return is_majority( scalar( grep { $_->is_alive } @voters ), scalar @voters ) ? undef : 'too few replicas answer';
 }

@@ -60,7 +60,7 @@ sub note_pause ($self) {
 # With the latest check, as often as the caller likes. Only a host that holds our lease would disarm the master.
 # An earlier holder may have done so, even since that check. True if a new check is due.
 sub tend ( $self, $checkup, $holder ) {
-    my $is_held_anew = defined $holder && $holder ne ( $self->_holder // q{} ) && $self->_has_armed;
+    my $is_held_anew = defined $holder && $holder ne ( $self->_holder // q{} ) && $self->_tended;
     $self->_holder($holder);
     $self->_set_is_armed(0) if $is_held_anew;
     return !!$is_held_anew  if !$self->_is_new($checkup);

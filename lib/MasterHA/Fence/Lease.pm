@@ -4,7 +4,8 @@ use MasterHA::Class;
 use List::Util                qw(any max min uniq);
 use MasterHA::Decision::Lease qw(can_be_held lease_seconds outlasts_manager why_not_thaw LIFETIME_SECONDS);
 use MasterHA::Error           qw(attempt error_code error_kind error_text);
-use MasterHA::Node::Clock     qw(now wait_until);
+use MasterHA::Fence::Reopening;
+use MasterHA::Node::Clock qw(now wait_until);
 use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef Bool HashRef Maybe Num Str);
 
@@ -26,6 +27,9 @@ has renewed_at => ( is => 'rwp', isa => Num, default => -9**9 );
 
 # The server ids that the master listed last.
 has connected => ( is => 'rw', isa => Maybe [ArrayRef] );
+
+# The id of the last promotion in the history, as of a time when this server was the master.
+has known_move => ( is => 'rw', isa => Maybe [Str] );
 
 # What we want the holder to have; what it has confirmed; and what it may have by now. Each is { terms, text }.
 has [qw(_wanted _confirmed)] => ( is => 'rw', isa => Maybe [HashRef] );
@@ -239,7 +243,7 @@ sub _is_settled ($self) {
 sub _thaw ($self) {
     my ( $cluster, $label ) = ( $self->cluster, $self->config->label );
     my $topology = $cluster->survey( $self->config->id );
-    my $why      = why_not_thaw( $topology, $self->config->id, $self->connected ) // $self->_why_busy($topology);
+    my $why      = $self->_why_not_thaw($topology);
     $self->_next_thaw( now() + $self->config->ping_interval );
     return $self->_complain("$label was stopped by its lease, and stays so: $why") if $why;
 
@@ -249,13 +253,21 @@ sub _thaw ($self) {
     return !!1;
 }
 
-sub _why_busy ( $self, $topology ) {
-    my ( $cluster, $is_locked ) = ( $self->cluster );
+sub _why_not_thaw ( $self, $topology ) {
+    my ( $cluster, $why ) = ( $self->cluster );
     my $error = attempt {
-        $is_locked = MasterHA::State::Journal->find( $cluster->state )
-            || any { defined $cluster->server( $_->config )->failover_lock->holder } $topology->replicas;
+        my $move = MasterHA::Fence::Reopening->last_promotion( $cluster->state );
+        undef $move if $move && $move->{id} eq ( $self->known_move // q{} );
+        $why = why_not_thaw( $topology, $self->config->id, $self->connected, $move ) // $self->_why_busy($topology);
     };
-    return $error ? error_text($error) : $is_locked ? 'a failover may be under way' : undef;
+    return $error ? error_text($error) : $why;
+}
+
+sub _why_busy ( $self, $topology ) {
+    my $cluster   = $self->cluster;
+    my $is_locked = MasterHA::State::Journal->find( $cluster->state )
+        || any { defined $cluster->server( $_->config )->failover_lock->holder } $topology->replicas;
+    return $is_locked ? 'a failover may be under way' : undef;
 }
 
 # The holder's clock had passed that reading when we got it, so the lease cannot outlast its length from now.
@@ -300,6 +312,8 @@ sub _collect ($self) {
     return !!1                      if $answer->{state} ne 'held' || !$question->{offer};
     $self->_set_renewed_at( now() ) if @{ $self->_sent } > 1;    # the old voters may have renewed it until now
     $self->_confirmed( $question->{offer} );
+    attempt { $self->known_move( MasterHA::Fence::Reopening->last_promotion_id( $self->cluster->state ) ) }
+    if $answer->{holder} ne $self->_holder;
     $self->_holder( $answer->{holder} );
     $self->_sent( [ $question->{offer} ] );
     $self->_confirmed_at( $question->{at} );

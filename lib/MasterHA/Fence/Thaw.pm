@@ -39,7 +39,7 @@ sub start ($self) {
 # The manager's sessions are not ours.
 sub _run ( $self, $move ) {
     my $cluster = MasterHA::Cluster->new( config => $self->cluster->config, log => $self->log );
-    my $lease   = MasterHA::Fence::Lease->new( cluster => $cluster, config => $self->config );
+    my $lease   = MasterHA::Fence::Lease->new( cluster => $cluster, config => $self->config, known_move => $move );
     my ( $deadline, $needed_at ) = ( now() + LIFETIME_SECONDS, now() );
     while ( seconds_left($deadline) && -d $cluster->state->workdir && $self->_last_move eq $move ) {
         return $lease->leave if or_undef { $lease->look_for_return };

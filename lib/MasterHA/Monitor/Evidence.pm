@@ -64,6 +64,16 @@ sub has_gap ($self) {
     return max( $self->quiet_since, $self->_begun_at ) - $self->since > $self->interval + GAP_SECONDS;
 }
 
+# A voter that has come back since the last check counts for the majority, but its host has not been asked.
+sub lacks_witness ($self) {
+    return !!grep { $self->_replicas->has_reached($_) } $self->_unchecked_voters;
+}
+
+sub _unchecked_voters ($self) {
+    my %is_replica = map { $_->id => 1 } $self->checkup->topology->replicas;
+    return uniq grep { !$is_replica{$_} } map { @$_ } @{ $self->_voter_sets };
+}
+
 sub is_refused ($self) {
     return ( $self->_port_state // q{} ) eq 'refused';
 }
@@ -97,6 +107,7 @@ sub run ($self) {
         at            => now(),
         since         => $self->since,
         window_ends   => $self->quiet_since + $self->window,
+        lacks_witness => $verdict->{kind} eq 'silence' && $self->lacks_witness,
         ssh_reachable => $self->_master_host->reachability( $self->window ),
     };
 }
@@ -234,15 +245,11 @@ sub _build__voter_sets ($self) {
 }
 
 sub _build__replicas ($self) {
-    my %is_replica = map { $_->id => 1 } $self->checkup->topology->replicas;
     return MasterHA::Check::ReplicaProbe->new(
         cluster  => $self->cluster,
         replicas => [ $self->checkup->topology->replicas ],
-        others   => [
-            map { $self->cluster->server_config($_) // () }
-                uniq grep { !$is_replica{$_} } map { @$_ } @{ $self->_voter_sets }
-        ],
-        pace => $self->interval / 2
+        others   => [ map { $self->cluster->server_config($_) // () } $self->_unchecked_voters ],
+        pace     => $self->interval / 2
     );
 }
 

@@ -71,7 +71,9 @@ sub _work ( $case, $parent, %run ) {
         setitimer( ITIMER_PROF, $run{case_seconds} // CPU_SECONDS );
         eval { $case->(); 1 } or $complain->($@);
         next if _peak_bytes() < $limit;
-        $complain->('it takes too much memory');
+
+        # Earlier cases have left some behind, so a new child runs this one again.
+        $seed == $run{seed} ? $complain->('it takes too much memory') : say {$parent} $seed - 1;
         last;
     }
     return 0;

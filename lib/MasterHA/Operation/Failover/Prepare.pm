@@ -99,10 +99,12 @@ sub _lock_and_survey ($self) {
     fail( 'The SQL sessions to the replicas keep breaking, so the failover lock cannot be held', kind => 'busy' );
 }
 
-# The monitor's verdict stands while it is fresh. A stalled master answers, which is why it must be fenced.
+# The monitor's verdict stands while it is fresh, if every voter that it counted was a witness. A stalled master
+# answers, which is why it must be fenced.
 sub require_silence ( $self, $topology ) {
     my $evidence = $self->evidence;
-    return if $evidence && ( $evidence->{kind} eq 'stall' || now() - $evidence->{at} < EVIDENCE_SECONDS );
+    return if $evidence && $evidence->{kind} eq 'stall';
+    return if $evidence && !$evidence->{lacks_witness} && now() - $evidence->{at} < EVIDENCE_SECONDS;
     my $life = sign_of_life( $self->cluster, $self->old_master->config, $topology ) // return;
     fail( $self->old_master->label . " is alive: $life. To move away from a live master, use --master_state=alive",
         kind => 'master_alive' );

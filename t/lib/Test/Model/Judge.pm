@@ -54,8 +54,8 @@ sub note_ping ($self) {
     return $self->{is_pinged} = $self->{path} eq 'open' && !$self->{holder_is_frozen} ? 1 : 0;
 }
 
-sub note_check ( $self, $survey, $pid ) {
-    my @voters   = split //, $self->attached || join q{}, $self->replicas;
+sub note_check ( $self, $survey, $pid, $listed ) {
+    my @voters   = split //, $listed || join q{}, $self->replicas;
     my $is_short = 2 * grep( { substr( $survey, $_ - 1, 1 ) ne '-' } @voters ) < @voters;
     $self->{lacks_check} = $is_short || $pid != $self->{process_id} ? 1 : 0;
     return $is_short && $self->expose;

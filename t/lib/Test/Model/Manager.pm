@@ -105,7 +105,10 @@ sub when_watching ($self) {
 # The loop sleeps until the next ping, unless it is told that there is more to do or its session has something to read.
 sub _rest ($self) {
     my ( $fencing, $monitor ) = @$self{qw(fencing monitor)};
-    ask( note_check => $monitor->{latest}{survey}, $monitor->{checkup}{pid} // 0 );
+    ask(
+        note_check => $monitor->{latest}{survey},
+        $monitor->{checkup}{pid} // 0, join q{}, @{ $monitor->connected // [] }
+    );
     for ( 1 .. TURNS ) {
         $fencing->release_if_paused;
         return $self->_recheck if delete $monitor->{is_check_due};
@@ -166,7 +169,7 @@ sub when_inquiring ($self) {
     return if $verdict->{state} ne 'dead';
 
     my %is_listed = map { $_ => 1 } @{ $self->{monitor}->connected // [] };
-    ask( note_verdict => join q{}, sort keys %is_listed );
+    ask( note_verdict => join q{}, sort keys %is_listed ) if !$evidence->lacks_witness;    # the failover asks
     $self->{case} = {
         %{ $self->{fencing}->facts },
         is_reachable => $self->_host->answers,
@@ -199,7 +202,7 @@ sub when_beginning ($self) {
             { watched_until => 1, history => { left_at => { map { id_of($_) => at( 1, 4 ) } @{ $case->{left} } } } }
     );
     my $is_master = !$topology->problems && $topology->master->id eq id_of(1);
-    return $self->_give_up if !$is_master || $decision->refusals || ask('is_heard');
+    return $self->_give_up if !$is_master || ask('promoted') || $decision->refusals || ask('is_heard');
 
     $self->{journal} = { %$case{qw(lease is_armed port_refuses left)} };
     my @stopped = split //, ask('stop_receivers');

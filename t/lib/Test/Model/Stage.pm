@@ -183,6 +183,7 @@ package Test::Model::Host {
     sub call_repeatable ( $self, $, $arguments, @ ) {
         if ( !$self->answers ) {
             $self->close;
+            Test::Model::Part::ask('expose');
             MasterHA::Error::fail( 'no answer', kind => 'timeout' );
         }
         Test::Model::Part::ask(

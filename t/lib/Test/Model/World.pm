@@ -119,6 +119,7 @@ sub advance ($self) {
         $self->begin_second;
         $self->tell_manager( $self->{manager_is_frozen} ? 'wait_a_second' : 'next_second' );
     }
+    $self->settle;
     $self->tell_holder('watch') if !$self->{holder_is_frozen};
     $self->settle;
     $self->note_voters if $is_new_second;
