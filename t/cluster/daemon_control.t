@@ -15,7 +15,9 @@ use Test::More;
 
 # One manager without --keep_running: its rechecks, and everything that it can be told while it runs.
 for my $combination ( usually('mariadb:position') ) {
-    my $cluster = Test::Cluster->new(%$combination);
+
+    # Or after its crash, a replica on MySQL 8.0 would fetch by position what it already has.
+    my $cluster = Test::Cluster->new( %$combination, server_options => { db3 => { sync_master_info => 1 } } );
     my ( $db1, $db2, $db3 ) = $cluster->servers;
     my %config = ( fence => 1, default => { ping_interval => 0.1 } );
     $cluster->write_config(%config);

@@ -150,7 +150,7 @@ for my $combination ( usually('mariadb:position') ) {
         my $manager = $cluster->start_manager('--keep_running');
         $cluster->catch_up;
 
-        # After a crash, MySQL's parallel applier may repeat DDL by position, and stop.
+        # After a crash, MySQL 8.0 would fetch by position what it already has, and stop.
         ok says( $cluster, qr/\Q${\ $db3->hostname }\E.*it is down/, sub { $db3->shutdown } ), 'a replica goes first';
         $db1->crash;
         $manager->wait_for_log( qr/Monitoring goes on/, 10 );
