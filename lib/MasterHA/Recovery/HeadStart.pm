@@ -22,7 +22,7 @@ has _bytes => ( is => 'rw', isa => Int, default => 0 );
 sub first_part_from ( $self, $position ) {
     my ( $goal, $survivor, $end ) = ( $self->goal, $self->survivor, $self->tail->end );
     return undef if $self->_at || !$position || !$end || !is_before( $position, $end );
-    return undef if $position->{file} eq $end->{file} && $end->{pos} - $position->{pos} < 2 * FIRST_BYTES;
+    return undef if $self->tail->is_near_end($position);
 
     # On MariaDB, only the whole stream shows which of it a replica with a stale position already has.
     my $is_mariadb = $survivor->flavor eq 'mariadb';

@@ -10,7 +10,7 @@ use Types::Standard qw(ArrayRef Bool HasMethods HashRef Maybe);
 # The dead master's event stream, up to the last whole transaction that anyone holds. Stretches are cut into
 # the spool as replicas turn out to need them, from whichever source has them.
 
-use constant SMALL_BYTES => 8_000_000;
+use constant SMALL_BYTES => 4 << 20;
 
 has spool => ( is => 'ro', isa => 'MasterHA::Recovery::Spool', required => 1 );
 has log   => ( is => 'ro', isa => 'MasterHA::Report::Log',     required => 1 );
@@ -93,16 +93,17 @@ sub route_from ( $self, $position, $enough = undef ) {
     return $route;
 }
 
+# From there, the rest is cut at once. A longer way goes in parts.
+sub is_near_end ( $self, $position ) {
+    my $end = $self->end;
+    return $position->{file} eq $end->{file} && $end->{pos} - $position->{pos} < SMALL_BYTES;
+}
+
 # Has the latest replica's host begin the first cut that route_from will want, if that is a small one.
 sub ask_for_route ( $self, $position ) {
     my ($source) = @{ $self->sources };
     my $hole = $self->end && $self->known_route($position)->{hole} or return;
-    my ( $from, $to ) = @$hole{qw(from to)};
-    return
-           if _is_binlog($source)
-        || !$source->is_at_hand
-        || $from->{file} ne $to->{file}
-        || $to->{pos} - $from->{pos} > SMALL_BYTES;
+    return if _is_binlog($source) || !$source->is_at_hand || !$self->is_near_end($position);
     attempt { $self->spool->ask_ahead( $source, $self->_first_stretch($hole) ) };
     return;
 }
