@@ -124,7 +124,9 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
 
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: losing the only replica stops no master" => sub {
-        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+
+        # Or after its crash, a replica on MySQL 8.0 would fetch by position what it already has.
+        my $cluster = Test::Cluster->new( %$combination, servers => 2, options => { sync_master_info => 1 } );
         my ( $db1, $db2 ) = $cluster->servers;
         my $manager = $cluster->start_manager;
         $db2->crash;
