@@ -55,8 +55,14 @@ sub is_at_home  ($self) { return $self->channel->points_at( $self->settings ) }
 
 # Takes the rows of its status, if they have come with other statements.
 sub refresh ( $self, @rows ) {
-    $self->_set_channel( $self->replication->channel(@rows) );
+    $self->_note_channel( $self->replication->channel(@rows) );
     return $self->channel;
+}
+
+# While its receiver ran, its relay log may have grown past the boundary that we know, whoever has stopped it since.
+sub _note_channel ( $self, $channel ) {
+    $self->_clear_boundary if $self->channel && $self->channel->receiver_runs;
+    return $self->_set_channel($channel);
 }
 
 sub as_replica ($self) {
@@ -75,7 +81,7 @@ sub applier ($self) {
 sub reach ( $self, @goal ) {
     my $applier = $self->applier;
     my $reached = $applier->reach(@goal);
-    $self->_set_channel( $applier->channel );
+    $self->_note_channel( $applier->channel );
     return $reached;
 }
 
@@ -176,12 +182,11 @@ sub _boundary_after_restart ( $self, $executed ) {
 # With is_seen, here and in drain, the last look at its channel still holds.
 sub stop_receiver ( $self, %how ) {
     return if !( $how{is_seen} ? $self->channel : $self->refresh )->receiver_runs;
-    $self->_clear_boundary;
     return $self->_run( STOP => 'IO_THREAD' );
 }
 
 sub _run ( $self, @words ) {
-    $self->_set_channel( $self->replication->run_and_look(@words) );
+    $self->_note_channel( $self->replication->run_and_look(@words) );
     return;
 }
 
