@@ -79,9 +79,12 @@ for my $combination ( usually('mariadb:position') ) {
         $db1->sql('SET GLOBAL tx_read_only = 0') if $db1->is_mariadb;    # or the rejoin ends the next session
         my $blocker = block_applier($db1);
         my $run     = $cluster->spawn( rejoin_command( $cluster, 'db1' ) );
+
+        # On MySQL the receiver is stopped as soon as all has arrived.
         wait_for 'the feeder', sub {
-            my $status = $db1->replica_status;
-            $status && $status->{Master_Host} eq '127.0.0.1' && $db1->is_replicating;
+            my $status = $db1->replica_status // return 0;
+            return 0 if $status->{Master_Host} ne '127.0.0.1' || $status->{Slave_SQL_Running} ne 'Yes';
+            $status->{Slave_IO_Running} eq 'Yes' || $status->{Read_Master_Log_Pos} > $status->{Exec_Master_Log_Pos};
         };
         $cluster->server('db3')->crash;
 
