@@ -59,6 +59,15 @@ for my $combination ( usually('mariadb:gtid') ) {
         is_deeply [ map { $_->is_writable } $cluster->servers ], [ 1, 0, 0, 0 ], 'as the one writer';
     };
 
+    subtest "$combination->{name}: the same, under a manager that accepts loss" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 4 );
+        my $manager = $cluster->start_manager('--accept_loss');
+        $cluster->partition( [qw(db1 db4)], [qw(manager db2 db3)] );
+        is $manager->finish, 10, 'the failover leaves that replica behind';
+        ok $cluster->server('db1')->is_frozen, 'and the lease has stopped the master';
+        like $manager->log, qr/fenced: yes/, 'as the report says';
+    };
+
     subtest "$combination->{name}: what is sent to the master is lost, and what it sends arrives" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $manager = $cluster->start_manager;

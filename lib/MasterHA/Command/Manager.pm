@@ -162,6 +162,7 @@ sub _open ( $self, $listen ) {
         $self->new_loop(
             may_fence               => 1,
             keeps_running           => $self->keeps_running,
+            accepts_loss            => !!$self->flag('accept_loss'),
             on_turn                 => sub () { $self->_turn },
             must_wait_for_followers =>
                 sub () { $self->_aftermath && $self->_aftermath->is_in_the_way( $self->markers ) },

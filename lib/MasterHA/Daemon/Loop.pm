@@ -28,9 +28,9 @@ has requests => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1
 has markers  => ( is => 'ro', isa => 'MasterHA::State::Markers',   required => 1 );
 
 # For the check at the start, as Decision::Health takes them.
-has rules                         => ( is => 'ro', isa => HashRef, default => sub { {} } );
-has [qw(may_fence keeps_running)] => ( is => 'ro', isa => Bool,    default => 0 );
-has prompt                        => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
+has rules                                      => ( is => 'ro', isa => HashRef, default => sub { {} } );
+has [qw(may_fence keeps_running accepts_loss)] => ( is => 'ro', isa => Bool,    default => 0 );
+has prompt                                     => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 
 # Called every few seconds.
 has on_turn => (
@@ -176,7 +176,8 @@ sub _monitor ( $self, $checkup ) {
 
 sub _lease_of ( $self, $config ) {
     my $lease = $self->_lease;
-    return $self->_lease( MasterHA::Fence::Lease->new( cluster => $self->cluster, config => $config ) )
+    return $self->_lease(
+        MasterHA::Fence::Lease->new( config => $config, map { $_ => $self->$_ } qw(cluster accepts_loss) ) )
         if !$lease || $lease->config->id ne $config->id;
     $lease->config($config);
     return $lease;

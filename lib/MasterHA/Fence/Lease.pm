@@ -5,6 +5,7 @@ use List::Util                qw(any max min uniq);
 use MasterHA::Decision::Lease qw(can_be_held lease_seconds outlasts_manager why_not_thaw LIFETIME_SECONDS);
 use MasterHA::Error           qw(attempt error_code error_kind error_text);
 use MasterHA::Fence::Reopening;
+use MasterHA::Json        qw(comparable);
 use MasterHA::Node::Clock qw(now wait_until);
 use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef Bool HashRef Maybe Num Str);
@@ -21,6 +22,9 @@ use constant {
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => ['log'] );
 has config => ( is => 'rw', isa => 'MasterHA::Config::Server', required => 1 );
+
+# A failover would go on without any replica that it cannot reach.
+has accepts_loss => ( is => 'ro', isa => Bool, default => 0 );
 
 # When we last sent anything that could prolong it.
 has renewed_at => ( is => 'rwp', isa => Num, default => -9**9 );
@@ -76,8 +80,8 @@ sub set_terms ( $self, $voters, $down, %more ) {
         lifetime => LIFETIME_SECONDS,
     );
     $self->_confirmed(undef)
-        if $self->_confirmed && _text_of( $self->_confirmed->{terms}{process} ) ne _text_of( $terms{process} );
-    my $offer = { terms => \%terms, text => _text_of( \%terms ) };
+        if $self->_confirmed && comparable( $self->_confirmed->{terms}{process} ) ne comparable( $terms{process} );
+    my $offer = { terms => \%terms, text => comparable( \%terms ) };
     return $self->_wanted && $self->_wanted->{text} eq $offer->{text} || $self->_wanted($offer);
 }
 
@@ -218,7 +222,7 @@ sub facts ($self) {
 # No failover goes on without that voter, so stopping a master that is cut off together with it would leave no writer.
 sub _is_enough ( $self, $id ) {
     my $config = $self->cluster->server_config($id);
-    return $config && !$config->ignore_fail ? 1 : 0;
+    return $config && !$config->ignore_fail && !$self->accepts_loss ? 1 : 0;
 }
 
 sub _send_renewal ($self) {
@@ -342,13 +346,6 @@ sub _host ($self) {
 
 sub _ids_in ($terms) {
     return [ map { $_->{id} } @{ $terms->{voters} } ];
-}
-
-sub _text_of ($value) {
-    return
-          ref $value eq 'HASH'  ? join ',', map { "$_=" . _text_of( $value->{$_} ) } sort keys %$value
-        : ref $value eq 'ARRAY' ? join ';', map { _text_of($_) } @$value
-        :                         $value // q{};
 }
 
 1;
