@@ -2,6 +2,6 @@ package MasterHA;
 use v5.26;
 use warnings;
 
-our $VERSION = '1.0';
+our $VERSION = '1.1';
 
 1;

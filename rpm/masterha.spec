@@ -1,4 +1,4 @@
-# For RHEL 8 and 9 with EPEL. Build from "make dist": rpmbuild -ta MasterHA-1.0.tar.gz
+# For RHEL 8 and 9 with EPEL. Build from "make dist": rpmbuild -ta MasterHA-1.1.tar.gz
 
 %bcond_without check
 
@@ -12,7 +12,7 @@
 %global __requires_exclude_from ^%{_docdir}/
 
 Name:           masterha
-Version:        1.0
+Version:        1.1
 Release:        1%{?dist}
 Summary:        Automated master failover for MySQL and MariaDB
 License:        GPL-1.0-or-later OR Artistic-1.0-Perl
@@ -161,5 +161,8 @@ fi
 %{perl_vendorlib}/MasterHA/Node.pm
 
 %changelog
+* Thu Dec 31 2026 MasterHA developers <masterha@example.org> - 1.1-1
+- See the file Changes, which has the steps to take before an upgrade.
+
 * Fri Dec 25 2026 MasterHA developers <masterha@example.org> - 1.0-1
 - First release. See the file Changes.

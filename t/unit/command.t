@@ -127,7 +127,7 @@ for my $name (qw(masterha_check_status masterha_stop masterha_conf_host)) {
     my $run = run_command( $name, '--help' );
     like "$run->{exit} $run->{out}", qr/\A0 NAME\s+$name .*EXAMPLES.*RISKS.*EXIT CODES/s, "$name --help";
 }
-is run_command( 'masterha_stop', '-v' )->{out}, "masterha_stop version 1.0.\n", '--version';
+is run_command( 'masterha_stop', '-v' )->{out}, "masterha_stop version 1.1.\n", '--version';
 
 subtest 'the place in the source' => sub {
     my @flags = ( '--conf=' . scratch('none.cnf'), "--global_conf=$global" );

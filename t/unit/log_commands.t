@@ -24,7 +24,7 @@ sub node {
 sub without_files { return shift =~ s/\S*:(\d+)/$1/gr }
 
 for my $command (qw(save_binary_logs apply_diff_relay_logs filter_mysqlbinlog)) {
-    is node( $command, version => undef )->{out}, "$command version 1.0.\n", "$command --version";
+    is node( $command, version => undef )->{out}, "$command version 1.1.\n", "$command --version";
     my $refused = node( $command, nonsense => 1 );
     is $refused->{exit}, 1, '... refuses an unknown flag';
     like $refused->{err}, qr/Usage:/, '... with its usage';
