@@ -42,7 +42,8 @@ my $move = {
 my $outside = retired_by($move);
 is_deeply [ sort keys %$outside ], [ map { "10.0.0.$_:3306" } 1, 3 ],
     'a failover retires a replica that it leaves behind';
-my %alone = %$outside{'10.0.0.3:3306'};
+my %alone  = %$outside{'10.0.0.3:3306'};
+my %moving = map { $_ => { $outside->{$_}->%*, is_temporary => 1 } } keys %$outside;
 for my $case (
     [ 0, 'following the old master', $outside, snapshot(3), master(1), master(2) ],
     [
@@ -56,8 +57,14 @@ for my $case (
         snapshot( 3, channels => [ { source => 2, status => { Slave_IO_Running => 'No' } } ] ),
         dead(2)
     ],
-    [ 0, 'below the old master, which has rejoined', \%alone, snapshot(3), snapshot( 1, @follows_db2 ), master(2) ],
-    [ 1, 'unless that is the master again',          \%alone, snapshot(3), master(1),                   snapshot(2) ],
+    [
+        0,        'not yet started by the failover that is moving it',
+        \%moving, snapshot( 3, channels => [ { source => 2, status => { Slave_IO_Running => 'No' } } ] ),
+        master(2)
+    ],
+    [ 1, 'but once it receives',                     \%moving, snapshot( 3, @follows_db2 ), master(2) ],
+    [ 0, 'below the old master, which has rejoined', \%alone,  snapshot(3), snapshot( 1, @follows_db2 ), master(2) ],
+    [ 1, 'unless that is the master again',          \%alone,  snapshot(3), master(1), snapshot(2) ],
     )
 {
     my ( $expected, $name, $list, @servers ) = @$case;

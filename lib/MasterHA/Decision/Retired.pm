@@ -79,7 +79,8 @@ sub corrected_findings ( $topology, $move, @findings ) {
 sub _is_replica_again ( $topology, $snapshot, $retired, $is_rejoining ) {
     my $channel = $topology->channel_within($snapshot) // return !!0;
     my ( $entry, $source ) = ( $retired->{ $snapshot->id }, $topology->source_of($channel) );
-    return !!0 if $retired->{ $source->id } || $is_rejoining && !$channel->is_receiving;
+    my $is_being_moved = $is_rejoining || $entry->{is_temporary};
+    return !!0 if $retired->{ $source->id } || $is_being_moved && !$channel->is_receiving;
     return $channel->receiver_runs && !( $snapshot->is_writable && $entry->{operation} eq 'failover' )
         if !$entry->{was_replica};
     return !!1 if $source->id ne ( $entry->{left_with} // q{} );
