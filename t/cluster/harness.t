@@ -179,19 +179,21 @@ for my $combination ( usually('mariadb:position') ) {
 }
 
 # Only the least time is asserted: a busy machine may add any.
-subtest 'a round trip takes its time' => sub {
-    needs_root('Latency');
-    plan skip_all => 'Latency needs /dev/net/tun' if !-w '/dev/net/tun';
-    my $cluster = Test::Cluster->new( servers => 2, round_trip => 0.02 );
-    my ( $db1, $db2 ) = $cluster->servers;
-    my $began = now();
-    ok( IO::Socket::INET->new( $db1->ip . ':22' ), 'the manager reaches a host' );
-    cmp_ok now() - $began, '>=', 0.02, 'in one round trip at least';
-    my $timed = 'my $began = time; IO::Socket::INET->new(shift) or die; print time - $began';
-    cmp_ok $db2->run( qw(perl -MIO::Socket::INET -MTime::HiRes=time -e), $timed, $db1->ip . ':22' )->check->stdout,
-        '>=', 0.04, 'another host takes two';
-    $cluster->ledger->write( 1, rows => 100, bytes => 4000 );
-    $cluster->is_intact( master => 'db1', replicas => ['db2'] );
-};
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a round trip takes its time" => sub {
+        needs_root('Latency');
+        plan skip_all => 'Latency needs /dev/net/tun' if !-w '/dev/net/tun';
+        my $cluster = Test::Cluster->new( %$combination, servers => 2, round_trip => 0.02 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        my $began = now();
+        ok( IO::Socket::INET->new( $db1->ip . ':22' ), 'the manager reaches a host' );
+        cmp_ok now() - $began, '>=', 0.02, 'in one round trip at least';
+        my $timed = 'my $began = time; IO::Socket::INET->new(shift) or die; print time - $began';
+        cmp_ok $db2->run( qw(perl -MIO::Socket::INET -MTime::HiRes=time -e), $timed, $db1->ip . ':22' )->check->stdout,
+            '>=', 0.04, 'another host takes two';
+        $cluster->ledger->write( 1, rows => 100, bytes => 4000 );
+        $cluster->is_intact( master => 'db1', replicas => ['db2'] );
+    };
+}
 
 done_testing;
