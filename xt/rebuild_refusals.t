@@ -100,6 +100,7 @@ for my $combination ( usually( qw(mariadb:position mysql-8.4:gtid), { at_most =>
         $db2->sql(q{SELECT 1 INTO OUTFILE './app/rescued.csv'});
         rebuilds( $cluster, db2 => 'a rebuild' );
         is slurp( glob $db2->local_path($datadir) . '/.masterha-rebuild/old-*/app/rescued.csv' ), "1\n", 'keeps it';
+        rebuilds( $cluster, db3 => 'and that server can be a donor', '--donor_host=' . $db2->hostname );
         $cluster->is_intact( master => 'db1', replicas => ['db2'] );
     };
 

@@ -69,7 +69,8 @@ sub host () {
 my %FINAL   = ( ( map { $_ => 'mine' } @OTHERS ), map { ( "data/$_" => 'new' ) } @COPY );
 my %SWAPPED = (
     %FINAL,
-    'logs/bin.000007' => q{},
+    'logs/bin.000007'               => q{},
+    'data/.masterha-rebuild/README' => MasterHA::Node::Rebuild::DataDir->NOTE_TEXT,
     map { s{\Adata/}{data/.masterha-rebuild/old-x/}r =~ s{\Alogs/}{logs/.masterha-old-x/}r => 'old' } @DATA
 );
 my $is_stopped = sub () { };

@@ -62,7 +62,7 @@ sub rebuilds ( $cluster, $name, $title, @arguments ) {
 # Copies, old data and the open record.
 sub leftovers ( $cluster, $name ) {
     my $server = $cluster->server($name);
-    return map { s{.*/|-.*}{}gr } glob( $server->local_path( $server->datadir ) . '/.masterha-rebuild/*' ),
+    return map { s{.*/|-.*}{}gr } glob( $server->local_path( $server->datadir ) . '/.masterha-rebuild/*-*' ),
         glob( $cluster->workdir . '/app.state/rebuild-*.json' );
 }
 

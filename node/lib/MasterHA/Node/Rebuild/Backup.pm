@@ -18,6 +18,9 @@ our @EXPORT_OK = qw(find_tools send_backup receive_backup prepare_backup);
 
 use constant { F_SETPIPE_SZ => 1031, PIPE_SIZE => 1024 * 1024 };
 
+# mbstream exits with 0 when it cannot create a file, and unpacks no further.
+my %UNPACKING = ( fails_with => qr/mbstream: / );
+
 my %NAMES = ( backup => [qw(mariadb-backup mariabackup)], unpack => ['mbstream'] );
 
 # Returns their paths, as { backup, unpack }.
@@ -52,7 +55,8 @@ sub send_backup ( $arguments, $channel ) {
 
 sub receive_backup ( $tools, $dir, $channel ) {
     my ( $reader, $writer ) = _pipe();
-    my $unpack = MasterHA::Node::Rebuild::Program->start( [ $tools->{unpack}, '-x', '-C', $dir ], stdin => $reader );
+    my $unpack =
+        MasterHA::Node::Rebuild::Program->start( [ $tools->{unpack}, '-x', '-C', $dir ], stdin => $reader, %UNPACKING );
     undef $reader;
     while ( defined( my $chunk = $channel->read_data ) ) { write_all( $writer, $chunk ) or last }
     undef $writer;
@@ -77,7 +81,7 @@ sub _send ( $arguments, $login, $channel ) {
     return _relay( $reader, $channel ) && $backup->finish($channel) if !$arguments->{through};
 
     # Whichever fails first takes the other along, so both have their say.
-    my $ssh = MasterHA::Node::Rebuild::Program->start( $arguments->{through}, stdin => $reader );
+    my $ssh = MasterHA::Node::Rebuild::Program->start( $arguments->{through}, stdin => $reader, %UNPACKING );
     undef $reader;
     $_->wait($channel) for $backup, $ssh;
     my @complaints = map { $_->complaint // () } $backup, $ssh;

@@ -10,12 +10,18 @@ use IO::Handle;
 use List::Util qw(any sum0 uniq);
 use POSIX      ();
 
-use MasterHA::Node::PrivateDir qw(sync_directory_of);
+use MasterHA::Node::PrivateDir qw(sync_directory_of write_atomically);
 
 # A server's files, and their exchange for a copy. The data directory itself stays: it may be a mount point, or all
 # that mysqld may write in. So the copy and the old data lie in a hidden directory inside it, where no server looks.
 
 use constant WORK => '.masterha-rebuild';
+
+# mariadb-backup takes a directory with no file in it for a database, and its stream then cannot be unpacked.
+use constant {
+    NOTE      => 'README',
+    NOTE_TEXT => "masterha_rejoin --rebuild keeps its copy (new-*) and the old data (old-*) here.\n"
+};
 
 # Only what a server has made is taken away. Certificates, option files and an operator's own files stay.
 my $TABLE_FILE  = qr/\Adb[.]opt\z|[.](?:frm|ibd|sdi|MYD|MAD|CSV|ARZ)\z/;
@@ -91,7 +97,7 @@ sub arrival_dir ( $self, $id ) {
 sub make_room ( $self, $id ) {
     $self->remove_copies;
     $self->_make($_) for $self->work_dir, $self->{clone_dir} // $self->copy_dir($id);
-    return;
+    return write_atomically( $self->work_dir . '/' . NOTE, NOTE_TEXT, oct 644 );
 }
 
 # ready: there is only a copy. partial: the exchange has begun. done. none: there is neither copy nor old data.
@@ -130,13 +136,19 @@ sub old_dirs ( $self, $id ) {
 
 sub remove_old ( $self, $id ) {
     _remove( $self->old_dirs($id) );
-    rmdir $self->work_dir;
-    return;
+    return $self->_leave_work_dir;
 }
 
 sub remove_copies ($self) {
     _remove( $self->_copies );
-    rmdir for $self->work_dir, $self->{clone_dir} // ();    # unless it holds old data
+    rmdir for $self->{clone_dir} // ();
+    return $self->_leave_work_dir;
+}
+
+sub _leave_work_dir ($self) {
+    return if any { $_ ne NOTE } _entries( $self->work_dir );
+    unlink $self->work_dir . '/' . NOTE;
+    rmdir $self->work_dir;
     return;
 }
 
