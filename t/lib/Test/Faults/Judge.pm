@@ -211,14 +211,17 @@ sub _perl_warnings ($self) {
     return defined $line ? ( perl_warning => $line ) : ();
 }
 
-# The manager has a routine check's time to notice.
+# The manager has a routine check's time to notice. It also has that for a stall that follows an outage which it reported.
 sub _false_status ( $self, $found ) {
     my $grace = 2 + 10 * $self->ping_interval;
     my $first = min( $self->ended_at, map { $_->{time} } $self->acks->@* );
     for my $status ( grep { $_->{is_good} } $self->statuses->@* ) {
         my ( $from, $until ) = ( $status->{from} - $grace, $status->{until} );
+        my $reported =
+            max map { $_->{until} } grep { !$_->{is_good} && $_->{until} <= $status->{from} } $self->statuses->@*;
+        my $due = max $until, ( $reported // 0 ) + $grace;
         return false_status => "it was good after $grace s with no commit"
-            if $first < $from && none { $_->{time} >= $from && $_->{time} <= $until } $self->acks->@*;
+            if $first < $from && none { $_->{time} >= $from && $_->{time} <= $due } $self->acks->@*;
         return false_status => "it was good after $grace s with two writers"
             if ( any { $_->{time} < $from } $self->_overlaps->@* ) && any { $_->{sent} > $until } $self->_overlaps->@*;
     }
