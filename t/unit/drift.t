@@ -133,6 +133,7 @@ my @CASES = (
     [ '... with a command', 'db3 start_mysqld', [ db(1), dead( 3, %START ) ], retired( 3, %OLD ) ],
     [ '... in a downtime', q{}, [ db(1), in_downtime( dead( 3, %START ) ) ], retired( 3, %OLD ) ],
     [ q{a switchover's}, q{}, [ db(1), db( 3, source => 0 ) ], retired( 3, %OLD, operation => 'switchover' ) ],
+    [ '... that it failed to attach', 'db3 rejoin', [ db(1), db( 3, source => 0 ) ], retired( 3, %OLD, operation => 'switchover', was_to_follow => 1 ) ],
     [ '... that is opened', q{}, [ db(1), db( 3, source => 0, open => 1 ) ], retired( 3, %OLD, operation => 'switchover' ) ],
     [ '... that restarts writable', 'db3 make_read_only',
         [ db(1), db( 3, source => 0, open => 1, restarted => 1 ) ], retired( 3, %OLD, operation => 'switchover' ) ],

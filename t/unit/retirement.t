@@ -5,7 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 
-use MasterHA::Decision::Retired qw(corrected_findings counts_again retired_by);
+use MasterHA::Decision::Retired qw(corrected_findings counts_again is_wanted_back retired_by);
 use Test::More;
 use Test::Snapshots qw(dead master snapshot topology);
 
@@ -42,6 +42,14 @@ my $move = {
 my $outside = retired_by($move);
 is_deeply [ sort keys %$outside ], [ map { "10.0.0.$_:3306" } 1, 3 ],
     'a failover retires a replica that it leaves behind';
+
+for my $case ( [ 1, 10, 1 ], [ 1, 0, 0 ], [ 0, 10, 0 ] ) {
+    my ( $is_asked, $code, $expected ) = @$case;
+    my %switchover =
+        ( operation => 'switchover', orig_master_is_new_slave => $is_asked, outcome => { exit_code => $code } );
+    is 0 + is_wanted_back( retired_by( { %$move, %switchover } )->{'10.0.0.1:3306'} ), $expected,
+        "the old master of a switchover with orig_master_is_new_slave=$is_asked and exit code $code";
+}
 my %alone  = %$outside{'10.0.0.3:3306'};
 my %moving = map { $_ => { $outside->{$_}->%*, is_temporary => 1 } } keys %$outside;
 for my $case (

@@ -1,7 +1,7 @@
 package MasterHA::Daemon::RetiredList;
 use MasterHA::Class;
 
-use MasterHA::Decision::Retired   qw(retired_by);
+use MasterHA::Decision::Retired   qw(is_wanted_back retired_by);
 use MasterHA::Error               qw(best_effort);
 use MasterHA::State::MasterRecord ();
 use Types::Standard               qw(Bool Str);
@@ -38,12 +38,12 @@ sub refresh ($self) {
     return best_effort { $self->state->save( \%data, FILE ) } $self->log, 'warning';
 }
 
-# Those to watch. A switchover leaves its old master to the operator.
+# Those to watch.
 sub fallen ($self) {
     my $retired = $self->cluster->retired;
     my @ids =
         sort
-        grep { $retired->{$_}{was_replica} ? !$retired->{$_}{is_temporary} : $retired->{$_}{operation} eq 'failover' }
+        grep { is_wanted_back( $retired->{$_} ) && !( $retired->{$_}{was_replica} && $retired->{$_}{is_temporary} ) }
         keys %$retired;
     return @ids;
 }

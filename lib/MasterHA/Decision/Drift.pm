@@ -3,8 +3,9 @@ use MasterHA::Class;
 
 use List::Util qw(all any);
 use MasterHA::Decision::Replica;
-use MasterHA::Decision::Wanted qw(semi_sync_count);
-use Types::Standard            qw(HashRef Int);
+use MasterHA::Decision::Retired qw(is_wanted_back);
+use MasterHA::Decision::Wanted  qw(semi_sync_count);
+use Types::Standard             qw(HashRef Int);
 
 # How the cluster differs from what it should be, and which repair is safe for each server. What looks like an operator's
 # work is left alone: the checks report it. A rejoin and a reopening bring their own proofs.
@@ -82,9 +83,7 @@ sub _of_master ($self) {
 sub _of_retired ( $self, $server, $entry ) {
     my $config = $server->config;
     return undef if !$self->master->is_writable || $entry->{is_temporary};
-
-    # A switchover that attached no old master was told so.
-    if ( $entry->{operation} ne 'failover' && !$entry->{was_replica} ) {
+    if ( !is_wanted_back($entry) ) {
         return
                $server->is_alive
             && $server->is_writable

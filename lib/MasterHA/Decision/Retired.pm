@@ -7,7 +7,7 @@ use Exporter 'import';
 use List::Util                  qw(any);
 use MasterHA::Decision::Finding qw(finding);
 
-our @EXPORT_OK = qw(retired_by counts_again corrected_findings);
+our @EXPORT_OK = qw(retired_by is_wanted_back counts_again corrected_findings);
 
 # Who is outside the cluster after a failover or switchover, and when that ends. Left among the others, such a server
 # would block the next failover, or pass for the master of the replicas below it. Each has an entry:
@@ -15,6 +15,7 @@ our @EXPORT_OK = qw(retired_by counts_again corrected_findings);
 #   moved                    the servers that left the old master
 #   keeps_vip                an old master whose host may have the virtual IP
 #   by_lease                 an old master whose mysqld its lease has stopped
+#   was_to_follow            an old master that a switchover should have attached, and may have failed to
 #   was_replica, left_with   a replica that was left behind, and the old master's id
 #   was_absent               such a replica that did not answer, so the move has not touched it
 #   is_temporary             the failover has opened its new master, and is still moving replicas
@@ -33,11 +34,20 @@ sub retired_by ($journal) {
         moved     => { map { $_ => 1 } $new, @repointed },
     );
     my $fence = $journal->{commit}{fence} // {};
+    my %old   = (
+        by_lease      => $fence->{by_lease},
+        was_to_follow => $journal->{orig_master_is_new_slave} && $journal->{outcome}{exit_code}
+    );
     return {
         ( map { $_ => { %entry, was_replica => 1, left_with => $old, $absent{$_} ? ( was_absent => 1 ) : () } } @left ),
         $old =>
-            { %entry, keeps_vip => defined $fence->{keeps_vip} ? 1 : 0, $fence->{by_lease} ? ( by_lease => 1 ) : () },
+            { %entry, keeps_vip => defined $fence->{keeps_vip} ? 1 : 0, map { $_ => 1 } grep { $old{$_} } keys %old },
     };
+}
+
+# Otherwise a switchover has left this old master to the operator.
+sub is_wanted_back ($entry) {
+    return !!( $entry->{operation} eq 'failover' || $entry->{was_replica} || $entry->{was_to_follow} );
 }
 
 # $topology has the retired servers too. A master that comes back may start its old channel by itself, and a replica

@@ -50,7 +50,7 @@ sub tend ($self) {
     $diary->note("OPERATOR: the $operation has ended with $exit");
     $diary->count( "operator: $operation" . ( $exit ? ", exit code $exit" : q{} ) );
     $job->{ending}->()                            if $job->{ending};
-    $self->_unfinished->{ $server->name } = $exit if $operation eq 'rebuild' || $operation eq 'rejoin' && $exit == 2;
+    $self->_unfinished->{ $server->name } = $exit if $operation eq 'rebuild';
     return;
 }
 
@@ -99,7 +99,7 @@ sub attend ( $self, $roles, $status ) {
         || $self->_has_lasted( masterless => !$roles->{master} );
     my $master = $roles->{master};
     return 1 if $self->_finish_switchover($said);
-    return 1 if $master && ( $self->_rebuild_one( $roles, $said ) || $self->_rejoin_one($roles) );
+    return 1 if $master && $self->_rebuild_one( $roles, $said );
     my $is_guard_final = !$roles->{strays}->@* && $said =~ /If another failover is wanted/;
     return ( $is_stuck || $is_guard_final ) && $self->_acknowledge($said);
 }
@@ -113,14 +113,6 @@ sub _has_lasted ( $self, $what, $is_so ) {
 sub _finish_switchover ( $self, $said ) {
     my $job = $self->_switchover or return 0;
     return $said =~ /switchover is unfinished|unfinished switchover/i && $self->start_switchover( $job->{server} );
-}
-
-# A switchover that leaves a server outside exits 10, and names this command.
-sub _rejoin_one ( $self, $roles ) {
-    my $job = $self->_switchover;
-    return 0 if !$job || $job->{process}->exit != 10 || $job->{process}->log !~ /masterha_rejoin/;
-    my $server = first { $self->_has_lasted( 'outside ' . $_->name, 1 ) && _answers($_) } $roles->{strays}->@*;
-    return $server && $self->_start( rejoin => $server, 'masterha_rejoin', '--host=' . $server->hostname );
 }
 
 sub _acknowledge ( $self, $said ) {
