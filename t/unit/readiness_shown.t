@@ -96,6 +96,11 @@ is scalar( () = read_file( scratch('manager.log') ) =~ /ALARM: /g ), 1, 'one tha
 show();
 is_deeply [ map { $_->{kind} } @{ $board->view->read->{alarms} } ], ['demoted'], 'and goes with its cause';
 
+show();
+$board->show_pause( { by => 'hold', reason => 'a switchover', since => time, until => undef } );
+like ctl()->{out}, qr/Could fail over now: no$/m, 'a manager that is only beginning to stand aside is not ready';
+$board->show_pause(undef);
+
 my @looks;
 $board->on_change( sub (%seen) { push @looks, $seen{is_checked} ? 'all is known' : 'not yet' } );
 $board->set('INITIALIZING_MONITOR');

@@ -199,6 +199,9 @@ sub _all_obstacles ($self) {
         $pause && $pause->{by} eq 'operator'
         ? [ paused => 'The manager is paused. End that with masterha_ctl resume.' ]
         : ();
+
+    # From the moment that it is asked: letting go of the master can take long.
+    $hindrance //= 'The manager is standing aside for another command.' if $pause && $pause->{by} eq 'hold';
     push @own, [ not_monitoring => $hindrance ] if defined $hindrance;
     return [ ( map { +{ code => $_->[0], host => undef, text => $_->[1] } } @own ), @{ $self->_obstacles } ];
 }
