@@ -77,6 +77,32 @@ for my $combination ( usually('mariadb:position') ) {
         ok !-e $cluster->workdir . '/app.failover.error', 'with no marker in the way of a later failover';
         no_perl_noise($manager);
     };
+
+    subtest "$combination->{name}: the old master comes back while a failover is interrupted" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        $cluster->write_config( fence => 1, default => { ping_interval => 0.1 } );
+        for my $master ( $db1, $db2 ) {
+            my $killed =
+                $cluster->start_manager( '--keep_running', { env => Test::Interrupt::env( step => 'rescue_tail' ) } );
+            $cluster->ledger->write(2);
+            $db1->crash;
+            wait_for 'the kill', sub { !$killed->is_running };
+            $db1->start;
+            $db2->start_io_thread;
+            $db2->wait_until_received($db1);
+            $db1->crash if $master == $db2;
+
+            my $manager = $cluster->spawn(qw(masterha_manager --keep_running));
+            ok soon( sub { $master->is_writable } ),
+                $master == $db1 ? 'it serves again' : 'or is replaced afresh, if it has died again';
+            like $manager->log, qr/has been back since this failover began/, 'after the first failover is given up';
+            $cluster->is_intact( master => $master->name, replicas => [ $master == $db1 ? 'db2' : () ] );
+            no_perl_noise($manager);
+            $manager->signal('TERM');
+            $manager->finish;
+        }
+    };
 }
 
 done_testing;

@@ -144,12 +144,17 @@ sub _of_new_master ($self) {
 
 sub _of_server ( $self, $survivor ) {
     my $seen = $self->judge( $survivor->config, $survivor->channel, $survivor->snapshot->is_writable );
-    return $seen->contradiction
-        // ( $seen->is_at_home && !$seen->is_new_master ? $self->_has_moved_on($survivor) : () );
+    return $seen->contradiction // ( $self->journal->get('commit') ? $self->_has_moved_on($survivor) : () );
+}
+
+# If there are any, the old master has been back, and the journal's positions no longer hold.
+sub moved_replicas ($self) {
+    return map { $self->_has_moved_on($_) } $self->survivors->everyone;
 }
 
 sub _has_moved_on ( $self, $survivor ) {
-    return if !$self->journal->get('are_stopped');
+    my $seen = $self->judge( $survivor->config, $survivor->channel, 0 );
+    return if !$self->journal->get('are_stopped') || !$seen->is_at_home || $seen->is_new_master;
     my $read  = $survivor->channel->read or return;
     my @known = map { $_->{read} } values %{ $self->journal->get('replicas') };
     my $known = furthest( @known, $self->_spooled_ends );

@@ -111,6 +111,10 @@ sub open_journal ($self) {
     if ( $journal->is_resumed ) {
         my $away = $self->survivors->survivor( ( $journal->get('catching_up') // {} )->{id} // q{} );
         $self->candidate->fetch_for($away)->go_home if $away;
+        if ( my @moved = $self->old_master->recheck->moved_replicas ) {
+            fail( 'The old master has been back since this failover began: ' . join( '; ', @moved ),
+                $self->old_master->answers(1) ? ( kind => 'master_alive' ) : () );
+        }
 
         # It may answer from behind our fence; but if only others hear from it, we cannot tell.
         return $self->_require_no_writer(1) if $self->old_master->answers(1);
