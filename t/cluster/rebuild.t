@@ -61,12 +61,24 @@ for my $combination ( usually( qw(mariadb:position mysql-8.4:gtid), { at_most =>
         is_deeply [ leftovers( $cluster, 'db1' ) ], [], 'and leaves nothing behind';
 
         $ledger->start( on => ['db2'], writers => 2, interval => 0.005 );
-        my %listed;
-        my $look = sub () { $listed{ slurp("/proc/$_/cmdline") } = 1 for descendants($$) };
+        my ( %listed, $admin );
+        my $reader = $db3->connect('app');
+        $db3->sql('SET GLOBAL super_read_only = 1') if !$db3->is_mariadb;
+        my $look = sub () {
+            $listed{ slurp("/proc/$_/cmdline") } = 1 for descendants($$);
+            return                         if $db3->is_mariadb;
+            $admin = $db3->connect('root') if !$admin || !$admin->ping;
+            eval { $admin->do('CREATE DATABASE IF NOT EXISTS intruder') } for 1 .. 20;
+        };
         my $kill = Test::Interrupt::env( class => 'MasterHA::Operation::Rebuild', step => 'point' );
         my $run  = finish_rebuild( $cluster, start_rebuild( $cluster, 'db1', { env => $kill } ), $look );
         is $run->exit, 137, 'a rebuild is killed once it has started mysqld' or diag $run->stderr;
         note $run->stderr;
+        ok !$db3->rows(q{SHOW DATABASES LIKE 'intruder'}), 'no privileged account could write on the donor';
+        ok $reader->ping,                                  'whose other clients are left alone';
+        is_deeply [ map { $db3->value("SELECT \@\@GLOBAL.$_") } qw(super_read_only transaction_read_only) ], [ 1, 0 ],
+            'and whose settings are back'
+            if !$db3->is_mariadb;
         ok !$db1->is_writable, 'which is read-only, although its own options do not say so';
         is_deeply [ leftovers( $cluster, 'db1' ) ], [qw(old rebuild)], 'the old data is still there';
         ok(

@@ -65,6 +65,18 @@ sub read_only_exempt ($self) {
     return $rows && [ map { $_->{account} } @$rows ];
 }
 
+# The user names that only super_read_only stops, also through roles. For MySQL 8.0 and later.
+sub privileged_users ($self) {
+    my $rows = $self->_rows_if_allowed( <<~'SQL' );
+        WITH RECURSIVE holders AS (
+            SELECT user AS name FROM mysql.user WHERE super_priv = 'Y'
+            UNION SELECT user FROM mysql.global_grants WHERE priv = 'CONNECTION_ADMIN'
+            UNION SELECT to_user FROM mysql.role_edges JOIN holders ON from_user = name
+        ) SELECT name FROM holders
+        SQL
+    return $rows && { map { $_->{name} => 1 } @$rows };
+}
+
 # The privileges without which a failover fails, and that our account lacks. What it takes to ask a server anything
 # differs too much by version to be judged from grants, so that is left out for one that has answered.
 sub missing_essentials ( $self, %facts ) {

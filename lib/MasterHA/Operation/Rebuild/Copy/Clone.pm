@@ -48,8 +48,9 @@ sub _fetch ( $self, $path, $check ) {
 
 sub _install ( $self, $config ) {
     my $clone = $self->_clone($config);
-    return                                         if $clone->is_installed;
-    $self->record->note( unlocked => $config->id ) if $clone->server->is_on('super_read_only');
+    return if $clone->is_installed;
+    my $state = $clone->locked_state;
+    $self->record->note( unlocked => $config->id, locked_state => $state ) if $state;
     my $is_done = eval { $clone->install; 1 };
     my $error   = $@;
     $self->_lock_again;
@@ -60,7 +61,7 @@ sub _install ( $self, $config ) {
 
 sub _lock_again ($self) {
     my $config = $self->cluster->server_config( $self->record->get('unlocked') // return ) // return;
-    $self->_clone($config)->lock_again;
+    $self->_clone($config)->lock_again( $self->record->get('locked_state') );
     return $self->record->note( unlocked => undef );
 }
 
