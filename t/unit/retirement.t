@@ -61,8 +61,13 @@ for my $case (
     [ 1, 'following the new master', $outside, snapshot( 3, @follows_db2 ), dead(1), master(2) ],
     [ 1, 'also with read_only off',  $outside, master( 3, @follows_db2 ),   dead(1), master(2) ],
     [
-        1, 'or stopped', $outside,
-        snapshot( 3, channels => [ { source => 2, status => { Slave_IO_Running => 'No' } } ] ),
+        0,        'repointed, but never started',
+        $outside, snapshot( 3, channels => [ { source => 2, status => { Slave_IO_Running => 'No' } } ] ),
+        master(2)
+    ],
+    [
+        1,        'unless its new master has died',
+        $outside, snapshot( 3, channels => [ { source => 2, status => { Slave_IO_Running => 'No' } } ] ),
         dead(2)
     ],
     [

@@ -93,7 +93,9 @@ sub _is_replica_again ( $topology, $snapshot, $retired, $is_rejoining ) {
     return !!0 if $retired->{ $source->id } || $is_being_moved && !$channel->is_receiving;
     return $channel->receiver_runs && !( $snapshot->is_writable && $entry->{operation} eq 'failover' )
         if !$entry->{was_replica};
-    return !!1 if $source->id ne ( $entry->{left_with} // q{} );
+
+    # One that was lost between its CHANGE MASTER and its START is still to be attached.
+    return $channel->receiver_runs || !$source->is_alive if $source->id ne ( $entry->{left_with} // q{} );
 
     # The old master has rejoined. Only as the master, or as a relay that is meant, does it bring this one along.
     return $channel->receiver_runs
