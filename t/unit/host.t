@@ -127,7 +127,8 @@ subtest 'streams' => sub {
     fails sub { $host->call( download => {}, into => $full ) },
         disk => 'No space left',
         'a full disk here';
-    ok !close($full) && !$host->is_open, 'closes it';
+    ok !$host->is_open, 'closes it';
+    ok close($full),    'and leaves nothing unwritten for Perl to warn of';
     is $host->call( echo => { n => 1 } )->{n}, 1, 'and the next call logs in again';
 };
 

@@ -1,13 +1,13 @@
 package MasterHA::Host::Request;
 use MasterHA::Class;
 
-use IO::Handle;
 use List::Util      qw(max);
 use Types::Standard qw(CodeRef FileHandle Maybe Str);
 
-use MasterHA::Error       qw(fail);
-use MasterHA::Node::Clock qw(now);
-use MasterHA::Trips       qw(count_trips trips_so_far);
+use MasterHA::Error            qw(fail);
+use MasterHA::Node::Clock      qw(now);
+use MasterHA::Node::PrivateDir qw(write_all);
+use MasterHA::Trips            qw(count_trips trips_so_far);
 
 use constant DEFAULT_TIMEOUT => 30;
 
@@ -47,8 +47,8 @@ sub result ( $self, %options ) {
 # The rest is for the session. Storing returns false, with $! set, when the data cannot be written.
 sub store ( $self, $bytes ) {
     my $into = $self->into // return 1;
-    local ( $\, $SIG{XFSZ} ) = ( undef, 'IGNORE' );
-    return print( {$into} $bytes ) && $into->flush;
+    local $SIG{XFSZ} = 'IGNORE';
+    return write_all( $into, $bytes );
 }
 
 sub succeed ( $self, $answer ) {

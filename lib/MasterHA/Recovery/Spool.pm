@@ -106,7 +106,7 @@ sub cut ( $self, $source, $range, $accept, $meanwhile = sub () { } ) {
         $piece = $asked->{answer}->();
         $piece = { %$piece, name => $name, source => $source->label };
         return unlink $path if !$piece->{end} || !is_before( $range->{from}, $piece->{end} ) || !$accept->($piece);
-        $file->flush and $file->sync and close $file or fail( "Cannot write $path: $!", kind => 'disk' );
+        $file->sync and close $file or fail( "Cannot write $path: $!", kind => 'disk' );
         keep_from_ageing($path);
         $self->state->mirror->keep_piece( $self->name, $piece ) if $self->state->mirror;
         $self->state->save( $piece, spool => $self->name, "$name.json" );

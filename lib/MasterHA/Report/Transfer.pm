@@ -16,7 +16,7 @@ sub transfer_reporter ( $log, $what, $file, $total ) {
     return sub (@) {
         return if now() - $reported < REPORT_SECONDS;
         $reported = now();
-        return $log->info( "$what: " . transfer_text( tell $file, $total, $reported - $started ) );
+        return $log->info( "$what: " . transfer_text( -s $file || 0, $total, $reported - $started ) );
     };
 }
 

@@ -113,8 +113,7 @@ sub _list ( $self, $source, $which, $path ) {
         into              => $file,
         on_progress       => sub (@) { $self->target->guard->check }
     );
-    $file->flush and ( !defined $path || $file->sync ) and close $file
-        or fail( "Cannot write $name: $!", kind => 'disk' );
+    ( !defined $path || $file->sync ) and close $file or fail( "Cannot write $name: $!", kind => 'disk' );
     return $found;
 }
 

@@ -4,9 +4,9 @@ use warnings;
 use feature 'signatures';
 no warnings 'experimental::signatures';
 
-use Fcntl qw(O_CREAT O_EXCL O_RDWR SEEK_CUR SEEK_SET);
-use IO::Handle;
-use MasterHA::Node::Clock qw(now);
+use Fcntl                      qw(O_CREAT O_EXCL O_RDWR SEEK_CUR SEEK_SET);
+use MasterHA::Node::Clock      qw(now);
+use MasterHA::Node::PrivateDir qw(write_all);
 use MasterHA::Node::Replay::Clients;
 use MasterHA::Node::Replay::Program;
 use MasterHA::Node::Tls qw(is_handshake_error look_for_tls);
@@ -110,13 +110,13 @@ sub _spool ( $self, $write, $on_progress ) {
     my $told_at = now();
     $write->(
         sub ($bytes) {
-            print {$log} $bytes or die "cannot write $path: $!\n";
+            write_all( $log, $bytes ) or die "cannot write $path: $!\n";
             return if now() - $told_at < PROGRESS_SECONDS;
             $told_at = now();
-            $on_progress->( tell $log );
+            $on_progress->( -s $log );
         }
     );
-    $log->flush and sysseek $log, 0, SEEK_SET or die "cannot write $path: $!\n";
+    sysseek $log, 0, SEEK_SET or die "cannot write $path: $!\n";
     return $log;
 }
 

@@ -10,7 +10,7 @@ use Exporter 'import';
 use File::Basename qw(basename dirname);
 use IO::Handle;
 use MasterHA::Node::Command    qw(usage_error);
-use MasterHA::Node::PrivateDir qw(make_parents replace_file);
+use MasterHA::Node::PrivateDir qw(make_parents replace_file write_all);
 
 our @EXPORT_OK =
     qw(shared_options run_subcommand require_options relay_log_in_info check_writable write_file write_log);
@@ -63,8 +63,8 @@ sub write_file ( $path, $write ) {
     make_parents($path);
     my $is_wanted = !!1;
     my $fill      = sub ( $handle, $ ) {
-        $is_wanted = $write->( sub ($bytes) { print {$handle} $bytes or die "cannot write $path: $!\n" } );
-        return $is_wanted && $handle->flush && $handle->sync;
+        $is_wanted = $write->( sub ($bytes) { write_all( $handle, $bytes ) or die "cannot write $path: $!\n" } );
+        return $is_wanted && $handle->sync;
     };
     return !!1 if replace_file( $path, $fill );
     return $is_wanted ? die "cannot write $path: $!\n" : !!0;
@@ -80,9 +80,9 @@ sub write_log ( $options, $path, $write ) {
         sub ($sink) {
             my ( $log, $draft ) = File::Temp::tempfile("$path.log.XXXXXX");
             unlink $draft;
-            my $format = $write->( sub ($bytes) { print {$log} $bytes or die "cannot write $draft: $!\n" } )
+            my $format = $write->( sub ($bytes) { write_all( $log, $bytes ) or die "cannot write $draft: $!\n" } )
                 or return !!0;
-            $log->flush and sysseek $log, 0, 0 or die "cannot write $draft: $!\n";
+            sysseek $log, 0, 0 or die "cannot write $draft: $!\n";
             MasterHA::Node::Command::LogText::write_text( { %$options, flavor => $format->flavor }, $log, $sink );
             return !!1;
         }
