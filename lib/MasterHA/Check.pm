@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Check::Accounts;
 use MasterHA::Check::Hosts;
+use MasterHA::Check::InheritedXa qw(unended_xa);
 use MasterHA::Check::Locks;
 use MasterHA::Check::Master;
 use MasterHA::Check::OwnWrites qw(unwritten_replicas);
@@ -73,7 +74,12 @@ sub start ( $self, $earlier = undef ) {
     my $master   = $topology->master;
     $self->_seen_at(time);
     $self->_set_master_check( MasterHA::Check::Master->new( cluster => $cluster, topology => $topology )->ask );
-    $self->_lock_findings( [ MasterHA::Check::Locks->new( cluster => $cluster, topology => $topology )->findings ] );
+    $self->_lock_findings(
+        [
+            MasterHA::Check::Locks->new( cluster => $cluster, topology => $topology )->findings,
+            unended_xa( $cluster, $topology )
+        ]
+    );
 
     my $is_same = $earlier && $master && $earlier->topology->master->id eq $master->id;
     $self->_grants(

@@ -139,4 +139,26 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
     };
 }
 
+for my $combination ( usually('mysql-8.4:position') ) {
+    subtest "$combination->{name}: an inherited XA transaction, without log_slave_updates" => sub {
+        my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0 );
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        $cluster->write_config( fence => 1, db2 => { candidate_master => 1 } );
+        $db1->sql('CREATE TABLE app.orders (id INT PRIMARY KEY)');
+        my $client = $db1->connect;
+        $client->do($_) for "XA START 'x'", 'INSERT INTO app.orders VALUES (1)', "XA END 'x'", "XA PREPARE 'x'";
+        $db1->crash;
+        my $run = fail_over($cluster);
+        $cluster->catch_up('db3');
+        my $is_named = sub () { $cluster->run('masterha_check_repl')->stdout =~ /still\s+prepared/ ? 1 : 0 };
+        is $is_named->(), 0, 'is no finding while it is prepared everywhere';
+
+        $db2->sql($_) for "XA COMMIT 'x'", 'CREATE TABLE app.later (id INT)';
+        $cluster->catch_up('db3');
+        my $is_left = $db3->rows('XA RECOVER') ? 1 : 0;
+        is $is_named->(), $is_left, 'the check names it if its commit has not reached the replica';
+        is $run->log =~ /then on every replica/ ? 1 : 0, $is_left, 'as the report has foretold';
+    };
+}
+
 done_testing;

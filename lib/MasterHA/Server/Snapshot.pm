@@ -61,6 +61,11 @@ sub logs_replicated_events ($self) {
     return $self->has_binlog && $self->is_on('log_slave_updates');
 }
 
+# MySQL logs the end of an XA transaction only if it has logged its beginning.
+sub logs_end_of_inherited_xa ($self) {
+    return $self->flavor ne 'mysql' || $self->logs_replicated_events;
+}
+
 # The setting alone does not count until the IO thread has been restarted; the status does.
 sub acknowledges ($self) {
     return $self->is_on('rpl_semi_sync_slave_status');

@@ -30,7 +30,9 @@ sub list_prepared ( $self, $rows ) {
     return "$label: WARN: Look for XA transactions in doubt with XA RECOVER: " . error_cause($error) if $error;
     $self->journal->note_later( prepared_xa => \@ids ) if !$self->survivor->snapshot->is_writable;
     return                                             if !@ids;
-    return "$label: WARN: Prepared XA transactions are in doubt. End each here, with XA COMMIT or XA ROLLBACK: "
+    my $where =
+        $self->survivor->snapshot->logs_end_of_inherited_xa ? 'here' : 'here, then on every replica with sql_log_bin=0';
+    return "$label: WARN: Prepared XA transactions are in doubt. End each $where, with XA COMMIT or XA ROLLBACK: "
         . _list( '; ', @ids ),
         $self->old_master->label
         . ': WARN: Once it runs again it takes XA COMMIT for them, even behind the fence, and that commit is on no '

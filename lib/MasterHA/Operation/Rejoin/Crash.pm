@@ -100,14 +100,17 @@ sub _require_same_prepared_xa ( $self, $move ) {
 
 # On MySQL, XA COMMIT passes super_read_only.
 sub _name_prepared_xa ($self) {
-    my @prepared;
+    my ( $master, @prepared ) = $self->target->master;
     my $error = attempt { @prepared = $self->target->server->xa->prepared };
     return $self->_warn( error_text($error) . '.' ) if $error;
     return                                          if !@prepared;
     return $self->_warn(
-        sprintf '%s has prepared XA transactions: %s. End them on %s only: an XA COMMIT on this server may be '
+        sprintf '%s has prepared XA transactions: %s. End them on %s %s: an XA COMMIT on this server may be '
             . 'acknowledged although it is read-only, and never reaches the master.',
-        $self->label, join( '; ', @prepared ), $self->target->master->label
+        $self->label,
+        join( '; ', @prepared ),
+        $master->label,
+        $master->logs_end_of_inherited_xa ? 'only' : 'first'
     );
 }
 

@@ -200,7 +200,25 @@ sub end_prepared ( $self, $master ) {
     for my $id ( grep { now() - ( $self->_prepared->{$_} //= now() ) > 0.3 } @$ids ) {
         try_on( $master, sub ($) { $master->sql("XA COMMIT '$id'") } ) and $self->diary->count('operator: XA COMMIT');
     }
+    $self->_end_unlogged( $master, @$ids );
     return !@$ids;
+}
+
+# Only where a failover's report says so.
+sub _end_unlogged ( $self, $master, @prepared ) {
+    my %is_due = map { $_ => 1 } map { /'(\d+)'/g } $self->diary->log =~ /then on every replica(.*)/g or return;
+    delete @is_due{@prepared};
+    for my $server ( grep { $_ != $master } $self->stage->servers ) {
+        my $end = sub ($) {
+            return if !$server->is_replicating;
+            for my $id ( grep { $is_due{$_} } map { $_->{data} } $server->rows('XA RECOVER') ) {
+                my $session = $server->connect;
+                $session->do($_) for 'SET sql_log_bin = 0', "XA COMMIT '$id'";
+            }
+        };
+        try_on( $server, $end );
+    }
+    return;
 }
 
 1;

@@ -233,6 +233,7 @@ sub _holdings ($self) {
     for ( 1, 2 ) {
         @followers =
             $self->_caught_up( $master, grep { $_ != $master && !$is_stray{ $_->name } } $self->stage->servers );
+        $self->operator->end_prepared($master);
         %contents = map { $_->name => try_on( $_, \&contents_of ) } $master, @followers;
         delete @contents{ grep { !$contents{$_} } keys %contents };
         last if all { keys %$_ == keys( ( $contents{ $master->name } // {} )->%* ) } values %contents;
