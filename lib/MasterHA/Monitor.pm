@@ -24,6 +24,9 @@ has may_fence => ( is => 'ro', isa => Bool, default => 0 );
 # The caller's, if a failover follows the verdict.
 has lease => ( is => 'ro', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
 
+# A master that answers, but has lost commits in a crash, is not given up before this time.
+has replaces_after => ( is => 'ro', isa => Num, default => 0 );
+
 # Called after each check.
 has on_check => ( is => 'ro', isa => CodeRef, required => 1 );
 
@@ -56,7 +59,7 @@ sub run ($self) {
             $self->_note_good_ping;
             $self->_rest;
         }
-        $evidence = $self->_gather_evidence( @{ $self->_trouble } ) if $self->_trouble;
+        $evidence = $self->_trouble ? $self->_gather_evidence( @{ $self->_trouble } ) : $self->_evidence_of_damage;
     }
     $_->stop for $self->pinger, $self->watch, $self->recheck;
     return $evidence;
@@ -140,6 +143,7 @@ sub _rest ($self) {
         my $is_checking = $recheck->advance;
         return if $recheck->has_new_master  || $self->_trouble;
         my $is_busy = $self->_fencing->tend || $is_checking;
+        return if defined $self->_fencing->damage;
         $requests->wait(
             min( seconds_left( $self->_next_ping ), $is_busy ? POLL_SECONDS : () ),
             map { $_->fd // () } $pinger,
@@ -184,6 +188,25 @@ sub _gather_evidence ( $self, $since, $trouble ) {
     # A server that greets us and then drops the session must not be asked in a tight loop.
     $requests->wait( $was_well ? 0 : min( RETRY_SECONDS, seconds_left( $since + $self->pinger->interval ) ) );
     return undef;
+}
+
+# Its replicas have what it has lost. Like a stalled master it answers, so the failover needs the fence.
+sub _evidence_of_damage ($self) {
+    my ( $fencing, $checkup ) = ( $self->_fencing, $self->recheck->checkup );
+    my $reason = $fencing->damage // return undef;
+    $fencing->damage(undef);
+    return undef
+        if seconds_left( $self->replaces_after ) || !$checkup->record->{has_fence} || $checkup->obstacles;
+    $self->board->set('PING_FAILED');
+    $self->log->warning("Master is down! @{[ $self->master->label ]}: $reason.");
+    return {
+        kind          => 'stall',
+        reason        => $reason,
+        ssh_reachable => 1,
+        record        => { %{ $self->watch->record }, %{ $fencing->facts } },
+        lease         => $fencing->facts->{lease},
+        map { $_ => now() } qw(at since window_ends lease_renewed_at)
+    };
 }
 
 sub _last_record ( $self, $probes ) {

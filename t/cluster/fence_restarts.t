@@ -182,6 +182,24 @@ for my $combination ( usually('mysql-8.4:position') ) {
 }
 
 for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a master whose crash has taken commits from its tables" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        $db1->sql('SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL innodb_flush_log_at_timeout = 2000');
+        $cluster->write_config( default => { ping_interval => 0.2 } );
+        my $manager = $cluster->start_manager;
+        $cluster->ledger->write(3);
+        $cluster->catch_up;
+        $manager->signal('STOP');
+        $db1->crash;
+        $db1->start;
+        $manager->signal('CONT');
+        is $manager->finish, 0, 'is failed over, although it has restarted';
+        like $manager->log, qr/Master is down!.*innodb_flush_log_at_trx_commit=0/, 'with the reason';
+        $cluster->is_intact( master => 'db2', replicas => [] );
+        no_perl_noise($manager);
+    };
+
     subtest "$combination->{name}: manual failovers with no record" => sub {
         needs_root 'option files in their usual place';
         my $cluster = Test::Cluster->new(%$combination);

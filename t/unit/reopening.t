@@ -3,7 +3,7 @@ use warnings;
 
 use FindBin;
 use lib map { "$FindBin::Bin/$_" } qw(../lib ../../lib ../../node/lib);
-use MasterHA::Decision::Reopening  qw(why_not_reopen);
+use MasterHA::Decision::Reopening  qw(lost_in_crash why_not_reopen);
 use Test::More;
 use Test::Snapshots qw(master dead replica topology);
 
@@ -47,6 +47,35 @@ for my $case (
     my $why =
         why_not_reopen( topology => topology( $MASTER, replica(2), $third ), id => $MASTER->id, facts => {}, %$more );
     $refusal ? like( $why, $refusal, "no: $name" ) : is( $why, undef, "yes: $name" );
+}
+
+my $FILE = 'db1-bin.000001';
+for my $case (
+    [ 'a crash with full syncs',          q{},       1, 1, 100, crashed => 1, same_boot => 0 ],
+    [ 'a clean restart with none',        q{},       0, 0, 100, crashed => 0 ],
+    [ 'a crash of mysqld alone',          q{},       2, 0, 100, crashed => 1, same_boot => 1 ],
+    [ 'the same, with an unflushed log',  'replace', 0, 1, 100, crashed => 1, same_boot => 1 ],
+    [ 'perhaps',                          'hold',    0, 1, 100 ],
+    [ 'and a reboot',                     'hold',    0, 1, 100, crashed => 1, same_boot => 0 ],
+    [ 'a reboot that has cut the binlog', 'hold',    1, 0, 99,  crashed => 1, same_boot => 0 ],
+    [ 'one that has left all of it',      q{},       1, 0, 100, crashed => 1, same_boot => 0 ],
+    )
+{
+    my ( $name, $expected, $flush, $sync, $size, %facts ) = @$case;
+    my %status = (
+        Master_Log_File       => $FILE,
+        Relay_Master_Log_File => $FILE,
+        Read_Master_Log_Pos   => 100,
+        Exec_Master_Log_Pos   => 4
+    );
+    my $lost = lost_in_crash(
+        topology( $MASTER, replica( 2, status => \%status ) ), [ { file => $FILE, pos => $size } ],
+        %facts,
+        record      => 'binlog',
+        flush_log   => [$flush],
+        sync_binlog => [$sync]
+    );
+    is !$lost ? q{} : $lost->{has_whole_binlog} ? 'replace' : 'hold', $expected, ( $expected || 'reopen' ) . ": $name";
 }
 
 done_testing;

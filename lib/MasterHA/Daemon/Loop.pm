@@ -54,10 +54,10 @@ has announcer    => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer',     fr
 has _idle        => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
 has _healer      => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Healer'] ] );
 
-has _lease                  => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
-has _setback                => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Setback'] ] );
-has _began_without_replicas => ( is => 'rw', isa => Bool, default => 0 );
-has _retry_seconds          => ( is => 'rw', isa => Num,  default => 0 );
+has _lease                               => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
+has _setback                             => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Setback'] ] );
+has _began_without_replicas              => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_retry_seconds _replaces_after)] => ( is => 'rw', isa => Num,  default => 0 );
 
 # Returns { dead, evidence }; there is no evidence for a failover that is to be resumed.
 sub run ($self) {
@@ -82,6 +82,7 @@ sub stop ($self) {
 sub set_back ( $self, $status, $text, %failover ) {
     my $first = FIRST_RETRY_INTERVALS * $self->cluster->config->first->ping_interval;
     $self->_retry_seconds( min( LONGEST_RETRY_SECONDS, 2 * $self->_retry_seconds || $first ) );
+    $self->_replaces_after( now() + LONGEST_RETRY_SECONDS ) if $failover{master};
     return $self->_setback(
         MasterHA::Daemon::Setback->new(
             %failover,
@@ -155,9 +156,10 @@ sub _accept ( $self, $checkup ) {
 
 sub _monitor ( $self, $checkup ) {
     my $monitor = MasterHA::Monitor->new(
-        checkup  => $checkup,
-        lease    => $self->may_fence ? $self->_lease_of( $checkup->topology->master->config ) : undef,
-        on_check => sub ( $done = undef ) { $self->_turn( is_surveyed => !!$done, checkup => $done ) },
+        checkup        => $checkup,
+        replaces_after => $self->_replaces_after,
+        lease          => $self->may_fence ? $self->_lease_of( $checkup->topology->master->config ) : undef,
+        on_check       => sub ( $done = undef ) { $self->_turn( is_surveyed => !!$done, checkup => $done ) },
         map { $_ => $self->$_ } qw(board requests may_fence)
     );
     $self->_set_master( $monitor->master );

@@ -4,9 +4,10 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use List::Util qw(first);
+use List::Util                      qw(first);
+use MasterHA::Decision::CrashDamage qw(crash_damage);
 
-our @EXPORT_OK = qw(why_not_reopen how_to_reopen);
+our @EXPORT_OK = qw(why_not_reopen lost_in_crash how_to_reopen);
 
 # May a master that has restarted behind its fence take writes again? Only if nobody can have been promoted.
 #
@@ -35,6 +36,22 @@ sub why_not_reopen (%case) {
     my @lost      = grep { !$was_stray{ $_->id } && !$_->config->no_master } $topology->strays;
     my $doubt     = first { $_->is_alive || !$case{has_watched} } @lost or return undef;
     return $doubt->label . ( $doubt->is_alive ? ' has left it' : ' cannot be asked' ) . ', and may have been promoted';
+}
+
+# What the master's crash has taken from it, so that new writes would set it apart from its replicas. Takes the ends of its
+# binlog files, and the facts of crash_damage. Returns undef, or { why, has_whole_binlog }.
+sub lost_in_crash ( $topology, $file_ends, %facts ) {
+    my $damage = crash_damage(%facts) // return undef;
+    my %end_of = map { $_->{file} => $_->{pos} } @$file_ends;
+    my $ahead  = first {
+        grep { $_ && $_->{pos} > ( $end_of{ $_->{file} } // $_->{pos} ) } $_->channel->read, $_->channel->executed
+    } $topology->replicas;
+    return { why => 'its crash has cut off the end of its binlog, which ' . $ahead->label . ' had received' } if $ahead;
+    return undef if !grep { $_ == 0 } @{ $facts{flush_log} };
+    return {
+        why              => ( $facts{crashed} ? 'it has crashed' : 'it may have crashed' ) . ", and $damage->{why}",
+        has_whole_binlog => !!( $facts{crashed} && $facts{same_boot} )
+    };
 }
 
 # Without a full stop.

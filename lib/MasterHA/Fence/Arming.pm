@@ -2,7 +2,7 @@ package MasterHA::Fence::Arming;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Repairs qw(tell_repair);
-use MasterHA::Error            qw(attempt error_text);
+use MasterHA::Error            qw(attempt error_cause error_kind error_text);
 use MasterHA::Fence::File;
 use MasterHA::Fence::Reopening;
 use MasterHA::Json qw(comparable);
@@ -18,6 +18,9 @@ has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles 
 # As far as we know, its next start is read-only.
 has is_armed => ( is => 'rwp', isa => Bool, default => 0 );
 
+# Why a replica must take its place, if the last call of tend has found that.
+has damage => ( is => 'rw', isa => Maybe [Str] );
+
 has _has_armed => ( is => 'rw', isa => Bool, default => 0 );
 has _holder    => ( is => 'rw', isa => Maybe [Str] );
 has _tended    => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Check'] ] );
@@ -29,6 +32,8 @@ sub facts_of ( $class, $master ) {
         is_writable => $master->is_writable                                    ? 1 : 0,
         runs_events => ( $master->variable('event_scheduler') // q{} ) eq 'ON' ? 1 : 0,
         semi_sync   => MasterHA::Server::SemiSync->settings_in($master),
+        flush_log   => $master->variable('innodb_flush_log_at_trx_commit'),
+        sync_binlog => $master->variable('sync_binlog'),
         channels    => [ map { $_->name } grep { $_->receiver_runs && $_->applier_runs } @{ $master->channels } ],
     };
 }
@@ -62,6 +67,7 @@ sub note_pause ($self) {
 sub tend ( $self, $checkup, $holder ) {
     my $is_held_anew = defined $holder && $holder ne ( $self->_holder // q{} ) && $self->_tended;
     $self->_holder($holder);
+    $self->damage(undef);
     $self->_set_is_armed(0) if $is_held_anew;
     return !!$is_held_anew  if !$self->_is_new($checkup);
     my $master = $checkup->topology->master;
@@ -81,6 +87,7 @@ sub tend ( $self, $checkup, $holder ) {
         :                           ' is not armed, and would restart writable: ' . error_text($error);
     $self->log->error( $master->label . $complaint ) if $complaint && $complaint ne $self->_complaint;
     $self->_complaint($complaint);
+    $self->damage( error_cause($error) ) if $error && error_kind($error) eq 'replaceable';
     return !!( $is_held_anew || $found->{has_restarted} && !$error );
 }
 

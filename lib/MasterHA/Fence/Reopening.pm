@@ -5,6 +5,7 @@ use List::Util qw(first);
 use MasterHA::Cluster::Locks;
 use MasterHA::Decision::Reopening qw(why_not_reopen);
 use MasterHA::Error               qw(best_effort ensure fail);
+use MasterHA::Fence::Damage       qw(damage_of);
 use MasterHA::Routing::Hook       qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
 use MasterHA::Server::FencedStart;
@@ -46,6 +47,13 @@ sub last_promotion ( $class, $state ) {
 sub run ( $self, $topology ) {
     my ( $cluster, $locks ) = ( $self->cluster, MasterHA::Cluster::Locks->new );
     $self->_prove( $topology, $topology );
+    if ( my $damage = damage_of( $cluster, $topology, $self->facts ) ) {
+        fail(
+            "$damage->{why}. Stop it, so that a replica takes over; or set read_only=0, and rebuild the replicas",
+            kind  => $damage->{has_whole_binlog} ? 'replaceable' : 'error',
+            cause => $damage->{why}
+        );
+    }
     $locks->lock( 0, map { $cluster->server( $_->config ) } $topology->replicas );
     return ensure { $self->_open( $self->_prove( $cluster->survey, $topology ), $locks ); !!1 }
     sub () { $locks->unlock };

@@ -5,7 +5,7 @@ use MasterHA::Decision::LeaseHealth;
 use MasterHA::Decision::Quorum qw(voters);
 use MasterHA::Fence::Arming;
 use MasterHA::Routing::Vip;
-use Types::Standard qw(ArrayRef InstanceOf Maybe);
+use Types::Standard qw(ArrayRef InstanceOf Maybe Str);
 
 # Between pings, keeps the master's lease renewed and its fence armed. A paused manager releases the lease.
 # Without a lease this does nothing.
@@ -16,6 +16,9 @@ has requests => ( is => 'ro', isa => 'MasterHA::Daemon::Requests', required => 1
 has pinger   => ( is => 'ro', isa => 'MasterHA::Monitor::Pinger',  required => 1 );
 has watch    => ( is => 'ro', isa => 'MasterHA::Monitor::Watch',   required => 1 );
 has recheck  => ( is => 'ro', isa => 'MasterHA::Monitor::Recheck', required => 1 );
+
+# As Fence::Arming has found it.
+has damage => ( is => 'rw', isa => Maybe [Str] );
 
 has _terms_from => ( is => 'rw', isa => ArrayRef, default => sub { [ 0, q{} ] } );
 has _arming => ( is => 'lazy', isa => 'MasterHA::Fence::Arming' );
@@ -65,6 +68,7 @@ sub tend ($self) {
     # A master that has restarted needs its lease before it is reopened.
     my $must_wait    = $lease->is_pending && $arming->is_to_reopen( $recheck->checkup );
     my $is_check_due = !$must_wait        && $arming->tend( $recheck->checkup, $lease->holder );
+    $self->damage( $arming->damage ) if !$must_wait && defined $arming->damage;
     $recheck->hurry if $is_check_due;
     return $is_check_due || $lease->is_logging_in;
 }
