@@ -124,4 +124,19 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: semi-sync proves nothing after a reset that no ping has seen" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2, semi_sync => 1 );
+        my $master  = $cluster->server('db1');
+        $master->sql('FLUSH LOCAL BINARY LOGS');
+        $cluster->ledger->write(3);
+        $cluster->write_config( fence => 1, default => { ping_interval => 1.5 } );
+        my $manager = $cluster->catch_up->start_manager;
+        reset_binlog($master);
+        $master->crash;
+        is $manager->finish, 0, 'the failover completes';
+        like $manager->log, qr/^loss verdict: unknown .*(?:reset|gone back)/m, 'and knows of the reset';
+    };
+}
+
 done_testing;

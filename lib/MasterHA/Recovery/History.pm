@@ -31,6 +31,10 @@ sub of ( $class, @replicas ) {
     return $class->new( marks => \%marks, holder => $holder );
 }
 
+sub tells_of_reset ( $class, $problem ) {
+    return index( $problem // q{}, CAUSE . ':' ) >= 0;
+}
+
 sub newest_mark ($self) {
     my ($mark) = $self->_own_marks;
     return $mark;

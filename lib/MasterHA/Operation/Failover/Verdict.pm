@@ -5,7 +5,8 @@ extends 'MasterHA::Operation::Failover::Part';
 use MasterHA::Decision::KnownLoss;
 use MasterHA::Decision::Loss;
 use MasterHA::Decision::ReplicaHistory;
-use MasterHA::Error               qw(attempt fail);
+use MasterHA::Error qw(attempt fail);
+use MasterHA::Recovery::History;
 use MasterHA::State::MasterRecord qw(is_watched save_record);
 use Types::Standard               qw(HashRef Maybe);
 
@@ -114,11 +115,18 @@ sub _loss ( $self, $position = $self->tail->end, %known ) {
         semi_sync        => $record->{semi_sync},
         record_age       => $record->{seen_at} && time - $record->{seen_at} + 1,
         sole_holders     => [ $history->sole_holders( $position, map { $_->snapshot } $self->survivors->remaining ) ],
-        binlog_break     => ( ( $record->{progress} // {} )->{break} // {} )->{text},
+        binlog_break     => $self->_binlog_break,
         dies_with_binlog => !!$record->{dies_with_binlog},
         seen_position    => $record->{position},
         rescued_position => $position,
     );
+}
+
+# After a reset, semi-sync takes old acknowledgements for new ones. The monitor may have had no time to see it.
+sub _binlog_break ($self) {
+    my $problem = $self->old_master->binlog_facts->{binlog_problem};
+    return ( ( $self->record->{progress} // {} )->{break} // {} )->{text}
+        // ( MasterHA::Recovery::History->tells_of_reset($problem) ? $problem : undef );
 }
 
 # Nobody watches it during a failover. If that takes long, a master that starts writable may have had another life.
