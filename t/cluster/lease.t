@@ -44,6 +44,29 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
     };
 }
 
+for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
+    subtest "$combination->{name}: the network is back before the commit point" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $hook ) = ( $cluster->server('db1'), $cluster->hook );
+        $cluster->write_config(
+            default => { ping_interval    => 0.3, master_ip_failover_script => $hook->command },
+            db2     => { candidate_master => 1 }
+        );
+        my $manager = $cluster->start_manager;
+        $hook->block('stop');
+        $cluster->ledger->start( writers => 2 )->wait_for_writes(10);
+        $cluster->partition( 'db1', [qw(manager db2 db3)] );
+        $hook->wait_for_call('stop');
+        wait_for 'the lease to run out', sub { $db1->is_frozen };
+        $cluster->heal;
+        $hook->release('stop');
+        is $manager->finish, 0, 'the failover completes';
+        like $manager->log, qr/^loss verdict: none lost/m, 'with what the master took while it was cut off';
+        $cluster->is_intact( master => 'db2', replicas => ['db3'] );
+        no_perl_noise($manager);
+    };
+}
+
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: an idle master is cut off together with one of three replicas" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 4 );

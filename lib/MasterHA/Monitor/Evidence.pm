@@ -104,11 +104,12 @@ sub run ($self) {
     return undef if !$verdict || $verdict->{state} ne 'dead';
     return {
         %$verdict{qw(kind reason)},
-        at            => now(),
-        since         => $self->since,
-        window_ends   => $self->quiet_since + $self->window,
-        lacks_witness => $verdict->{kind} eq 'silence' && $self->lacks_witness,
-        ssh_reachable => $self->_master_host->reachability( $self->window ),
+        at             => now(),
+        since          => $self->since,
+        window_ends    => $self->quiet_since + $self->window,
+        lacks_witness  => $verdict->{kind} eq 'silence'             && $self->lacks_witness,
+        is_host_silent => ( $self->_port_state // q{} ) eq 'silent' && !$self->_port->accepts,
+        ssh_reachable  => $self->_master_host->reachability( $self->window ),
     };
 }
 

@@ -27,8 +27,8 @@ has ssh_reachable => ( is => 'ro', isa => Enum [ 0, 1, 2 ], default => 2 );
 # Asked just before each thing that we do to it. A dry run has none.
 has recheck => ( is => 'rw', isa => 'MasterHA::Operation::Failover::Recheck' );
 
-has binlogs      => ( is => 'lazy', isa => 'MasterHA::Recovery::Binlogs' );
-has is_reachable => ( is => 'lazy', isa => Bool );
+has binlogs => ( is => 'lazy', isa => 'MasterHA::Recovery::Binlogs' );
+has is_reachable => ( is => 'lazy', isa => Bool, writer => '_set_is_reachable' );
 
 # How it was fenced, or why it is not.
 has [qw(is_fenced was_sent_fence was_touched)] => ( is => 'rwp', isa => Bool, default => 0 );
@@ -40,7 +40,8 @@ has fence_file => ( is => 'rwp', isa => Maybe [Str], lazy => 1, builder => 1 );
 # Fenced, and no supervisor can bring it back writable.
 has stays_down => ( is => 'rwp', isa => Bool, default => 0 );
 
-has [qw(_keeps_vip _is_stopped_by_lease _was_shutting_down)] => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_keeps_vip _is_stopped_by_lease _was_shutting_down _has_host_answered)] =>
+    ( is => 'rw', isa => Bool, default => 0 );
 
 # The facts that Decision::Loss needs about its binlog.
 has binlog_facts => ( is => 'ro', isa => HashRef, default => sub { { binlog_problem => 'it was not tried' } } );
@@ -64,7 +65,22 @@ sub _build_fence_file ($self) {
 }
 
 sub _build_is_reachable ($self) {
-    return $self->ssh_reachable if $self->ssh_reachable != 2;
+    return $self->ssh_reachable == 2 ? $self->_logs_in : $self->ssh_reachable;
+}
+
+# For a host that was silent. True if it has answered the last knock and lets us in; it is then to be fenced anew.
+sub reach_again ($self) {
+    return !!0 if $self->is_reachable || !$self->_has_host_answered || defined $self->config->shutdown_script;
+    return !!0 if !$self->_logs_in;
+    $self->log->info( 'The host of ' . $self->label . ' is back, so its binlog is read after all.' );
+    $self->_set_is_reachable(1);
+    $self->binlogs->why_unreachable(undef);
+    $self->_is_stopped_by_lease(0);
+    $self->_set_is_fenced(0);
+    return !!1;
+}
+
+sub _logs_in ($self) {
     my $error = attempt { $self->host->call( 'hello', {}, timeout => $self->config->ssh_connection_timeout ) };
     $self->log->warning( error_text($error) ) if $error;
     return !$error;
@@ -76,7 +92,9 @@ sub answers ( $self, $timeout, $meanwhile = sub () { } ) {
     my $knock = MasterHA::Node::Probe::Knock->start( host => $config->ip, port => $config->port, timeout => $timeout );
     $meanwhile->();
     count_trips($asked_at);
-    return $knock->answer->{answer} eq 'alive';
+    my $answer = $knock->answer;
+    $self->_has_host_answered( !!( $answer->{connected} || $answer->{refused} || $answer->{answer} eq 'alive' ) );
+    return $answer->{answer} eq 'alive';
 }
 
 # A server that greets us, but will not or cannot say more, may be writable, unless it has started behind our fence.

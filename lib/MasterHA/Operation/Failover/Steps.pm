@@ -40,7 +40,8 @@ has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 # By a person, who needs no prompt.
 has is_confirmed => ( is => 'ro', isa => Bool, default => 0 );
 
-# From the monitor: { kind, reason, at, since, window_ends, ssh_reachable, record, lease, lease_renewed_at }.
+# From the monitor: { kind, reason, at, since, window_ends, is_host_silent, ssh_reachable, record, lease,
+# lease_renewed_at }.
 has evidence => ( is => 'ro', isa => Maybe [HashRef] );
 
 # Called with the new master's config as soon as it takes writes.
@@ -175,6 +176,10 @@ sub commit ($self) {
     my ( $promotion, $start, $checked_at ) = ( $self->promotion );
     my $recheck = sub () { ( $start, $checked_at ) = ( $promotion->recheck_for_start, now() ) };
     $self->_require_no_writer( $is_patient ? 1 : 0.05, $recheck );
+    if ( ( $self->evidence // {} )->{is_host_silent} && $old_master->reach_again ) {
+        $self->$_ for qw(fence rescue_tail level_new_master);
+        return $self->commit;
+    }
     $recheck->() if now() - $checked_at > FRESH_SECONDS;
     $promotion->commit(
         start_position        => $start,
