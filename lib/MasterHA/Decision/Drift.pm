@@ -103,9 +103,10 @@ sub _of_replica ( $self, $server ) {
     my ( $config, $channel ) = ( $server->config, $self->survey->channel_within($server) );
     return $channel && $self->_may_close( $server, $channel ) ? 'make_read_only' : undef if $server->is_writable;
     return undef                                                                         if !$self->master->is_writable;
-    return 'rejoin'  if $config->auto_rejoin && $self->rejoining->{ $server->id };
-    return undef     if !$channel || !$channel->receiver_runs || !$channel->applier_runs;
-    return 'move_up' if $config->auto_rejoin && $self->_may_move_up( $server, $channel );
+    return 'rejoin'          if $config->auto_rejoin && $self->rejoining->{ $server->id };
+    return 'restore_applier' if $channel && $channel->has_stopped_after_gaps && $self->_has_restarted($server);
+    return undef             if !$channel || !$channel->receiver_runs || !$channel->applier_runs;
+    return 'move_up'         if $config->auto_rejoin && $self->_may_move_up( $server, $channel );
 
     my $known = $self->wanted->{replicas}{ $server->id };
     return

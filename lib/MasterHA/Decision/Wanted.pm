@@ -58,8 +58,8 @@ sub _has_lost ( $then, $now ) {
 
 sub _replica ( $known, $server, $survey, $master ) {
     return $known if !$server->is_alive;
-    return undef  if !$survey->channel_within($server);
-    return $known if $server->is_writable;
+    my $channel = $survey->channel_within($server) or return undef;
+    return $known if $server->is_writable || $known && $channel->has_stopped_after_gaps;
     my $now = { start_mark => $server->variable('start_mark'), acknowledges => $server->is_on(REPLICA_SWITCH) ? 1 : 0 };
     my $has_lost =
         $known && $known->{start_mark} ne $now->{start_mark} && $known->{acknowledges} > $now->{acknowledges};

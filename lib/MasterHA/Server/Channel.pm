@@ -51,6 +51,15 @@ sub has_huge_relay_logs ($self) {
     return ( $self->relay_log_space // 0 ) >= HUGE_BYTES;
 }
 
+# After a crash, MySQL 5.7 closes a parallel applier's gaps with an UNTIL, which then stops the next start too.
+sub has_stopped_after_gaps ($self) {
+    return
+           $self->receiver_runs
+        && !$self->applier_runs
+        && !$self->applier_error
+        && ( $self->status->{Until_Condition} // q{} ) eq 'DONE';
+}
+
 sub has_read_relay_log ($self) {
     return ( $self->status->{Slave_SQL_Running_State} // q{} ) =~ /has read all relay log/;
 }
