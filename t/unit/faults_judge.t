@@ -94,10 +94,14 @@ subtest 'lost commits' => sub {
     my @lost   = everywhere( 1, 3, 4 );
     my $honest = sub (@logs) { return @lost, failover( verdict => 'unknown', @logs ) };
     my $with   = sub (@more) { troubles => [ @CRASH, @more ] };
-    judged 'under "none lost"',           'false_status false_verdict', @lost;
-    judged 'even out of reach',           'false_status false_verdict', @lost, $with->( trouble( unseen => 'db1' ) );
-    judged 'in no log',                   q{},                          $honest->( logs( db1 => 1 ) );
-    judged "in the old master's binlog",  'false_status lost',          $honest->( logs( db1 => 2 ) );
+    judged 'under "none lost"', 'false_status false_verdict', @lost;
+    judged 'even out of reach', 'false_status false_verdict', @lost, $with->( trouble( unseen => 'db1' ) );
+    judged 'but not just after a reset', q{}, @lost,
+        $with->( trouble( unseen => 'db1' ), trouble( reset => 'db1', 9.8 ) );
+    judged 'only one that a ping has seen', 'false_status false_verdict', @lost,
+        $with->( trouble( unseen => 'db1' ), trouble( reset => 'db1', 9 ) );
+    judged 'in no log',                   q{},                 $honest->( logs( db1 => 1 ) );
+    judged "in the old master's binlog",  'false_status lost', $honest->( logs( db1 => 2 ) );
     judged 'whose host was out of reach', q{}, $honest->( logs( db1 => 2 ) ), $with->( trouble( unseen => 'db1' ) );
     judged 'but only before the failover', 'false_status lost', $honest->( logs( db1 => 2 ) ),
         $with->( trouble( unseen => 'db1', 1, 2 ) );

@@ -7,7 +7,7 @@ use experimental 'signatures';
 
 use List::Util qw(any first head max min none uniq);
 
-use constant SILENT_SECONDS => 3;
+use constant { SILENT_SECONDS => 3, LOOK_SECONDS => 0.25 };
 
 has [qw(ping_interval first_master healed_at ended_at)] => ( is => 'ro', required => 1 );
 
@@ -22,7 +22,7 @@ has [qw(ping_interval first_master healed_at ended_at)] => ( is => 'ro', require
 #     down        its mysqld was struck           unseen      the manager could not reach its host
 #     apart       it was cut from a server        no_manager  the manager was struck
 #     unwatched   it was not monitored            no_node     its node or sshd was struck
-#     unsynced    it did not sync its commits
+#     unsynced    it did not sync its commits  reset       its binlog was reset
 has [qw(acks failovers promotions stops statuses strays outputs troubles)] => ( is => 'ro', default => sub { [] } );
 
 # In the end, by the name of the master and of each server that follows it: its transactions, as
@@ -50,6 +50,16 @@ sub _was_left_unfenced ( $self, $server ) {
         return 1 if $had->('no_node')       && $had->('apart');
     }
     return 0;
+}
+
+# "Not promised": a reset of the binlog after the last ping is not seen if the host is then lost.
+sub _was_reset_unseen ( $self, $server ) {
+    my $seconds = $self->ping_interval + LOOK_SECONDS;
+    return any {
+               $_->{kind} eq 'reset'
+            && $_->{server} eq $server
+            && $self->_had( unseen => $server, $_->{from}, $_->{from} + $seconds )
+    } $self->troubles->@*;
 }
 
 # "Two managers": the product stops when someone else promotes a server. What that one lacks, and who follows it, is theirs.
@@ -130,7 +140,7 @@ sub _blame ( $self, $ack ) {
         return if $self->_was_left_unfenced($server) || $self->_has_forgotten($ack);
         return lost => "acknowledged by $server, and lost with no failover";
     }
-    my @honest = grep { $_->{verdict} ne 'none lost' } @failovers;
+    my @honest = grep { $_->{verdict} ne 'none lost' || $self->_was_reset_unseen($server) } @failovers;
     return false_verdict => "acknowledged by $server, and lost under 'none lost'" if !@honest;
     my @holders = map { scalar $self->_holder( $_, $ack->{id} ) } @honest;
     return if any { !defined } @holders;

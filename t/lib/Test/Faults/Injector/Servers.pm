@@ -154,7 +154,7 @@ sub purged_binlogs ( $self, $step, $machine ) {
 
 sub reset_binlogs ( $self, $step, $machine ) {
     my $statement = $machine->server->build->name =~ /8[.]4|9[.]/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER';
-    return $self->_harm_binlogs( $machine, sub ($server) { $server->sql($statement) } );
+    return $self->_harm_binlogs( $machine, sub ($server) { $server->sql($statement) }, 'reset' );
 }
 
 # It cannot create its next binlog. MySQL then ends itself; MariaDB goes on without one until it is restarted.
@@ -169,9 +169,9 @@ sub failed_binlog ( $self, $step, $machine ) {
     return @endings, sub () { ( $server->pid // -1 ) == $pid && $machine->crash->() };
 }
 
-sub _harm_binlogs ( $self, $machine, $harm ) {
+sub _harm_binlogs ( $self, $machine, $harm, @kinds ) {
     try_on( $machine->server, $harm ) or return;
-    return map { $self->diary->trouble( $_ => $machine->name ) } qw(binlog apart);
+    return map { $self->diary->trouble( $_ => $machine->name ) } qw(binlog apart), @kinds;
 }
 
 1;
