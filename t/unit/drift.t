@@ -14,10 +14,11 @@ use Test::Snapshots qw(at dead snapshot topology);
 
 use constant NOW => 10_000;
 
-my %STOPPED = ( Slave_IO_Running => 'No',       Slave_SQL_Running => 'No' );
-my %OLD     = ( operation        => 'failover', since             => NOW - 100 );
-my %LEFT    = ( %OLD, was_replica => 1 );
-my %AT_GAPS = ( status => { Slave_SQL_Running => 'No', Until_Condition => 'DONE' } );
+my %STOPPED   = ( Slave_IO_Running => 'No',       Slave_SQL_Running => 'No' );
+my %OLD       = ( operation        => 'failover', since             => NOW - 100 );
+my %LEFT      = ( %OLD, was_replica => 1 );
+my %AT_GAPS   = ( status => { Slave_SQL_Running => 'No', Until_Condition => 'DONE' } );
+my %UNSTARTED = ( status => { %STOPPED, Master_Server_Id => 0 }, restarted => 1 );
 
 sub id ($number) { return "10.0.0.$number:3306" }
 
@@ -117,9 +118,12 @@ my @CASES = (
     [ 'semi-sync is turned off', q{}, [ db( 1, %SOURCE ), db( 2, %ACKS ) ], [ db( 1, %PLUGIN ), db( 2, %MUTE ) ] ],
     [ 'a restart ends acknowledging', 'db2 restore_acknowledging',
         [ db( 1, %SOURCE ), db( 2, %ACKS ) ], [ db( 1, %SOURCE ), db( 2, %MUTE, restarted => 1 ) ] ],
-    [ 'crash recovery stops an applier', 'db2 restore_applier', [ db(1), db(2) ], [ db(1), db( 2, %AT_GAPS, restarted => 1 ) ] ],
+    [ 'crash recovery stops an applier', 'db2 restore_replication', [ db(1), db(2) ], [ db(1), db( 2, %AT_GAPS, restarted => 1 ) ] ],
     [ '... but not an operator, with the same UNTIL', q{}, [ db(1), db(2) ], [ db(1), db( 2, %AT_GAPS ) ] ],
-    [ '... or after a restart', q{}, [ db(1), db(2) ], [ db(1), db( 2, status => { Slave_SQL_Running => 'No' }, restarted => 1 ) ] ],
+    [ 'replication fails to start', 'db2 restore_replication', [ db(1), db(2) ], [ db(1), db( 2, %UNSTARTED, variables => { skip_slave_start => 'OFF' } ) ] ],
+    [ '... as configured', q{}, [ db(1), db(2) ], [ db(1), db( 2, %UNSTARTED, variables => { skip_slave_start => 'ON' } ) ] ],
+    [ '... and was stopped before', q{}, [ db(1), db( 2, status => \%STOPPED ) ], [ db(1), db( 2, %UNSTARTED, variables => { skip_slave_start => 'OFF' } ) ] ],
+    [ 'a replica is stopped after a restart', q{}, [ db(1), db(2) ], [ db(1), db( 2, status => { Slave_SQL_Running => 'No' }, restarted => 1 ) ] ],
 
     [ 'a wrong source', 'db3 move_up', [ db(1), db(2), db( 3, source => 2 ) ] ],
     [ '... that is down', 'db3 move_up', [ db(1), dead(2), db( 3, source => 2 ) ] ],

@@ -4,7 +4,7 @@ use MasterHA::Class;
 use List::Util qw(all any);
 use MasterHA::Decision::Replica;
 use MasterHA::Decision::Retired qw(is_wanted_back);
-use MasterHA::Decision::Wanted  qw(semi_sync_count);
+use MasterHA::Decision::Wanted  qw(has_not_started semi_sync_count);
 use Types::Standard             qw(HashRef Int);
 
 # How the cluster differs from what it should be, and which repair is safe for each server. What looks like an operator's
@@ -103,10 +103,10 @@ sub _of_replica ( $self, $server ) {
     my ( $config, $channel ) = ( $server->config, $self->survey->channel_within($server) );
     return $channel && $self->_may_close( $server, $channel ) ? 'make_read_only' : undef if $server->is_writable;
     return undef                                                                         if !$self->master->is_writable;
-    return 'rejoin'          if $config->auto_rejoin && $self->rejoining->{ $server->id };
-    return 'restore_applier' if $channel && $channel->has_stopped_after_gaps && $self->_has_restarted($server);
-    return undef             if !$channel || !$channel->receiver_runs || !$channel->applier_runs;
-    return 'move_up'         if $config->auto_rejoin && $self->_may_move_up( $server, $channel );
+    return 'rejoin'              if $config->auto_rejoin && $self->rejoining->{ $server->id };
+    return 'restore_replication' if $channel             && $self->_is_left_stopped( $server, $channel );
+    return undef                 if !$channel || !$channel->receiver_runs || !$channel->applier_runs;
+    return 'move_up'             if $config->auto_rejoin && $self->_may_move_up( $server, $channel );
 
     my $known = $self->wanted->{replicas}{ $server->id };
     return
@@ -160,6 +160,13 @@ sub _own_followers ( $self, $source ) {
 sub _master_has_restarted ($self) {
     my $wanted = $self->wanted->{master};
     return $wanted->{facts}{is_writable} && $wanted->{start_mark} ne $self->master->variable('start_mark');
+}
+
+sub _is_left_stopped ( $self, $server, $channel ) {
+    return
+           $self->_has_restarted($server)
+        && $self->wanted->{replicas}{ $server->id }{was_applying}
+        && has_not_started( $server, $channel );
 }
 
 sub _has_restarted ( $self, $server ) {

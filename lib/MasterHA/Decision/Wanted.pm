@@ -5,14 +5,14 @@ use experimental 'signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(wanted_after semi_sync_count);
+our @EXPORT_OK = qw(wanted_after has_not_started semi_sync_count);
 
 # What the cluster should be: each server as it last stood. What changes in a running mysqld is an operator's doing, and
 # is wanted from then on; what changes with a restart is not, and the earlier state stays until it has been put back.
 #   master     { id, move (that promoted it), start_mark, facts (as Fence::Arming has them) }, and:
 #                was_open        the start_mark of a restart that has been seen writable
 #                semi_sync_due   the settings that its failover could not turn on, for want of replicas
-#   replicas   { start_mark, acknowledges } by id, from when it was last seen read-only
+#   replicas   { start_mark, acknowledges, was_applying } by id, from when it was last seen read-only
 
 use constant { SOURCE_SWITCH => 'rpl_semi_sync_master_enabled', REPLICA_SWITCH => 'rpl_semi_sync_slave_enabled' };
 
@@ -32,6 +32,16 @@ sub wanted_after (%case) {
 # How many acknowledgements a commit waits for under these settings; 0 without any.
 sub semi_sync_count ($settings) {
     return $settings ? $settings->{rpl_semi_sync_master_wait_for_slave_count} // 1 : 0;
+}
+
+# Has the start of its mysqld left this channel stopped, with nobody's doing? One that has connected knows its source's id.
+sub has_not_started ( $server, $channel ) {
+    return !!1 if $channel->has_stopped_after_gaps;
+    return
+           !$channel->receiver_runs
+        && !$channel->applier_runs
+        && !$channel->source_server_id
+        && ( $server->variable('skip_slave_start') // 'ON' ) eq 'OFF';
 }
 
 sub _master ( $known, %case ) {
@@ -59,8 +69,12 @@ sub _has_lost ( $then, $now ) {
 sub _replica ( $known, $server, $survey, $master ) {
     return $known if !$server->is_alive;
     my $channel = $survey->channel_within($server) or return undef;
-    return $known if $server->is_writable || $known && $channel->has_stopped_after_gaps;
-    my $now = { start_mark => $server->variable('start_mark'), acknowledges => $server->is_on(REPLICA_SWITCH) ? 1 : 0 };
+    return $known if $server->is_writable || $known && has_not_started( $server, $channel );
+    my $now = {
+        start_mark   => $server->variable('start_mark'),
+        acknowledges => $server->is_on(REPLICA_SWITCH) ? 1 : 0,
+        was_applying => $channel->applier_runs         ? 1 : 0
+    };
     my $has_lost =
         $known && $known->{start_mark} ne $now->{start_mark} && $known->{acknowledges} > $now->{acknowledges};
     return $has_lost && $master && $master->{facts}{semi_sync} && defined $server->variable(REPLICA_SWITCH)

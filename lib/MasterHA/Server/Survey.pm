@@ -33,7 +33,7 @@ my $SHOW_VARIABLES = q{SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl\_semi
         datadir pid_file port log_bin_basename relay_log_basename relay_log_purge event_scheduler
         slave_parallel_workers slave_parallel_threads slave_checkpoint_period slave_compressed_protocol
         offline_mode relay_log_recovery innodb_flush_log_at_trx_commit max_connections gtid_strict_mode gtid_domain_id
-        binlog_error_action transaction_read_only tx_read_only
+        binlog_error_action transaction_read_only tx_read_only skip_slave_start
     )
 ) . ')';
 

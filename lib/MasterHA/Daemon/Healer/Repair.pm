@@ -25,7 +25,7 @@ my %ABOUT = (
     make_read_only        => [ 'It was writable, and is read-only now.', 'It is still writable.', 30 ],
     reopen                => [ 'It has restarted, and is the master again as before.', 'It was not reopened after its restart.', 5 ],
     restore_semi_sync     => [ 'Semi-sync is on, as before the failover.', 'Semi-sync was not turned on.', 600 ],
-    restore_applier       => [ 'Its SQL thread runs, as before its crash.', 'Its SQL thread was not started.', 600 ],
+    restore_replication   => [ 'It replicates, as before its restart.', 'Its replication did not start after its restart.', 600 ],
     restore_acknowledging => [ 'It is a semi-sync replica, as before its restart.', 'Semi-sync was not turned on.', 600 ],
 );
 #>>>
@@ -65,9 +65,14 @@ sub restore_semi_sync ( $self, $drift ) {
     );
 }
 
-sub restore_applier ( $self, $drift ) {
+sub restore_replication ( $self, $drift ) {
     my $name = $self->_channel_name($drift);
-    return $self->_change( sub ($server) { $server->replication($name)->start_applier } );
+    return $self->_change(
+        sub ($server) {
+            $server->replication($name)->start_applier;
+            $server->replication($name)->start_receiver if !$server->replication($name)->channel->receiver_runs;
+        }
+    );
 }
 
 sub _channel_name ( $self, $drift ) {
