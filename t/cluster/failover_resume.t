@@ -112,6 +112,18 @@ for my $combination ( usually('mariadb:gtid') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
 
+    subtest "$combination->{name}: a replica finds the old master after the commit point" => sub {
+        my $cluster = crashed_with_fence($combination);
+        my ( $db1, $db2 ) = $cluster->servers;
+        fail_over( $cluster, { env => Test::Interrupt::env( step => 'detach' ) } );
+        $db1->start;
+        $cluster->heal;
+        $db2->stop_replica->start_replica->wait_until_received($db1);
+        is fail_over($cluster)->exit,                                            10, 'the rerun leaves it behind';
+        is $cluster->run( 'masterha_rejoin', '--host=' . $db2->hostname )->exit, 0,  'for a rejoin';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+    };
+
     subtest "$combination->{name}: two managers, each with its own work dir" => sub {
         my $cluster = crashed_with_fence($combination);
         my @other   = (

@@ -4,7 +4,7 @@ extends 'MasterHA::Operation::Failover::Part';
 
 use MasterHA::Decision::Coverage qw(furthest is_before);
 use MasterHA::Decision::Interference;
-use MasterHA::Error              qw(attempt fail);
+use MasterHA::Error              qw(attempt fail or_undef);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Node::Position     qw(position_text);
 use MasterHA::Node::Probe::Knock qw(knock_all);
@@ -144,7 +144,18 @@ sub _of_new_master ($self) {
 
 sub _of_server ( $self, $survivor ) {
     my $seen = $self->judge( $survivor->config, $survivor->channel, $survivor->snapshot->is_writable );
-    return $seen->contradiction // ( $self->journal->get('commit') ? $self->_has_moved_on($survivor) : () );
+    return $seen->contradiction if defined $seen->contradiction;
+    my ($news) = $self->journal->get('commit') ? $self->_has_moved_on($survivor) : () or return;
+    return $news if !$self->_is_old_master_unwritten;
+    $self->survivors->drop( $survivor, 'it has reconnected to the old master' );
+    return;
+}
+
+# Its restart behind the fence begins a new binlog, which holds no commit.
+sub _is_old_master_unwritten ($self) {
+    my $config = $self->cluster->server_config( $self->journal->get('old_master')->{id} ) // return !!0;
+    my $end    = $self->journal->get('commit')->{tail_end}                                // return !!0;
+    return !( ( or_undef { $self->cluster->server($config)->connect(1)->binlog->has_writes_since($end) } ) // 1 );
 }
 
 # If there are any, the old master has been back, and the journal's positions no longer hold.
