@@ -48,6 +48,22 @@ for my $combination ( usually('mariadb:gtid') ) {
 }
 
 for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: the start hook fails for the only replica" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my $hook    = $cluster->hook;
+        $cluster->write_config(
+            fence   => 1,
+            default => { ping_interval => 0.1, master_ip_failover_script => $hook->command }
+        );
+        my $manager = $cluster->start_manager('--keep_running');
+        $hook->fail('start');
+        says( $cluster, qr/Not monitoring.*masterha_ctl ack/, sub { $cluster->server('db1')->crash } );
+        $hook->succeed('start');
+        $cluster->run(qw(masterha_ctl ack))->check;
+        ok soon( sub { $cluster->server('db2')->is_writable } ), 'the failover is finished after an ack';
+        no_perl_noise($manager);
+    };
+
     subtest "$combination->{name}: a refusal for known loss, and a master that is started again" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my ( $db1, $db2 ) = $cluster->servers;

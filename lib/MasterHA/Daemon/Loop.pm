@@ -52,7 +52,7 @@ has retired_list => ( is => 'lazy', isa => 'MasterHA::Daemon::RetiredList' );
 has refresher    => ( is => 'lazy', isa => 'MasterHA::Daemon::ViewRefresher', from => [qw(board log)] );
 has announcer    => ( is => 'lazy', isa => 'MasterHA::Daemon::Announcer',     from => [qw(cluster requests)] );
 has _idle        => ( is => 'lazy', isa => 'MasterHA::Daemon::Idle' );
-has _healer      => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Healer'] ] );
+has _healer => ( is => 'lazy', predicate => '_has_healer', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Healer'] ] );
 
 has _lease                               => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Fence::Lease'] ] );
 has _setback                             => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Daemon::Setback'] ] );
@@ -75,7 +75,7 @@ sub run ($self) {
 
 sub stop ($self) {
     $self->refresher->stop;
-    return $self->_healer && $self->_healer->stop;
+    return $self->_has_healer && $self->_healer && $self->_healer->stop;
 }
 
 # Keeps us from trying again at once. %failover is as Daemon::Setback takes it.
@@ -207,6 +207,9 @@ sub _objection ( $self, $topology ) {
     return $retry->( 'Standing aside ' . pause_text( $requests->hold ) . '.' ) if $requests->hold;
     if ( my $why = $self->_foreign_operation($topology) ) { return $retry->($why) }
     if ( my $why = $self->_setback_objection($topology) ) { return [ $self->_setback->status, $why ] }
+
+    # It may have left no server that looks like a master.
+    return undef if $self->_setback && $self->may_fence && $self->_has_own_failover;
     return $retry->( join ' ', map { ucfirst $_->text } $topology->problems )
         if !$master && ( $self->has_started || $self->keeps_running );
     return [ PING_FAILED => $master->label . ' is down, but the manager is paused.' ]
