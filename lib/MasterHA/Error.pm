@@ -84,7 +84,7 @@ sub report_bug ($text) {
 
 # One line of text for anything found in $@.
 sub error_text ($error) {
-    return "$error" =~ s/\s+\z//r;
+    return _stop_in($error) // "$error" =~ s/\s+\z//r;
 }
 
 # The same, for a caller that names the server itself.
@@ -93,7 +93,12 @@ sub error_cause ($error) {
 }
 
 sub error_kind ($error) {
-    return _is_ours($error) ? $error->kind : 'bug';
+    return _is_ours($error) ? $error->kind : _stop_in($error) ? 'signal' : 'bug';
+}
+
+# A signal that comes while a module is being loaded reaches us as Perl's text.
+sub _stop_in ($error) {
+    return !ref $error && ( $error // q{} ) =~ /\A(Got signal .*?)(?:BEGIN|Compilation) failed/s ? $1 : undef;
 }
 
 sub error_code ($error) {

@@ -55,4 +55,11 @@ my $has_survived = eval {
 ok !$has_survived, 'in tests a bug is fatal';
 is attempt { die "cannot write the file\n" }, "cannot write the file\n", 'and a failure is not';
 
+{
+    local @INC = sub (@) { \'BEGIN { MasterHA::Error::fail( "Got signal TERM", kind => "signal" ) }' };
+    eval { require Interrupted };
+    is_deeply [ MasterHA::Error::error_kind($@), MasterHA::Error::error_text($@) ], [ signal => 'Got signal TERM' ],
+        'a stop signal while a module is loaded is no bug';
+}
+
 done_testing;
