@@ -16,7 +16,7 @@ use Types::Standard        qw(Bool Int);
 # One SQL session. Statements are asynchronous, because the drivers' own time-outs count whole seconds of
 # silence. It never reconnects: a new session would not hold this one's locks.
 
-use constant { STATEMENT_SECONDS => 15, ACCESS_DENIED => 1045 };
+use constant { STATEMENT_SECONDS => 15, ACCESS_DENIED => 1045, NO_APPLIER_STATE => 1872 };
 
 # At the least: to connect, to be greeted and to be let in.
 use constant LOGIN_TRIPS => 3;
@@ -275,8 +275,10 @@ sub _fail ( $self, $what, $number, $text ) {
     $self->close if $is_lost;
     $text = $self->driver->from_driver( $text // 'no reason given' );
     $text =~ s/ near '.*//s;    # a syntax error quotes the statement
-    my $hint    = $number == ACCESS_DENIED && !$self->is_open ? $self->config->login_hint(qw(user password)) : '';
-    my $failure = $self->is_open || $is_lost                  ? undef : $self->driver->handshake_failure;
+    my $hint = $number == ACCESS_DENIED && !$self->is_open ? $self->config->login_hint(qw(user password)) : '';
+    $hint = '. A crash may have damaged its relay log. If so, use masterha_rejoin --rebuild'
+        if $number == NO_APPLIER_STATE;
+    my $failure = $self->is_open || $is_lost ? undef : $self->driver->handshake_failure;
     $hint .= ". That was in plain text, after the TLS handshake had failed: $failure" if defined $failure;
     return fail_on(
         $self->config->label, "$what: $text (error $number)$hint",
