@@ -158,10 +158,10 @@ subtest 'a good status' => sub {
     judged 'with a server outside',      'false_status not_whole', strays   => ['db3'];
     judged 'long after the last commit', 'false_status',           statuses => [ status( 18.2, 1 ), status( 19, 1 ) ];
     judged 'soon after it',              q{},                      statuses => [ status( 17,   1 ), status( 19, 1 ) ];
-    judged 'in a short stall after a reported outage', q{},
-        statuses => [ status( 16, 0 ), status( 18.2, 1 ), status( 19, 1 ) ];
-    judged 'but not in a long one', 'false_status',
-        statuses => [ status( 13.2, 0 ), status( 18.2, 1 ), status( 19, 1 ) ];
+    my @late = ( statuses => [ status( 18.2, 1 ), status( 19, 1 ) ] );
+    judged "in a short stall after the master's return", q{}, @late,
+        troubles => [ @CRASH, trouble( down => 'db2', 14, 17 ) ];
+    judged 'but not in a long one', 'false_status', @late, troubles => [ @CRASH, trouble( down => 'db2', 13.2, 13.5 ) ];
     judged 'with two writers for long', 'false_status two_writers', everywhere( 1 .. 6 ),
         acks => [ @ACKS, ack( 5, db1 => 13.5 ), ack( 6, db1 => 19.8 ) ];
 };

@@ -221,15 +221,15 @@ sub _perl_warnings ($self) {
     return defined $line ? ( perl_warning => $line ) : ();
 }
 
-# The manager has a routine check's time to notice. It also has that for a stall that follows an outage which it reported.
+# The manager has a routine check's time to notice. It has that anew once the master is back from a fault.
 sub _false_status ( $self, $found ) {
     my $grace = 2 + 10 * $self->ping_interval;
     my $first = min( $self->ended_at, map { $_->{time} } $self->acks->@* );
+    my @outages =
+        grep { $_->{kind} =~ /\A(?:down|unseen)\z/ && $_->{server} eq ( $self->master // q{} ) } $self->troubles->@*;
     for my $status ( grep { $_->{is_good} } $self->statuses->@* ) {
         my ( $from, $until ) = ( $status->{from} - $grace, $status->{until} );
-        my $reported =
-            max map { $_->{until} } grep { !$_->{is_good} && $_->{until} <= $status->{from} } $self->statuses->@*;
-        my $due = max $until, ( $reported // 0 ) + $grace;
+        my $due = max $until, map { $_->{until} + $grace } grep { $_->{until} <= $status->{from} } @outages;
         return false_status => "it was good after $grace s with no commit"
             if $first < $from && none { $_->{time} >= $from && $_->{time} <= $due } $self->acks->@*;
         return false_status => "it was good after $grace s with two writers"
