@@ -1,5 +1,6 @@
 use v5.26;
 use warnings;
+use experimental 'signatures';
 
 use FindBin;
 use lib "$FindBin::Bin/../lib";
@@ -44,10 +45,23 @@ for my $combination (one_per_flavor) {
         my $cluster = crashed_cluster( { %$combination, log_slave_updates => 0 }, default => { disable_log_bin => 1 } );
         my @mysql   = grep { !$_->is_mariadb } map { $cluster->server($_) } qw(db2 db3);
         $_->sql('SET GLOBAL super_read_only = 1') for @mysql;
-        my $run = fail_over($cluster);
+        my $settings =
+            sub ($server) { $server->value('SELECT CONCAT(@@super_read_only, @@GLOBAL.transaction_read_only)') };
+        if (@mysql) {
+            my $admin = $mysql[-1]->connect('root');
+            $cluster->write_config(
+                default => { disable_log_bin => 1, client_bindir => '/nowhere' },
+                db2     => { no_master       => 1 }
+            );
+            like fail_over($cluster)->log, qr{/nowhere.*Giving up}s, 'a replay cannot begin';
+            is $settings->( $mysql[-1] ), '10', 'and the replica is as read-only as before';
+            ok !$admin->ping, 'no privileged session could write meanwhile';
+            $cluster->write_config( default => { disable_log_bin => 1 }, db3 => { candidate_master => 1 } );
+        }
+        my $run = fail_over( $cluster, '--ignore_last_failover' );
         is $run->exit, 0, 'the failover completes';
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
-        is $mysql[0]->value('SELECT @@super_read_only'), 1, 'super_read_only is back' if @mysql;
+        is $settings->( $mysql[0] ), '10', 'super_read_only is back' if @mysql;
         no_perl_noise($run);
     };
 }

@@ -2,9 +2,10 @@ package MasterHA::Recovery::Replay;
 use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(gtids_in is_before route);
-use MasterHA::Error              qw(attempt fail);
+use MasterHA::Error              qw(attempt error_kind fail);
 use MasterHA::Process::Progress;
-use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
+use MasterHA::Server::AdminLock qw(admin_lock_in);
+use MasterHA::Server::AdminWindow;
 
 # The fallback where a feeder cannot serve: mysqlbinlog | mysql on the survivor's host. The server's position does
 # not follow it, so the node keeps the record, and we move the position once the replay is whole.
@@ -22,15 +23,22 @@ sub run ( $self, $job ) {
         kind => 'applier' )
         if %{ $survivor->channel->filters };
     $survivor->guard->verify( $survivor->server );
-    $survivor->server->set_globals( lifted( admin_lock_in( $survivor->snapshot->variables ) ) );
     my %client = map { $_ => $config->$_ } qw(port user password disable_log_bin client_bindir client_libdir ssl_mode);
     $client{keeps_tls} = $survivor->server->connection->is_encrypted ? 1 : 0;
-    $self->call( apply => { %$job, %client, host => $config->ip } );
-    return $self->finish;
+    my $window = MasterHA::Server::AdminWindow->on( $survivor->server );
+    my $error  = attempt {
+        $window->open;
+        $self->call(
+            apply => { %$job, %client, host => $config->ip, may_begin_read_only => $window->is_needed ? 1 : 0 } );
+    };
+
+    # If the node has refused, nothing runs. Without its answer the replay may, and the next round closes the window.
+    $window->close if $error && error_kind($error) !~ /\A(?:unreachable|timeout)\z/;
+    return $error ? die $error : $self->finish( $window->is_needed ? $window : undef );
 }
 
 # Also for a replay that an earlier, killed run started: it went on by itself, and must not be repeated.
-sub finish ($self) {
+sub finish ( $self, $window = undef ) {
     my ( $survivor, $status ) = ( $self->survivor );
     my $progress = MasterHA::Process::Progress->new(
         log           => $self->log,
@@ -49,7 +57,7 @@ sub finish ($self) {
             return { done => $status->{state} ne 'running', mark => ( $status->{bytes} // 0 ) . ' bytes' };
         }
     );
-    $survivor->server->set_globals( admin_lock_in( $survivor->origin->{globals} ) );
+    ( $window // $self->_earlier_window )->close;
     return if $status->{state} eq 'none';
     fail( $self->label . ": the replay stopped part way, so it may need a rebuild: $status->{error}",
         kind => 'applier' )
@@ -59,6 +67,14 @@ sub finish ($self) {
     return                                 if $executed && !is_before( $executed, $status->{to} );
     $self->_advance_mariadb_gtids($status) if $survivor->flavor eq 'mariadb';
     return $survivor->put_back( $status->{to} );
+}
+
+sub _earlier_window ($self) {
+    my $survivor = $self->survivor;
+    return MasterHA::Server::AdminWindow->new(
+        server => $survivor->server,
+        lock   => { admin_lock_in( $survivor->origin->{globals} ) }
+    );
 }
 
 sub _advance_mariadb_gtids ( $self, $status ) {

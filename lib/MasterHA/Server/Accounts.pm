@@ -65,7 +65,7 @@ sub read_only_exempt ($self) {
     return $rows && [ map { $_->{account} } @$rows ];
 }
 
-# The user names that only super_read_only stops, also through roles. For MySQL 8.0 and later.
+# The user names that only super_read_only stops, also through roles. Only MySQL 8.0 and later tell.
 sub privileged_users ($self) {
     my $rows = $self->_rows_if_allowed( <<~'SQL' );
         WITH RECURSIVE holders AS (

@@ -1,12 +1,10 @@
 package MasterHA::Server::Clone;
 use MasterHA::Class;
 
-use List::Util               qw(max);
 use MasterHA::Error          qw(attempt);
 use MasterHA::Node::Clock    qw(wait_until);
 use MasterHA::Node::Position qw(compare_positions log_stem);
-use MasterHA::Server::Accounts;
-use MasterHA::Server::Quote qw(quote_text);
+use MasterHA::Server::Quote  qw(quote_text);
 
 # MySQL's clone plugin on one server.
 
@@ -19,42 +17,10 @@ sub is_installed ($self) {
         q{SELECT 1 FROM information_schema.plugins WHERE plugin_name = 'clone' AND plugin_status = 'ACTIVE'});
 }
 
-# What lock_again needs, or undef if install has nothing to unlock.
-sub locked_state ($self) {
-    my $server = $self->server;
-    return undef if !$server->is_on('super_read_only');
-    return {
-        transaction_read_only => $server->is_on('transaction_read_only') ? 'ON' : 'OFF',
-        newest_session        => max( map { $_->{Id} } $server->sessions->all ),
-    };
-}
-
-# It is not replicated, but super_read_only forbids it. While that is off, privileged accounts have only sessions that
-# began read-only. The caller sees to lock_again.
+# It is not replicated, but super_read_only forbids it.
 sub install ($self) {
-    my $server = $self->server;
-    if ( $server->is_on('super_read_only') ) {
-        $server->set_globals( transaction_read_only => 'ON' );
-        my $privileged = MasterHA::Server::Accounts->new( server => $server )->privileged_users;
-        $self->_end_clients( sub ($session) { !$privileged || $privileged->{ $session->{User} } } );
-        $server->set_globals( super_read_only => 'OFF' );
-    }
-    $server->rows(q{INSTALL PLUGIN clone SONAME 'mysql_clone.so'});
+    $self->server->rows(q{INSTALL PLUGIN clone SONAME 'mysql_clone.so'});
     return;
-}
-
-# Unless the server has been promoted meanwhile. A session that began read-only would stay so after a promotion.
-sub lock_again ( $self, $before ) {
-    my $server = $self->server;
-    $server->rows('SET GLOBAL super_read_only = @@GLOBAL.read_only');
-    return if $before->{transaction_read_only} eq 'ON';
-    $server->set_globals( transaction_read_only => 'OFF' );
-    return $self->_end_clients( sub ($session) { $session->{Id} > $before->{newest_session} } );
-}
-
-sub _end_clients ( $self, $is_meant ) {
-    my ( $sessions, $own ) = ( $self->server->sessions, $self->server->config->user );
-    return $sessions->end( map { $_->{Id} } grep { $_->{User} ne $own && $is_meant->($_) } $sessions->clients );
 }
 
 # Into a directory, while the server goes on with the data that it has. $meanwhile may die to end it.

@@ -1,10 +1,10 @@
 package MasterHA::Server::Events;
 use MasterHA::Class;
 
-use MasterHA::Error             qw(attempt error_cause error_kind fail);
-use MasterHA::Server::AdminLock qw(admin_lock_in lifted);
-use MasterHA::Server::Quote     qw(quote_name quote_text);
-use Types::Standard             qw(HasMethods);
+use MasterHA::Error qw(attempt ensure error_cause error_kind fail);
+use MasterHA::Server::AdminWindow;
+use MasterHA::Server::Quote qw(quote_name quote_text);
+use Types::Standard         qw(HasMethods);
 
 # The scheduled events of one server. Changes stay out of its binary log.
 
@@ -80,13 +80,9 @@ sub why_denied ( $self, @events ) {
 sub _alter ( $self, $state, @events ) {
     return if !@events;
     my $session = $self->server->twin->connect;
-    my %lock    = admin_lock_in( $session->snapshot->variables );
+    my $window  = MasterHA::Server::AdminWindow->on($session);
     $session->rows('SET SESSION sql_log_bin = 0');
-    $session->set_globals( lifted(%lock) );
-    my $is_done = eval { _alter_one( $session, $state, $_ ) for @events; 1 };
-    my $error   = $@;
-    $session->connect->set_globals(%lock) if %lock;
-    return $is_done || die $error;
+    return ensure { $window->open; _alter_one( $session, $state, $_ ) for @events; !!1 } sub () { $window->close };
 }
 
 # ALTER EVENT would give the event our account as its definer, and our session's character set, in which the

@@ -26,7 +26,8 @@ use constant NO_LIMITS =>
     . ' /*!50708 , max_execution_time = 0 */ /*M!100101 , max_statement_time = 0 */';
 
 # The pipeline `mysqlbinlog | mysql`. Takes { host, port, user, password } and, optionally, flavor, disable_log_bin,
-# client_bindir, client_libdir, and scratch_dir (a private directory with room for a copy of the log), and ssl_mode.
+# client_bindir, client_libdir, scratch_dir (a private directory with room for a copy of the log), ssl_mode, and
+# may_begin_read_only (new sessions do).
 # TLS is used where it is offered. With keeps_tls, a failed handshake is an error, and no reason to do without.
 # Finds the clients and logs in, so what can be known to fail does so here, with nothing changed.
 sub new ( $class, $settings ) {
@@ -57,8 +58,12 @@ sub run ( $self, %job ) {
     my $restore  = "SET GLOBAL max_allowed_packet = $self->{packet_limit}";
     $self->query( 'SET GLOBAL max_allowed_packet = ' . LARGEST_PACKET ) if $is_tight;
 
-    my @preamble = ( $is_tight ? $restore : (), $self->{disable_log_bin} ? 'SET sql_log_bin = 0' : () );
-    my $tell     = sub () { $on_progress->( 0 + sysseek $log, 0, SEEK_CUR ) };
+    my @preamble = (
+        $is_tight                    ? $restore                             : (),
+        $self->{disable_log_bin}     ? 'SET sql_log_bin = 0'                : (),
+        $self->{may_begin_read_only} ? 'SET SESSION TRANSACTION READ WRITE' : ()
+    );
+    my $tell = sub () { $on_progress->( 0 + sysseek $log, 0, SEEK_CUR ) };
     return if eval { $self->_pipe( $log, \@preamble, $job{is_sql}, $tell ); 1 };
 
     my $error = $@;

@@ -3,6 +3,7 @@ use MasterHA::Class;
 extends 'MasterHA::Operation::Rebuild::Copy';
 
 use MasterHA::Error qw(attempt error_kind error_text fail);
+use MasterHA::Server::AdminWindow;
 use MasterHA::Server::Clone;
 
 # MySQL's clone plugin. The target's mysqld fetches the copy, and keeps its own data meanwhile.
@@ -49,9 +50,9 @@ sub _fetch ( $self, $path, $check ) {
 sub _install ( $self, $config ) {
     my $clone = $self->_clone($config);
     return if $clone->is_installed;
-    my $state = $clone->locked_state;
-    $self->record->note( unlocked => $config->id, locked_state => $state ) if $state;
-    my $is_done = eval { $clone->install; 1 };
+    my $window = MasterHA::Server::AdminWindow->on( $clone->server );
+    $self->record->note( unlocked => $config->id, window => $window->facts ) if $window->is_needed;
+    my $is_done = eval { $window->open; $clone->install; 1 };
     my $error   = $@;
     $self->_lock_again;
     return $self->log->info( $config->label . ': installed the clone plugin.' ) if $is_done;
@@ -61,7 +62,8 @@ sub _install ( $self, $config ) {
 
 sub _lock_again ($self) {
     my $config = $self->cluster->server_config( $self->record->get('unlocked') // return ) // return;
-    $self->_clone($config)->lock_again( $self->record->get('locked_state') );
+    MasterHA::Server::AdminWindow->new( %{ $self->record->get('window') }, server => $self->cluster->server($config) )
+        ->close;
     return $self->record->note( unlocked => undef );
 }
 
