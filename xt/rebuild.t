@@ -218,6 +218,23 @@ for word; do case $word in --target_dir=*) dir=${word#*=} ;; --ssh_ip=*) ip=${wo
 tar -C "$0.data" -cf - . | ssh SSH_OPTIONS "$ip" "tar -C '$dir' -xf -"
 END
 
+for my $combination ( usually( 'mariadb:gtid', { at_most => ['mariadb'] } ) ) {    # only it has gtid_slave_pos
+    for my $logs_updates ( 0, 1 ) {
+        subtest "a former replica's binlog is reset, log_slave_updates=$logs_updates, $combination->{name}" => sub {
+            my $cluster = Test::Cluster->new( %$combination, servers => 2, log_slave_updates => $logs_updates );
+            configure($cluster);
+            $cluster->server('db1')->sql($_) for q{SET GLOBAL gtid_slave_pos = '0-9-999999'}, 'RESET MASTER';
+            $cluster->ledger->start( on => ['db1'], interval => 0.02 )->wait_for_writes(5);
+            if ( !$logs_updates ) {
+                like rebuild( $cluster, 'db2' )->stderr, qr/from before its binlog was reset/, 'a copy is refused';
+                $cluster->server('db1')->sql(q{SET GLOBAL gtid_slave_pos = ''});
+            }
+            rebuilds( $cluster, db2 => 'its replica is rebuilt under load' );
+            $cluster->is_intact( master => 'db1', replicas => ['db2'] );
+        };
+    }
+}
+
 for my $combination ( usually('mysql-5.7:gtid') ) {
     subtest "script, $combination->{name}" => sub {
         my $cluster = Test::Cluster->new(%$combination);

@@ -111,14 +111,26 @@ sub _set_gtids ( $self, $snapshot, $master ) {
         gtid_set( mariadb => join ',', grep { ( split /-/ )[1] == $master->server_id } split /,/, $applied->text );
     $self->_unfit( 'it holds ' . $theirs->text . ', which comes after its position' )
         if $logged && !$logged->contains($theirs);
-    return $restored->set_gtids( $gtids->is_empty && $logged ? $logged : $gtids->union($applied) );
+    return $restored->set_gtids($logged) if $logged && $gtids->is_empty;
+    return $restored->set_gtids( $logged
+            && $self->_is_from_master ? $self->_of_master( $master, $gtids, $logged ) : $gtids->union($applied) );
+}
+
+# A copy notes gtid_current_pos. After RESET MASTER that can be what the master last applied as a replica, and whoever
+# connects with it is sent nothing from before that moment. Only without log_slave_updates does it know more than the binlog.
+sub _of_master ( $self, $master, $noted, $logged ) {
+    return $logged if $master->logs_replicated_events;
+    my $now = gtid_set( mariadb => $master->variable('gtid_binlog_pos') );
+    return $noted if $now->text eq $logged->text || $noted->followed_by($now)->contains($noted);
+    return $self->_unfit(
+        'the gtid_slave_pos of ' . $master->label . q{ is from before its binlog was reset. Set it to '' there} );
 }
 
 # Where the GTIDs of the copy are missing, or its position is what counts.
 sub _gtids_at_position ( $self, $master ) {
     my ( $record, $position ) = ( $self->record, $self->record->get('position') );
     return undef if !$position || $master->id ne $record->get('master')->{id};
-    return undef if defined $record->get('gtids') && ( $record->get('channel')->{gtid} || $self->_is_from_master );
+    return undef if defined $record->get('gtids') && $record->get('channel')->{gtid} && !$self->_is_from_master;
     return MasterHA::Server::Restored->new( server => $self->cluster->server( $master->config ) )->gtids_at($position)
         // $self->_unfit( 'the binlog of ' . $master->label . ' has no position ' . position_text($position) );
 }
