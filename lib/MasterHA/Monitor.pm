@@ -61,7 +61,7 @@ sub run ($self) {
         }
         $evidence = $self->_trouble ? $self->_gather_evidence( @{ $self->_trouble } ) : $self->_evidence_of_damage;
     }
-    $_->stop for $self->pinger, $self->watch, $self->recheck;
+    $_->stop for $self->pinger, $self->watch, $self->recheck, $self->_fencing;
     return $evidence;
 }
 
@@ -97,7 +97,11 @@ sub _build_watch ($self) {
 }
 
 sub _build__fencing ($self) {
-    return MasterHA::Monitor::Fencing->new( map { $_ => $self->$_ } qw(lease cluster requests pinger watch recheck) );
+    my $board = $self->board;
+    return MasterHA::Monitor::Fencing->new(
+        on_alarms => sub (@alarms) { $board->raise_alarms( fence => @alarms ) },
+        map { $_ => $self->$_ } qw(lease cluster requests pinger watch recheck)
+    );
 }
 
 sub _build_recheck ($self) {

@@ -26,6 +26,9 @@ has _holder    => ( is => 'rw', isa => Maybe [Str] );
 has _tended    => ( is => 'rw', isa => Maybe [ InstanceOf ['MasterHA::Check'] ] );
 has _complaint => ( is => 'rw', isa => Str, default => q{} );
 
+# Why a master that has restarted is not reopened, as of the last check.
+has refusal => ( is => 'rwp', isa => Str, default => q{} );
+
 # What a restart would lose, from a snapshot of the master.
 sub facts_of ( $class, $master ) {
     return {
@@ -81,14 +84,20 @@ sub tend ( $self, $checkup, $holder ) {
     $self->_set_is_armed( $found->{holds} || ( $found->{role} // q{} ) eq 'fenced' ? 1 : 0 ) if $found->{problems};
     my $error =
         attempt { $found->{has_restarted} ? $self->_reopen_whole( $checkup, $found ) : $self->_arm( $checkup, $found ) };
+    $self->_note_outcome( $master, $found, $error );
+    return !!( $is_held_anew || $found->{has_restarted} && !$error );
+}
+
+sub _note_outcome ( $self, $master, $found, $error ) {
     my $complaint =
          !$error                  ? q{}
         : $found->{has_restarted} ? ' has restarted behind its fence, and is not reopened: ' . error_text($error)
         :                           ' is not armed, and would restart writable: ' . error_text($error);
     $self->log->error( $master->label . $complaint ) if $complaint && $complaint ne $self->_complaint;
     $self->_complaint($complaint);
+    $self->_set_refusal( $error && $found->{has_restarted} && !$master->is_writable ? error_text($error) : q{} );
     $self->damage( error_cause($error) ) if $error && error_kind($error) eq 'replaceable';
-    return !!( $is_held_anew || $found->{has_restarted} && !$error );
+    return;
 }
 
 sub _is_new ( $self, $checkup ) {

@@ -12,12 +12,12 @@ use Test::Cluster::Util      qw(checkout now spew);
 use Test::Faults::Inspection qw(source_of try_on);
 use Test::Faults::Machine;
 
-use constant { MOST_TRIES => 4, DAEMON_SECONDS => 2 };
+use constant { MOST_TRIES => 4, DAEMON_SECONDS => 2, STOPPED_SECONDS => 5 };
 
 has [qw(stage diary)] => ( is => 'ro', required => 1, weak_ref => 1 );
 
 # { process, operation, server, ending }: the one under way, and the last switchover.
-has [qw(_job _switchover)]                               => ( is => 'rw' );
+has [qw(_job _switchover _stopped)]                      => ( is => 'rw' );
 has [qw(_tries _unfinished _owed _seen_since _prepared)] => ( is => 'ro', default => sub { {} } );
 has _chores                                              => ( is => 'ro', default => sub { [] } );
 
@@ -37,6 +37,8 @@ sub tidy_up ($self) {
 }
 
 sub tend ($self) {
+    my $stopped = $self->_stopped;
+    $_->() for $stopped && now() > $stopped->{until} ? splice $stopped->{endings}->@* : ();
     my $job = $self->_job or return;
     my ( $diary, $process, $operation, $server ) = ( $self->diary, $job->@{qw(process operation server)} );
     if ( $process->is_running ) {
@@ -98,7 +100,7 @@ sub attend ( $self, $roles, $status ) {
     my $is_stuck = $self->_has_lasted( bad => !$status->{is_good} && !$roles->{strays}->@* )
         || $self->_has_lasted( masterless => !$roles->{master} );
     my $master = $roles->{master};
-    return 1 if $self->_finish_switchover($said);
+    return 1 if $self->_finish_switchover($said) || $self->_stop_damaged_master($said);
     return 1 if $master && $self->_rebuild_one( $roles, $said );
     my $is_guard_final = !$roles->{strays}->@* && $said =~ /If another failover is wanted/;
     return ( $is_stuck || $is_guard_final ) && $self->_acknowledge($said);
@@ -113,6 +115,20 @@ sub _has_lasted ( $self, $what, $is_so ) {
 sub _finish_switchover ( $self, $said ) {
     my $job = $self->_switchover or return 0;
     return $said =~ /switchover is unfinished|unfinished switchover/i && $self->start_switchover( $job->{server} );
+}
+
+# Until the daemon has had time to fail over.
+sub _stop_damaged_master ( $self, $said ) {
+    return 0 if $self->_stopped || $said !~ /Stop it, so that a replica takes over/;
+    my ($name) = $said =~ /(db\d)[^"]*Stop it, so/;
+    $self->diary->note("OPERATOR: stops $name");
+    $self->diary->count('operator: stop a damaged master');
+    return $self->_stopped(
+        {
+            until   => now() + STOPPED_SECONDS,
+            endings => [ $self->diary->trouble( down => $name ), $self->stage->machine($name)->crash ]
+        }
+    );
 }
 
 sub _acknowledge ( $self, $said ) {
