@@ -61,7 +61,7 @@ sub run ($self) {
         }
         $evidence = $self->_trouble ? $self->_gather_evidence( @{ $self->_trouble } ) : $self->_evidence_of_damage;
     }
-    $_->stop for $self->pinger, $self->watch, $self->recheck, $self->_fencing;
+    $_->stop for $self->pinger, $self->watch, $self->recheck;
     return $evidence;
 }
 
@@ -97,11 +97,7 @@ sub _build_watch ($self) {
 }
 
 sub _build__fencing ($self) {
-    my $board = $self->board;
-    return MasterHA::Monitor::Fencing->new(
-        on_alarms => sub (@alarms) { $board->raise_alarms( fence => @alarms ) },
-        map { $_ => $self->$_ } qw(lease cluster requests pinger watch recheck)
-    );
+    return MasterHA::Monitor::Fencing->new( map { $_ => $self->$_ } qw(lease cluster requests pinger watch recheck) );
 }
 
 sub _build_recheck ($self) {
@@ -144,7 +140,7 @@ sub _rest ($self) {
             $self->watch->wants_check(1);
         }
         $self->watch->advance;
-        my $is_checking = $recheck->advance;
+        my $is_checking = $recheck->advance( $self->_fencing->alarms );
         return if $recheck->has_new_master  || $self->_trouble;
         my $is_busy = $self->_fencing->tend || $is_checking;
         return if defined $self->_fencing->damage;

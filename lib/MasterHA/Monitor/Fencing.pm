@@ -6,7 +6,7 @@ use MasterHA::Decision::LeaseHealth;
 use MasterHA::Decision::Quorum qw(voters);
 use MasterHA::Fence::Arming;
 use MasterHA::Routing::Vip;
-use Types::Standard qw(ArrayRef CodeRef InstanceOf Maybe Str);
+use Types::Standard qw(ArrayRef InstanceOf Maybe Str);
 
 # Between pings, keeps the master's lease renewed and its fence armed. A paused manager releases the lease.
 # Without a lease this does nothing.
@@ -18,21 +18,11 @@ has pinger   => ( is => 'ro', isa => 'MasterHA::Monitor::Pinger',  required => 1
 has watch    => ( is => 'ro', isa => 'MasterHA::Monitor::Watch',   required => 1 );
 has recheck  => ( is => 'ro', isa => 'MasterHA::Monitor::Recheck', required => 1 );
 
-# Called with all its alarms, when they change.
-has on_alarms => (
-    is      => 'ro',
-    isa     => CodeRef,
-    default => sub {
-        sub (@) { }
-    }
-);
-
 # As Fence::Arming has found it.
 has damage => ( is => 'rw', isa => Maybe [Str] );
 
-has _raised     => ( is => 'rw',   isa => Str,      default => q{} );
-has _terms_from => ( is => 'rw',   isa => ArrayRef, default => sub { [ 0, q{} ] } );
-has _arming     => ( is => 'lazy', isa => 'MasterHA::Fence::Arming' );
+has _terms_from => ( is => 'rw', isa => ArrayRef, default => sub { [ 0, q{} ] } );
+has _arming => ( is => 'lazy', isa => 'MasterHA::Fence::Arming' );
 
 sub note_good_ping ( $self, $patience ) {
     my $lease = $self->lease or return;
@@ -80,26 +70,16 @@ sub tend ($self) {
     my $must_wait    = $lease->is_pending && $arming->is_to_reopen( $recheck->checkup );
     my $is_check_due = !$must_wait        && $arming->tend( $recheck->checkup, $lease->holder );
     $self->damage( $arming->damage ) if !$must_wait && defined $arming->damage;
-    $self->_raise( $arming->refusal );
     $recheck->hurry if $is_check_due;
     return $is_check_due || $lease->is_logging_in;
 }
 
-sub stop ($self) {
-    return $self->_raise(q{});
-}
-
-sub _raise ( $self, $refusal ) {
-    return if $refusal eq $self->_raised;
-    $self->_raised($refusal);
-    my @alarms =
-        length $refusal
-        ? finding(
+sub alarms ($self) {
+    my $refusal = $self->lease && $self->_arming->refusal or return;
+    return finding(
         warning => 'not_reopened',
         $self->pinger->config, 'it is not reopened', ucfirst $refusal, is_alarm => 1
-        )
-        : ();
-    return $self->on_alarms->(@alarms);
+    );
 }
 
 sub _update_terms ($self) {

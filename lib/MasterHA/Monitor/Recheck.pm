@@ -51,8 +51,8 @@ sub BUILD ( $self, $ ) {
     return;
 }
 
-# Does a little of the work. True while a check is under way.
-sub advance ($self) {
+# Does a little of the work. True while a check is under way. Takes alarms to show beside the watch's.
+sub advance ( $self, @alarms ) {
     my ( $pinger, $watch ) = ( $self->pinger, $self->watch );
     if ( $pinger->has_reconnected ) {
         $pinger->has_reconnected(0);
@@ -60,7 +60,7 @@ sub advance ($self) {
         $self->hurry;
     }
     $self->hurry if $self->_has_replica_hung_up;
-    $self->_raise( $watch->findings );
+    $self->_raise( $watch->findings, @alarms );
     my $is_due = $watch->wants_check || now() - $self->_checked_at >= $self->_rest_seconds;
     if ( !$self->_running && !$watch->is_looking && ( $is_due || $self->_has_writer_changed ) ) {
         $watch->wants_check(0);

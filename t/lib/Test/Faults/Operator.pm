@@ -117,10 +117,10 @@ sub _finish_switchover ( $self, $said ) {
     return $said =~ /switchover is unfinished|unfinished switchover/i && $self->start_switchover( $job->{server} );
 }
 
-# Until the daemon has had time to fail over.
+# Until the daemon has had time to fail over. If it has not, the alarm's other way out is taken.
 sub _stop_damaged_master ( $self, $said ) {
-    return 0 if $self->_stopped || $said !~ /Stop it, so that a replica takes over/;
-    my ($name) = $said =~ /(db\d)[^"]*Stop it, so/;
+    my ($name) = $said =~ /"(db\d)[^"]*Stop it, so that a replica takes over/ or return 0;
+    return !$self->_stopped->{endings}->@* && $self->_open_by_hand($name) if $self->_stopped;
     $self->diary->note("OPERATOR: stops $name");
     $self->diary->count('operator: stop a damaged master');
     return $self->_stopped(
@@ -129,6 +129,13 @@ sub _stop_damaged_master ( $self, $said ) {
             endings => [ $self->diary->trouble( down => $name ), $self->stage->machine($name)->crash ]
         }
     );
+}
+
+sub _open_by_hand ( $self, $name ) {
+    my $server = $self->stage->cluster->server($name);
+    try_on( $server, sub ($) { $server->sql('SET GLOBAL read_only = 0') } ) or return 0;
+    $self->diary->note("OPERATOR: opens $name");
+    return $self->_stopped->{is_opened} = 1;
 }
 
 sub _acknowledge ( $self, $said ) {
@@ -144,7 +151,7 @@ sub _answers ($server) {
 sub _rebuild_one ( $self, $roles, $said ) {
     my ( $stage, $master ) = ( $self->stage, $roles->{master} );
     my @replicas = grep { $_ != $master && _answers($_) || $self->_unfinished->{ $_->name } } $stage->servers;
-    my $is_all   = $said =~ /Rebuild them/;
+    my $is_all   = $said =~ /Rebuild them/ || ( $self->_stopped // {} )->{is_opened};
     my %is_named = map { $_       => 1 } _named_for_rebuild($said);
     my %is_stray = map { $_->name => 1 } $roles->{strays}->@*;
     my $server   = first {
