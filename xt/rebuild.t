@@ -235,6 +235,23 @@ for my $combination ( usually( 'mariadb:gtid', { at_most => ['mariadb'] } ) ) { 
     }
 }
 
+for my $combination ( usually( 'mariadb:position', $BUILT_IN ) ) {
+    subtest "the binlog of a master in its second term is reset, $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my $db1     = $cluster->server('db1');
+        configure($cluster);
+        $cluster->ledger->write(3);
+        $cluster->run( qw(masterha_master_switch --master_state=alive --interactive=0 --orig_master_is_new_slave),
+            "--new_master_host=$_" )->check
+            for map { $_->hostname } reverse $cluster->servers;
+        $db1->sql( $cluster->build =~ /8[.]4|9[.]/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
+        $db1->sql('CREATE TABLE app.later (id INT)');
+        $db1->sql(q{SET GLOBAL gtid_slave_pos = ''}) if $db1->is_mariadb;
+        rebuilds( $cluster, db2 => 'its replica is rebuilt' );
+        $cluster->is_intact( master => 'db1', replicas => ['db2'] );
+    };
+}
+
 for my $combination ( usually('mysql-5.7:gtid') ) {
     subtest "script, $combination->{name}" => sub {
         my $cluster = Test::Cluster->new(%$combination);

@@ -60,7 +60,7 @@ sub give_up ($self) {
     $self->record->lock;
     fail( $self->label . ' is in the middle of a rebuild, and no longer has its old data. Finish that with --rebuild' )
         if $self->record->get('swaps');
-    $self->rejoiner->run( is_rebuilt => 0 );
+    $self->rejoiner->run;
     return $self->_ending->abandon('It was given up, and the server rejoined as it was');
 }
 
@@ -90,7 +90,7 @@ sub point       ($self) { return $self->_channel->point }
 
 sub rejoin ($self) {
     $self->target->wait_for_lock;
-    return $self->rejoiner->run( is_rebuilt => 1 );
+    return $self->rejoiner->run( copied_after => $self->record->get('move') );
 }
 
 sub catch_up     ($self) { return $self->_channel->catch_up }

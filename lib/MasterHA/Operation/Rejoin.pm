@@ -9,7 +9,7 @@ use MasterHA::Operation::Rejoin::Demotion;
 use MasterHA::Operation::Rejoin::Proof;
 use MasterHA::Operation::Rejoin::Recheck;
 use MasterHA::Operation::Rejoin::WaitingCommits;
-use Types::Standard qw(Bool);
+use Types::Standard qw(Bool Maybe Str);
 
 # Brings a former master, or a replica that was left behind, back under the present master. Each step looks at the
 # server and does only what is missing, so a killed rejoin is simply run again.
@@ -29,8 +29,9 @@ use constant STEPS => qw(
     close_journal
 );
 
-# It is run by the server's rebuild; and that has replaced the server's data.
-has [qw(ends_rebuild is_rebuilt)] => ( is => 'ro', isa => Bool, default => 0 );
+# It is run by the server's rebuild; and that has replaced the server's data, as ServerState takes it.
+has ends_rebuild => ( is => 'ro', isa => Bool, default => 0 );
+has copied_after => ( is => 'ro', isa => Maybe [Str] );
 
 has preparation => ( is => 'lazy', isa => 'MasterHA::Operation::Rejoin::Prepare' );
 has plan => ( is => 'rwp', isa => 'MasterHA::Operation::Rejoin::RecoveryPlan', handles => [qw(target new_channel)] );
@@ -99,7 +100,7 @@ sub _part ( $self, $class ) {
 }
 
 sub _build_preparation ($self) {
-    return $self->prepare( is_rebuilt => $self->is_rebuilt );
+    return $self->prepare( copied_after => $self->copied_after );
 }
 
 1;

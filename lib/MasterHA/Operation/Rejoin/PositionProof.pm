@@ -19,6 +19,7 @@ has _survivor =>
 
 # It stands at the end of its own binlog: any channel that it has is from before.
 sub is_former_master ($self) {
+    return !!0 if $self->target->is_fresh_copy;
     my $move     = $self->target->deposition or return !!0;
     my $executed = $self->channel && $self->channel->executed;
     return !( $executed && $self->lineage->is_since( $move, $self->source_id // q{}, $executed ) );
@@ -41,6 +42,7 @@ sub relay_logs ($self) {
 }
 
 sub plan ($self) {
+    return $self->_route_in_present if $self->target->is_fresh_copy;
     my $journal = $self->target->journal;
     if ( $self->is_former_master ) {
         $self->_unplaced(

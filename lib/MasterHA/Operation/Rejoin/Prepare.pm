@@ -9,7 +9,7 @@ use MasterHA::Fence::Stopped qw(end_if_stopped);
 use MasterHA::Operation::Rejoin::PositionMatch;
 use MasterHA::Operation::Rejoin::ServerState;
 use MasterHA::State::Journal;
-use Types::Standard qw(Bool);
+use Types::Standard qw(Bool Maybe Str);
 
 # Gets a rejoin to where it can judge the server: the history, the journal, the master and the locks.
 
@@ -18,7 +18,8 @@ use constant LOCK_SECONDS => 10;
 has caller_cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => [qw(log state)] );
 has config         => ( is => 'ro', isa => 'MasterHA::Config::Server',                 required => 1 );
 has guard          => ( is => 'ro', isa => 'MasterHA::Operation::Rejoin::MasterGuard', required => 1 );
-has [qw(is_dry_run is_rebuilt)] => ( is => 'ro', isa => Bool, default => 0 );
+has is_dry_run     => ( is => 'ro', isa => Bool, default => 0 );
+has copied_after   => ( is => 'ro', isa => Maybe [Str] );
 
 has cluster => ( is => 'lazy', isa => 'MasterHA::Cluster' );
 has lineage => ( is => 'lazy', isa => 'MasterHA::Decision::Lineage' );
@@ -66,7 +67,7 @@ sub _target ( $self, $topology, $own, $master ) {
         topology => $topology,
         snapshot => $own,
         master   => $self->cluster->server( $master->config )->snapshot,
-        map { $_ => $self->$_ } qw(cluster lineage journal guard is_dry_run is_rebuilt),
+        map { $_ => $self->$_ } qw(cluster lineage journal guard is_dry_run copied_after),
     );
 }
 

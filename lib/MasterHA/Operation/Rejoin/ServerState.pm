@@ -10,7 +10,7 @@ use MasterHA::Error qw(fail);
 use MasterHA::Recovery::Binlogs;
 use MasterHA::Recovery::Replica;
 use MasterHA::Server::AdminLock qw(admin_lock_in);
-use Types::Standard             qw(Bool HashRef InstanceOf Maybe);
+use Types::Standard             qw(Bool HashRef InstanceOf Maybe Str);
 
 # One look at the server that is to rejoin: what it is, what it follows, and who the master is.
 
@@ -24,8 +24,8 @@ has snapshot =>
     ( is => 'ro', isa => 'MasterHA::Server::Snapshot', required => 1, handles => [qw(id label config flavor)] );
 has is_dry_run => ( is => 'ro', isa => Bool, default => 0 );
 
-# Its data is a copy that has followed every move.
-has is_rebuilt => ( is => 'ro', isa => Bool, default => 0 );
+# Its data is a copy, from after the move with this id; that is empty if there had been none.
+has copied_after => ( is => 'ro', isa => Maybe [Str] );
 
 # Its channel within the cluster, and another replica of the master.
 has channel => ( is => 'lazy', isa => Maybe [ InstanceOf ['MasterHA::Server::Channel'] ] );
@@ -65,6 +65,16 @@ sub is_at_feeder ($self) {
 
 sub points_at_master ($self) {
     return !$self->is_at_feeder && ( $self->source_id // q{} ) eq $self->master->id;
+}
+
+sub is_rebuilt ($self) {
+    return defined $self->copied_after;
+}
+
+# Its position is of the present term, whatever a reset of the master's binlog has made it look like.
+sub is_fresh_copy ($self) {
+    my $move = $self->lineage->last_move;
+    return $self->is_rebuilt && $self->copied_after eq ( $move ? $move->{id} : q{} ) && $self->points_at_master;
 }
 
 sub uses_gtid ($self) {
@@ -115,7 +125,7 @@ sub survivor ( $self, $tag = $self->journal->id ) {
 sub refreshed ($self) {
     return ref($self)->new(
         snapshot => $self->server->snapshot,
-        map { $_ => $self->$_ } qw(cluster topology lineage journal guard master is_dry_run is_rebuilt)
+        map { $_ => $self->$_ } qw(cluster topology lineage journal guard master is_dry_run copied_after)
     );
 }
 
