@@ -12,7 +12,7 @@ use Test::Cluster::Util      qw(checkout now spew);
 use Test::Faults::Inspection qw(source_of try_on);
 use Test::Faults::Machine;
 
-use constant { MOST_TRIES => 4, DAEMON_SECONDS => 2, STOPPED_SECONDS => 5 };
+use constant { MOST_TRIES => 4, DAEMON_SECONDS => 2, STOPPED_SECONDS => 5, UNKNOWN_XID => 1397 };
 
 has [qw(stage diary)] => ( is => 'ro', required => 1, weak_ref => 1 );
 
@@ -185,12 +185,15 @@ sub _named_for_rebuild ($said) {
         map { ( $_->{id} // $_->{host} // q{} ) =~ /(\d+(?:[.]\d+){3})/ } grep { $_->{text} =~ /--rebuild/ } @findings;
 }
 
-# The daemon never skips an error. One that the server's own crash or a harmed binlog does not explain is the product's.
+# The daemon never skips an error. It is the product's unless the server's own crash explains it, or a harmed binlog, or
+# a crash of the master within an XA statement, which only MySQL 8 makes good.
 sub _is_broken ( $self, $server ) {
     my $status = try_on( $server, sub ($) { $server->replica_status } );
     my $error  = $status && any { $status->{"Slave_${_}_Running"} eq 'No' && $status->{"Last_${_}_Errno"} } qw(IO SQL);
+    my $is_xa  = $error  && $status->{Last_SQL_Errno} == UNKNOWN_XID && !$server->build->is_modern;
     return $self->_has_lasted( 'broken ' . $server->name, $error )
-        && ( $self->diary->had_trouble( down => $server->name ) || $self->diary->had_trouble('binlog') );
+        && ( $self->diary->had_trouble( down => $is_xa ? undef : $server->name )
+        || $self->diary->had_trouble('binlog') );
 }
 
 # A receiver is not started towards a master that has been replaced.

@@ -170,7 +170,8 @@ sub _settle ($self) {
         }
         my $roles = roles_of( $self->stage );
         $operator->start_stopped_threads($roles);
-        $operator->end_prepared( $roles->{master} ) if $roles->{master} && $self->plan->setup->choice('xa');
+        my $is_in_doubt =
+            $roles->{master} && $self->plan->setup->choice('xa') && !$operator->end_prepared( $roles->{master} );
         my $was_whole = !$roles->{strays}->@*;
         my $has_news  = $was_whole && !$self->diary->is_running('rejoin') || $self->diary->alarmed_at > $asked_at;
         if ( $has_news || now() > $asked_at + LOOK_SECONDS ) {
@@ -178,8 +179,9 @@ sub _settle ($self) {
             $asked_at = now();
             next if $self->_armed->@* != $armed;    # something has struck meanwhile
             $roles = roles_of( $self->stage );
-            next   if $operator->attend( $roles, $status );
-            return if $was_whole && $status->{is_good} && $self->_is_serving( $roles, $status->{from} );
+            next if $operator->attend( $roles, $status );
+            return
+                if $was_whole && !$is_in_doubt && $status->{is_good} && $self->_is_serving( $roles, $status->{from} );
         }
         $self->_pass(0.15);
     }
