@@ -78,6 +78,16 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
 }
 
 for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a replica's replica is promoted by hand" => sub {
+        my $cluster = Test::Cluster->new( %$combination, sources => { db3 => 'db2' } );
+        $cluster->write_config( db3 => { multi_tier_slave => 1 } );
+        $cluster->server('db1')->crash;
+        my $run = paused_at( $cluster, 'commit' );
+        $cluster->server('db3')->reset_replica->sql('SET GLOBAL read_only = 0');
+        is $run->signal('CONT')->finish, 1,     'the failover is given up';
+        is writable($cluster),           'db3', 'and opens nobody';
+    };
+
     subtest "$combination->{name}: a promotion by hand during the stop hook" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $hook    = $cluster->hook->block('stopssh');

@@ -25,9 +25,12 @@ sub verify_before ( $self, $step, %more ) {
     my $answers =
         $self->guard->ask_holders( sub ($server) { $server->dialect->show_channels, $more{ $server->id } // () } );
     $self->survivors->verify_locks($answers);
-    my @seen = $self->_look($answers);
-    $self->_set_rivals( [ map { $_->label } grep { $_->is_rival } @seen ] );
-    if ( my @contradictions = map { $_->contradiction // () } @seen ) {
+    my @seen   = $self->_look($answers);
+    my @opened = $self->_opened_below($answers);
+    $self->_set_rivals( [ map { $_->label } @opened, grep { $_->is_rival } @seen ] );
+    if ( my @contradictions =
+        ( ( map { $_->contradiction // () } @seen ), map { $_->label . ' has been made writable' } @opened ) )
+    {
         fail( "Stopped before $step, because someone else has changed the servers: " . join( '; ', @contradictions ),
             kind => 'stale' );
     }
@@ -52,6 +55,17 @@ sub judge ( $self, $config, $channel, $is_writable ) {
 sub _has_been_reconnected ( $self, $seen ) {
     return !!0 if $self->journal->get('commit') || !$self->survivors->survivor( $seen->id );
     return $seen->is_at_home && $seen->channel->is_receiving;
+}
+
+# The replicas of replicas that have left their source and take writes. We move none of them.
+sub _opened_below ( $self, $answers ) {
+    my ( $topology, $origins ) = ( $self->topology, $self->journal->get('replicas') );
+    return grep {
+        my ( $variables, $channels ) = @{ ( $answers->{ $_->id } // {} )->{results} // [] };
+        $channels
+            && $variables->[0]{read_only} =~ /\A(?:0|OFF)\z/
+            && !grep { $_->receiver_runs } channels_from( $self->cluster->server( $_->config ), $channels );
+    } grep { !$origins->{ $_->id } && !$_->is_writable && $topology->channel_within($_) } $topology->alive;
 }
 
 # $answers are from the servers whose lock we had. The others are asked through new sessions.
