@@ -7,7 +7,7 @@ use MasterHA::Decision::Coverage  qw(is_before);
 use MasterHA::Decision::Finding   qw(finding);
 use MasterHA::Decision::MasterProgress;
 use MasterHA::Decision::ReplicaHistory;
-use MasterHA::Error       qw(attempt);
+use MasterHA::Error       qw(attempt or_undef);
 use MasterHA::Node::Clock qw(now);
 use MasterHA::Node::Gtid  qw(gtid_set);
 use MasterHA::Server::SemiSync;
@@ -160,7 +160,7 @@ sub _note_look ( $self, $answer ) {
     my ( $progress, $history, $master ) = ( $self->_progress, $self->history, $self->_topology->master );
     my $has_gtids = $master->flavor eq 'mariadb' || ( $master->variable('gtid_mode') // q{} ) eq 'ON';
     my ( $break, $listed ) = ( $progress->break, $history->connected );
-    $self->_note_sight( $answer->{semi_sync} );
+    $self->_note_sight( $answer->{semi_sync}, $self->server );
     $self->_semi_sync_settings( $answer->{settings} // {} );
     $progress->note_look( { %$answer{qw(position gtids)}, at => now(), has_gtids => $has_gtids } );
     $self->_after_break if ( $progress->break // 0 ) != ( $break // 0 );
@@ -168,10 +168,14 @@ sub _note_look ( $self, $answer ) {
     my $acknowledging = $answer->{semi_sync} ? $answer->{semi_sync}{acknowledgers} : 0;
     $history->note_look( $self->_topology, $answer->{connected}, $acknowledging, $answer->{position} );
     $self->wants_check(1) if $listed && "@$listed" ne "@{ $answer->{connected} // $listed }";
-    return $self->_note_stuck( defined $self->_waiting_since && now() - $self->_waiting_since > STUCK_SECONDS );
+    return $self->_note_stuck( $self->_has_waited_long );
 }
 
-sub _note_sight ( $self, $semi_sync ) {
+sub _has_waited_long ($self) {
+    return defined $self->_waiting_since && now() - $self->_waiting_since > STUCK_SECONDS;
+}
+
+sub _note_sight ( $self, $semi_sync, $server ) {
     my $before = $self->_semi_sync;
     $self->_seen_at( now() );
     $self->_has_sight( !$self->may_have_restarted );
@@ -179,23 +183,27 @@ sub _note_sight ( $self, $semi_sync ) {
     $self->_progress->note_semi_sync( now(), $semi_sync // {} );
     my $is_standing =
         $semi_sync && $semi_sync->{waiting} && $before && $before->{acknowledged} == $semi_sync->{acknowledged};
-    return $self->_waiting_since( $is_standing ? $self->_waiting_since // now() : undef );
+    return $self->_waiting_since( $is_standing ? $self->_waiting_since // now() : undef )
+        if $before || !$semi_sync || !$semi_sync->{waiting};
+
+    # Commits may have been waiting since before we began to look.
+    return $self->_waiting_since( now() - ( ( or_undef { $server->sessions->longest_semi_sync_wait } ) // 0 ) );
 }
 
 # The ping is answered and our look is not. The checks' session is idle meanwhile, and can ask what holds it up.
 sub _look_into_delay ($self) {
     return if now() - $self->_vitals->started_at < LEAST_SECONDS;
-    my ( $is_at_work, $status );
+    my ( $other, $is_at_work, $status ) = $self->cluster->server( $self->config );
     attempt {
-        my $other = $self->cluster->server( $self->config )->connect(1);
+        $other->connect(1);
         $status     = MasterHA::Server::SemiSync->new( server => $other )->status(1);
         $is_at_work = now() - $self->_vitals->started_at < STUCK_SECONDS
             || MasterHA::Server::Sessions->new( server => $other )->is_executing( $self->server->connection->id );
     };
     return if !$status;
-    $self->_note_sight( $self->_base->{semi_sync} && $status );
+    $self->_note_sight( $self->_base->{semi_sync} && $status, $other );
     return $self->stop if !$is_at_work;
-    return $self->_note_stuck( now() - $self->_vitals->started_at > STUCK_SECONDS );
+    return $self->_note_stuck( now() - $self->_vitals->started_at > STUCK_SECONDS || $self->_has_waited_long );
 }
 
 sub _note_stuck ( $self, $is_stuck ) {

@@ -1,6 +1,7 @@
 package MasterHA::Server::Sessions;
 use MasterHA::Class;
 
+use List::Util      qw(max);
 use MasterHA::Error qw(attempt error_kind);
 
 # Other people's sessions on one server.
@@ -83,6 +84,11 @@ sub end ( $self, @ids ) {
 sub uptime ($self) {
     my ($row) = $self->server->rows(q{SHOW GLOBAL STATUS LIKE 'Uptime'});
     return $row->{Value};
+}
+
+# In whole seconds, since its COMMIT was sent.
+sub longest_semi_sync_wait ($self) {
+    return max 0, map { $_->{Time} // 0 } grep { ( $_->{State} // q{} ) =~ /semi-sync ACK/i } $self->all;
 }
 
 sub is_executing ( $self, $id ) {
