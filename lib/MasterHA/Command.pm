@@ -94,6 +94,12 @@ sub print_json ( $self, $data ) {
     return;
 }
 
+# Of a dry run. Returns the exit code.
+sub print_plan ( $self, $plan ) {
+    print $plan->text;
+    return $plan->is_refused ? 1 : 0;
+}
+
 # Calls $code with the signal's name. A forked child dies of the signal instead of running its parent's clean-up.
 sub on_stop_signal ( $self, $code ) {
     my $owner = $$;

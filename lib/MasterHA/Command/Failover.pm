@@ -34,7 +34,7 @@ sub run ($self) {
         if ( $self->flag('master_state') // q{} ) ne 'dead';
     $self->usage_error('--dead_master_host=HOST is required.') if !defined $self->flag('dead_master_host');
     $self->usage_error('--ssh_reachable takes 0, 1 or 2.')     if $self->flag('ssh_reachable') !~ /\A[012]\z/;
-    return $self->_print_plan                                  if $self->flag('dry_run');
+    return $self->print_plan( $self->plan )                    if $self->flag('dry_run');
     my $dead = $self->_dead_master;
     return $self->supervise( sub () { $self->_fail_over($dead) } );
 }
@@ -59,12 +59,6 @@ sub plan ($self) {
     require MasterHA::Operation::Failover::DryRun;
     $self->cluster->log_in_everywhere;
     return MasterHA::Operation::Failover::DryRun->new( failover => $self->new_failover($dead) );
-}
-
-sub _print_plan ($self) {
-    my $plan = $self->plan;
-    print $plan->text;
-    return $plan->is_refused ? 1 : 0;
 }
 
 # Neither a full disk nor a manager that is still watching may keep an operator from failing over.

@@ -40,7 +40,7 @@ sub unknown_flags ($self) { return 'refuse' }
 sub logs_to_file  ($self) { return 0 }
 
 sub run ($self) {
-    return $self->_print_plan if $self->flag('dry_run');
+    return $self->print_plan( $self->plan ) if $self->flag('dry_run');
     my $preparation = $self->_preparation( $self->flag('interactive') ? MasterHA::Command::Prompt->new : undef );
     return $preparation->check if $self->flag('check_only');
 
@@ -95,12 +95,6 @@ sub _preparation ( $self, $prompt ) {
         options => $self->_options,
         prompt  => $prompt,
     );
-}
-
-sub _print_plan ($self) {
-    my $plan = $self->plan;
-    print $plan->text;
-    return $plan->is_refused ? 1 : 0;
 }
 
 sub _check_flags ($self) {

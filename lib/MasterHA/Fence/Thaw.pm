@@ -1,29 +1,17 @@
 package MasterHA::Fence::Thaw;
 use MasterHA::Class;
+extends 'MasterHA::Fence::Heir';
 
-use MasterHA::Cluster;
-use MasterHA::Decision::Lease qw(LIFETIME_SECONDS);
-use MasterHA::Error           qw(attempt error_text or_undef);
+use MasterHA::Error qw(error_text or_undef);
 use MasterHA::Fence::Lease;
-use MasterHA::Fence::Reopening;
-use MasterHA::Node::Clock  qw(now seconds_left);
-use MasterHA::Node::Detach qw(detach);
-use Time::HiRes            ();
+use MasterHA::Node::Clock qw(now);
 
 # A manager exits when its failover is refused, and a master that the lease has stopped would stay so after the network
 # is back. This process outlives the manager to let it go on, by the manager's own rules.
 
-use constant LOOK_SECONDS => 0.5;
-
-has cluster => ( is => 'ro', isa => 'MasterHA::Cluster',        required => 1, handles => ['log'] );
-has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, handles => ['label'] );
-
 sub start ($self) {
     my $title = 'masterha thaw ' . $self->cluster->config->app;
-    my $error = attempt {
-        my $move = $self->_last_move;
-        detach( $title, [], sub ($started) { $started->(); $self->_run($move) } );
-    };
+    my $error = $self->leave( $title, sub (@given) { $self->_look_with(@given) } );
     return $self->log->warning(
               $self->label
             . ' may have been stopped by its lease. '
@@ -36,25 +24,20 @@ sub start ($self) {
     );
 }
 
-# The manager's sessions are not ours.
-sub _run ( $self, $move ) {
-    my $cluster = MasterHA::Cluster->new( config => $self->cluster->config, log => $self->log );
-    my $lease   = MasterHA::Fence::Lease->new( cluster => $cluster, config => $self->config, known_move => $move );
-    my ( $deadline, $needed_at ) = ( now() + LIFETIME_SECONDS, now() );
-    while ( seconds_left($deadline) && -d $cluster->state->workdir && $self->_last_move eq $move ) {
-        return $lease->leave if or_undef { $lease->look_for_return };
+sub _look_with ( $self, $cluster, $move ) {
+    my $lease     = MasterHA::Fence::Lease->new( cluster => $cluster, config => $self->config, known_move => $move );
+    my $needed_at = now();
+    return sub () {
+        if ( or_undef { $lease->look_for_return } ) {
+            $lease->leave;
+            return !!1;
+        }
 
         # One that is still held may be about to run out.
         my $state = $lease->state // 'unknown';
         $needed_at = now() if $state ne 'held';
-        last if $state eq 'none' || now() - $needed_at > 2 * $lease->seconds;
-        Time::HiRes::sleep(LOOK_SECONDS);
-    }
-    return;
-}
-
-sub _last_move ($self) {
-    return MasterHA::Fence::Reopening->last_promotion_id( $self->cluster->state );
+        return $state eq 'none' || now() - $needed_at > 2 * $lease->seconds;
+    };
 }
 
 1;
