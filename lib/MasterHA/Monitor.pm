@@ -177,9 +177,9 @@ sub _gather_evidence ( $self, $since, $trouble ) {
         $self->log->warning("Master is down! @{[ $self->master->label ]}: $evidence->{reason}.");
         return {
             %$evidence,
-            record           => $self->_last_record($probes),
-            lease            => $self->_fencing->facts->{lease},
-            lease_renewed_at => $self->lease && $self->lease->renewed_at
+            record => $self->_last_record($probes),
+            lease  => $self->_fencing->facts->{lease},
+            map { ( "lease_$_" => $self->lease && $self->lease->$_ ) } qw(renewed_at rests_since)
         };
     }
     $watch->stop;

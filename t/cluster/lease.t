@@ -68,6 +68,23 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
 }
 
 for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a master is cut off while its only replica is down" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        $cluster->write_config( default => { ping_interval => 0.2, ssh_connection_timeout => 1 } );
+        my $manager = $cluster->start_manager('--keep_running');
+        $db2->crash;
+        $manager->wait_for_log(qr/could not fail over now/);
+        wait_for_check($cluster);
+        $cluster->partition( 'db1', [qw(manager db2)] );
+        $db2->start;
+        $manager->wait_for_log(qr/Not monitoring.*may still take writes/);
+        ok !$db1->is_frozen && !$db2->is_writable, 'it is not replaced when that returns, since nothing stops it';
+        $db1->crash;
+        $cluster->run(qw(masterha_ctl ack))->check;
+        ok soon( sub { $db2->is_writable } ), 'until the operator says so';
+    };
+
     subtest "$combination->{name}: an idle master is cut off together with one of three replicas" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 4 );
         my $db1     = $cluster->server('db1');

@@ -35,7 +35,7 @@ has connected => ( is => 'rw', isa => Maybe [ArrayRef] );
 # The id of the last promotion in the history, as of a time when this server was the master.
 has known_move => ( is => 'rw', isa => Maybe [Str] );
 
-# What we want the holder to have; what it has confirmed; and what it may have by now. Each is { terms, text }.
+# What we want the holder to have; what it has confirmed; and what it may have by now. Each is { terms, text, rests }.
 has [qw(_wanted _confirmed)] => ( is => 'rw', isa => Maybe [HashRef] );
 has _sent => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
@@ -61,13 +61,14 @@ sub learn ( $self, $identity, $start_mark, $routes ) {
     return;
 }
 
-# $voters are ids, and so are $down, the servers that do not answer us. With no voters, the lease never runs out.
+# $voters are ids, and so are $down, the servers that do not answer us. With no voters, or with is_futile, the lease never runs out.
 sub set_terms ( $self, $voters, $down, %more ) {
     my ( $process, $routes ) = @{ $self->_known }{qw(process routes)};
     return $self->_wanted(undef) if !$process || !$self->config->fence;
     my %is_down = map  { $_ => 1 } @$down;
-    my @able    = grep { outlasts_manager( $routes->{$_} ) && !$is_down{$_} } @$voters;
-    my @ids     = can_be_held( scalar @able, scalar @$voters ) ? @$voters : ();
+    my @routed  = grep { outlasts_manager( $routes->{$_} ) } @$voters;
+    my @able    = grep { !$is_down{$_} } @routed;
+    my @ids     = !delete $more{is_futile} && can_be_held( scalar @able, scalar @$voters ) ? @$voters : ();
     $self->_known->{arming} = $more{arming} if $more{arming};
     my %terms = (
         %more,
@@ -81,7 +82,11 @@ sub set_terms ( $self, $voters, $down, %more ) {
     );
     $self->_confirmed(undef)
         if $self->_confirmed && comparable( $self->_confirmed->{terms}{process} ) ne comparable( $terms{process} );
-    my $offer = { terms => \%terms, text => comparable( \%terms ) };
+    my $offer = {
+        terms => \%terms,
+        text  => comparable( \%terms ),
+        rests => !@ids && can_be_held( scalar @routed, scalar @$voters )
+    };
     return $self->_wanted && $self->_wanted->{text} eq $offer->{text} || $self->_wanted($offer);
 }
 
@@ -217,6 +222,11 @@ sub facts ($self) {
         routes     => { map { $_->{id} => { %$_{qw(source port)} } } grep { $_->{source} } @voters },
         good_until => $is_sure ? time + int( $self->_confirmed_at - now() ) + LIFETIME_SECONDS - 60 : 0,
     };
+}
+
+# It may have terms under which it never runs out, for a reason that can pass. Returns the time of day of our last renewal.
+sub rests_since ($self) {
+    return ( any { $_->{rests} } @{ $self->_sent } ) ? time - int( now() - $self->renewed_at ) : undef;
 }
 
 # No failover goes on without that voter, so stopping a master that is cut off together with it would leave no writer.

@@ -102,10 +102,11 @@ sub _set_terms ( $self, $checkup, $connected ) {
         MasterHA::Decision::LeaseHealth->new( hosts => $checkup->hosts )->routes
     );
     return $lease->set_terms(
-        [ $is_futile ? () : map { $_->id } voters( $topology, $connected ) ],
+        [ map { $_->id } voters( $topology, $connected ) ],
         [ map { $_->id } grep { $_->is_dead } @{ $self->recheck->latest->topology->snapshots } ],
-        arming => MasterHA::Fence::Arming->terms_of($checkup),
-        vip    => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->pinger->config )
+        is_futile => $is_futile,
+        arming    => MasterHA::Fence::Arming->terms_of($checkup),
+        vip       => MasterHA::Routing::Vip->new( cluster => $self->cluster )->settings( $self->pinger->config )
     );
 }
 

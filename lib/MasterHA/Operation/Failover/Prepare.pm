@@ -2,12 +2,14 @@ package MasterHA::Operation::Failover::Prepare;
 use MasterHA::Class;
 
 use MasterHA::Check::SignOfLife qw(sign_of_life);
-use MasterHA::Error             qw(fail);
-use MasterHA::Node::Clock       qw(now);
+use MasterHA::Decision::Loss;
+use MasterHA::Error       qw(fail);
+use MasterHA::Node::Clock qw(now);
 use MasterHA::Operation::Failover::Preflight;
 use MasterHA::Operation::Failover::Recheck;
 use MasterHA::Operation::Failover::Survivors;
 use MasterHA::Operation::Failover::Verdict;
+use MasterHA::State::Alarms qw(acknowledgement);
 use MasterHA::State::Journal;
 use Types::Standard qw(HashRef Maybe);
 
@@ -37,9 +39,27 @@ sub find_journal ($self) {
 sub begin ($self) {
     my $preflight = $self->preflight( $self->_lock_and_survey );
     my @refusals  = $preflight->refusals;
+    @refusals = $self->_why_unstoppable // () if !@refusals;
     $self->require_silence( $preflight->topology ) if $preflight->topology->snapshot( $self->old_master->id );
     fail( join( "\n", @refusals ), code => $preflight->is_mistaken ? 'not_master' : undef ) if @refusals;
     return $self->draft($preflight);
+}
+
+# The lease rests while no failover could follow. One may have become possible since the master's host fell silent.
+sub _why_unstoppable ($self) {
+    my ( $old_master, $since ) = ( $self->old_master, ( $self->evidence // {} )->{lease_rests_since} // return undef );
+    my $record = $old_master->record;
+    return undef
+        if $self->options->{accept_loss}
+        || $record->{port_refuses}
+        || defined $old_master->config->shutdown_script
+        || !defined MasterHA::Decision::Loss->weakness_of( $record->{semi_sync} )
+        || ( acknowledgement( $self->cluster->state )->{at} // 0 ) >= $since
+        || $old_master->is_reachable;
+    return
+          $old_master->label
+        . ' may still take writes: its lease was resting when it fell silent, because no failover was possible then. '
+        . 'Make sure that it is down; then run masterha_ctl ack, or fail over by hand';
 }
 
 sub resume ( $self, $journal ) {

@@ -41,7 +41,7 @@ has prompt => ( is => 'ro', isa => Maybe [ HasMethods ['confirm'] ] );
 has is_confirmed => ( is => 'ro', isa => Bool, default => 0 );
 
 # From the monitor: { kind, reason, at, since, window_ends, is_host_silent, ssh_reachable, record, lease,
-# lease_renewed_at }.
+# lease_renewed_at, lease_rests_since }.
 has evidence => ( is => 'ro', isa => Maybe [HashRef] );
 
 # Called with the new master's config as soon as it takes writes.
