@@ -2,7 +2,7 @@ package MasterHA::Operation::Rejoin::ErrantTransactions;
 use MasterHA::Class;
 
 use Fcntl                    qw(O_CREAT O_TRUNC O_WRONLY);
-use MasterHA::Error          qw(attempt error_text fail);
+use MasterHA::Error          qw(attempt error_kind error_text fail);
 use MasterHA::Node::Position qw(position_text);
 use MasterHA::Report::Paste  qw(rejoin_line);
 use POSIX                    qw(strftime);
@@ -37,8 +37,15 @@ sub oldest ( $self, $source, %which ) {
 sub require_none ( $self, $why, $source, %which ) {
     my $count;
     my $error = attempt { $count = $self->count( $source, %which ) };
-    $self->target->refuse( 'nothing can be proved without ' . $source->label . ': ' . error_text($error) ) if $error;
+    $self->refuse_unread( $source, $error ) if $error;
     return $count ? $self->report( $why, $source, %which ) : ();
+}
+
+# Where the host has answered, it is the logs that are at fault, and waiting cures nothing.
+sub refuse_unread ( $self, $source, $error ) {
+    my $advice = error_kind($error) eq 'node' ? '. ' . $self->how_to_rebuild : q{};
+    return $self->target->refuse(
+        'nothing can be proved without ' . $source->label . ': ' . error_text($error) . $advice );
 }
 
 # Always dies.
