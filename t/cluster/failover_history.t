@@ -136,6 +136,9 @@ for my $combination ( usually('mariadb:position') ) {
         $master->crash;
         is $manager->finish, 0, 'the failover completes';
         like $manager->log, qr/^loss verdict: unknown .*(?:reset|gone back)/m, 'and knows of the reset';
+        $master->start;
+        like $cluster->run( 'masterha_rejoin', '--host=' . $master->hostname )->log, qr/--rebuild/,
+            'a rejoin names the way out';
     };
 }
 

@@ -3,7 +3,7 @@ use MasterHA::Class;
 extends 'MasterHA::Operation::Rejoin::Part';
 
 use MasterHA::Decision::BinlogReach qw(binlog_reach);
-use MasterHA::Error                 qw(attempt error_text);
+use MasterHA::Error                 qw(attempt);
 use MasterHA::Node::Position        qw(position_text);
 
 # What the server's own binlog proves: that it has written nothing since the cluster went on without it, and that
@@ -57,7 +57,7 @@ sub require_no_reused_gtids ( $self, $missed ) {
 
     my $oldest;
     if ( my $error = attempt { $oldest = $self->errant->oldest( $self->own_binlogs, without => $ended ) } ) {
-        $target->refuse( 'nothing can be proved without ' . $self->own_binlogs->label . ': ' . error_text($error) );
+        $self->errant->refuse_unread( $self->own_binlogs, $error );
     }
     return if !$oldest || $oldest->{time} >= $return->{started_at} + $target->clock_offset( $target->master ) - 1;
     return if !grep { ( $_->{source_server_id} // -1 ) == $oldest->{server_id} } values %{ $missed->{replicas} };
