@@ -70,6 +70,29 @@ for my $combination ( usually( 'mariadb:gtid', { at_most => ['gtid'] } ) ) {
     };
 }
 
+# Its relay log now ends in the new history, though it has skipped every transaction of that.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql:gtid'] } ) ) {
+    subtest "$combination->{name}: a replica that has only connected to the new history" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my ( $master, $replica ) = $cluster->servers;
+        $cluster->write_config( fence => 1 );
+        $master->sql('CREATE TABLE app.notes (note char(3))');
+        $cluster->catch_up;
+        $replica->stop_io_thread;
+        my ($count) = $replica->gtid_executed =~ /(\d+)\z/;
+        reset_binlog($master);
+        insert( $master, new => $count );
+        $master->sql('FLUSH BINARY LOGS');
+        $replica->start_io_thread;
+        wait_for 'it to connect', sub { $replica->replica_status->{Master_Log_File} =~ /2\z/ };
+        $master->crash;
+
+        my $run = fail_over($cluster);
+        is $run->exit, 1, 'the failover is refused';
+        like $run->log, qr/lose at least $count transactions? .*after a reset/, 'for what it has skipped';
+    };
+}
+
 # Each file is begun in a second of its own, and the relay logs turn over at other times than the binlogs.
 for my $combination ( usually('mysql-5.7:gtid') ) {
     subtest "$combination->{name}: rotations, reconnections and purges are one history" => sub {

@@ -50,7 +50,7 @@ for my $name (samples) {
         rewrite( $sample, $newest->{file}, 4 );
         like compare( $sample, $marks )->{current}, qr/begun at another time/, 'another file';
 
-        my %later = ( logs => $sample->{binlog}, after => at( $newest->{file}, 4 ), mark => $newest );
+        my %later = ( logs => $sample->{binlog}, after => at( $newest->{file}, 4 ), marks => [$newest] );
         ok MasterHA::Node::Log::Later::count_later( \%later )->{is_reset}, 'whose transactions all count as unread';
         my $gone = { %$newest, file => 'bin.000099' };
         is compare( $sample, { current => [ +{ %$gone, written => 2**32 } ], earlier => [] } )->{current}, undef,

@@ -35,13 +35,8 @@ sub tells_of_reset ( $class, $problem ) {
     return index( $problem // q{}, CAUSE . ':' ) >= 0;
 }
 
-sub newest_mark ($self) {
-    my ($mark) = $self->_own_marks;
-    return $mark;
-}
-
 sub stem ($self) {
-    my $mark = $self->newest_mark;
+    my ($mark) = $self->own_marks;
     return $mark && log_stem( $mark->{file} );
 }
 
@@ -59,7 +54,7 @@ sub ask_if_same ( $self, $binlogs ) {
 }
 
 sub require_same_piece ( $self, $piece ) {
-    my $why = _difference( [ $self->_own_marks ], $piece ) // return;
+    my $why = _difference( [ $self->own_marks ], $piece ) // return;
     fail( CAUSE . ": $why", kind => 'node' );
 }
 
@@ -78,7 +73,7 @@ sub why_foreign ( $self, $id, $marks, @pieces ) {
     return defined $why ? CAUSE . ": $why" : undef;
 }
 
-sub _own_marks ($self) {
+sub own_marks ($self) {
     return defined $self->holder ? @{ $self->marks->{ $self->holder }{current} } : ();
 }
 

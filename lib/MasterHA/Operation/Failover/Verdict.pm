@@ -144,7 +144,7 @@ sub _is_host_up ($self) {
 
 sub _build__unread ($self) {
     my ( $binlogs, $end, $answer ) = ( $self->old_master->binlogs, $self->tail->end );
-    my %request = ( logs => $binlogs->logs, after => $end, mark => $self->tail->history->newest_mark );
+    my %request = ( logs => $binlogs->logs, after => $end, marks => [ $self->tail->history->own_marks ] );
     attempt { $answer = $binlogs->call( count_later => \%request ) } if $end;
     return $answer && $answer->{transactions} ? $answer : undef;
 }

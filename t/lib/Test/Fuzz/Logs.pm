@@ -110,7 +110,7 @@ sub _ask_of_binlogs ( $self, $sample, $from ) {
     $self->_call( Requests => locate            => %logs, gtids      => _gtids($sample) );
     $self->_call( Requests => compare_history   => %logs, marks      => { db2 => $sample->{marks} } );
     $self->_call( Requests => list_transactions => %logs, written_by => { server_id => 1, since => 0 }, limit => 9 );
-    $self->_call( Later    => count_later       => %logs, after      => $from, mark => $sample->{marks}{current}[0] );
+    $self->_call( Later    => count_later       => %logs, after      => $from, marks => $sample->{marks}{current} );
     $self->_call( Crashes  => find_crash      => %logs, chance(0.5) ? ( from_file => $from->{file} ) : ( since => 0 ) );
     $self->_call( Extra    => summarize_extra => %logs, flavor => $flavor, gtids => _gtids($sample), seconds => 60 );
     return was_binlog_closed("$sample->{dir}/$from->{file}");

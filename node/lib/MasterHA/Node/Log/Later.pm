@@ -16,10 +16,11 @@ use MasterHA::Node::Position       qw(log_number);
 use constant COUNT_SECONDS => 1;
 
 # { transactions, from, is_reset } for the files after that of the position {after}; or for all of them, if they
-# contradict {mark}, the last thing that a replica was sent. A lower bound is enough, so it stops early.
+# contradict {marks}, what a replica was sent since its last transaction.
+# A lower bound is enough, so it stops early.
 sub count_later ( $request, $channel = undef ) {
     my ( $logs, $after, $deadline ) = ( @$request{qw(logs after)}, now() + COUNT_SECONDS );
-    my $is_reset = $request->{mark} && defined contradiction( $logs, $request->{mark} ) ? 1 : 0;
+    my $is_reset = defined contradiction( $logs, @{ $request->{marks} } ) ? 1 : 0;
     for my $file ( grep { $is_reset || $_->{number} > log_number( $after->{file} ) }
         binlog_files( $logs, $after->{file} ) )
     {
