@@ -126,7 +126,7 @@ sub keep ($self) {
 sub stop ($self) {
     return if ( $self->{owner} // 0 ) != $$ || !exists $running{ $self->dir };
     delete $running{ $self->dir };
-    my $failed = $? || _failures() > $self->{failures};
+    my $failed = ${^GLOBAL_PHASE} ne 'RUN' && $? || _failures() > $self->{failures};
     local ( $?, $@, $! ) = ( 0, '', 0 );
     local @SIG{qw(INT TERM HUP)} = ('IGNORE') x 3;
     Test::Builder->new->diag( eval { $self->diagnostics } // $@ ) if $failed && $INC{'Test/Builder.pm'};
