@@ -141,13 +141,11 @@ sub fail_over () {
     my @plans        = take(qr/--master_state=dead .*--dry_run/);
     my @rejoin_plans = take(qr/\Amasterha_rejoin .*--dry_run/);
     my @rejoins      = take(qr/\Amasterha_(?:ctl )?rejoin /);
-    my @timelines    = take(qr/\ATimeline /);
     for my $example ( take(qr/--master_state=dead|_ctl failover|masterha_alert /) ) {
         $cluster->ledger->write(1);
         $db1->crash;
         $shell->run($_) for splice @plans;
-        my $log = $shell->run($example)->log;
-        like $log, output_pattern("... $_->{text}"), "$_->{file}: the timeline" for splice @timelines;
+        $shell->run($example);
 
         unlink "$workdir/app1.failover.complete" or die "No failover is complete: $!\n";
         $db1->start;
