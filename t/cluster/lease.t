@@ -81,7 +81,7 @@ for my $combination ( usually('mariadb:position') ) {
         $manager->wait_for_log(qr/Not monitoring.*may still take writes/);
         ok !$db1->is_frozen && !$db2->is_writable, 'it is not replaced when that returns, since nothing stops it';
         $db1->crash;
-        $cluster->run(qw(masterha_ctl ack))->check;
+        like $cluster->run(qw(masterha_ctl ack))->check->stdout, qr/may now go on/, 'ack says what follows';
         ok soon( sub { $db2->is_writable } ), 'until the operator says so';
     };
 

@@ -135,7 +135,8 @@ sub verify_all ( $self, $answers = $self->ask_holders ) {
     }
     delete @{ $self->_locks }{@gone};
 
-    fail( 'We have lost the failover lock on every replica: the manager may be cut off', kind => 'lock' )
+    fail( 'We have lost the failover lock on every replica: they hang or are down, or the manager is cut off',
+        kind => 'lock' )
         if !%{ $self->_locks };
     return @gone;
 }
