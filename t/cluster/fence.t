@@ -148,6 +148,7 @@ for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: two instances on a host" => sub {
         set_up( db1 => %$combination, servers => 2, hosts => { db2 => 'db1' } );
         my $neighbour = $cluster->server('db2');
+        $neighbour->stop_replica;    # a replica that happens to connect holds up MySQL's shutdown for 10 s or more
         is $host->call( identify => { port => $server->port } )->{identity}{pid}, $identity->{pid},
             'the port is enough';
         like $host->call( identify => { port => $server->port, map { $_ => $neighbour->$_ } qw(datadir pid_file) } )
@@ -191,7 +192,7 @@ for my $combination ( usually('mariadb:position') ) {
         $server->shutdown( wait => 0 );
         wait_for 'the port to close',
             sub { $host->call( knock => { host => $server->ip, port => $server->port, timeout => 1 } )->{refused} };
-        is_deeply fence(), { confirmed => 1, killed => [] }, 'a clean shutdown may finish';
+        is_deeply fence(), { confirmed => 1, killed => [] }, 'a clean shutdown may finish' or diag $server->error_log;
         wait_for 'its end', sub { !$server->is_running };
         state_is gone => 1, 'and does';
 
