@@ -67,7 +67,10 @@ subtest 'by position' => sub {
 
 subtest 'MySQL' => sub {
     my $short = replica( 3, gtids => "$MASTER:1-5" );
+    my $fed   = replica( 2, gtids => "$MASTER:1-9", retrieved => q{}, status => { Master_UUID => q{} } );
+    $fed = $fed->new( source_uuid => $MASTER, map { $_ => $fed->$_ } qw(snapshot channel) );
     check(
+        [ 'fed beyond the last ping, and put back', [ $fed, $short ], "$MASTER:1-9", 'db2', q{}, "$MASTER:1-5" ],
         [ 'one ahead', [ replica( 2, gtids => "$MASTER:1-9" ), $short ], "$MASTER:1-9", 'db2' ],
         [
             'received but not applied', [ replica( 2, gtids => "$MASTER:1-2", retrieved => "$MASTER:3-7" ), $short ],

@@ -36,7 +36,7 @@ sub errant_gtids ( $self, $replica ) {
 
 sub _errant_on_mysql ( $self, $replica ) {
     my $extra     = $replica->channel->executed_gtids->minus( $self->_delivered );
-    my %is_source = map { $_->source_uuid ? ( $_->source_uuid => 1 ) : () } @{ $replica->snapshot->channels };
+    my %is_source = map { $_->source_uuid ? ( $_->source_uuid => 1 ) : () } $replica, @{ $replica->snapshot->channels };
     $extra = $extra->only( grep { !$is_source{s/:.*//r} } $extra->origins );
     $extra = $extra->minus( $_->retrieved_gtids ) for @{ $replica->snapshot->channels };
     return $extra->minus( $self->_set( $self->master_gtids ) ) if defined $self->master_gtids;
@@ -108,7 +108,7 @@ sub _our_origins ( $self, $replica ) {
     my $channel = $replica->channel;
     return $self->_our_domains($replica)         if $replica->flavor eq 'mariadb';
     return $self->_not_errant($replica)->origins if !$replica->has_other_channels;
-    return $channel->retrieved_gtids->origins, $channel->source_uuid // ();
+    return $channel->retrieved_gtids->origins, $replica->source_uuid // ();
 }
 
 # MariaDB lists every domain in each channel's position: other channels' too, and those left from an earlier life,

@@ -1,7 +1,7 @@
 package MasterHA::Decision::Replica;
 use MasterHA::Class;
 
-use Types::Standard qw(Bool);
+use Types::Standard qw(Bool Maybe Str);
 
 # A live server together with the one channel through which it follows this cluster.
 
@@ -15,6 +15,9 @@ has channel => ( is => 'ro', isa => 'MasterHA::Server::Channel', required => 1 )
 
 # As we found it: a failover starts and stops appliers itself.
 has applier_was_running => ( is => 'lazy', isa => Bool, builder => sub ($self) { $self->channel->applier_runs } );
+
+# As we found it too: a channel that was fed and put back has forgotten its source.
+has source_uuid => ( is => 'lazy', isa => Maybe [Str], builder => sub ($self) { $self->channel->source_uuid } );
 
 # Each setting by which it drops or redirects the master's events.
 sub filters ($self) {

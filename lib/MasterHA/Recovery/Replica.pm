@@ -70,6 +70,7 @@ sub as_replica ($self) {
         snapshot            => $self->snapshot,
         channel             => $self->channel,
         applier_was_running => $self->origin->{applier_ran},
+        source_uuid         => $self->origin->{source_uuid} // $self->channel->source_uuid,
     );
 }
 
