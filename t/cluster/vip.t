@@ -126,6 +126,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         );
         my ( $vip, @servers ) = ( 'fd00:77::100', $cluster->servers );
         add_ipv6( @servers, $cluster->ledger->clients );
+        system(qw(ip -6 address flush to fd00:77::/64));    # an earlier cluster's bridge would take the traffic
         system( qw(ip address add fd00:77::250/64 nodad dev), $cluster->network->bridge ) == 0 or die 'ip failed';
         ip( $servers[0], "address add $vip/64 dev eth0 nodad preferred_lft 0" );
         allow_sudo( sudo_rules("$vip/64") );
