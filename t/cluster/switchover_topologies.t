@@ -60,6 +60,32 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:position)) ) {
     };
 }
 
+for my $combination ( grep { $_->{gtid} && $_->{build} ne 'mariadb' } usually('mysql-8.4:gtid') ) {
+    subtest "$combination->{name}: the new master is a commit ahead, and has not logged it" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2, semi_sync => 1, log_slave_updates => 0 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        my $count = $db1->row(q{SHOW VARIABLES LIKE 'rpl_semi_sync%wait_for%count'})->{Variable_name};
+        my $run   = paused_at( $cluster, 'db2', 'test_login' );
+
+        # The old master lists a commit only once that has its acknowledgements.
+        $db1->sql("SET GLOBAL $count = 2");
+        my $client = $db1->connect;
+        $client->do( 'INSERT INTO app.marker VALUES (-1)', { async => 1 } );
+        wait_for 'db2 to be ahead', sub { $db2->value('SELECT COUNT(*) FROM app.marker WHERE id = -1') };
+        $run->signal('CONT');
+        wait_for 'db2 to answer db1', sub {
+            my $status = $db1->replica_status // {};
+            !$run->is_running || $status->{Last_IO_Errno} || ( $status->{Slave_IO_State} // q{} ) =~ /to send event/;
+        };
+        $db1->sql("SET GLOBAL $count = 1");
+        $client->mysql_async_result;
+        is $run->finish,                          0, 'the old master can still become its replica';
+        is $db1->replica_status->{Auto_Position}, 1, 'by GTID';
+        $cluster->ledger->write( 5, on => 'db2' );
+        is_under( $cluster, 'db2' );
+    };
+}
+
 for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: two servers with semi-sync, several GTID domains" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2, semi_sync => 1, log_slave_updates => 0 );

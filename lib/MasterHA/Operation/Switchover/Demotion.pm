@@ -27,7 +27,7 @@ sub follows ($self) {
 sub test_login ($self) {
     return if !$self->follows || $self->old_master->settings;
     my $replication = $self->_replication;
-    $replication->change( $self->changes( $self->new_master->server->binlog_position ) );
+    $replication->change( $self->_early_changes( $self->new_master->server->binlog_position ) );
     _or_no_replica( sub () { $self->_await_login( $self->attach->launch( $replication, 0 ) ) } );
     my ($differs) =
         MasterHA::Decision::Switchover->filter_findings( $self->old_master,
@@ -55,9 +55,9 @@ sub stop_replicating ($self) {
 }
 
 # MariaDB starts by position: its GTID position can be set only once it has stopped writing.
-sub changes ( $self, $position ) {
+sub changes ( $self, $position, $may_use_gtid = 1 ) {
     my ( $old, $new ) = ( $self->old_master, $self->new_master );
-    my $is_by_gtid = $self->_gtid && $old->snapshot->flavor eq 'mysql';
+    my $is_by_gtid = $may_use_gtid && $self->_gtid && $old->snapshot->flavor eq 'mysql';
     my %waiting    = $is_by_gtid ? () : gtid_options( $old->settings // {} );
     return (
         $old->settings ? map( { $_ => q{} } keys %waiting ) : $self->_options_of_new_master($is_by_gtid),
@@ -65,6 +65,12 @@ sub changes ( $self, $position ) {
         %{ $self->members->address_for($old) },
         $is_by_gtid ? ( gtid => 1 ) : ( position => $position, gtid => 0 ),
     );
+}
+
+# Before the block, the new master can be a commit ahead of the GTIDs that the old one sends. Unless its binlog has that
+# commit, it refuses the connection.
+sub _early_changes ( $self, $position ) {
+    return $self->changes( $position, $self->new_master->snapshot->logs_replicated_events );
 }
 
 sub can_acknowledge ($self) {
@@ -81,7 +87,7 @@ sub start_acknowledging ($self) {
     if ( !$self->_origin->{is_co_master} ) {
         my $from = $self->new_master->server->binlog_position;
         $self->journal->note( old_receives_from => $from );
-        $self->_replication->change( $self->changes($from) );
+        $self->_replication->change( $self->_early_changes($from) );
     }
     return $self->attach->start_receiver( $self->_replication );
 }
@@ -134,8 +140,8 @@ sub _follow ($self) {
         $self->journal->note( old_is_pointed => 1 );
     }
     if ( $self->_gtid && !$self->_origin->{is_co_master} && !$replication->channel->gtid_use ) {
-        $replication->stop if $replication->channel->receiver_runs;
-        $replication->set_gtid_slave_pos( $self->_held_gtids );
+        $replication->stop                                     if $replication->channel->receiver_runs;
+        $replication->set_gtid_slave_pos( $self->_held_gtids ) if $old->snapshot->flavor eq 'mariadb';
         $replication->change( gtid_options( $old->settings // { $self->_options_of_new_master(1) } ),
             gtid => $self->_gtid );
     }
