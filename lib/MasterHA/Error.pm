@@ -96,9 +96,10 @@ sub error_kind ($error) {
     return _is_ours($error) ? $error->kind : _stop_in($error) ? 'signal' : 'bug';
 }
 
-# A signal that comes while a module is being loaded reaches us as Perl's text.
+# A signal that comes while Perl loads a module, or Moo compiles a method, reaches us within their text.
 sub _stop_in ($error) {
-    return !ref $error && ( $error // q{} ) =~ /\A(Got signal .*?)(?:BEGIN|Compilation) failed/s ? $1 : undef;
+    return !ref $error
+        && ( $error // q{} ) =~ /^(Got signal .*?)\s*(?:(?:BEGIN|Compilation) failed| at \S+ line \d)/ms ? $1 : undef;
 }
 
 sub error_code ($error) {
