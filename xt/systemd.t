@@ -206,6 +206,15 @@ sub cases () {
         $old->lose_power;
         replaced($old);
         boot_again($old);
+
+        # A commit that nobody has acknowledged can be in its binlog alone. Only a rebuild brings it back then.
+        my $has_diverged = sub () {
+            grep { $_->{text} =~ /has diverged.*\n\s*1 extra transaction/ } @{ status()->{alarms} };
+        };
+        my $master = first { $_ != $old && is_writable($_) } @hosts;
+        wait_for 'the rejoin', sub () { $has_diverged->() || follows( $old, $master ) }, 45;
+        $manager->must( 'masterha_rejoin --rebuild --interactive=0 --host=' . $old->name . ' ' . CONF )
+            if $has_diverged->();
         whole('recent_failover') && ack();
     };
     case 'a reboot' => sub ($old) {

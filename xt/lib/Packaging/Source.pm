@@ -88,6 +88,7 @@ sub _node_alone ($release) {
 }
 
 # The old Perl borrows Debian's pure-Perl modules. DBI and Sub::Identify can do without their compiled halves.
+# Cpanel::JSON::XS cannot, so core's JSON::PP stands in for it.
 sub passes_on_old_perl ($release) {
     my $perl = cache_dir() . '/perl-5.26.2';
     die "There is no $perl: run t/setup\n" if !-x "$perl/bin/perl";
@@ -97,6 +98,8 @@ sub passes_on_old_perl ($release) {
         mkdir /opt/modules
         cd "\$(perl -MConfig -e 'print \$Config{vendorarch}')"
         cp -a --parents DBI.pm DBI DBD/mysql.pm Sub/Identify.pm /opt/modules
+        mkdir -p /opt/modules/Cpanel/JSON
+        echo 'package Cpanel::JSON::XS 4; use parent q{JSON::PP}; 1' >/opt/modules/Cpanel/JSON/XS.pm
         END
     my $setup =
         "export PATH='$perl/bin':\$PATH PERL5LIB=/opt/modules:/usr/share/perl5 DBI_PUREPERL=2 PERL_SUB_IDENTIFY_PP=1\ncd masterha";
