@@ -65,6 +65,8 @@ is attempt { die "cannot write the file\n" }, "cannot write the file\n", 'and a 
     eval { Sub::Quote::quote_sub('BEGIN { MasterHA::Error::fail( "Got signal TERM", kind => "signal" ) }')->() };
     is_deeply [ MasterHA::Error::error_kind($@), MasterHA::Error::error_text($@) ], [ signal => 'Got signal TERM' ],
         'nor while Moo compiles a method';
+    is MasterHA::Error::error_text("Eval went very, very wrong:\n\n56: 1;\n\nGot signal TERM at Moo.pm line 161.\n"),
+        'Got signal TERM', 'also outside a BEGIN block';
 }
 
 done_testing;
