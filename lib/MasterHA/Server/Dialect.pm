@@ -90,12 +90,15 @@ sub show_binlog_status ($self) {
 }
 
 # UUID_SHORT holds the second at which the server started, which tells a restart more exactly than Uptime does.
+# The answer waits until that second is over, so that no later start can have the same mark.
 sub select_gtids ($self) {
     my @names =
         $self->is_mariadb
         ? qw(gtid_slave_pos gtid_current_pos gtid_binlog_pos gtid_binlog_state)
         : qw(gtid_executed gtid_purged);
-    return 'SELECT ' . join ', ', 'UUID_SHORT() >> 24 AS start_mark', map { "\@\@GLOBAL.$_ AS $_" } @names;
+    my $wait = 'IF(UUID_SHORT() >> 24 & 0xFFFFFFFF = UNIX_TIMESTAMP(), SLEEP(1.01 - MICROSECOND(NOW(6)) / 1e6), 0)';
+    return 'SELECT ' . join ', ', 'UUID_SHORT() >> 24 AS start_mark', "$wait AS start_wait",
+        map { "\@\@GLOBAL.$_ AS $_" } @names;
 }
 
 # Channel settings that the status leaves out.

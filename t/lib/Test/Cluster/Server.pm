@@ -56,9 +56,6 @@ sub start ( $self, %how ) {
     unlink $self->local_path( $self->socket . '.lock' );
     my @mysqld = ( $self->build->program('mysqld'), '--defaults-file=' . $self->conf_dir . '/my.cnf' );
 
-    # A start is known by its second, and only a server in memory can manage two in one.
-    wait_for 'the next second', sub { time > ( $self->{started_at} // 0 ) };
-
     # The shell reaps mysqld at once, whoever kills it, as an init system would.
     $self->{process} = $self->spawn(
         'sh', '-c', '"$@"; exit', 'supervisor', @mysqld,
@@ -69,12 +66,10 @@ sub start ( $self, %how ) {
 }
 
 sub wait_until_up ($self) {
-    my $session = wait_for $self->name . ' to start', sub {
+    wait_for $self->name . ' to start', sub {
         give_up( $self->name . " did not start:\n" . $self->{process}->log . $self->error_log ) if !$self->is_running;
         return -S $self->local_path( $self->socket ) && eval { $self->_connect('root') };
     }, 90;
-    my ( undef, $uptime ) = eval { $session->selectrow_array(q{SHOW GLOBAL STATUS LIKE 'Uptime'}) };
-    $self->{started_at} = time - ( $uptime // 0 );
     return $self;
 }
 
