@@ -3,12 +3,12 @@ use MasterHA::Class;
 
 use MasterHA::Check::Accounts;
 use MasterHA::Check::Hosts;
-use MasterHA::Check::InheritedXa qw(unended_xa);
 use MasterHA::Check::Locks;
 use MasterHA::Check::Master;
 use MasterHA::Check::OwnWrites qw(unwritten_replicas);
 use MasterHA::Check::Secrets;
 use MasterHA::Check::Setup;
+use MasterHA::Check::Xa;
 use MasterHA::Decision::Downtime qw(excuse_downtimes);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Failover;
@@ -77,7 +77,7 @@ sub start ( $self, $earlier = undef ) {
     $self->_lock_findings(
         [
             MasterHA::Check::Locks->new( cluster => $cluster, topology => $topology )->findings,
-            unended_xa( $cluster, $topology )
+            MasterHA::Check::Xa->new( cluster => $cluster, topology => $topology )->findings
         ]
     );
 

@@ -140,4 +140,12 @@ subtest "MariaDB's numbers are no order" => sub {
     ok $high->reaches( gtid_set( mariadb => '0-1-49' ) ), "the same server's does";
 };
 
+subtest 'the intervals and first holes of a MySQL set' => sub {
+    my ( $one, $other ) = map { sprintf '%08d-0000-0000-0000-000000000000', $_ } 1, 2;
+    my $set = gtid_set( mysql => "$one:2-4:7:9-10:tag:1:3,$other:1-5" );
+    is $set->first_holes->text, "$one:5-6,$one:tag:2", 'what comes before the first interval is no hole';
+    is_deeply [ map { "@$_" } $set->intervals ],
+        [ "$one 2 4", "$one 7 7", "$one 9 10", "$one:tag 1 1", "$one:tag 3 3", "$other 1 5" ], 'by origin and number';
+};
+
 done_testing;

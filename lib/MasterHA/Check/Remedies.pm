@@ -30,6 +30,7 @@ my %REMEDY = (
             qw(master_behind_fence lease_unattended armed_unattended)
     ),
     ( map { $_ => [ \&_ours, qw(masterha_ctl status) ] } qw(two_masters no_master master_read_only open_journal) ),
+    xa_forgotten           => [ \&_rejoin, qw(--rebuild --dry_run) ],
     errant_transactions    => [ \&_rejoin, qw(--rebuild --dry_run) ],
     fence_file_present     => [ \&_rejoin_replica ],
     wrong_repl_password    => [ \&_setting, 'repl_password=<its password>' ],
@@ -45,6 +46,7 @@ my %REMEDY = (
     offline_mode           => [ \&_sql,    'SET GLOBAL offline_mode=OFF;' ],
     read_only_transactions => [ \&_allow_writing_transactions ],
     no_binlog              => [ \&_options, qw(log_bin log_slave_updates=1 sync_binlog=1) ],
+    xa_unlogged            => [ \&_options, 'log_slave_updates=1' ],
     vip_not_served         => [ \&_options, 'bind_address=*' ],
     same_server_id         => [ \&_new_server_id ],
     no_semi_sync_plugin    => [ \&_install_semi_sync ],

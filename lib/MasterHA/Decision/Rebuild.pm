@@ -124,9 +124,11 @@ sub objection ( $self, $snapshot ) {
     my $replica = ( first { $_->id eq $snapshot->id } $self->_replicas )
         // return 'it does not replicate from the master';
     my $channel = $replica->channel;
-    return 'its replication does not run'   if !$channel->is_receiving || !$channel->applier_runs;
-    return 'it is delayed'                  if $channel->delay;
-    return 'it is writable'                 if $snapshot->is_writable;
+    return 'its replication does not run' if !$channel->is_receiving || !$channel->applier_runs;
+    return 'it is delayed'                if $channel->delay;
+    return 'it is writable'               if $snapshot->is_writable;
+    return 'a copy would lose its XA transactions, for want of log_slave_updates'
+        if $snapshot->forgets_xa && $snapshot->has_seen_xa;
     return 'it has other sources too'       if $replica->has_other_channels;
     return 'it leaves out some of the data' if !$self->_has_filters_of_target($replica);
     return $self->_gtid_objection($replica);

@@ -66,6 +66,14 @@ sub logs_end_of_inherited_xa ($self) {
     return $self->flavor ne 'mysql' || $self->logs_replicated_events;
 }
 
+# A restart or a copy then rolls back the replicated ones that are prepared, and loses the GTID of every XA PREPARE.
+sub forgets_xa ($self) {
+    return $self->dialect->is_mysql_since( 8, 0, 30 ) && $self->has_binlog && !$self->logs_replicated_events;
+}
+
+# Since its start, from a client or by replication.
+sub has_seen_xa ($self) { return $self->is_on('com_xa_start') }
+
 # The setting alone does not count until the IO thread has been restarted; the status does.
 sub acknowledges ($self) {
     return $self->is_on('rpl_semi_sync_slave_status');

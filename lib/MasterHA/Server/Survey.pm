@@ -122,7 +122,7 @@ sub _give_up ( $run, $error ) {
 
 sub _questions ($dialect) {
     return $SHOW_VARIABLES, $dialect->show_channels, $dialect->select_gtids,
-        q{SHOW GLOBAL STATUS WHERE Variable_name IN ('Uptime', 'Threads_connected', 'Rpl_semi_sync_slave_status', 'Rpl_semi_sync_replica_status')},
+        q{SHOW GLOBAL STATUS WHERE Variable_name IN ('Uptime', 'Threads_connected', 'Com_xa_start', 'Rpl_semi_sync_slave_status', 'Rpl_semi_sync_replica_status')},
         $dialect->select_channel_settings // ();
 }
 

@@ -1,8 +1,9 @@
 package MasterHA::Server::Xa;
 use MasterHA::Class;
 
-use MasterHA::Error       qw(attempt error_kind fail_on);
-use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Error         qw(attempt error_kind fail_on);
+use MasterHA::Node::Clock   qw(wait_until);
+use MasterHA::Server::Quote qw(quote_text);
 
 # The XA transactions that are prepared on one server, and wait for their client to commit or roll back.
 
@@ -54,6 +55,24 @@ sub lasting ( $self, $seconds ) {
     };
     wait_until( $seconds, $have_ended );
     return @lasting;
+}
+
+# For a writable server that forgets_xa. Its table of GTIDs lacks each XA PREPARE that it has replicated. After a
+# restart its replicas would look errant, and a copy of it would prepare them again. Rows of that table may overlap.
+sub store_gtids ($self) {
+    return if !$self->is_in_use;
+    my ( $server, $has_tags ) = ( $self->server, $self->server->dialect->is_mysql_since( 8, 3 ) );
+    my @rows = map {
+        my ( $uuid, $tag ) = split /:/, $_->[0];
+        '(' . join( ', ', quote_text($uuid), @$_[ 1, 2 ], $has_tags ? quote_text( $tag // q{} ) : () ) . ')';
+    } $server->purged_gtids->intervals or return;
+    my $session = $server->twin->connect;
+    $session->rows($_)
+        for 'SET SESSION sql_log_bin = 0',
+        'INSERT INTO mysql.gtid_executed VALUES '
+        . join( ', ', @rows )
+        . ' ON DUPLICATE KEY UPDATE interval_end = GREATEST(interval_end, VALUES(interval_end))';
+    return $session->disconnect;
 }
 
 # One that has outlived its session, or came by replication, belongs to no thread.

@@ -81,6 +81,11 @@ sub last_move ( $class, $state ) {
     return $move;
 }
 
+# The ids of the XA transactions that were prepared on the master when it took over.
+sub inherited_xa ( $class, $state ) {
+    return @{ ( $class->last_move($state) // {} )->{prepared_xa} // [] };
+}
+
 # The files of the history that matter most, oldest first: those of the last $limit changes of master, and since the
 # first of them as many rejoins, rebuilds and attempts that changed nothing. A server's last rejoin is always among them.
 sub latest_files ( $class, $state, $limit ) {

@@ -30,10 +30,14 @@ sub list_prepared ( $self, $rows ) {
     return "$label: WARN: Look for XA transactions in doubt with XA RECOVER: " . error_cause($error) if $error;
     $self->journal->note_later( prepared_xa => \@ids ) if !$self->survivor->snapshot->is_writable;
     return                                             if !@ids;
-    my $where =
-        $self->survivor->snapshot->logs_end_of_inherited_xa ? 'here' : 'here, then on every replica with sql_log_bin=0';
+    my $snapshot = $self->survivor->snapshot;
+    my $where    = $snapshot->logs_end_of_inherited_xa ? 'here' : 'here, then on every replica with sql_log_bin=0';
     return "$label: WARN: Prepared XA transactions are in doubt. End each $where, with XA COMMIT or XA ROLLBACK: "
         . _list( '; ', @ids ),
+        $snapshot->forgets_xa
+        ? "$label: WARN: Do so before it restarts. Roll back any that had ended before: without log_slave_updates, "
+        . 'MySQL prepares those again after a restart.'
+        : (),
         $self->old_master->label
         . ': WARN: Once it runs again it takes XA COMMIT for them, even behind the fence, and that commit is on no '
         . 'other server. Keep the transaction manager away from it.';

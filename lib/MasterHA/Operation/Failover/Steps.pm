@@ -2,7 +2,8 @@ package MasterHA::Operation::Failover::Steps;
 use MasterHA::Class;
 
 use MasterHA::Cluster::Locks;
-use MasterHA::Error qw(fail);
+use MasterHA::Cluster::XaGtids qw(store_xa_gtids);
+use MasterHA::Error            qw(fail);
 use MasterHA::Fence::Finisher;
 use MasterHA::Node::Clock qw(now seconds_left wait_until);
 use MasterHA::Operation::Failover::Candidate;
@@ -223,6 +224,7 @@ sub open_for_writes ($self) {
     $self->_new_record->ask_host;
     $self->on_writable->( $self->promotion->config ) if $self->on_writable;
     $self->ending->remark( $self->promotion->old_master_note // () );
+    store_xa_gtids( $self->promotion->cluster, $self->promotion->survivor->snapshot );
     return $self->ending->note( is_promoted => 1 );
 }
 

@@ -47,6 +47,7 @@ sub complete ($self) { return }
 
 sub run ($self) {
     $self->end_orphan;
+    $self->_master->xa->store_gtids if $self->is_from_master && $self->_master->snapshot->forgets_xa;
     my $dir = $self->target->call('make_room')->{dir};
     $self->_next_report( $self->_started( now() ) + REPORT_SECONDS );
     $self->fetch($dir);

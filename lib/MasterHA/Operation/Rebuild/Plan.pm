@@ -9,6 +9,7 @@ use MasterHA::Error             qw(attempt fail);
 use MasterHA::Fence::File;
 use MasterHA::Server;
 use MasterHA::Server::Layout;
+use MasterHA::State::Journal;
 use Types::Standard qw(HashRef InstanceOf Maybe);
 
 # Chooses the donor, and finds every reason to refuse a rebuild. It changes nothing.
@@ -113,6 +114,10 @@ sub _choose_donor ( $self, $first_look, $channel ) {
             && $snapshot->id ne $first_look->master->id
             && !$self->_layout($snapshot)->keeps_exact_position;
     }
+    if ( my @ids = $self->_unlogged_xa( $first_look->master ) ) {
+        $unfit{ $first_look->master->id } =
+            'a copy would lose the XA transactions that it has inherited. End them first: ' . join '; ', @ids;
+    }
     my $decision = %unfit ? $self->target->look( unfit => \%unfit ) : $first_look;
     my $topology = $decision->topology;
     my @tried    = $self->wanted_donor ? $topology->snapshot( $self->wanted_donor->id ) : @{ $topology->snapshots };
@@ -200,6 +205,12 @@ sub _own_tables ( $self, $layout, $decision ) {
 
 sub _named ($config) {
     return { map { $_ => $config->$_ } qw(id label hostname ip port section) };
+}
+
+sub _unlogged_xa ( $self, $master ) {
+    return if !$master->forgets_xa;
+    my %is_inherited = map { $_ => 1 } MasterHA::State::Journal->inherited_xa( $self->cluster->state ) or return;
+    return grep { $is_inherited{$_} } $self->cluster->server( $master->config )->xa->prepared;
 }
 
 1;

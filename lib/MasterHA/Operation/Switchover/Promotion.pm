@@ -2,11 +2,12 @@ package MasterHA::Operation::Switchover::Promotion;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Switchover::Part';
 
-use List::Util               qw(max min);
-use MasterHA::Error          qw(fail);
-use MasterHA::Node::Clock    qw(now);
-use MasterHA::Server::AtOnce qw(at_once);
-use Types::Standard          qw(HashRef);
+use List::Util                 qw(max min);
+use MasterHA::Cluster::XaGtids qw(store_xa_gtids);
+use MasterHA::Error            qw(fail);
+use MasterHA::Node::Clock      qw(now);
+use MasterHA::Server::AtOnce   qw(at_once);
+use Types::Standard            qw(HashRef);
 
 # What happens to the new master: it catches up, is chosen for good, opens, and forgets its source.
 
@@ -146,7 +147,8 @@ sub open_for_writes ($self) {
     $self->members->may_be_open(1);
     $new->server->make_writable;
     $self->block->end;
-    return $self->log->info( $new->label . ' is writable.' );
+    $self->log->info( $new->label . ' is writable.' );
+    return store_xa_gtids( $self->cluster, $new->snapshot );
 }
 
 sub detach ($self) {

@@ -161,8 +161,10 @@ sub _rebuild_one ( $self, $roles, $said ) {
             || $is_stray{$name} && ( $self->_unfinished->{$name} || $self->_is_broken($_) )
     } grep { $_ != $master } @replicas or return 0;
     my $follower = first { $_ != $master && ( source_of( $stage, $_ ) // 0 ) == $server } @replicas;
-    $self->_suspend_semi_sync($master) if !grep { !$is_stray{ $_->name } && $_ != $master } $stage->servers;
-    return $self->start_rebuild( $follower // $server, $self->diary->had_trouble('binlog') ? $master : undef );
+    $server = $follower // $server;
+    $self->_suspend_semi_sync($master)
+        if !grep { !$is_stray{ $_->name } && $_ != $master && $_ != $server } $stage->servers;
+    return $self->start_rebuild( $server, $self->diary->had_trouble('binlog') ? $master : undef );
 }
 
 # With no replica to acknowledge them, commits wait, and so does a copy. The alarm names this way out.
@@ -224,10 +226,19 @@ sub end_prepared ( $self, $master ) {
         }
     ) or return 0;
     for my $id ( grep { now() - ( $self->_prepared->{$_} //= now() ) > 0.3 } @$ids ) {
-        try_on( $master, sub ($) { $master->sql("XA COMMIT '$id'") } ) and $self->diary->count('operator: XA COMMIT');
+        try_on( $master, sub ($) { $self->_end_on_master( $master, $id ) } );
     }
     $self->_end_unlogged( $master, @$ids );
     return !@$ids;
+}
+
+# One is rolled back only where a failover's report says so.
+sub _end_on_master ( $self, $master, $id ) {
+    my $is_repeated = $self->diary->log =~ /Roll back any that had ended before/
+        && $master->value("SELECT COUNT(*) FROM app.ledger WHERE id = $id");
+    my $end = $is_repeated ? 'XA ROLLBACK' : 'XA COMMIT';
+    $master->sql("$end '$id'");
+    return $self->diary->count("operator: $end");
 }
 
 # Only where a failover's report says so.
@@ -239,7 +250,8 @@ sub _end_unlogged ( $self, $master, @prepared ) {
             return if !$server->is_replicating;
             for my $id ( grep { $is_due{$_} } map { $_->{data} } $server->rows('XA RECOVER') ) {
                 my $session = $server->connect;
-                $session->do($_) for 'SET sql_log_bin = 0', "XA COMMIT '$id'";
+                my $verb    = $server->value("SELECT COUNT(*) FROM app.ledger WHERE id = $id") ? 'ROLLBACK' : 'COMMIT';
+                $session->do($_) for 'SET sql_log_bin = 0', "XA $verb '$id'";
             }
         };
         try_on( $server, $end );

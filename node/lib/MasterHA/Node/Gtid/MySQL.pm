@@ -80,6 +80,21 @@ sub origins ($self) {
     return keys %$self;
 }
 
+# Each as [ origin, first, last ].
+sub intervals ($self) {
+    return map {
+        my $origin = $_;
+        map { [ $origin, @$_ ] } @{ $self->{$origin} }
+    } sort keys %$self;
+}
+
+# Of each origin, the numbers between its first interval and its second.
+sub first_holes ($self) {
+    my $holes = bless {}, ref $self;
+    $holes->{$_} = [ [ $self->{$_}[0][1] + 1, $self->{$_}[1][0] - 1 ] ] for grep { $self->{$_}[1] } keys %$self;
+    return $holes;
+}
+
 sub only ( $self, @origins ) {
     my $part = bless {}, ref $self;
     $part->{$_} = [ map { [@$_] } @{ $self->{$_} } ] for grep { $self->{$_} } @origins;

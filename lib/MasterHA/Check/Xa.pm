@@ -1,0 +1,103 @@
+package MasterHA::Check::Xa;
+use MasterHA::Class;
+
+use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Error             qw(or_undef);
+use MasterHA::Node::Gtid        qw(gtid_set);
+use MasterHA::State::Journal;
+
+# What MySQL does to XA transactions without log_slave_updates, and reports nowhere.
+
+# Clients may use one id again and again, so a single look proves nothing.
+use constant { LOOKS => 10, WAIT_SECONDS => 1 };
+
+has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1 );
+has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1, handles => ['master'] );
+
+sub findings ($self) {
+    my $master = $self->master;
+    return if !$master || !$master->is_alive;
+    return map { ( $self->_of_inherited($_), $self->_of_restart($_) ) }
+        grep { $self->topology->channel_within($_) && $_->id ne $master->id } $self->topology->alive;
+}
+
+# Those that the master took over in its failover, and has ended without telling its replicas.
+sub _of_inherited ( $self, $replica ) {
+    return if $self->master->logs_end_of_inherited_xa;
+    my $left = or_undef {
+        my @held         = $self->_xa($replica)->prepared or return;
+        my %is_inherited = map  { $_ => 1 } $self->_inherited;
+        my @ids          = grep { $is_inherited{$_} } @held or return;
+        join '; ', $self->_ended_on_master(@ids);
+    };
+    return if !length $left;
+    return finding(
+        warning => 'xa_not_ended',
+        $replica,
+        "the master has ended XA transactions without logging that, and here they are still prepared: $left",
+        'End each as on the master, with sql_log_bin=0. log_slave_updates=ON prevents this',
+        is_alarm => 1
+    );
+}
+
+sub _of_restart ( $self, $replica ) {
+    return if !$replica->forgets_xa;
+    my $damage =
+        or_undef { $self->_is_level($replica) && ( $self->_forgotten($replica) // $self->_repeated($replica) ) };
+    return finding(
+        warning => 'xa_forgotten',
+        $replica, "without log_slave_updates, MySQL forgets XA transactions at a restart, and $damage",
+        'Turn that on, then use masterha_rejoin --rebuild', is_alarm => 1
+    ) if $damage;
+    return if !$replica->has_seen_xa;
+    return finding(
+        warning => 'xa_unlogged',
+        $replica, 'it replicates XA transactions without log_slave_updates, so MySQL would damage it at a restart',
+        'Turn that on, and then rebuild it'
+    );
+}
+
+# Behind the master, a parallel applier has holes of its own, and no wait would end in time.
+sub _is_level ( $self, $replica ) {
+    my $channel = $self->topology->channel_within($replica);
+    return $channel->gtid_use && $channel->is_receiving && $channel->applier_runs && !$channel->lag;
+}
+
+sub _forgotten ( $self, $replica ) {
+    my $holes = $replica->gtids->first_holes;
+    $holes = $holes->minus( $holes->minus( $self->master->gtids ) );
+    return undef if $holes->is_empty || $self->_reaches( $replica, $holes );
+    my $channel = $self->_server($replica)->replication( $self->topology->channel_within($replica)->name )->channel;
+    return $channel->lag // 1 ? undef : 'it no longer has ' . $holes->text;
+}
+
+# It has fetched their XA PREPARE again, and not their end, whose GTID it has kept.
+sub _repeated ( $self, $replica ) {
+    my @ids = $self->_xa($replica)->prepared or return undef;
+    my %is_inherited = map { $_ => 1 } $self->master->logs_end_of_inherited_xa ? () : $self->_inherited;
+    @ids = grep { !$is_inherited{$_} } @ids;
+    for ( 1 .. LOOKS ) {
+        @ids = $self->_ended_on_master(@ids) or return undef;
+        my $end = gtid_set( mysql => $self->_server( $self->master )->value('@@GLOBAL.gtid_executed') );
+        return undef if !$self->_reaches( $replica, $end );
+        my %is_held = map { $_ => 1 } $self->_xa($replica)->prepared;
+        @ids = grep { $is_held{$_} } @ids or return undef;
+    }
+    return "it has prepared some again that had ended, such as $ids[0]";
+}
+
+sub _reaches ( $self, $replica, $gtids ) {
+    return !$self->_server($replica)
+        ->value( sprintf q{WAIT_FOR_EXECUTED_GTID_SET('%s', %d)}, $gtids->text, WAIT_SECONDS );
+}
+
+sub _ended_on_master ( $self, @ids ) {
+    my %is_prepared = map { $_ => 1 } $self->_xa( $self->master )->prepared;
+    return grep { !$is_prepared{$_} } @ids;
+}
+
+sub _inherited ($self)              { return MasterHA::State::Journal->inherited_xa( $self->cluster->state ) }
+sub _server    ( $self, $snapshot ) { return $self->cluster->server( $snapshot->config ) }
+sub _xa        ( $self, $snapshot ) { return $self->_server($snapshot)->xa }
+
+1;

@@ -1,0 +1,123 @@
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use FindBin;
+use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
+use Test::Cluster;
+
+use List::Util qw(uniq);
+use MasterHA::Server::Dialect;
+use Test::Failover qw(fail_over);
+use Test::More;
+use Test::Rebuild qw(configure rebuilds);
+use Test::Rejoin  qw(refuses switch_to);
+
+# Telling that a server has restarted, and what it has lost by that.
+
+# The mark has nothing to do with the mode of replication.
+for my $combination (
+    usually( 'mariadb:position', { at_most => [qw(mariadb:position mysql-5.7:position mysql-8.4:position)] } ) )
+{
+    subtest "$combination->{name}: starts in quick succession" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 1 );
+        my ($db1)   = $cluster->servers;
+        my $select  = MasterHA::Server::Dialect->new( version => $db1->value('SELECT VERSION()') )->select_gtids;
+        my @marks;
+        for ( 1 .. 6 ) {
+            $db1->crash;
+            $db1->start;
+            push @marks, $db1->row($select)->{start_mark};
+        }
+        is scalar( uniq @marks ),            6,          'each has a mark of its own';
+        is $db1->row($select)->{start_mark}, $marks[-1], 'which stays';
+    };
+}
+
+sub prepare_xa ( $server, $id ) {
+    my $client = $server->connect;
+    $client->do($_) for "XA START '$id'", "INSERT INTO app.marker VALUES ($id)", "XA END '$id'", "XA PREPARE '$id'";
+    return $client;
+}
+
+sub commit_xa ( $server, @ids ) {
+    prepare_xa( $server, $_ )->do("XA COMMIT '$_'") for @ids;
+    return;
+}
+
+sub restart ($server) {
+    $server->shutdown;
+    return $server->start;
+}
+
+sub check ($cluster) { return $cluster->run('masterha_check_repl')->stdout =~ s/\s+/ /gr }
+
+# MySQL 5.7 and MariaDB forget nothing.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'] } ) ) {
+    subtest "$combination->{name}: XA without log_slave_updates" => sub {
+        my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0 );
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        configure( $cluster, db2 => { candidate_master => 1 } );
+        unlike check($cluster), qr/XA/, 'no finding while nobody uses XA';
+        commit_xa( $db1, 1 .. 3 );
+        my $open = prepare_xa( $db1, 4 );
+        $cluster->catch_up;
+        like check($cluster),   qr/would damage it at a restart/, 'then the risk is named';
+        unlike check($cluster), qr/forgets XA/,                   'and no damage, though one is prepared';
+        $open->do("XA COMMIT '4'");
+        $cluster->catch_up;
+
+        restart($db3);
+        wait_for 'db3 to replicate', sub { $db3->is_replicating };
+        like check($cluster), qr/forgets XA transactions at a restart, and it no longer has \S+:\d+ /,
+            'a restart leaves holes';
+        $db3->stop_replica;
+        $db3->sql($_) for 'RESET REPLICA', 'START REPLICA';
+        $cluster->catch_up;
+        like check($cluster), qr/prepared some again that had ended, such as '1'/, 'which a new relay log makes worse';
+
+        refuses(
+            $cluster, 'db3',
+            exit  => 1,
+            says  => qr/a copy would lose its XA/,
+            title => 'such a replica is no donor',
+            flags => [ qw(--rebuild --interactive=0), '--donor_host=' . $db2->hostname ]
+        );
+        rebuilds( $cluster, db3 => 'the master is' );
+        unlike check($cluster), qr/forgets XA/, 'and the alarm ends';
+
+        commit_xa( $db1, 5, 6 );
+        my $client = prepare_xa( $db1, 7 );
+        $cluster->catch_up;
+        $db1->crash;
+        like fail_over($cluster)->log, qr/Roll back any that had ended before/, 'a failover warns of it';
+        $db1->start;
+        refuses(
+            $cluster, 'db1',
+            exit  => 1,
+            says  => qr/has inherited. End them first: '7'/,
+            title => 'no copy while the master has an inherited one',
+            flags => [qw(--rebuild --interactive=0)]
+        );
+        $_->sql_unlogged("XA COMMIT '7'") for $db2, $db3;
+
+        my $gtids = $db2->gtid_executed;
+        restart($db2);
+        is $db2->gtid_executed, $gtids, 'the new master keeps its GTIDs over a restart';
+        $db2->sql('SET GLOBAL read_only = 0');
+        rebuilds( $cluster, db1 => 'and can be copied' );
+
+        commit_xa( $db2, 8, 9 );
+        wait_for 'db3 to replicate', sub { $db3->is_replicating };
+        $cluster->catch_up(qw(db1 db3));
+        switch_to( $cluster, 'db3' );
+        $gtids = $db3->gtid_executed;
+        restart($db3);
+        is $db3->gtid_executed, $gtids, 'as after a switchover';
+        is_deeply [ $_->column('SELECT id FROM app.marker ORDER BY id'), $_->rows('XA RECOVER') ], [ 1 .. 9 ],
+            $_->name . ' has each transaction once'
+            for $cluster->servers;
+    };
+}
+
+done_testing;
