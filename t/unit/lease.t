@@ -51,6 +51,7 @@ sub outlook (%case) {
         _started   => now() - 99,
         %case
     );
+    no warnings 'redefine';    ## no critic (ProhibitNoWarnings)
     local *MasterHA::Cluster::server_config  = sub (@) { $c };
     local *MasterHA::Fence::LeaseWait::_look = sub ($) { +{ a => -9**9, b => -9**9 } };
     return eval { $wait->outlook->{doubt} // 'run out' } // "$@";

@@ -10,7 +10,8 @@ use Packaging::Root;
 use Test::Cluster::Util qw(cache_dir);
 use Test::More;
 
-my @USER = ( as_user => 1 );
+my @USER     = ( as_user => 1 );
+my @COMPILED = qw(libdbi-perl libdbd-mysql-perl libcpanel-json-xs-perl libsub-identify-perl);
 
 sub installs ($release) {
     my $root = $release->unpacked_in( $release->tools );
@@ -87,22 +88,30 @@ sub _node_alone ($release) {
     return;
 }
 
-# The old Perl borrows Debian's pure-Perl modules. DBI and Sub::Identify can do without their compiled halves.
-# Cpanel::JSON::XS cannot, so core's JSON::PP stands in for it.
+# The old Perl borrows Debian's pure-Perl modules. The others are compiled for it from their releases, with gcc in the
+# place of the compiler that it was built with.
 sub passes_on_old_perl ($release) {
     my $perl = cache_dir() . '/perl-5.26.2';
     die "There is no $perl: run t/setup\n" if !-x "$perl/bin/perl";
-    my $root = $release->unpacked_in( $release->builder, $perl => $perl );
-    $root->must( <<~"END" );
-        dir='$perl'; while [ "\$dir" != / ]; do dir=\$(dirname "\$dir"); chmod a+x "\$dir"; done
-        mkdir /opt/modules
-        cd "\$(perl -MConfig -e 'print \$Config{vendorarch}')"
-        cp -a --parents DBI.pm DBI DBD/mysql.pm Sub/Identify.pm /opt/modules
-        mkdir -p /opt/modules/Cpanel/JSON
-        echo 'package Cpanel::JSON::XS 4; use parent q{JSON::PP}; 1' >/opt/modules/Cpanel/JSON/XS.pm
+    my $with_sources = $release->builder->prepared_by( <<~"END" );
+        sed -n 's/^deb /deb-src /p' /etc/apt/sources.list >/etc/apt/sources.list.d/sources.list
+        apt-get -q update && apt-get -q install -y --no-install-recommends libdevel-checklib-perl libmariadb-dev-compat
+        cd /usr/src && apt-get -q source --tar-only @COMPILED
         END
-    my $setup =
-        "export PATH='$perl/bin':\$PATH PERL5LIB=/opt/modules:/usr/share/perl5 DBI_PUREPERL=2 PERL_SUB_IDENTIFY_PP=1\ncd masterha";
+    my $root  = $release->unpacked_in( $with_sources, '/old-perl' => $perl );
+    my $paths = "export PATH='$perl/bin':\$PATH PERL5LIB=/usr/share/perl5";
+    $root->must( <<~"END" );
+        mkdir -p '$perl' && cp -a /old-perl/. '$perl' && cd '$perl'
+        dir='$perl'; while [ "\$dir" != / ]; do dir=\$(dirname "\$dir"); chmod a+x "\$dir"; done
+        ln -s /usr/bin/gcc bin/x86_64-conda-linux-gnu-gcc
+        mkdir -p x86_64-conda-linux-gnu && ln -s / x86_64-conda-linux-gnu/sysroot
+        ln -s /usr/include/locale.h /usr/include/xlocale.h    # glibc has merged the two
+        for package in @COMPILED; do
+            cd "\$(mktemp -d)" && tar --strip-components=1 -xf /usr/src/\${package}_*.orig.tar.?z
+            ($paths; perl Makefile.PL OPTIMIZE=-O0 </dev/null && make install)
+        done
+        END
+    my $setup = "$paths\ncd masterha";
     says $root, 'the Perl is 5.26', "$setup\nperl -e 'print \$^V'", 'v5.26.2', @USER;
 
     my @files = grep { m{[.]pm\z|(?:\A|/)bin/} || $release->text($_) =~ /\A#!.*perl/ }

@@ -5,8 +5,11 @@ use experimental 'signatures';
 
 # The closing check of a test, and what to show when a test has failed.
 
-use List::Util          qw(head tail);
 use Test::Cluster::Util qw(eventually give_up);
+
+# Perl 5.26's List::Util has no head and tail.
+sub _first ( $count, @items ) { return splice @items, 0, $count }
+sub _last  ( $count, @items ) { return reverse _first( $count, reverse @items ) }
 
 sub is_intact ( $self, %expected ) {
     require Test::More;
@@ -67,7 +70,7 @@ sub _ledger_problems ( $self, $allow_loss, @survivors ) {
     $self->ledger->forgive( $verdict->{ids}{lost}->@* ) if $allow_loss;
     my @kinds = grep { $verdict->{$_} } $allow_loss ? () : 'lost', qw(duplicated partial overlaps);
     return map {
-        "$_: $verdict->{$_} of $verdict->{acknowledged} acknowledged, such as " . join ' ', head 5,
+        "$_: $verdict->{$_} of $verdict->{acknowledged} acknowledged, such as " . join ' ', _first 5,
             $verdict->{ids}{$_}->@*
     } @kinds;
 }
@@ -97,12 +100,12 @@ sub _checksums ($server) {
 
 sub diagnostics ($self) {
     my @parts =
-        map { ( '--- ' . $_->name . ' (exit ' . ( $_->exit // 'pending' ) . ')', tail 120, split /\n/, $_->log ) }
-        tail 3, $self->commands->@*;
+        map { ( '--- ' . $_->name . ' (exit ' . ( $_->exit // 'pending' ) . ')', _last 120, split /\n/, $_->log ) }
+        _last 3, $self->commands->@*;
     for my $server ( $self->servers ) {
         my $state =
             !$server->is_running ? 'down' : $server->is_frozen ? 'frozen' : eval { _threads($server) } // 'no answer';
-        push @parts, '--- ' . $server->name . ": $state", tail 5, grep { /\[ERROR\]/ } split /\n/, $server->error_log;
+        push @parts, '--- ' . $server->name . ": $state", _last 5, grep { /\[ERROR\]/ } split /\n/, $server->error_log;
     }
     return join "\n", @parts;
 }

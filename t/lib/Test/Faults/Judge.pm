@@ -5,7 +5,7 @@ use experimental 'signatures';
 
 # Judges a round by what clients were told, what the servers hold, and what the product claimed. No I/O.
 
-use List::Util qw(any first head max min none uniq);
+use List::Util qw(any first max min none uniq);
 
 use constant { SILENT_SECONDS => 3, LOOK_SECONDS => 0.25 };
 
@@ -90,7 +90,7 @@ sub _had ( $self, $kind, $server, $from, $until ) {
 }
 
 sub _some (@ids) {
-    return @ids . ', such as ' . join ' ', head 3, sort { $a <=> $b } @ids;
+    return @ids . ', such as ' . join ' ', ( sort { $a <=> $b } @ids )[ 0 .. min 2, $#ids ];
 }
 
 # Commits that were asked of a server after its successor had acknowledged one. It may write again once it is promoted again.

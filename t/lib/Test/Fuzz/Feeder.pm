@@ -115,6 +115,7 @@ sub _serve ( $feeder, $peer, $bytes ) {
 
     # For one that stalls, every time-out is a thousand times shorter.
     my $pace = $peer eq 'stalls' ? 1000 : 1;
+    no warnings 'redefine';    ## no critic (ProhibitNoWarnings)
     local *MasterHA::Node::Feed::Wire::now = sub () { now() * $pace };
     local *MasterHA::Node::Feed::Wire::seconds_left =
         sub ($end) { MasterHA::Node::Clock::seconds_left( $end / $pace ) };
