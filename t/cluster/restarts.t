@@ -8,6 +8,7 @@ use Test::Cluster;
 
 use List::Util qw(uniq);
 use MasterHA::Server::Dialect;
+use Test::Daemon   qw(soon);
 use Test::Failover qw(fail_over);
 use Test::More;
 use Test::Rebuild qw(configure rebuilds);
@@ -45,9 +46,9 @@ sub commit_xa ( $server, @ids ) {
     return;
 }
 
-sub restart ($server) {
+sub restart ( $server, @arguments ) {
     $server->shutdown;
-    return $server->start;
+    return $server->start( arguments => \@arguments );
 }
 
 sub check ($cluster) { return $cluster->run('masterha_check_repl')->stdout =~ s/\s+/ /gr }
@@ -62,25 +63,40 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'
         commit_xa( $db1, 1 .. 3 );
         my $open = prepare_xa( $db1, 4 );
         $cluster->catch_up;
-        like check($cluster),   qr/would damage it at a restart/, 'then the risk is named';
-        unlike check($cluster), qr/forgets XA/,                   'and no damage, though one is prepared';
+        like check($cluster),   qr/would damage this replica at a restart/, 'then the risk is named';
+        unlike check($cluster), qr/forgets XA/,                             'and no damage, though one is prepared';
         $open->do("XA COMMIT '4'");
         $cluster->catch_up;
 
-        restart($db3);
-        wait_for 'db3 to replicate', sub { $db3->is_replicating };
-        like check($cluster), qr/forgets XA transactions at a restart, and it no longer has \S+:\d+ /,
-            'a restart leaves holes';
+        my $reader = $db3->connect;
+        $reader->do($_) for "XA START 'r'", 'SELECT * FROM app.marker', "XA END 'r'", "XA PREPARE 'r'";
+        unlike check($cluster), qr/forgets XA/, 'nor because a reader has prepared one on a replica';
+        $reader->do("XA ROLLBACK 'r'");
+
+        for my $logs (qw(OFF ON)) {
+            restart( $db3, "--log-replica-updates=$logs" );
+            wait_for 'db3 to replicate', sub { $db3->is_replicating };
+            like check($cluster), qr/forgets XA transactions at a restart, and it no longer has \S+:\d+ /,
+                "a restart leaves holes, with log_replica_updates=$logs";
+            refuses(
+                $cluster, 'db2',
+                exit  => 1,
+                says  => qr/its gtid_purged has holes/,
+                title => 'so it is no donor',
+                flags => [ qw(--rebuild --interactive=0), '--donor_host=' . $db3->hostname ]
+            );
+        }
         $db3->stop_replica;
         $db3->sql($_) for 'RESET REPLICA', 'START REPLICA';
         $cluster->catch_up;
-        like check($cluster), qr/prepared some again that had ended, such as '1'/, 'which a new relay log makes worse';
+        ok soon( sub { check($cluster) =~ /prepared some again that had ended, such as '1'/ } ),
+            'a new relay log makes it worse';
 
         refuses(
             $cluster, 'db3',
             exit  => 1,
             says  => qr/a copy would lose its XA/,
-            title => 'such a replica is no donor',
+            title => 'nor is one that has not restarted',
             flags => [ qw(--rebuild --interactive=0), '--donor_host=' . $db2->hostname ]
         );
         rebuilds( $cluster, db3 => 'the master is' );

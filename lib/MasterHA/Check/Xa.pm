@@ -41,18 +41,21 @@ sub _of_inherited ( $self, $replica ) {
 }
 
 sub _of_restart ( $self, $replica ) {
-    return if !$replica->forgets_xa;
-    my $damage =
-        or_undef { $self->_is_level($replica) && ( $self->_forgotten($replica) // $self->_repeated($replica) ) };
+    my $source = $self->topology->source_of( $self->topology->channel_within($replica) );
+    return if $replica->flavor ne 'mysql' || !$source->is_alive;
+    my $holes = $replica->unlogged_holes($source);
+    return if !$replica->forgets_xa && $holes->is_empty;
+    my $damage = $self->_is_level($replica)
+        && or_undef { $self->_forgotten( $replica, $holes ) // $self->_repeated($replica) };
     return finding(
         warning => 'xa_forgotten',
         $replica, "without log_slave_updates, MySQL forgets XA transactions at a restart, and $damage",
-        'Turn that on, then use masterha_rejoin --rebuild', is_alarm => 1
+        'With that on, use masterha_rejoin --rebuild', is_alarm => 1
     ) if $damage;
-    return if !$replica->has_seen_xa;
+    return if !$replica->forgets_xa || !$replica->has_seen_xa;
     return finding(
         warning => 'xa_unlogged',
-        $replica, 'it replicates XA transactions without log_slave_updates, so MySQL would damage it at a restart',
+        $replica, 'XA is in use, and without log_slave_updates MySQL would damage this replica at a restart',
         'Turn that on, and then rebuild it'
     );
 }
@@ -63,9 +66,7 @@ sub _is_level ( $self, $replica ) {
     return $channel->gtid_use && $channel->is_receiving && $channel->applier_runs && !$channel->lag;
 }
 
-sub _forgotten ( $self, $replica ) {
-    my $holes = $replica->gtids->first_holes;
-    $holes = $holes->minus( $holes->minus( $self->master->gtids ) );
+sub _forgotten ( $self, $replica, $holes ) {
     return undef if $holes->is_empty || $self->_reaches( $replica, $holes );
     my $channel = $self->_server($replica)->replication( $self->topology->channel_within($replica)->name )->channel;
     return $channel->lag // 1 ? undef : 'it no longer has ' . $holes->text;
@@ -73,16 +74,21 @@ sub _forgotten ( $self, $replica ) {
 
 # It has fetched their XA PREPARE again, and not their end, whose GTID it has kept.
 sub _repeated ( $self, $replica ) {
+    return undef if grep( { $_->is_in_use } @{ $replica->channels } ) > 1;
     my @ids = $self->_xa($replica)->prepared or return undef;
     my %is_inherited = map { $_ => 1 } $self->master->logs_end_of_inherited_xa ? () : $self->_inherited;
     @ids = grep { !$is_inherited{$_} } @ids;
+    my %is_held;
     for ( 1 .. LOOKS ) {
         @ids = $self->_ended_on_master(@ids) or return undef;
         my $end = gtid_set( mysql => $self->_server( $self->master )->value('@@GLOBAL.gtid_executed') );
         return undef if !$self->_reaches( $replica, $end );
-        my %is_held = map { $_ => 1 } $self->_xa($replica)->prepared;
-        @ids = grep { $is_held{$_} } @ids or return undef;
+        %is_held = map  { $_ => 1 } $self->_xa($replica)->prepared;
+        @ids     = grep { $is_held{$_} } @ids or return undef;
     }
+
+    # A reader can prepare one here, too.
+    return undef if $self->_xa($replica)->count_lasting_writers <= keys(%is_held) - @ids;
     return "it has prepared some again that had ended, such as $ids[0]";
 }
 

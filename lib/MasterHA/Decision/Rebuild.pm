@@ -158,6 +158,8 @@ sub _gtid_objection ( $self, $replica ) {
     )->extra;
     return "it has $extra, which the master lacks" if length $extra;
     return undef                                   if !$replica->channel->gtid_use;
+    return 'its gtid_purged has holes, as after forgotten XA transactions'
+        if $snapshot->flavor eq 'mysql' && !$snapshot->unlogged_holes( $self->master )->is_empty;
     my $needed = gtid_set( $snapshot->flavor, $latest && $latest->{commit}{start_gtids} // q{} );
     return $snapshot->gtids->contains($needed) ? undef : 'it has not caught up with the last change of master';
 }

@@ -71,6 +71,13 @@ sub forgets_xa ($self) {
     return $self->dialect->is_mysql_since( 8, 0, 30 ) && $self->has_binlog && !$self->logs_replicated_events;
 }
 
+# A sample of the GTIDs that it skips among those that it has not logged, and that $source has. That outlasts a restart
+# with log_slave_updates.
+sub unlogged_holes ( $self, $source ) {
+    my $holes = gtid_set( mysql => $self->variable('gtid_purged') )->first_holes;
+    return $holes->minus( $holes->minus( $source->gtids ) );
+}
+
 # Since its start, from a client or by replication.
 sub has_seen_xa ($self) { return $self->is_on('com_xa_start') }
 

@@ -10,6 +10,10 @@ use MasterHA::Server::Quote qw(quote_text);
 # How MySQL 8 says that a privilege is missing.
 use constant XAER_RMERR => 1401;
 
+# One that has outlived its session, or came by replication, belongs to no thread.
+use constant COUNT_DETACHED =>
+    'SELECT COUNT(*) FROM information_schema.innodb_trx WHERE trx_mysql_thread_id = 0 AND trx_rows_modified > 0';
+
 has server => ( is => 'ro', isa => 'MasterHA::Server', required => 1 );
 
 # Their ids, as XA COMMIT takes them. Dies if there may be some that our account is not shown.
@@ -75,11 +79,12 @@ sub store_gtids ($self) {
     return $session->disconnect;
 }
 
-# One that has outlived its session, or came by replication, belongs to no thread.
+sub count_lasting_writers ($self) {
+    return $self->server->value( '(' . COUNT_DETACHED . ' AND trx_started < NOW() - INTERVAL 1 SECOND)' );
+}
+
 sub _may_have_any ($self) {
-    return $self->is_in_use
-        || $self->server->value(
-        '(SELECT COUNT(*) FROM information_schema.innodb_trx WHERE trx_mysql_thread_id = 0 AND trx_rows_modified > 0)');
+    return $self->is_in_use || $self->server->value( '(' . COUNT_DETACHED . ')' );
 }
 
 sub _id_in ( $self, $row ) {
