@@ -9,10 +9,11 @@ use Test::Cluster;
 use List::Util qw(uniq);
 use MasterHA::Server::Dialect;
 use Test::Daemon   qw(soon);
-use Test::Failover qw(fail_over);
+use Test::Failover qw(block_applier fail_over);
 use Test::More;
 use Test::Rebuild qw(configure rebuilds);
 use Test::Rejoin  qw(refuses switch_to);
+use Time::HiRes   ();
 
 # Telling that a server has restarted, and what it has lost by that.
 
@@ -133,6 +134,45 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'
         is_deeply [ $_->column('SELECT id FROM app.marker ORDER BY id'), $_->rows('XA RECOVER') ], [ 1 .. 9 ],
             $_->name . ' has each transaction once'
             for $cluster->servers;
+    };
+}
+
+# As above.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'] } ) ) {
+    subtest "$combination->{name}: what only looks like forgotten XA" => sub {
+        my $cluster = Test::Cluster->new(
+            %$combination,
+            servers        => 4,
+            sources        => { db3 => 'db2',                      db4 => undef },
+            server_options => { db3 => { log_slave_updates => 0 }, db4 => { read_only => 0 } }
+        );
+        my ( $db1, $db2, $db3, $db4 ) = $cluster->servers;
+        $cluster->write_config( db3 => { multi_tier_slave => 1 }, db4 => undef );
+        my $commit_as = sub ( $server, $number ) {
+            my $session = $server->connect;
+            $session->do($_) for "SET gtid_next = '11111111-1111-1111-1111-111111111111:$number'", 'BEGIN', 'COMMIT';
+        };
+        $commit_as->( $db1, $_ ) for 1, 3;
+        $cluster->catch_up(qw(db2 db3));
+        my $lock = block_applier($db2);
+        $cluster->ledger->write(1);
+        $commit_as->( $db1, 2 );
+        like check($cluster), qr/\A(?!.*forgets XA).*Replication Health/, 'a hole that its own source has too';
+        undef $lock;
+
+        $db3->sql(
+            sprintf q{CHANGE REPLICATION SOURCE TO SOURCE_HOST='%s', SOURCE_PORT=%d, SOURCE_USER='repl', }
+                . q{SOURCE_PASSWORD='%s', SOURCE_AUTO_POSITION=1, GET_SOURCE_PUBLIC_KEY=1 FOR CHANNEL 'other'},
+            $db4->hostname, $db4->port, $cluster->password('repl') );
+        $db3->sql(q{START REPLICA FOR CHANNEL 'other'});
+        $db4->sql_unlogged($_) for 'CREATE DATABASE app', 'CREATE TABLE app.marker (id INT NOT NULL)';
+        my $client = prepare_xa( $db4, 1 );
+        wait_for 'it to have lasted on db3', sub {
+            Time::HiRes::sleep 0.15;    # the table is not refreshed while it is read more often
+            $db3->value(
+                'SELECT COUNT(*) FROM information_schema.innodb_trx WHERE trx_started < NOW() - INTERVAL 1 SECOND');
+        };
+        like check($cluster), qr/\A(?!.*forgets XA).*Replication Health/, 'one that is prepared on another source';
     };
 }
 
