@@ -8,7 +8,7 @@ use Test::Daemon   qw(ctl soon obstacles_of view_of);
 use Test::Failover qw(fail_over no_perl_noise);
 use Test::More;
 use Test::Rejoin qw(refuses);
-use Test::Watch  qw(alarm_text lose_host verdict_of wait_for_check);
+use Test::Watch  qw(alarm_text lose_host verdict_of wait_for_check wait_for_count);
 
 needs_root 'cutting the network';
 
@@ -35,6 +35,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
         $cluster->partition( 'db1', 'db2' );
         $db2->start( arguments => ['--relay-log-recovery=1'] );
         wait_for_check($cluster);
+        wait_for_count($cluster);
         lose_host($cluster);
         is $manager->finish, 0, 'the failover completes';
         like verdict_of($manager), qr/\Alost \(at least $loss.*db2/, 'the verdict has the count, and names it';
