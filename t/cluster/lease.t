@@ -6,10 +6,12 @@ use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../
 use Test::Cluster  qw(eventually);
 use Test::Daemon   qw(soon);
 use Test::Failover qw(no_perl_noise report_line);
-use Test::Lease    qw(outlives_lease);
+use Test::Interrupt;
+use Test::Lease qw(outlives_lease);
 use Test::More;
-use Test::Vip   qw(holders ip);
-use Test::Watch qw(wait_for_check);
+use Test::Rebuild qw(configure finish_rebuild rebuilds start_rebuild);
+use Test::Vip     qw(holders ip);
+use Test::Watch   qw(wait_for_check);
 
 needs_root 'cutting the network';
 
@@ -191,6 +193,26 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->silence('db2')->write_config( db2 => { candidate_master => 1 } );
         $manager->signal('USR1')->wait_for_log(qr/The config has changed/);
         ok !eventually( sub { $db1->is_frozen }, 2.5 ), 'nor while the check after a reload waits for that replica';
+    };
+}
+
+# MySQL 5.7 has no clone plugin.
+for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysql-8.0+)] } ) ) {
+    subtest "$combination->{name}: the only replica is rebuilt while the manager hangs" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my $db1     = $cluster->server('db1');
+        configure($cluster);
+        my $hung = $cluster->start_manager->signal('STOP');
+        my $kill = Test::Interrupt::env( class => 'MasterHA::Operation::Rebuild', step => 'start' );
+        finish_rebuild( $cluster, start_rebuild( $cluster, 'db2', { env => $kill } ) );
+        wait_for 'the lease to run out', sub { $db1->is_frozen };
+        $hung->kill;
+
+        my $manager = $cluster->spawn(qw(masterha_manager --keep_running));
+        ok soon( sub { !$db1->is_frozen } ),          'the next manager lets the master go on';
+        ok !eventually( sub { $db1->is_frozen }, 3 ), 'for good';
+        rebuilds( $cluster, db2 => 'and the rebuild can be finished' );
+        no_perl_noise($manager);
     };
 }
 

@@ -76,6 +76,18 @@ for my $case (
     like why_not_thaw( topology( dead(1), @$servers ), '10.0.0.1:3306', undef ) // q{}, $expected, "a thaw: $name";
 }
 
+for my $case (
+    [ 'is read-only',          replica(2)->snapshot,                                     qr/\A\z/ ],
+    [ 'has no mysqld running', dead( 2, error => 'cannot connect: Connection refused' ), qr/\A\z/ ],
+    [ 'is silent',             dead(2),   qr/db2.* may have been promoted/ ],
+    [ 'is writable',           master(2), qr/db2.* may have been promoted/ ],
+    )
+{
+    my ( $name, $server, $expected ) = @$case;
+    like why_not_thaw( topology( dead(1) ), '10.0.0.1:3306', undef, undef, $server ) // q{}, $expected,
+        "a thaw: the only replica is being rebuilt, and $name";
+}
+
 for my $case ( [ 3, qr/db3 has been promoted/ ], [ 1, qr/\A\z/ ] ) {
     my ( $number, $expected ) = @$case;
     my $move = { commit => { new_master => { id => "10.0.0.$number:3306", label => "db$number" } } };

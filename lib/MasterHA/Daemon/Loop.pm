@@ -191,10 +191,18 @@ sub _look_for_stopped_master ($self) {
     return $lease && $setback && $setback->master && !$self->requests->hold && $lease->look_for_return;
 }
 
+# With all its replicas being rebuilt it is not monitored, so an earlier manager's lease is let go.
+sub _thaw_lone_master ( $self, $topology ) {
+    my ( $master, @others ) = @{ $topology->snapshots };
+    return if !$master || @others || !$master->is_dead || !$self->may_fence || $self->requests->hold;
+    my $lease = $self->_lease_of( $master->config );
+    return $lease->look_for_return && $lease->leave;
+}
+
 sub _stand_by ($self) {
     $self->refresher->stop;
     $self->board->forget_findings if $self->has_started;
-    $self->_idle->run( sub ($topology) { $self->_objection($topology) } );
+    $self->_idle->run( sub ($topology) { $self->_thaw_lone_master($topology); $self->_objection($topology) } );
     $self->_setback->end if $self->_setback;
     $self->_setback(undef);
     return undef;

@@ -54,14 +54,21 @@ sub outlasts_manager ($route) {
 }
 
 # Why a master that its lease has stopped may not go on, or undef. $topology has it as dead. $move is the last
-# promotion, unless we have seen it as the master after that.
-sub why_not_thaw ( $topology, $id, $connected, $move = undef ) {
+# promotion, unless we have seen it as the master after that. @rebuilding are snapshots that $topology leaves out.
+sub why_not_thaw ( $topology, $id, $connected, $move = undef, @rebuilding ) {
     my ( $master, $promoted ) = ( $topology->master, $move && $move->{commit}{new_master} );
-    return "$promoted->{label} has been promoted since" if $promoted && $promoted->{id} ne $id;
+    return "$promoted->{label} has been promoted since" if $promoted   && $promoted->{id} ne $id;
+    return _why_not_alone(@rebuilding)                  if @rebuilding && @{ $topology->snapshots } == 1;
     return 'the replicas no longer all follow it'       if !$master || $master->id ne $id || $topology->problems;
     return 'a replica may have been promoted'           if any { $_->looks_promoted } $topology->replicas;
     my @voters = voters( $topology, $connected );
     return is_majority( scalar( grep { $_->is_alive } @voters ), scalar @voters ) ? undef : 'too few replicas answer';
+}
+
+# No replica can vouch for it, and their rebuilds wait for it.
+sub _why_not_alone (@rebuilding) {
+    my ($doubtful) = grep { $_->is_alive ? $_->is_writable : !$_->is_not_running } @rebuilding;
+    return $doubtful && $doubtful->label . ' may have been promoted';
 }
 
 1;

@@ -272,7 +272,9 @@ sub _why_not_thaw ( $self, $topology ) {
     my $error = attempt {
         my $move = MasterHA::Fence::Reopening->last_promotion( $cluster->state );
         undef $move if $move && $move->{id} eq ( $self->known_move // q{} );
-        $why = why_not_thaw( $topology, $self->config->id, $self->connected, $move ) // $self->_why_busy($topology);
+        my @rebuilding = grep { $cluster->is_rebuilding( $_->id ) } @{ $cluster->last_survey->snapshots };
+        $why = why_not_thaw( $topology, $self->config->id, $self->connected, $move, @rebuilding )
+            // $self->_why_busy($topology);
     };
     return $error ? error_text($error) : $why;
 }

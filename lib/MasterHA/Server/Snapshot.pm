@@ -36,6 +36,11 @@ sub is_mute ($self) {
     return $self->is_dead && ( $self->error // q{} ) =~ /no greeting|initial communication packet/;
 }
 
+# Its host is up, and nothing listens on its port.
+sub is_not_running ($self) {
+    return $self->is_dead && ( $self->error // q{} ) =~ /Connection refused|\(111\)/;
+}
+
 sub has_no_connections_left ($self) {
     return ( $self->error_number // 0 ) == TOO_MANY_CONNECTIONS;
 }
