@@ -31,6 +31,20 @@ sub an_unflushed_innodb ($combination) {
     return rejoins( $cluster, 'db4', 'but not one that was shut down' );
 }
 
+# As after a crash within CHANGE MASTER.
+sub a_relay_log_that_is_gone ($combination) {
+    my $cluster = Test::Cluster->new(%$combination);
+    my $db3     = $cluster->server('db3');
+    $cluster->write_config( db3 => { ignore_fail => 1 } );
+    $cluster->ledger->write(3);
+    $cluster->catch_up;
+    $db3->shutdown;
+    unlink glob $db3->local_path( $db3->datadir ) . '/db3-relay.*';
+    crash_and_fail_over( $cluster, db1 => 'db2' );
+    $db3->start;
+    return like rejoin( $cluster, 'db3' )->stderr, qr/damaged its relay log.*--rebuild/, 'the rejoin names the way out';
+}
+
 sub a_setting_that_the_restart_forgets ($combination) {
     my $cluster = Test::Cluster->new( %$combination, servers => 2 );
     my $db1     = $cluster->server('db1');
@@ -136,6 +150,9 @@ for (
     [ an_unflushed_innodb => 'mariadb:position', { at_most => [qw(mariadb:position mysql-5.7 mysql:gtid)] } ],
     [ a_setting_that_the_restart_forgets => 'mariadb:gtid' ],
     [ work_that_was_under_way            => 'mysql-8.0:position' ],
+
+    # The error is MariaDB's, and with GTIDs the proof needs no relay log.
+    [ a_relay_log_that_is_gone => 'mariadb:gtid', { at_most => ['mariadb:gtid'] } ],
 
     # MySQL 8 repairs this itself.
     [ a_crash_within_xa_commit => 'mariadb:gtid', { at_most => ['mariadb'] } ],

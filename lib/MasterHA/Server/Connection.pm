@@ -16,10 +16,13 @@ use Types::Standard        qw(Bool Int);
 # One SQL session. Statements are asynchronous, because the drivers' own time-outs count whole seconds of
 # silence. It never reconnects: a new session would not hold this one's locks.
 
-use constant { STATEMENT_SECONDS => 15, ACCESS_DENIED => 1045, NO_APPLIER_STATE => 1872 };
+use constant { STATEMENT_SECONDS => 15, ACCESS_DENIED => 1045 };
 
 # At the least: to connect, to be greeted and to be let in.
 use constant LOGIN_TRIPS => 3;
+
+# The channel could not be opened, as MariaDB and MySQL say it.
+my %IS_UNOPENED = map { $_ => 1 } 1201, 1872;
 
 # No connection, connection lost, server shutting down, session killed, idle too long, TLS broken off.
 # On an open session, any other error is an answer.
@@ -277,7 +280,7 @@ sub _fail ( $self, $what, $number, $text ) {
     $text =~ s/ near '.*//s;    # a syntax error quotes the statement
     my $hint = $number == ACCESS_DENIED && !$self->is_open ? $self->config->login_hint(qw(user password)) : '';
     $hint = '. A crash may have damaged its relay log. If so, use masterha_rejoin --rebuild'
-        if $number == NO_APPLIER_STATE;
+        if $IS_UNOPENED{$number};
     my $failure = $self->is_open || $is_lost ? undef : $self->driver->handshake_failure;
     $hint .= ". That was in plain text, after the TLS handshake had failed: $failure" if defined $failure;
     return fail_on(
