@@ -63,4 +63,21 @@ for my $combination ( usually('mariadb:position') ) {
     };
 }
 
+for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
+    subtest "$combination->{name}: a global lock on the master" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my $db1     = $cluster->server('db1');
+        my $manager = $cluster->start_manager;
+        my ( $backup, $client ) = map { $db1->connect('root') } 1, 2;
+        $backup->do('FLUSH TABLES WITH READ LOCK');
+        unlike $cluster->run('masterha_check_repl')->check->stdout, qr/every write/, 'is no finding while nobody waits';
+        $client->do( 'INSERT INTO app.marker VALUES (1)', { async => 1 } );
+        like alarm_text( $cluster, qr/every write waits/ ), qr/a global lock.*connection $backup->{mysql_thread_id} /,
+            'then it is an alarm that names the holder';
+        $backup->do('UNLOCK TABLES');
+        $client->mysql_async_result;
+        ok has_no_alarm($cluster), 'until it ends';
+    };
+}
+
 done_testing;

@@ -6,7 +6,11 @@ use MasterHA::Error             qw(attempt);
 use MasterHA::Server;
 use MasterHA::Server::AtOnce qw(map_at_once);
 
-# What would hold up a replica in a failover now: other sessions' locks, and settings that shut everyone out.
+# What holds up the master's clients, or would hold up a replica in a failover now: other sessions' locks, and settings
+# that shut everyone out.
+
+# A backup's brief lock is no alarm.
+use constant WAITED_SECONDS => 2;
 
 my %EFFECT_OF = (
     global => 'it can apply nothing, and would take no write',
@@ -19,8 +23,29 @@ has cluster  => ( is => 'ro', isa => 'MasterHA::Cluster',            required =>
 has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1 );
 
 sub findings ($self) {
-    return map_at_once { ( $self->_of_locks($_), _of_offline_mode($_), _of_access_mode($_) ) }
-    $self->topology->replicas;
+    my $of_replica =
+        sub ($replica) { return $self->_of_locks($replica), _of_offline_mode($replica), _of_access_mode($replica) };
+    my $master = $self->topology->master or return;
+    return map_at_once { $_ == $master ? $self->_of_master($_) : $of_replica->($_) } $master, $self->topology->replicas;
+}
+
+sub _of_master ( $self, $master ) {
+    return if !$master->is_alive;
+    my ( $server, $lock, @waiting ) = $self->cluster->server( $master->config );
+    attempt {
+        ($lock) = grep { $_->{kind} eq 'global' } $server->blockers->instance_locks or return;
+        @waiting = grep {
+            ( $_->{State} // q{} ) =~ /Waiting for (?:global read|commit|backup) lock/ && $_->{Time} >= WAITED_SECONDS
+        } $server->sessions->clients;
+    };
+    return if !@waiting;
+    return finding(
+        warning => 'master_locked',
+        $master,
+        "every write waits, because of $lock->{text}",
+        'If it lasts, end that session, and take backups from a replica',
+        is_alarm => 1
+    );
 }
 
 # One lock is enough to name: it hides those behind it.

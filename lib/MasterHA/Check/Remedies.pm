@@ -22,7 +22,7 @@ my %REMEDY = (
     ( map { $_ => [ \&_show_channels ] } qw(lag filters_differ applier_error auto_failover looks_promoted) ),
     ( map { $_ => [ \&_as_root ] } qw(binlog_unreadable relay_log_unreadable fence_ineffective) ),
     ( map { $_ => [ \&_show_disks ] } qw(replica_disk_full low_disk remote_workdir commits_stuck) ),
-    ( map { $_ => [ \&_sql, 'SHOW PROCESSLIST;' ] } qw(replica_locked no_connections_left) ),
+    ( map { $_ => [ \&_sql, 'SHOW PROCESSLIST;' ] } qw(master_locked replica_locked no_connections_left) ),
     ( map { $_ => [ \&_here ] } qw(hook_missing side_hook_missing) ),
     ( map { $_ => [ \&_ours, qw(masterha_ctl ack) ] } qw(recent_failover error_marker) ),
     (
