@@ -9,8 +9,9 @@ use Test::Cluster::ProcessTable qw(descendants);
 use Test::Cluster::Util         qw(slurp spew);
 use Test::Interrupt;
 use Test::More;
-use Test::Rebuild qw(configure finish_rebuild leftovers rebuilds rebuilds_in_history start_rebuild);
-use Test::Rejoin  qw(crash_and_fail_over refuses);
+use Test::Rebuild    qw(configure finish_rebuild leftovers rebuilds rebuilds_in_history start_rebuild);
+use Test::Rejoin     qw(crash_and_fail_over refuses);
+use Test::Switchover qw(start_statement wait_for_session);
 
 sub is_refused ( $cluster, $name, $says, $title, @flags ) {
     local $Test::Builder::Level = $Test::Builder::Level + 1;
@@ -113,6 +114,21 @@ for my $combination ( usually( qw(mariadb:position mysql-8.4:gtid), { at_most =>
 
         crash_and_fail_over( $cluster, db2 => 'db1' );
         $cluster->is_intact( master => 'db1', replicas => ['db3'], name => 'and it can be promoted' );
+    };
+}
+
+# As above.
+for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysql-8.0+)] } ) ) {
+    subtest "$combination->{name}: a master whose commits wait for semi-sync" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
+        my $db1     = $cluster->server('db1');
+        configure($cluster);
+        $cluster->server($_)->stop_io_thread for qw(db2 db3);
+        my $client = start_statement( $db1->connect, 'INSERT INTO app.marker VALUES (1)' );
+        wait_for_session( $db1, q{state LIKE '%semi-sync ACK%' AND time >= 2} );
+        is_refused( $cluster, db2 => qr/wait for semi-sync, and so would a copy/, 'is no donor', '--interactive=0' );
+        $cluster->server('db3')->start_io_thread;
+        $client->mysql_async_result;
     };
 }
 

@@ -7,6 +7,7 @@ use MasterHA::Config::Server;
 use MasterHA::Decision::CopyFit qw(engines_kept_by misfits some_of);
 use MasterHA::Error             qw(attempt fail);
 use MasterHA::Fence::File;
+use MasterHA::Node::Clock qw(wait_until);
 use MasterHA::Server;
 use MasterHA::Server::Layout;
 use MasterHA::State::Journal;
@@ -14,7 +15,7 @@ use Types::Standard qw(HashRef InstanceOf Maybe);
 
 # Chooses the donor, and finds every reason to refuse a rebuild. It changes nothing.
 
-use constant HOST_SECONDS => 600;
+use constant { HOST_SECONDS => 600, STUCK_SECONDS => 2 };
 
 has target => (
     is       => 'ro',
@@ -114,10 +115,8 @@ sub _choose_donor ( $self, $first_look, $channel ) {
             && $snapshot->id ne $first_look->master->id
             && !$self->_layout($snapshot)->keeps_exact_position;
     }
-    if ( my @ids = $self->_unlogged_xa( $first_look->master ) ) {
-        $unfit{ $first_look->master->id } =
-            'a copy would lose the XA transactions that it has inherited. End them first: ' . join '; ', @ids;
-    }
+    my $why = $self->_why_not_from_master( $first_look->master );
+    $unfit{ $first_look->master->id } = $why if defined $why;
     my $decision = %unfit ? $self->target->look( unfit => \%unfit ) : $first_look;
     my $topology = $decision->topology;
     my @tried    = $self->wanted_donor ? $topology->snapshot( $self->wanted_donor->id ) : @{ $topology->snapshots };
@@ -205,6 +204,16 @@ sub _own_tables ( $self, $layout, $decision ) {
 
 sub _named ($config) {
     return { map { $_ => $config->$_ } qw(id label hostname ip port section) };
+}
+
+sub _why_not_from_master ( $self, $master ) {
+    my @ids = $self->_unlogged_xa($master);
+    return 'a copy would lose the XA transactions that it has inherited. End them first: ' . join '; ', @ids if @ids;
+    my $sessions = $self->cluster->server( $master->config )->sessions;
+    return undef
+        if !$master->is_on('rpl_semi_sync_master_enabled')
+        || wait_until( 1, sub () { $sessions->longest_semi_sync_wait < STUCK_SECONDS } );
+    return 'its commits wait for semi-sync, and so would a copy. Turn semi-sync off there until a replica is back';
 }
 
 sub _unlogged_xa ( $self, $master ) {

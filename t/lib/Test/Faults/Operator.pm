@@ -163,7 +163,8 @@ sub _rebuild_one ( $self, $roles, $said ) {
     my $follower = first { $_ != $master && ( source_of( $stage, $_ ) // 0 ) == $server } @replicas;
     $server = $follower // $server;
     $self->_suspend_semi_sync($master)
-        if !grep { !$is_stray{ $_->name } && $_ != $master && $_ != $server } $stage->servers;
+        if $said =~ /semi-sync blocks every commit/
+        || !grep { !$is_stray{ $_->name } && $_ != $master && $_ != $server } $stage->servers;
     return $self->start_rebuild( $server, $self->diary->had_trouble('binlog') ? $master : undef );
 }
 
