@@ -7,7 +7,7 @@ use Encode ();
 use IO::Handle;
 use MasterHA;
 use MasterHA::Command::Options;
-use MasterHA::Error          qw(error_kind error_text fail);
+use MasterHA::Error          qw(error_exit_code error_kind error_text fail);
 use MasterHA::Report::Fields qw(as_text);
 use Types::Standard          qw(ArrayRef Bool Str);
 
@@ -37,7 +37,7 @@ sub execute ($self) {
     elsif ( !eval { $self->report_error( error_text($error) ); 1 } ) {
         print {*STDERR} error_text($error), "\n";
     }
-    return $kind eq 'bug' ? 1 : $error->exit_code;
+    return error_exit_code($error);
 }
 
 # MHA's flags and ours, each as { Getopt spec => default }. Ours never take an abbreviation away from MHA's.

@@ -7,7 +7,7 @@ use Types::Standard qw(Int Maybe Str);
 use overload '""' => sub ( $self, @ ) { $self->message }, bool => sub { 1 }, fallback => 1;
 
 our @EXPORT_OK =
-    qw(attempt best_effort ensure error_cause error_code error_kind error_text fail fail_on is_own_fault or_undef report_bug);
+    qw(attempt best_effort ensure error_cause error_code error_exit_code error_kind error_text fail fail_on is_own_fault or_undef report_bug);
 
 # The message says what failed, where and why, and what to do next.
 has message   => ( is => 'ro', isa => Str, required => 1 );
@@ -104,6 +104,10 @@ sub _stop_in ($error) {
 
 sub error_code ($error) {
     return _is_ours($error) && $error->code || q{};
+}
+
+sub error_exit_code ($error) {
+    return _is_ours($error) ? $error->exit_code : 1;
 }
 
 sub _is_ours ($error) {

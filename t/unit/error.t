@@ -60,6 +60,7 @@ is attempt { die "cannot write the file\n" }, "cannot write the file\n", 'and a 
     eval { require Interrupted };
     is_deeply [ MasterHA::Error::error_kind($@), MasterHA::Error::error_text($@) ], [ signal => 'Got signal TERM' ],
         'a stop signal while a module is loaded is no bug';
+    is MasterHA::Error::error_exit_code($@), 1, 'and has an exit code';
 
     require Sub::Quote;
     eval { Sub::Quote::quote_sub('BEGIN { MasterHA::Error::fail( "Got signal TERM", kind => "signal" ) }')->() };

@@ -3,7 +3,7 @@ use MasterHA::Class;
 extends 'MasterHA::Command::Ctl::Subcommand';
 
 use MasterHA::Command::Prompt;
-use MasterHA::Error          qw(ensure error_kind error_text fail or_undef);
+use MasterHA::Error          qw(ensure error_exit_code error_kind error_text fail or_undef);
 use MasterHA::Report::Fields qw(as_bytes);
 use MasterHA::Report::Move   qw(describe_move);
 use MasterHA::State::Journal;
@@ -109,7 +109,7 @@ sub _act ($self) {
     die $error if error_kind($error) eq 'usage';
     $self->facts->{error} = $command->log->masked( error_text($error) );
     $self->report_error( $self->facts->{error} );
-    return error_kind($error) eq 'bug' ? 1 : $error->exit_code;
+    return error_exit_code($error);
 }
 
 sub _build_command ($self) {
