@@ -9,7 +9,7 @@ use Test::Cluster::ProcessTable qw(descendants);
 use Test::Cluster::Util         qw(slurp spew);
 use Test::Interrupt;
 use Test::More;
-use Test::Rebuild    qw(configure finish_rebuild leftovers rebuilds rebuilds_in_history start_rebuild);
+use Test::Rebuild    qw(configure finish_rebuild leftovers rebuild rebuilds rebuilds_in_history start_rebuild);
 use Test::Rejoin     qw(crash_and_fail_over refuses);
 use Test::Switchover qw(start_statement wait_for_session);
 
@@ -129,6 +129,27 @@ for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysq
         is_refused( $cluster, db2 => qr/wait for semi-sync, and so would a copy/, 'is no donor', '--interactive=0' );
         $cluster->server('db3')->start_io_thread;
         $client->mysql_async_result;
+    };
+}
+
+# As above.
+for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysql-8.0+)] } ) ) {
+    subtest "$combination->{name}: a lock on the rebuilt server" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        configure( $cluster, db3 => { apply_stall_timeout => 5 } );
+        my $kill = Test::Interrupt::env( class => 'MasterHA::Operation::Rebuild', step => 'catch_up' );
+        is rebuild( $cluster, 'db3', { env => $kill } )->exit, 137, 'a rebuild is killed before it catches up';
+        my $blocker = $cluster->server('db3')->connect('root');
+        $blocker->do('LOCK TABLES app.marker READ');
+        $cluster->server('db1')->sql('INSERT INTO app.marker VALUES (1)');
+
+        my $run = rebuild( $cluster, 'db3' );
+        is $run->exit, 1, 'the next one does not wait for ever';
+        like $run->stderr, qr/catching up has made no progress.*lock on app[.]marker.*again to go on/s, 'and says why';
+        is_deeply [ leftovers( $cluster, 'db3' ) ], [qw(old rebuild)], 'the old data is kept';
+        $blocker->disconnect;
+        rebuilds( $cluster, 'db3', 'without the lock it is finished' );
+        $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
     };
 }
 

@@ -3,16 +3,14 @@ use MasterHA::Class;
 
 use MasterHA::Decision::Coverage qw(is_before);
 use MasterHA::Error              qw(fail);
-use MasterHA::Node::Clock        qw(now wait_until);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::Node::Position     qw(position_text);
+use MasterHA::Process::Progress;
 use MasterHA::Server::Clone;
 use MasterHA::Server::FencedStart;
 use MasterHA::Server::Restored;
 
 # Turns a server that runs on a copy into a stopped replica at the copy's position, and later sees it catch up.
-
-use constant REPORT_SECONDS => 10;
 
 has target => (
     is       => 'ro',
@@ -41,23 +39,25 @@ sub point ($self) {
 sub catch_up ($self) {
     my $master      = $self->target->look->master;
     my $replication = $self->_replication;
-    my ( $goal, $source, $next_report ) =
-        ( $master->binlog_position, $replication->channel->source_text, now() + REPORT_SECONDS );
-    my $is_there = sub () {
-        $self->target->guard->check;
+    my ( $goal, $source ) = ( $master->binlog_position, $replication->channel->source_text );
+    my $look = sub () {
         my $channel = $replication->channel;
         fail(     $self->label
                 . ': its replication has stopped: '
                 . ( $channel->applier_error // $channel->receiver_error // 'someone has changed it' ) )
             if !$channel->is_receiving || !$channel->applier_runs || $channel->source_text ne $source;
-        return 1 if $channel->delay || $channel->executed && !is_before( $channel->executed, $goal );
-        return 1 if $channel->gtid_use                    && $channel->executed_gtids->contains( $master->gtids );
-        return 0 if now() < $next_report;
-        $next_report = now() + REPORT_SECONDS;
-        $self->log->info( $self->label . ': catching up, ' . ( $channel->lag // 'some' ) . ' s behind.' );
-        return 0;
+        my $at = $channel->executed;
+        return { done => 1 } if $channel->delay || $at && !is_before( $at, $goal );
+        return { done => 1 } if $channel->gtid_use     && $channel->executed_gtids->contains( $master->gtids );
+        return { mark => $at ? position_text($at) : $channel->executed_gtids->text };
     };
-    wait_until( 9**9, $is_there );
+    MasterHA::Process::Progress->new(
+        log           => $self->log,
+        guard         => $self->target->guard,
+        what          => $self->label . ': catching up',
+        stall_seconds => $self->target->config->apply_stall_timeout,
+        why_still     => sub ($) { $replication->server->blockers->of_applier },
+    )->wait($look);
     return $self->record->note( stage => 'finishing' );
 }
 
