@@ -113,9 +113,10 @@ package Test::Model::Cluster {
     use parent 'MasterHA::Cluster';
     Test::Model::Stage::answer_with(
         __PACKAGE__,
-        Test::Model::Stage::all_of( $ITSELF, qw(log state server failover_lock) ),
+        Test::Model::Stage::all_of( $ITSELF, qw(log state server failover_lock last_survey) ),
         Test::Model::Stage::all_of( undef,   qw(info warning error holder has_open_journal) ),
         path          => q{},
+        snapshots     => [],    # of last_survey, where only rebuilds are looked for: the model has none
         survey        => sub ( $self, $dead = undef ) { Test::Model::Stage::topology_of( $self->look($dead) ) },
         snapshot      => sub ($self) { $self->survey->snapshots->[0] },
         server_config => sub ( $, $id ) { Test::Model::Config->new( Test::Model::Stage::number_in($id) ) },
