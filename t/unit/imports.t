@@ -54,9 +54,10 @@ sub imports_of ($file) {
         map { /([A-Z][\w:]*)/g } $code =~ /^(?:use parent|use base|extends|with)\s(.*);/gm;
 }
 
-# Also those that it calls without loading them. A class named in a type check is only received.
+# Also all of ours that it names in any other way. A class named in a type check is only received.
 sub dependencies_of ($file) {
-    return imports_of($file), code_of($file) =~ /\b(MasterHA(?:::[A-Z]\w*)+)(?:->|::[a-z_]\w*\s*[(])/g;
+    my $code = code_of($file) =~ s/(?:\bisa\s*=>|\bisa[(]|InstanceOf\s*\[)\s*(?:'[\w:]+',?\s*)+|^package .*//gmr;
+    return imports_of($file), map { s{/}{::}gr } $code =~ m{\b((?:MasterHA|MHA)(?:(?:::|/)[A-Z][a-z]\w*)+|MHA::\w+)}g;
 }
 
 sub part_of ($name) {
@@ -81,7 +82,7 @@ none_in \@manager, 'the arrows point one way', sub ($file) {
     my $own        = part_of($file);
     my $parts      = $MAY_USE{$own} // return 'its part is not in the table of this test';
     my %is_allowed = map { $_ => 1 } q{}, $own, @$parts, qw(Class Error Json Trips Node);
-    return grep { !$is_allowed{ part_of($_) } } dependencies_of($file);
+    return grep { !$is_allowed{ part_of($_) } || /\AMHA::/ } dependencies_of($file);
 };
 
 none_in \@manager, "no operation names anything of another's", sub ($file) {
@@ -127,7 +128,7 @@ none_in [ @manager, @node ], 'only Node::Spawn forks', sub ($file) {
 my @PLUMBING = (
     [
         'starts a program',
-        qr/(\b(?:system|exec) *[({]|\bqx\b|\bopen3\b|'-[|]'|'[|]-')/,
+        qr/(\b(?:system|exec)(?: *[({]| +["'\$\@])|\bqx\b|\bopen[23]\b|["'](?:-[|]|[|]-)["']|(?:^|=)[ ]*`)/m,
         qw(Node/Spawn Host/Ssh Hook/Passwords)
     ],
     [ 'quotes for a shell', qr{(s/'/'\\\\''/)}, qw(Node/Shell) ],
@@ -136,9 +137,13 @@ my @PLUMBING = (
         qr/\b(rename)[ (]+[\$"]/,
         qw(Node/PrivateDir Node/Rebuild/DataDir Cluster/Mirror/Contents Operation/Rejoin/ErrantTransactions)
     ],
-    [ 'parses options', qr/\b(Getopt::\w+|\@ARGV)\b/, qw(Command/Options Command/MasterSwitch Node/Command) ],
-    [ 'writes a log',   qr/\b(Log::Dispatch)\b/,      qw(Report/Log) ],
-    [ 'decodes JSON',   qr/(JSON\S*->decode[(]|\bdecode_json\b)/i, qw(Json Report/Fields) ],
+    [
+        'parses options',
+        qr/(\bGetopt::\w+|(?<!run[(])(?<!\\)[\$\@]ARGV\b)/,
+        qw(Command/Options Command/MasterSwitch Node/Command)
+    ],
+    [ 'writes a log', qr/\b(Log::Dispatch)\b/,                   qw(Report/Log) ],
+    [ 'decodes JSON', qr/(JSON\S*->decode[(]|\bdecode_json\b)/i, qw(Json Report/Fields) ],
 );
 for my $row (@PLUMBING) {
     my ( $job, $pattern, @homes ) = @$row;
