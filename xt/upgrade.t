@@ -6,11 +6,11 @@ use experimental 'signatures';
 # The release comes from git.
 
 use FindBin;
-use lib "$FindBin::Bin/../t/lib";
+use lib map { "$FindBin::Bin/../$_" } qw(t/lib lib node/lib);
 use File::Temp qw(tempdir);
 use Test::Cluster;
 use Test::Cluster::Util qw(checkout);
-use Test::Daemon        qw(ctl_json);
+use Test::Daemon        qw(ctl ctl_json id_of monitors role_of wait_for_view);
 use Test::Failover      qw(crashed_cluster fail_over no_perl_noise standby);
 use Test::Interrupt;
 use Test::More;
@@ -63,6 +63,32 @@ for my $combination ( one_per_flavor() ) {
         like switches_to( $cluster, 'db3' )->log, qr/The interrupted switchover is undone/, 'from the journal';
         is_under( $cluster, 'db3' );
         is scalar @{ ctl_json( $cluster, 'history' )->{moves} }, 3, 'the history has all three';
+    };
+
+    subtest "$combination->{name}: what the release's running manager knew" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2 ) = $cluster->servers;
+        $cluster->write_config( default => { ping_interval => 0.2 }, db2 => { candidate_master => 1 } );
+        my $manager = with_release( sub () { $cluster->start_manager('--keep_running') } );
+        $db1->crash;
+        monitors( $cluster, $db2 );
+        $db1->start;
+        $db1->sql('SET GLOBAL read_only = 0');
+        my ($alarm) = wait_for_view( $cluster, 'the alarm', sub { @{ $_->{alarms} } } )->{alarms}->@*;
+        with_release( sub () { ctl( $cluster, qw(pause --reason=upgrade) )->check } );
+        is $manager->signal('TERM')->finish, 0, 'the release stops';
+
+        $manager = $cluster->spawn(qw(masterha_manager --keep_running));
+        my $view = wait_for_view(
+            $cluster,
+            'the new manager',
+            sub { $_->{pid} == $manager->pid && ( $_->{writer} // q{} ) eq id_of($db2) }
+        );
+        is $view->{paused}{reason}, 'upgrade', 'the pause holds';
+        is role_of( $view, $db1 ),  'retired', 'the old master is still retired';
+        ok( ( grep { $_->{text} eq $alarm->{text} } $view->{alarms}->@* ), 'and its alarm stands' );
+        is $manager->signal('TERM')->finish, 0, 'it stops too';
+        no_perl_noise($manager);
     };
 }
 

@@ -3,7 +3,8 @@ use warnings;
 use experimental 'signatures';
 
 # What 1.0 stored in two switchovers and a failover that was killed at its commit point; history.json is what its
-# masterha_ctl made of that. Never regenerate these files. xt/upgrade.t finishes such a failover on real servers.
+# masterha_ctl made of that, and watched.state is from its paused manager after another failover.
+# Never regenerate these files. xt/upgrade.t finishes such a failover on real servers.
 
 use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
@@ -11,11 +12,16 @@ use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib
 use Digest::MD5 qw(md5_hex);
 use File::Temp  qw(tempdir);
 use JSON::PP    qw(decode_json);
+use MasterHA::Cluster;
+use MasterHA::Daemon::RetiredList;
 use MasterHA::Node::Mirror::Requests;
 use MasterHA::Recovery::Spool;
 use MasterHA::Report::Log;
 use MasterHA::State;
+use MasterHA::State::Alarms qw(load_alarms);
 use MasterHA::State::Journal;
+use MasterHA::State::MasterRecord qw(load_record);
+use MasterHA::State::Pause        qw(load_pause);
 use Test::Cluster::Process;
 use Test::Cluster::Util qw(checkout slurp spew);
 use Test::More;
@@ -64,6 +70,16 @@ subtest 'the mirror' => sub {
     is decode_json( $files{'journal.json'} )->{id},  $journal->id, 'has the journal';
     is scalar( grep { m{\Ahistory/} } keys %files ), 2,            'the history';
     is scalar( keys $copy->{pieces}->%* ),           2,            'and the saved logs';
+};
+
+subtest "a running manager's files" => sub {
+    my $watched = MasterHA::State->new( workdir => $dir, app => 'watched' );
+    my $cluster = bless { state => $watched, retired => {}, log => MasterHA::Report::Log->new }, 'MasterHA::Cluster';
+    my $list    = MasterHA::Daemon::RetiredList->new( cluster => $cluster, is_lasting => 1 );
+    is_deeply [ $list->promoted, $list->fallen ], [ '10.77.0.12:3306', '10.77.0.11:3306' ],   'the new and old master';
+    is_deeply [ map { $_->{kind} } load_alarms( $watched, $cluster->retired ) ], ['demoted'], 'its alarm';
+    is load_pause($watched)->{reason},                          'upgrade', 'the pause';
+    is load_record( $watched, $list->promoted )->{binlog_stem}, 'db2-bin', "the master's record";
 };
 
 done_testing;
