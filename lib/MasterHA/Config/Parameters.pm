@@ -68,7 +68,7 @@ my @TABLE = (
     ],
     'Recovery' => [
         [ fence => 'boolean', 'inherited', 1,
-            'Keep a master that has been replaced from [taking writes](safety.md#the-fence); `off` refuses that', is_new => 1 ],
+            'Keep a master that has been replaced from [taking writes](safety.md#the-fence)', is_new => 1 ],
         [ fence_option_file => 'absolute_path', 'inherited', undef,
             'Where the file of [the fence](safety.md#the-fence) goes, if not in the place that MasterHA finds', is_new => 1 ],
         [ master_binlog_dir => 'path_list', 'inherited', '/var/lib/mysql,/var/log/mysql',
