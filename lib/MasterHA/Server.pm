@@ -212,8 +212,12 @@ sub make_read_only ($self) {
 # The request waits behind a write that is under way, and an applier behind the request.
 sub make_read_only_within ( $self, $seconds ) {
     my $session = $self->twin->connect;
-    $session->rows($_) for "SET SESSION lock_wait_timeout = $seconds", $self->set_statement( read_only => 'ON' );
+    $session->rows($_) for $self->read_only_statements_within($seconds);
     return;
+}
+
+sub read_only_statements_within ( $self, $seconds ) {
+    return "SET SESSION lock_wait_timeout = $seconds", $self->set_statement( read_only => 'ON' );
 }
 
 # It never weakens a setting that is stricter already.

@@ -13,7 +13,7 @@ use Test::Switchover qw(writable);
 use lib "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use MasterHA::Operation::Failover;
 
-my @STEPS = ( MasterHA::Operation::Failover->STEPS_TO_COMMIT, MasterHA::Operation::Failover->STEPS_AFTER_COMMIT );
+my @STEPS = map { MasterHA::Operation::Failover->$_ } qw(STEPS_TO_COMMIT STEPS_TO_SERVE STEPS_TO_END);
 
 sub crashed_with_fence {
     my ( $settings, %config ) = @_;

@@ -115,7 +115,7 @@ sub _fail_as_lost ($server) {
 sub ask_holders ( $self, $then = sub ($) { return } ) {
     $self->check;
     return run_on_all( MasterHA::Server::Lock->ANSWER_SECONDS,
-        map { [ $_->server, [ $_->holder_question . ', @@GLOBAL.read_only AS read_only', $then->( $_->server ) ] ] }
+        map { [ $_->server, [ $_->holder_and_read_only_question, $then->( $_->server ) ] ] }
         grep { $self->holds( $_->server ) } values %{ $self->_locks } );
 }
 

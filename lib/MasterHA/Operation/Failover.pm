@@ -34,8 +34,6 @@ use constant STEPS_TO_END => qw(
     tidy_up
 );
 
-use constant STEPS_AFTER_COMMIT => ( STEPS_TO_SERVE, STEPS_TO_END );
-
 # Returns the exit code, 0 or 10; or, with may_leave_followers, undef: then call finish or abort later.
 sub run ($self) {
 

@@ -81,6 +81,10 @@ sub show_channels ($self) {
     return $self->is_mariadb ? 'SHOW ALL SLAVES STATUS' : $self->_reworded('SHOW SLAVE STATUS');
 }
 
+sub show_read_only ($self) {
+    return 'SELECT @@GLOBAL.read_only AS read_only';
+}
+
 sub show_replicas ($self) {
     return $self->says_replica ? 'SHOW REPLICAS' : 'SHOW SLAVE HOSTS';
 }

@@ -58,11 +58,15 @@ sub release ($self) {
 
 # A forked child asks through its own session, given as $server.
 sub holder ( $self, $server = $self->server ) {
-    my ($row) = $server->rows( $self->holder_question, ANSWER_SECONDS );
+    my ($row) = $server->rows( $self->_holder_question, ANSWER_SECONDS );
     return $row->{holder};
 }
 
-sub holder_question ($self) {
+sub holder_and_read_only_question ($self) {
+    return $self->_holder_question . ', @@GLOBAL.read_only AS read_only';
+}
+
+sub _holder_question ($self) {
     return sprintf 'SELECT IS_USED_LOCK(%s) AS holder', $self->_name;
 }
 

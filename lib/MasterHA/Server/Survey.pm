@@ -230,7 +230,7 @@ sub glance_with_binlog ( $logging, @servers ) {
         !attempt { $server->connect(GLANCE_SECONDS) }
     } @servers;
     my $questions = sub ($server) {
-        return 'SELECT @@GLOBAL.read_only AS read_only', $server->dialect->show_channels,
+        return $server->dialect->show_read_only, $server->dialect->show_channels,
             $logging && $server == $logging ? $server->dialect->show_binlog_status : ();
     };
     my $answers = run_on_all( GLANCE_SECONDS, map { [ $_, together( $questions->($_) ) ] } @reached );

@@ -73,7 +73,7 @@ sub _look ( $self, $answers ) {
     my @everyone = map  { $_->server } $self->survivors->everyone;
     my @held     = grep { $self->guard->holds($_) } @everyone;
     my @others   = _reach_again( grep { !$self->guard->holds($_) } @everyone );
-    my @jobs     = map { [ $_, [ 'SELECT @@GLOBAL.read_only AS read_only', $_->dialect->show_channels ] ] } @others;
+    my @jobs     = map { [ $_, [ $_->dialect->show_read_only, $_->dialect->show_channels ] ] } @others;
     my %answers  = ( %$answers, %{ run_on_all( ANSWER_SECONDS, @jobs ) } );
     return map { $self->_read( $_, @{ $answers{ $_->id }{results} }[ 0, 1 ] ) }
         grep   { $answers{ $_->id }{results}[1] } @held,

@@ -20,11 +20,9 @@ sub make_read_only ($self) {
     for my $session (@sessions) {
         attempt { $session->connect(1) };
     }
-    my $answers = run_on_all(
-        LOCK_SECONDS + 1,
-        map      { [ $_, 'SET SESSION lock_wait_timeout = ' . LOCK_SECONDS, $_->set_statement( read_only => 'ON' ) ] }
-            grep { $_->is_connected } @sessions
-    );
+    my $answers = run_on_all( LOCK_SECONDS + 1,
+        map { [ $_, $_->read_only_statements_within(LOCK_SECONDS) ] }
+        grep { $_->is_connected } @sessions );
     my @done = grep { $answers->{ $_->id } && !$answers->{ $_->id }{error} } @sessions or return;
     $self->log->info( $_->label . ': read-only until the failover has ended.' ) for @done;
     return $self->journal->note( made_read_only => { map { $_->id => 1 } @done } );

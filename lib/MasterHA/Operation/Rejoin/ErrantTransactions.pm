@@ -99,7 +99,7 @@ sub _save_and_list ( $self, $source, $which ) {
         : ();
 }
 
-# The name comes from the content: a repeated run adds no copy, and overwrites nothing else.
+# The name comes from the content, too late for replace_file: a repeated run adds no copy, and overwrites nothing else.
 sub _save ( $self, $source, $which ) {
     my $config = $self->target->config;
     my $stem   = $self->target->state->directory('diverged') . '/' . join '_', $config->hostname =~ s/[^\w.-]/_/gar,
