@@ -62,8 +62,12 @@ sub text ($self) {
 # For Test::Cluster->new.
 sub cluster_arguments ( $self, $build ) {
     my ( $chosen, undef, @replicas ) = ( $self->choices, $self->names );
+
+    # Over TLS, MySQL 5.7.20 misses semi-sync ACKs within seconds, with no fault and no manager.
+    my $would_hang = $build->name eq 'mysql-5.7' && $chosen->{semi_sync};
     return (
-        $chosen->%{qw(servers parallel_workers binlog_format log_slave_updates compression checksums tls)},
+        $chosen->%{qw(servers parallel_workers binlog_format log_slave_updates compression checksums)},
+        tls               => $chosen->{tls} && !$would_hang,
         channel           => $chosen->{channel} || undef,
         semi_sync         => !!$chosen->{semi_sync},
         semi_sync_timeout => $chosen->{semi_sync} eq 'timed' ? 1000 : undef,
