@@ -176,4 +176,30 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'
     };
 }
 
+for my $combination ( usually( 'mariadb:gtid', { at_most => [qw(mariadb mysql-5.7)] } ) ) {
+    subtest "$combination->{name}: XA that the master has lost" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        my ( $open, $lost ) = map { prepare_xa( $db1, $_ ) } 1, 2;
+        $cluster->catch_up;
+        my $is_aged =
+            q{SELECT COUNT(*) = 2 FROM information_schema.innodb_trx WHERE trx_started < NOW() - INTERVAL 1 SECOND};
+        wait_for 'both to be a second old', sub { $db2->value($is_aged) && $db3->value($is_aged) };
+        unlike check($cluster), qr/XA/, 'no finding while the master has them too';
+
+        # What a crash between the binlog and the engine leaves.
+        $lost->disconnect;
+        wait_for 'its rollback', sub {
+            eval { $db1->sql_unlogged("XA ROLLBACK '2'"); 1 }
+        };
+        like check($cluster), qr/db2, db3: it holds prepared XA .* crash there: '2','',1 Unless/,
+            'both replicas are named, with that one';
+
+        $_->sql_unlogged("XA ROLLBACK '2'") for $db2, $db3;
+        $open->do("XA COMMIT '1'");
+        unlike check($cluster), qr/XA/, 'the advice ends it';
+        $cluster->is_intact( master => 'db1', replicas => [qw(db2 db3)] );
+    };
+}
+
 done_testing;

@@ -1,12 +1,14 @@
 package MasterHA::Check::Xa;
 use MasterHA::Class;
 
-use MasterHA::Decision::Finding qw(finding);
-use MasterHA::Error             qw(or_undef);
-use MasterHA::Node::Gtid        qw(gtid_set);
+use MasterHA::Decision::Coverage qw(is_before);
+use MasterHA::Decision::Finding  qw(finding);
+use MasterHA::Error              qw(or_undef);
+use MasterHA::Node::Clock        qw(wait_until);
+use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::State::Journal;
 
-# What MySQL does to XA transactions without log_slave_updates, and reports nowhere.
+# What servers do to XA transactions at a crash, or without log_slave_updates, and report nowhere.
 
 # Clients may use one id again and again, so a single look proves nothing.
 use constant { LOOKS => 10, WAIT_SECONDS => 1 };
@@ -17,7 +19,7 @@ has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required =>
 sub findings ($self) {
     my $master = $self->master;
     return if !$master || !$master->is_alive;
-    return map { ( $self->_of_inherited($_), $self->_of_restart($_) ) }
+    return map { ( $self->_of_inherited($_), $self->_of_restart($_), $self->_of_crash($_) ) }
         grep { $self->topology->channel_within($_) && $_->id ne $master->id } $self->topology->alive;
 }
 
@@ -45,7 +47,9 @@ sub _of_restart ( $self, $replica ) {
     return if $replica->flavor ne 'mysql' || !$source->is_alive;
     my $holes = $replica->unlogged_holes($source);
     return if !$replica->forgets_xa && $holes->is_empty;
-    my $damage = $self->_is_level($replica)
+    my $damage =
+           $self->topology->channel_within($replica)->gtid_use
+        && $self->_is_level($replica)
         && or_undef { $self->_forgotten( $replica, $holes ) // $self->_repeated($replica) };
     return finding(
         warning => 'xa_forgotten',
@@ -60,10 +64,25 @@ sub _of_restart ( $self, $replica ) {
     );
 }
 
+# An older master that crashes after it has logged an XA PREPARE can come back without that transaction.
+sub _of_crash ( $self, $replica ) {
+    my $master = $self->master;
+    return if $master->dialect->is_mysql_since( 8, 0, 30 ) || !( $master->has_seen_xa || $replica->has_seen_xa );
+    return if $self->topology->source_of( $self->topology->channel_within($replica) )->id ne $master->id;
+    my $ids = $self->_is_level($replica) && or_undef { join '; ', $self->_unknown_to_master($replica) } or return;
+    return finding(
+        warning => 'xa_orphaned',
+        $replica,
+        "it holds prepared XA transactions that the master does not have, as after a crash there: $ids",
+        'Unless the master has their rows, XA ROLLBACK each here, with sql_log_bin=0',
+        is_alarm => 1
+    );
+}
+
 # Behind the master, a parallel applier has holes of its own, and no wait would end in time.
 sub _is_level ( $self, $replica ) {
     my $channel = $self->topology->channel_within($replica);
-    return $channel->gtid_use && $channel->is_receiving && $channel->applier_runs && !$channel->lag;
+    return $channel->is_receiving && $channel->applier_runs && !$channel->lag;
 }
 
 sub _forgotten ( $self, $replica, $holes ) {
@@ -74,22 +93,34 @@ sub _forgotten ( $self, $replica, $holes ) {
 
 # It has fetched their XA PREPARE again, and not their end, whose GTID it has kept.
 sub _repeated ( $self, $replica ) {
-    return undef if grep( { $_->is_in_use } @{ $replica->channels } ) > 1;
-    my @ids = $self->_xa($replica)->prepared or return undef;
+    my ($id) = $self->_unknown_to_master($replica) or return undef;
+    return "it has prepared some again that had ended, such as $id";
+}
+
+# Those that stay prepared here although it has applied all that the master has logged.
+sub _unknown_to_master ( $self, $replica ) {
+    return if grep( { $_->is_in_use } @{ $replica->channels } ) > 1;
+    my @ids = $self->_xa($replica)->prepared or return;
     my %is_inherited = map { $_ => 1 } $self->master->logs_end_of_inherited_xa ? () : $self->_inherited;
     @ids = grep { !$is_inherited{$_} } @ids;
     my %is_held;
     for ( 1 .. LOOKS ) {
-        @ids = $self->_ended_on_master(@ids) or return undef;
-        my $end = gtid_set( mysql => $self->_server( $self->master )->value('@@GLOBAL.gtid_executed') );
-        return undef if !$self->_reaches( $replica, $end );
+        @ids = $self->_ended_on_master(@ids) or return;
+        return if !$self->_catches_up($replica);
         %is_held = map  { $_ => 1 } $self->_xa($replica)->prepared;
-        @ids     = grep { $is_held{$_} } @ids or return undef;
+        @ids     = grep { $is_held{$_} } @ids or return;
     }
 
     # A reader can prepare one here, too.
-    return undef if $self->_xa($replica)->count_lasting_writers <= keys(%is_held) - @ids;
-    return "it has prepared some again that had ended, such as $ids[0]";
+    return $self->_xa($replica)->count_lasting_writers > keys(%is_held) - @ids ? @ids : ();
+}
+
+sub _catches_up ( $self, $replica ) {
+    my ( $master, $channel ) = ( $self->_server( $self->master ), $self->topology->channel_within($replica) );
+    return $self->_reaches( $replica, gtid_set( mysql => $master->value('@@GLOBAL.gtid_executed') ) )
+        if $replica->flavor eq 'mysql' && $channel->gtid_use;
+    my ( $end, $replication ) = ( $master->binlog_position, $self->_server($replica)->replication( $channel->name ) );
+    return wait_until( WAIT_SECONDS, sub () { !is_before( $replication->channel->executed, $end ) } );
 }
 
 sub _reaches ( $self, $replica, $gtids ) {

@@ -242,16 +242,21 @@ sub _end_on_master ( $self, $master, $id ) {
     return $self->diary->count("operator: $end");
 }
 
-# Only where a failover's report says so.
+# Only where a failover's report or an alarm says so.
 sub _end_unlogged ( $self, $master, @prepared ) {
-    my %is_due = map { $_ => 1 } map { /'(\d+)'/g } $self->diary->log =~ /then on every replica(.*)/g or return;
+    my $named = sub ($after) {
+        map { $_ => 1 } map { /'(\d+)'/g } $self->diary->log =~ /$after(.*)/g;
+    };
+    my %is_orphan = $named->('as after a crash there');
+    my %is_due    = ( %is_orphan, $named->('then on every replica') ) or return;
     delete @is_due{@prepared};
     for my $server ( grep { $_ != $master } $self->stage->servers ) {
         my $end = sub ($) {
             return if !$server->is_replicating;
             for my $id ( grep { $is_due{$_} } map { $_->{data} } $server->rows('XA RECOVER') ) {
                 my $session = $server->connect;
-                my $verb    = $server->value("SELECT COUNT(*) FROM app.ledger WHERE id = $id") ? 'ROLLBACK' : 'COMMIT';
+                my $is_void = $is_orphan{$id} || $server->value("SELECT COUNT(*) FROM app.ledger WHERE id = $id");
+                my $verb    = $is_void ? 'ROLLBACK' : 'COMMIT';
                 $session->do($_) for 'SET sql_log_bin = 0', "XA $verb '$id'";
             }
         };
