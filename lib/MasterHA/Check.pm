@@ -273,6 +273,7 @@ sub _build_record ($self) {
     return {} if !$self->has_live_master;
     my ( $topology, $hosts ) = ( $self->topology, $self->hosts );
     my $master = $topology->master;
+    my $fence  = $hosts->answer( $master, 'check_fence' );
     return {
         facts_for_record($master),
         seen_at          => $self->_seen_at,
@@ -284,8 +285,9 @@ sub _build_record ($self) {
         events           => $self->master_check->events,
         identity         => $hosts->answer( $master, 'identify' )->{identity},
         has_fence        => defined $hosts->why_no_fence ? 0 : 1,
-        fence_file       => $hosts->answer( $master, 'check_fence' )->{file},
-        starts_read_only => $hosts->answer( $master, 'check_fence' )->{starts_read_only} ? 1 : 0,
+        fence_file       => $fence->{file},
+        starts_read_only => $fence->{starts_read_only} ? 1                                                      : 0,
+        before_restart   => $fence->{has_restarted} ? { %{ $fence->{facts} // {} }{qw(flush_log sync_binlog)} } : undef,
     };
 }
 

@@ -11,7 +11,7 @@ use Test::Cluster::Login qw(try_sql_login);
 use Test::Cluster::Util  qw(eventually slurp spew);
 use Test::Failover       qw(no_perl_noise report_line);
 use Test::More;
-use Test::Rejoin     qw(crash_and_fail_over rejoins);
+use Test::Rejoin     qw(crash_and_fail_over refuses rejoins);
 use Test::Switchover qw(switches_to);
 use Test::Vip        qw(client_writes ip);
 
@@ -198,6 +198,13 @@ for my $combination ( usually('mariadb:position') ) {
         like $manager->log, qr/Master is down!.*innodb_flush_log_at_trx_commit=0/, 'with the reason';
         $cluster->is_intact( master => 'db2', replicas => [] );
         no_perl_noise($manager);
+        $db1->start if !$db1->is_running;
+        refuses(
+            $cluster, 'db1',
+            exit  => 2,
+            says  => qr/has crashed, so rows may be missing/,
+            title => 'and not rejoined'
+        );
     };
 
     subtest "$combination->{name}: manual failovers with no record" => sub {

@@ -5,6 +5,7 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
+use Test::Failover qw(fail_over);
 use Test::Interrupt;
 use Test::More;
 use Test::Rejoin     qw(crash_and_fail_over refuses rejoin rejoin_command rejoins state_of);
@@ -55,6 +56,21 @@ sub a_setting_that_the_restart_forgets ($combination) {
     is $manager->finish, 0, 'the failover completes';
     $db1->start;
     return refuses( $cluster, 'db1', %UNFLUSHED, title => 'the manager has remembered it' );
+}
+
+# As under systemd. The failover then finds the end of the binlog in a file that is newer than the crash.
+sub a_restart_before_the_failover_ends ($combination) {
+    my $cluster = Test::Cluster->new( %$combination, servers => 2, options => { innodb_flush_log_at_trx_commit => 0 } );
+    my $db1     = $cluster->server('db1');
+    $cluster->ledger->write(3);
+    $cluster->catch_up;
+    $db1->crash;
+    my $killed = fail_over( $cluster, { env => Test::Interrupt::env( step => 'commit' ) } );
+    is $killed->exit, 137, 'the failover is interrupted';
+    $db1->start->shutdown;
+    is fail_over($cluster)->exit, 0, 'and finished after the old master has been back';
+    $db1->start;
+    return refuses( $cluster, 'db1', %UNFLUSHED, title => 'its crash still counts' );
 }
 
 sub work_that_was_under_way ($combination) {
@@ -149,6 +165,7 @@ for (
     # Elsewhere a replica keeps its position in InnoDB.
     [ an_unflushed_innodb => 'mariadb:position', { at_most => [qw(mariadb:position mysql-5.7 mysql:gtid)] } ],
     [ a_setting_that_the_restart_forgets => 'mariadb:gtid' ],
+    [ a_restart_before_the_failover_ends => 'mysql-8.4:position' ],
     [ work_that_was_under_way            => 'mysql-8.0:position' ],
 
     # The error is MariaDB's, and with GTIDs the proof needs no relay log.

@@ -13,6 +13,7 @@ our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids is_w
 #   has_fence, fence_file, starts_read_only   the fence would hold, and where; its own options start it read-only
 #   is_armed                  from its death: its next start was read-only already
 #   flush_log, dies_with_binlog   its innodb_flush_log_at_trx_commit; it stops rather than go on without a binlog
+#   before_restart            its earlier flush_log and sync_binlog, if it has restarted and is not reopened yet
 #   seen_at, position, gtids, semi_sync
 #   progress, history             the facts of Decision::MasterProgress and Decision::ReplicaHistory
 #   watched_until, port_refuses   from its death: when that was, if it was watched to the end; and how it showed

@@ -5,6 +5,7 @@ extends 'MasterHA::Operation::Rejoin::Part';
 use MasterHA::Decision::CrashDamage qw(crash_damage);
 use MasterHA::Error                 qw(attempt error_text);
 use MasterHA::Node::Gtid            qw(gtid_set);
+use MasterHA::Node::Position        qw(log_number);
 use MasterHA::Server::Durability;
 
 # What a crash may have left on the server that no log shows. Every other proof reads logs.
@@ -19,14 +20,17 @@ sub judge_former_master ( $self, $proved_by = 'binlog' ) {
     my $move = $self->target->deposition;
     return if $move->{operation} ne 'failover';
     $self->_name_prepared_xa;
-    my ( $end, $now ) = ( $move->{commit}{tail_end}, $self->snapshot->binlog_position );
-    return if $end && $now && $now->{file} eq $end->{file};
+    my ( $record, $end, $now ) = ( $move->{record} // {}, $move->{commit}{tail_end}, $self->snapshot->binlog_position );
+    my $file = $end && $self->_last_file_served( $end, $record->{position} );
+    return if $file && $now && $now->{file} eq $file;
 
-    my ( $record, %seen ) =
-        ( $move->{record} // {}, $self->_look( $end ? ( from_file => $end->{file} ) : $self->_since($move) ) );
-    my $process = $self->_inspect( $record->{identity} );
+    my %seen = $self->_look( $file ? ( from_file => $file ) : $self->_since($move) );
+
+    # The process and the settings that came after a crash say nothing about it.
+    my $earlier = $record->{before_restart};
+    my $process = !$earlier && $self->_inspect( $record->{identity} );
     %seen = ( crashed => $seen{crashed} // !$process->{binlog_closed}, %$process{same_boot} ) if $process;
-    return $self->_judge( %seen, record => $proved_by, %$record{qw(flush_log sync_binlog)} );
+    return $self->_judge( %seen, record => $proved_by, %{ $earlier // $record }{qw(flush_log sync_binlog)} );
 }
 
 # Comes after the search for extra transactions, which saves them.
@@ -41,6 +45,19 @@ sub judge_unlogged ($self) {
 sub judge_replica ( $self, $move ) {
     return if time - $self->snapshot->variable('uptime') < $move->{started_at} - 1;
     return $self->_judge( $self->_look( $self->_since($move) ), record => $self->_record_of_replica );
+}
+
+# It may have restarted before the failover read its binlog, which then ends in a file that is newer than the crash. So
+# go back to the file with its last transaction, and to that in which a manager last saw it healthy.
+sub _last_file_served ( $self, $end, $healthy_at ) {
+    my $binlog = $self->target->binlog;
+    my @ends   = grep { log_number( $_->{file} ) <= log_number( $end->{file} ) } $binlog->file_ends;
+    return $end->{file} if !@ends || $ends[-1]{file} ne $end->{file};
+    $ends[-1] = $end    if $end->{pos} < $ends[-1]{pos};
+    pop @ends while @ends > 1 && $healthy_at && log_number( $ends[-1]{file} ) > log_number( $healthy_at->{file} );
+    pop @ends
+        while @ends > 1 && !( $binlog->has_writes_since( { %{ $ends[-1] }, pos => START_OF_FILE }, $ends[-1] ) // 1 );
+    return $ends[-1]{file};
 }
 
 sub _since ( $self, $move ) {
