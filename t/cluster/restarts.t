@@ -176,6 +176,7 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'
     };
 }
 
+# From 8.0.30 on, MySQL recovers a prepared XA transaction from its binlog.
 for my $combination ( usually( 'mariadb:gtid', { at_most => [qw(mariadb mysql-5.7)] } ) ) {
     subtest "$combination->{name}: XA that the master has lost" => sub {
         my $cluster = Test::Cluster->new(%$combination);
