@@ -6,7 +6,7 @@ use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
 use Test::Cluster;
 
-use Test::Daemon   qw(ctl soon);
+use Test::Daemon   qw(ctl monitors says soon);
 use Test::Failover qw(no_perl_noise spread_replicas);
 use Test::Http     qw(free_port get);
 use Test::More;
@@ -54,6 +54,28 @@ for my $combination ( usually('mariadb:position') ) {
         is_deeply [ glob '/dev/shm/masterha-*.state' ], [], 'and nothing is left in memory';
         no_perl_noise($manager);
         system 'umount', '-l', $disk;
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: an alarm that cannot be saved at first" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $alarms ) = ( $cluster->server('db1'), $cluster->dir . '/manager/app.state/alarms.json' );
+        $cluster->write_config(
+            default => { ping_interval    => 0.1, fence => 'off', auto_rejoin => 0 },
+            db2     => { candidate_master => 1 }
+        );
+        my $manager = $cluster->start_manager('--keep_running');
+        $db1->crash;
+        ok monitors( $cluster, $cluster->server('db2') ), 'the master is failed over';
+
+        mkdir $alarms or die "Cannot make $alarms: $!";
+        my $return = sub { $db1->start; $db1->sql('SET GLOBAL read_only = 0') };
+        ok says( $cluster, qr/ALARM: .*came back writable.*alarms[.]json/s, $return ), 'the log has it, and the error';
+        rmdir $alarms;
+        ok soon( sub { ctl( $cluster, 'status' )->stdout =~ /ALARM.*came back writable/s } ),
+            'the status has it once it can be saved';
+        no_perl_noise($manager);
     };
 }
 

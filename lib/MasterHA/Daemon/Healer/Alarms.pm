@@ -17,7 +17,8 @@ has config  => ( is => 'ro', isa => 'MasterHA::Config::Server', required => 1, h
 # As Decision::Retired describes it, if the server is retired.
 has entry => ( is => 'ro', isa => Maybe [HashRef] );
 
-has _raised => ( is => 'ro', isa => HashRef, default => sub { {} } );
+# By kind: { text, at }; and the arguments of save_alarm, for those that the work dir has not taken yet.
+has [qw(_raised _unsaved)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 sub has_raised ( $self, $kind ) {
     return !!$self->_raised->{$kind};
@@ -40,8 +41,10 @@ sub raise ( $self, $kind, $text ) {
         :                         ( ', an old master', 'old master' );
     $text = $self->log->masked( $self->label . "$role: $text" );
 
-    my ( $is_news, %alarm ) = ( 1, id => $self->id, kind => $kind, move => $entry && $entry->{move}, text => $text );
-    my $error = attempt { $is_news = save_alarm( $cluster->state, $is_lasting, %alarm ) };
+    $self->_unsaved->{$kind} =
+        [ $is_lasting, id => $self->id, kind => $kind, move => $entry && $entry->{move}, text => $text ];
+    my $is_news = 1;
+    my $error   = attempt { $is_news = $self->_save($kind) };
     return if !$is_news;
     $self->log->error("ALARM: $text");
     $self->log->error( error_text($error) ) if $error;
@@ -55,9 +58,23 @@ sub raise ( $self, $kind, $text ) {
     return $result && !$result->is_ok && $self->log->error( 'report_script ' . $result->text );
 }
 
+# The status reads alarms from the work dir, and most are raised only once. Call this often.
+sub save_the_rest ($self) {
+    my @saved = grep {
+        !attempt { $self->_save($_) }
+    } sort keys %{ $self->_unsaved };
+    return @saved && $self->tell_manager;
+}
+
 # It checks the cluster at once.
 sub tell_manager ($self) {
     return MasterHA::Control::Client->new( state => $self->cluster->state )->refresh;
+}
+
+sub _save ( $self, $kind ) {
+    my $is_news = save_alarm( $self->cluster->state, @{ $self->_unsaved->{$kind} } );
+    delete $self->_unsaved->{$kind};
+    return $is_news;
 }
 
 1;

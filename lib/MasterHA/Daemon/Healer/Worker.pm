@@ -50,6 +50,7 @@ sub BUILD ( $self, $ ) {
 
 # Does what is due. False once nothing is left to do.
 sub advance ($self) {
+    $self->_alarms->save_the_rest;
     my $retired = $self->_retired;
     if ($retired) {
         return !!1 if $self->cluster->is_rebuilding( $self->id );
