@@ -33,6 +33,7 @@ my %requests = (
     echo     => sub { print "stray output\n"; $_[0] },
     about    => sub { +{ pid => $$, group => getpgrp, files => [ map { readlink } glob "/proc/$$/fd/*" ] } },
     refuse   => sub { die "no space left\n" },
+    complain => sub { warn "Odd at MasterHA/Node/Odd.pm line 7.\n"; {} },
     hang     => sub { sleep 60 },
     quit     => sub { print STDERR "out of memory\n"; exit 1 },
     download => sub { $_[1]->send_data( pack 'N*', $_ .. $_ + 99_999 ) for 1 .. 20; {} },
@@ -168,6 +169,16 @@ subtest 'failed logins' => sub {
 
     local $ENV{PATH} = $dir;
     fails sub { host()->call('hello') }, unreachable => 'cannot run ssh', 'no ssh';
+};
+
+subtest q{Perl's warnings about the node} => sub {
+    local $ENV{MASTERHA_FATAL_BUGS} = 0;
+    my ( $host, $said ) = ( test_host(), q{} );
+    local $SIG{__WARN__} = sub { $said .= $_[0] };
+    $host->call('echo');
+    is $said, q{}, 'other output is no bug';
+    $host->call($_) for qw(complain echo);
+    like $said, qr{bug in MasterHA.*Odd at MasterHA/Node/Odd[.]pm line 7}, 'a warning is reported';
 };
 
 subtest 'the ssh child' => sub {

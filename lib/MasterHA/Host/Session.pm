@@ -5,7 +5,7 @@ use List::Util      qw(max min);
 use Scalar::Util    qw(weaken);
 use Types::Standard qw(Num Str);
 
-use MasterHA::Error qw(error_text);
+use MasterHA::Error qw(error_text report_bug);
 use MasterHA::Host::Outbox;
 use MasterHA::Host::Request;
 use MasterHA::Host::Turn;
@@ -162,8 +162,16 @@ sub _move ( $self, $seconds ) {
     return 1              if !$self->_is_idle;
 
     $self->_turn->mark(0);
-    $self->_messages->$* = '';    # old warnings explain no later failure
+    $self->_forget_messages;
     return 1;
+}
+
+# Old warnings explain no later failure, but nobody else would hear of those that Perl has about the node.
+sub _forget_messages ($self) {
+    my @bugs = $self->_messages->$* =~ m{^(.* at MasterHA/\S+ line \d+.*)}mg;
+    $self->_messages->$* = '';
+    report_bug( 'on ' . $self->label . ": $_\n" ) for @bugs;
+    return;
 }
 
 # Where the pipe is too small for the code, the login had to wait for us, and that time is not the host's.
