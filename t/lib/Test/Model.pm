@@ -19,6 +19,8 @@ our @EXPORT_OK = qw(search);
 sub search (%case) {
     local $ENV{MASTERHA_FATAL_BUGS} = 1;
     local $SIG{__WARN__}            = sub ($warning) { die $warning };
+    die "There is no known limit '$_'\n"
+        for grep { !/\A(?:unseen|exposed|blind|kept_fence)\z/ } @{ $case{denies} // [] };
     my $self  = bless { %case, seen => {}, breaches => {}, keys => [], trail => [], groups => [] }, __PACKAGE__;
     my $world = Test::Model::World->new( ping_interval => 1, ignore_fail => 0, %case );
     repair($world);

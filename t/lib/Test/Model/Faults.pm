@@ -60,7 +60,9 @@ sub faults_of ( $groups, @kinds ) {
         } @sets;
     }
     shift @sets;
-    my %is_wanted = map { $_ => 1 } @kinds;
+    my %is_wanted = map { $_      => 1 } @kinds;
+    my %is_kind   = map { $_->[0] => 1 } @FAULTS;
+    die "There is no kind of fault '$_'\n" for grep { !$is_kind{$_} } @kinds;
     return map {
         my ( undef, $text, $action ) = @$_;
         $text !~ /%s/ ? [ $text, $action, [], $groups ] : map {
