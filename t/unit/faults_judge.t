@@ -44,6 +44,7 @@ my @ACKS  = ( ack( 1, db1 => 5 ), ack( 2, db1 => 9 ), ack( 3, db2 => 13 ), ack( 
 my @CRASH = ( trouble( down => 'db1' ) );
 my %SOUND = (
     ping_interval  => 0.3,
+    voters         => 1,
     first_master   => 'db1',
     master         => 'db2',
     healed_at      => 15,
@@ -142,7 +143,21 @@ subtest 'a master is stopped' => sub {
         for [], ['unseen db1'], ['no_manager db1'], ['apart db1'], ['down db2'], [ 'unseen db2', 'apart db1' ],
         ['down db1 12'];
     judged "after: @$_", q{}, $after->(@$_) for [ 'unseen db1', 'apart db1' ], [ 'no_manager db1', 'down db2' ];
+    judged 'with half of its voters', 'healthy_master_stopped',
+        voters => 2,
+        $after->( 'unseen db1', 'down db2', 'down db2' );
+    judged 'with fewer', q{}, voters => 2, $after->( 'unseen db1', 'down db2', 'down db3' );
     judged 'the new one', 'healthy_master_stopped', stops => [ { server => 'db2', time => 14, how => 'frozen' } ];
+};
+
+subtest 'semi-sync' => sub {
+    my @loss = ( failover( verdict => 'unknown' ), everywhere( 1, 3, 4 ), ends_with_semi_sync => 1 );
+    judged 'a loss although it is lossless', 'false_status lost', @loss, semi_sync => 'lossless';
+    judged 'with a timeout',                 q{},                 @loss, semi_sync => 'timed';
+    judged 'with a replica out of reach', q{}, @loss,
+        semi_sync => 'lossless',
+        troubles  => [ @CRASH, trouble( unseen => 'db3' ) ];
+    judged 'off in the end', 'lost_semi_sync', semi_sync => 'timed';
 };
 
 subtest 'the end' => sub {

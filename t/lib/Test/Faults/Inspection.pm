@@ -9,7 +9,7 @@ use Exporter            qw(import);
 use List::Util          qw(first);
 use Test::Cluster::Util qw(times_given_up);
 
-our @EXPORT_OK = qw(contents_of follows options_of roles_of source_of try_on);
+our @EXPORT_OK = qw(contents_of follows has_semi_sync options_of roles_of source_of try_on);
 
 # Undef if the server does not answer or refuses. An error of the run itself is not hidden.
 sub try_on ( $server, $code ) {
@@ -41,6 +41,12 @@ sub roles_of ($stage) {
     my $master = @writable == 1 ? $writable[0] : undef;
     my @strays = grep { !$master || $_ != $master && !follows( $stage, $_, $master ) } $stage->servers;
     return { writable => \@writable, master => $master, strays => \@strays };
+}
+
+sub has_semi_sync ($server) {
+    my $query =
+        q{SHOW GLOBAL VARIABLES WHERE Variable_name RLIKE '^rpl_semi_sync_(master|source)_enabled' AND Value = 'ON'};
+    return !!try_on( $server, sub ($) { $server->value($query) } );
 }
 
 # As Test::Faults::Judge takes them.

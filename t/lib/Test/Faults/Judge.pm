@@ -9,7 +9,8 @@ use List::Util qw(any first max min none uniq);
 
 use constant { SILENT_SECONDS => 3, LOOK_SECONDS => 0.25 };
 
-has [qw(ping_interval first_master healed_at ended_at)] => ( is => 'ro', required => 1 );
+# The voters are the replicas that a master has directly, in a whole cluster.
+has [qw(ping_interval voters first_master healed_at ended_at)] => ( is => 'ro', required => 1 );
 
 # acks        { id, server, sent, time }: when the commit was asked for, and when it was acknowledged
 # failovers   { old, from, until, verdict, is_fenced, logs => { HOST => an object whose ids are those in its logs } }
@@ -32,6 +33,9 @@ has master                                => ( is => 'ro' );
 
 # An operator has promoted a server by hand. The plan called for a failover, and none came.
 has [qw(is_taken_over missed_failover)] => ( is => 'ro', default => 0 );
+
+# What the first master had, unless an operator has interfered: 'lossless', 'timed' or false. Whether the last one has it on.
+has [qw(semi_sync ends_with_semi_sync)] => ( is => 'ro', default => 0 );
 
 has [qw(_overlaps _lost)] => ( is => 'lazy' );
 
@@ -142,9 +146,19 @@ sub _blame ( $self, $ack ) {
     }
     my @honest = grep { $_->{verdict} ne 'none lost' || $self->_was_reset_unseen($server) } @failovers;
     return false_verdict => "acknowledged by $server, and lost under 'none lost'" if !@honest;
+    return lost          => "acknowledged by $server under lossless semi-sync"    if $self->_was_lossless($server);
     my @holders = map { scalar $self->_holder( $_, $ack->{id} ) } @honest;
     return if any { !defined } @holders;
     return lost => "lost, although the logs of $holders[0] were in reach";
+}
+
+# Then a replica has every acknowledged commit, as long as the replicas and their logs are left alone.
+sub _was_lossless ( $self, $server ) {
+    return
+           $self->semi_sync eq 'lossless'
+        && $server eq $self->first_master
+        && none { $_->{kind} eq 'binlog' || $_->{server} ne $server && $_->{kind} =~ /\A(?:down|unseen)\z/ }
+        $self->troubles->@*;
 }
 
 # A server that does not sync loses commits in its own crash.
@@ -194,14 +208,15 @@ sub _differences ($self) {
     return %found;
 }
 
-# Losing only the manager, or only the replicas, never stops a master.
+# Losing only the manager, or only the replicas, never stops a master; nor does the manager with up to half of the voters.
 sub _needless_stops ($self) {
     my %was_master = map { $_ => 1 } $self->first_master, $self->promotions->@*;
     my $stop       = first {
         my ( $server, $time ) = $_->@{qw(server time)};
-        my @troubles = grep { $_->{from} <= $time } $self->troubles->@*;
-        my %own      = map  { $_->{kind} => 1 } grep { $_->{server} eq $server } @troubles;
-        my $is_alone = $own{apart} || any { $_->{kind} eq 'down' } @troubles;
+        my @troubles = grep     { $_->{from} <= $time } $self->troubles->@*;
+        my %own      = map      { $_->{kind} => 1 } grep { $_->{server} eq $server } @troubles;
+        my $down     = uniq map { $_->{server} } grep    { $_->{kind} eq 'down' } @troubles;
+        my $is_alone = $own{apart} || $down && 2 * $down > $self->voters - ( $server ne $self->first_master );
         $was_master{$server} && !$own{down} && !( ( $own{unseen} || $own{no_manager} ) && $is_alone );
     } $self->stops->@*;
     return $stop ? ( healthy_master_stopped => "$stop->{server} was $stop->{how}" ) : ();
@@ -212,6 +227,7 @@ sub _unhealed ($self) {
     return no_writer => 'no commit is acknowledged, although all faults are healed'
         if none { $_->{time} >= $since } $self->acks->@*;
     return not_whole => 'not replicating from one master: ' . join ' ', $self->strays->@* if $self->strays->@*;
+    return lost_semi_sync => 'it was on, and the master has it off' if $self->semi_sync && !$self->ends_with_semi_sync;
     my $status = $self->statuses->[-1];
     return $status && $status->{is_good} ? () : ( bad_status => 'the cluster is whole, but its status is not good' );
 }

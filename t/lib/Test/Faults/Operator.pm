@@ -18,8 +18,9 @@ has [qw(stage diary)] => ( is => 'ro', required => 1, weak_ref => 1 );
 
 # { process, operation, server, ending }: the one under way, and the last switchover.
 has [qw(_job _switchover _stopped)]                      => ( is => 'rw' );
-has [qw(_tries _unfinished _owed _seen_since _prepared)] => ( is => 'ro', default => sub { {} } );
-has _chores                                              => ( is => 'ro', default => sub { [] } );
+has [qw(_tries _unfinished _owed _seen_since _prepared)] => ( is => 'ro',  default => sub { {} } );
+has has_changed_semi_sync                                => ( is => 'rwp', default => 0 );
+has _chores                                              => ( is => 'ro',  default => sub { [] } );
 
 sub running_command ($self) {
     my $job = $self->_job;
@@ -135,6 +136,7 @@ sub _open_by_hand ( $self, $name ) {
     my $server = $self->stage->cluster->server($name);
     try_on( $server, sub ($) { $server->sql('SET GLOBAL read_only = 0') } ) or return 0;
     $self->diary->note("OPERATOR: opens $name");
+    $self->_set_has_changed_semi_sync(1);    # it has not survived the restart
     return $self->_stopped->{is_opened} = 1;
 }
 
@@ -158,7 +160,7 @@ sub _rebuild_one ( $self, $roles, $said ) {
         my $name = $_->name;
         $is_named{ $_->ip }
             || $is_all && ( $self->_unfinished->{$name} // 1 )
-            || $is_stray{$name} && ( $self->_unfinished->{$name} || $self->_is_broken($_) )
+            || $is_stray{$name} && ( $self->_unfinished->{$name} || $self->_is_broken( $_, $master ) )
     } grep { $_ != $master } @replicas or return 0;
     my $follower = first { $_ != $master && ( source_of( $stage, $_ ) // 0 ) == $server } @replicas;
     $server = $follower // $server;
@@ -177,6 +179,7 @@ sub _suspend_semi_sync ( $self, $master ) {
     return
         if !$self->stage->setup->choice('semi_sync')
         || !try_on( $master, sub ($) { $master->value("SELECT \@\@$switch") } );
+    $self->_set_has_changed_semi_sync(1);
     $self->diary->count('operator: semi-sync off for a rebuild') if $set->(0);
     return $self->put_off( sub () { $set->(1) } );
 }
@@ -189,13 +192,14 @@ sub _named_for_rebuild ($said) {
 }
 
 # The daemon never skips an error. It is the product's unless the server's own crash explains it, or a harmed binlog, or
-# a crash of the master within an XA statement, which only MySQL 8 makes good.
-sub _is_broken ( $self, $server ) {
+# a crash of the present master within an XA statement, which only MySQL 8 makes good.
+sub _is_broken ( $self, $server, $master ) {
     my $status = try_on( $server, sub ($) { $server->replica_status } );
     my $error  = $status && any { $status->{"Slave_${_}_Running"} eq 'No' && $status->{"Last_${_}_Errno"} } qw(IO SQL);
     my $is_xa  = $error  && $status->{Last_SQL_Errno} == UNKNOWN_XID && !$server->build->is_modern;
     return $self->_has_lasted( 'broken ' . $server->name, $error )
-        && ( $self->diary->had_trouble( down => $is_xa ? undef : $server->name )
+        && ( $self->diary->had_trouble( down => $server->name )
+        || $is_xa && $self->diary->had_trouble( down => $master->name )
         || $self->diary->had_trouble('binlog') );
 }
 

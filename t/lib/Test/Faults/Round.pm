@@ -10,7 +10,7 @@ use Test::Cluster::Util qw(now);
 use Test::Faults::Clients;
 use Test::Faults::Diary;
 use Test::Faults::Injector;
-use Test::Faults::Inspection qw(contents_of options_of roles_of try_on);
+use Test::Faults::Inspection qw(contents_of has_semi_sync options_of roles_of try_on);
 use Test::Faults::Judge;
 use Test::Faults::Operator;
 use Time::HiRes qw(sleep);
@@ -28,10 +28,10 @@ has [qw(stage plan patience)] => ( is => 'ro', required => 1 );
 # The troubles of the round before, whose gaps in monitoring may reach into this one.
 has earlier_troubles => ( is => 'ro', default => sub { [] } );
 
-has [qw(diary clients operator)]                => ( is => 'lazy' );
-has [qw(injector first_master commands_before)] => ( is => 'rwp' );
-has [qw(_healed_at _missed_failover _asking)]   => ( is => 'rw' );
-has _armed                                      => ( is => 'rw', default => sub { [] } );
+has [qw(diary clients operator)]                              => ( is => 'lazy' );
+has [qw(injector first_master first_manager commands_before)] => ( is => 'rwp' );
+has [qw(_healed_at _missed_failover _asking _had_semi_sync)]  => ( is => 'rw' );
+has _armed                                                    => ( is => 'rw', default => sub { [] } );
 
 sub _build_diary    ($self) { return Test::Faults::Diary->new( stage => $self->stage ) }
 sub _build_clients  ($self) { return Test::Faults::Clients->new( stage => $self->stage, round => $self->plan->round ) }
@@ -54,6 +54,8 @@ sub _begin ($self) {
     my @machines = ( $stage->machine( $master->name ), grep { $_->name ne $master->name } $stage->machines );
     $diary->note( 'The targets are ' . join ', ', map { "$_ = " . $machines[$_]->name } keys @machines );
     $self->_set_first_master( $master->name );
+    $self->_set_first_manager( $stage->manager->process );
+    $self->_had_semi_sync( has_semi_sync($master) );
     $self->_set_commands_before( scalar $stage->cluster->commands->@* );
     $self->_set_injector(
         Test::Faults::Injector->new( machines => \@machines, map { $_ => $self->$_ } qw(stage diary operator) ) );
@@ -189,7 +191,14 @@ sub _settle ($self) {
 }
 
 sub _is_serving ( $self, $roles, $since ) {
-    return !$roles->{strays}->@* && $self->clients->writers_since($since)->{ $roles->{master}->name };
+    return
+          !$roles->{strays}->@*
+        && $self->clients->writers_since($since)->{ $roles->{master}->name }
+        && ( !$self->_semi_sync || has_semi_sync( $roles->{master} ) );
+}
+
+sub _semi_sync ($self) {
+    return $self->_had_semi_sync && !$self->operator->has_changed_semi_sync && $self->stage->setup->choice('semi_sync');
 }
 
 sub _judge ($self) {
@@ -204,7 +213,9 @@ sub _judge ($self) {
         ( map { $_ => $diary->$_ } qw(failovers promotions stops statuses) ),
         troubles        => [ $diary->troubles->@*, grep { $_->{kind} eq 'unwatched' } $self->earlier_troubles->@* ],
         acks            => $self->clients->acks,
-        outputs         => [ $diary->log, map { $_->stderr } $stage->manager->process, $self->commands ],
+        outputs         => [ $diary->log, map { $_->stderr } $self->commands ],
+        semi_sync       => $self->_semi_sync,
+        voters          => $stage->setup->voters,
         wanted_options  => $stage->channel_options,
         ping_interval   => $stage->setup->ping_interval,
         first_master    => $self->first_master,
@@ -221,7 +232,7 @@ sub _judge ($self) {
 
 sub commands ($self) {
     my $all = $self->stage->cluster->commands;
-    return $all->@[ ( $self->commands_before // 0 ) .. $#$all ];
+    return $self->first_manager // (), $all->@[ ( $self->commands_before // 0 ) .. $#$all ];
 }
 
 # A commit whose client has gone may still be on its way, so servers that differ are read once more.
@@ -241,10 +252,11 @@ sub _holdings ($self) {
         last if all { keys %$_ == keys( ( $contents{ $master->name } // {} )->%* ) } values %contents;
     }
     return (
-        master   => $master->name,
-        contents => \%contents,
-        options  => { map { $_->name => try_on( $_, \&options_of ) // {} } @followers },
-        strays   => [ grep { !$contents{$_} } $self->stage->setup->names ],
+        master              => $master->name,
+        ends_with_semi_sync => has_semi_sync($master),
+        contents            => \%contents,
+        options             => { map { $_->name => try_on( $_, \&options_of ) // {} } @followers },
+        strays              => [ grep { !$contents{$_} } $self->stage->setup->names ],
     );
 }
 

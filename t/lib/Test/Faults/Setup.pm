@@ -52,6 +52,8 @@ sub names ($self) {
 # The last server replicates from the one before it.
 sub tier ($self) { return $self->choice('tier') ? ( $self->names )[ -1, -2 ] : () }
 
+sub voters ($self) { return $self->choice('servers') - ( $self->choice('tier') ? 2 : 1 ) }
+
 sub candidate_count ($self) { return $self->choice('servers') - ( $self->choice('tier') ? 3 : 1 ) }
 
 sub text ($self) {
