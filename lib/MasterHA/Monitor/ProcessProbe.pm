@@ -1,13 +1,13 @@
 package MasterHA::Monitor::ProcessProbe;
 use MasterHA::Class;
 
-use MasterHA::Error       qw(attempt error_kind);
+use MasterHA::Error       qw(attempt error_kind error_text);
 use MasterHA::Node::Clock qw(now);
 use Types::Standard       qw(Bool Enum HashRef Num);
 
 # Asks the master's host what has become of the process that we identified while it was healthy.
 
-use constant OVERDUE_SECONDS => 10;
+use constant { OVERDUE_SECONDS => 10, LOGIN_SECONDS => 2 };
 
 has host => ( is => 'ro', isa => 'MasterHA::Host', required => 1 );
 has record => ( is => 'ro', isa => HashRef, required => 1 );
@@ -20,8 +20,8 @@ has process => ( is => 'rwp', isa => Enum [qw(unknown running crashed shut_down)
 # mysqld got its port from systemd, which keeps that open; and no mysqld is behind it now.
 has is_port_vacant => ( is => 'rwp', isa => Bool, default => 0 );
 
-has [qw(_asked_at _answered_at)]        => ( is => 'rw', isa => Num, default => -9**9 );
-has [qw(_request _is_warm _has_failed)] => ( is => 'rw' );
+has [qw(_asked_at _answered_at)]                     => ( is => 'rw', isa => Num, default => -9**9 );
+has [qw(_request _is_warm _has_failed _was_refused)] => ( is => 'rw' );
 
 sub poll ( $self, $pace, $retry_pace ) {
     return $self->_collect if $self->_request;
@@ -46,12 +46,18 @@ sub poll ( $self, $pace, $retry_pace ) {
 # As --ssh_reachable: 1 if it has answered lately, 2 while a first login may still succeed, else 0.
 sub reachability ( $self, $seconds ) {
     return 1 if now() - $self->_answered_at < $seconds;
+    return 1 if $self->_is_sshd_back;
     return 2
         if !$self->_has_failed
         && !$self->had_no_ssh
         && !( $self->_is_warm && now() - $self->_asked_at >= $seconds / 2 );
     $self->host->close;
     return 0;
+}
+
+# It would bring the binlog's tail and the fence, and one more refusal costs no time.
+sub _is_sshd_back ($self) {
+    return $self->_was_refused && !attempt { $self->host->call( hello => {}, timeout => LOGIN_SECONDS ) };
 }
 
 sub _collect ($self) {
@@ -63,6 +69,7 @@ sub _collect ($self) {
     # A warm session that breaks says nothing yet about a new one.
     my $has_answered = !$error || error_kind($error) eq 'node';
     $self->_has_failed( !$has_answered && !( $self->_is_warm && error_kind($error) eq 'unreachable' ) );
+    $self->_was_refused( $error        && error_text($error) =~ /Connection refused/ ? 1 : 0 );
     $self->_answered_at( now() ) if $has_answered;
     $self->_set_is_port_vacant(
         !!( $seen && defined $seen->{restarts} && !$seen->{restarts} && _fate($seen) eq 'crashed' ) );

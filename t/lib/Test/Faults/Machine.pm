@@ -33,14 +33,15 @@ sub tend ($self) {
     my $state = $self->_state( !$server->is_running ? 'ended' : $server->is_frozen ? 'frozen' : 'running' );
     $self->_due( now() + RESTART_SECONDS ) if $state ne $before;
     if ( !$holds->{power} ) {
-        $self->_start_sshd if !$self->_has_sshd && !$holds->{sshd};
         $server->start( wait => 0 )
             if $state eq 'ended' && !$holds->{mysqld} && now() >= $self->_due && !-e $server->local_path(STOPPED);
     }
     return $state ne $before && $state ne 'running' ? $state : undef;
 }
 
+# As soon as nothing keeps it away, so that the host does not count as in reach before it is.
 sub _start_sshd ($self) {
+    return if $self->_has_sshd || grep { $self->_holds->{$_} } qw(power sshd);
     $self->server->start_sshd;
     return $self->_has_sshd(1);
 }
@@ -58,7 +59,8 @@ sub crash ($self) {
 sub lose_sshd ($self) {
     $self->server->stop_sshd;
     $self->_has_sshd(0);
-    return $self->_hold('sshd');
+    my $release = $self->_hold('sshd');
+    return sub () { $release->(); $self->_start_sshd };
 }
 
 # Nothing leaves the host any more, not even the end of a connection.
@@ -74,9 +76,9 @@ sub lose_power ($self) {
     kill 'KILL', @pids;
     kill 'KILL', $self->_pids;
     eventually( sub { !$server->is_running }, 2 );
-    $self->lose_sshd->();
     my $release = $self->_hold('power');
-    return sub () { $release->() || $self->_boot };
+    $self->lose_sshd->();
+    return sub () { $release->() || $self->_boot; $self->_start_sshd };
 }
 
 sub _boot ($self) {

@@ -72,7 +72,10 @@ sub node_freeze ( $self, $step, $machine ) {
     return $self->_out_of_touch($machine), _freeze( $pids[ $step->{share} * @pids ] );
 }
 
-sub ssh_loss ( $self, $step, $machine ) { return $self->_out_of_touch($machine), $machine->lose_sshd }
+sub ssh_loss ( $self, $step, $machine ) {
+    my @endings = $self->_out_of_touch($machine);
+    return $machine->lose_sshd, @endings;
+}
 
 sub failing_hook ( $self, $step, $ ) {
     my ( $hook, @commands ) = ( $self->stage->hook, _hook_commands($step) );

@@ -39,7 +39,8 @@ sub freeze ( $self, $step, $machine ) {
 
 sub power_loss ( $self, $step, $machine ) {
     my ( $diary, $server ) = ( $self->diary, $machine->server );
-    my @endings  = ( $self->_down($machine), $diary->trouble( unseen => $machine->name ), $machine->lose_power );
+    my @endings = ( $self->_down($machine), $diary->trouble( unseen => $machine->name ) );
+    unshift @endings, $machine->lose_power;
     my @unsynced = (
         $diary->had_trouble( unsynced => $machine->name ) ? 'bin'   : (),
         $server->options->{relay_log_recovery}            ? 'relay' : ()
