@@ -101,6 +101,10 @@ subtest 'the view' => sub {
         is_deeply $read->('writer'), [undef], "but not with @$row";
     }
 
+    utime 0, -5, $view->path;
+    $show->( lag => 1 );
+    is_deeply $read->(qw(pinged_at is_stale alarms)), [ undef, 1, [] ], 'a time before 1970 is no ping';
+
     for my $shift ( -60, 60 ) {
         utime 0, time + $shift, $view->path;
         $show->( lag => $shift );

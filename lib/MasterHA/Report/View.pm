@@ -4,6 +4,7 @@ use MasterHA::Class;
 use Cpanel::JSON::XS            ();
 use Cwd                         ();
 use Digest::MD5                 qw(md5_hex);
+use List::Util                  qw(max);
 use MasterHA::Decision::Writers qw(who_takes_writes);
 use MasterHA::Error             qw(attempt error_text fail or_undef);
 use MasterHA::Node::PrivateDir  qw(replace_file write_all);
@@ -138,7 +139,7 @@ sub _build__fields ($self) {
 
 sub _write ($self) {
     my ( $before, $spare ) = ( $self->_written, $self->_spare );
-    my $pinged_at = $before && ( Time::HiRes::lstat($before) )[9] || 0;
+    my $pinged_at = max( 0, $before && ( Time::HiRes::lstat($before) )[9] || 0 );    # utime dies of less
     $self->_writer($$);
     my $error = $self->_write_to( $self->state, $pinged_at );
     $self->_alarm( $error && ( $self->_alarm // _alarm_about($error) ) );
