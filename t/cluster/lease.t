@@ -9,9 +9,10 @@ use Test::Failover qw(no_perl_noise report_line);
 use Test::Interrupt;
 use Test::Lease qw(outlives_lease);
 use Test::More;
-use Test::Rebuild qw(configure finish_rebuild rebuilds start_rebuild);
-use Test::Vip     qw(holders ip);
-use Test::Watch   qw(wait_for_check);
+use Test::Rebuild    qw(configure finish_rebuild rebuilds start_rebuild);
+use Test::Switchover qw(switch_to);
+use Test::Vip        qw(holders ip);
+use Test::Watch      qw(wait_for_check);
 
 needs_root 'cutting the network';
 
@@ -65,6 +66,29 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
         is $manager->finish, 0, 'the failover completes';
         like $manager->log, qr/^loss verdict: none lost/m, 'with what the master took while it was cut off';
         $cluster->is_intact( master => 'db2', replicas => ['db3'] );
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a switchover cannot end the lease" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my $db1     = $cluster->server('db1');
+        $cluster->write_config( default => { ping_interval => 0.3, ssh_connection_timeout => 2 } );
+        my $manager = $cluster->start_manager('--keep_running');
+        $db1->run(
+            qw(nft -f -),
+            {
+                stdin => "table ip no_ssh {\nchain input { type filter hook input priority 0; tcp dport 22 drop; }\n}\n"
+            }
+        )->check;
+        is switch_to( $cluster, 'db2', qw(--pause_manager --orig_master_is_new_slave) )->exit, 0, 'it needs no SSH';
+        wait_for 'the lease to run out', sub { $db1->is_frozen };
+        $db1->run(qw(nft delete table ip no_ssh))->check;
+        ok eventually( sub { $manager->log =~ /Repaired db1.*Its old lease had stopped it/ }, 60 ),
+            'the manager lets it go on';
+        ok !$db1->is_writable, 'read-only';
+        $cluster->is_intact( master => 'db2', replicas => ['db1'] );
         no_perl_noise($manager);
     };
 }

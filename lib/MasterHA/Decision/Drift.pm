@@ -5,7 +5,7 @@ use List::Util qw(all any);
 use MasterHA::Decision::Replica;
 use MasterHA::Decision::Retired qw(is_wanted_back);
 use MasterHA::Decision::Wanted  qw(has_not_started semi_sync_count);
-use Types::Standard             qw(HashRef Int);
+use Types::Standard             qw(HashRef Int Maybe Str);
 
 # How the cluster differs from what it should be, and which repair is safe for each server. What looks like an operator's
 # work is left alone: the checks report it. A rejoin and a reopening bring their own proofs.
@@ -18,6 +18,9 @@ has [qw(wanted retired)] => ( is => 'ro', isa => HashRef, required => 1 );
 
 # By id: those whose rejoin is unfinished, and those whose rebuild is.
 has [qw(rejoining rebuilding)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# The old master's id, if the last promotion was a switchover. It is only needed while a server hangs.
+has switched_from => ( is => 'ro', isa => Maybe [Str] );
 
 # The time of the survey.
 has time => ( is => 'ro', isa => Int, required => 1 );
@@ -34,7 +37,8 @@ sub repair_of ( $self, $server ) {
     if ( $server == $master ) {
         return $config->auto_repair ? $self->_of_master() : undef;
     }
-    return undef if $config->downtime || !$config->auto_repair;
+    return undef  if $config->downtime || !$config->auto_repair;
+    return 'thaw' if $server->is_mute && $config->fence && $server->id eq ( $self->switched_from // q{} );
     my $entry = $self->retired->{ $server->id };
     return $entry ? $self->_of_retired( $server, $entry ) : $self->_of_replica($server);
 }

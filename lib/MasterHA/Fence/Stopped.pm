@@ -4,9 +4,9 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use MasterHA::Error qw(attempt);
+use MasterHA::Error qw(attempt or_undef);
 
-our @EXPORT_OK = qw(end_if_stopped);
+our @EXPORT_OK = qw(end_if_stopped thaw_if_stopped);
 
 use constant ANSWER_SECONDS => 5;
 
@@ -19,6 +19,24 @@ sub end_if_stopped ( $cluster, $config ) {
             $cluster->host($config)->call( lease => { name => $config->id, do => 'end' }, timeout => ANSWER_SECONDS );
     };
     return $answer && $answer->{state} eq 'ended';
+}
+
+# For a master that a switchover made read-only $age seconds ago, but whose lease it could not end. True if that had stopped
+# it. One whose lease was renewed later has been the master again, and may be writable.
+sub thaw_if_stopped ( $cluster, $config, $age ) {
+    my $tell = sub (%message) {
+        $cluster->host($config)->call( lease => { %message, name => $config->id }, timeout => ANSWER_SECONDS );
+    };
+    my $found = or_undef { $tell->( do => 'report' ) };
+    return !!0 if !$found || $found->{state} ne 'stopped' || $found->{clock} - $found->{renewed_at} < $age;
+    $tell->(
+        do      => 'thaw',
+        boot_id => $found->{boot_id},
+        seconds => ANSWER_SECONDS,
+        until   => $found->{clock} + ANSWER_SECONDS
+    );
+    $tell->( do => 'dismiss' );
+    return !!1;
 }
 
 1;

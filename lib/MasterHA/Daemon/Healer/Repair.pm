@@ -5,7 +5,8 @@ use MasterHA::Cluster::Locks;
 use MasterHA::Cluster::Mysqld;
 use MasterHA::Error qw(ensure fail);
 use MasterHA::Fence::Reopening;
-use MasterHA::Node::Clock qw(wait_until);
+use MasterHA::Fence::Stopped qw(thaw_if_stopped);
+use MasterHA::Node::Clock    qw(wait_until);
 use MasterHA::Operation::Rejoin;
 use MasterHA::Recovery::Binlogs;
 use MasterHA::State::Wanted qw(note_reopened);
@@ -22,6 +23,7 @@ my %ABOUT = (
     rejoin                => [ 'It has rejoined, as a replica of MASTER.', 'It was not rejoined.', 600 ],
     move_up               => [ 'It was moved up to MASTER.', 'It was not moved up to the master.', 600 ],
     start_mysqld          => [ 'Its mysqld was started.', 'Its mysqld was not started.', 600 ],
+    thaw                  => [ 'Its old lease had stopped it after the switchover, and it goes on now.', 'It may still be stopped by its old lease.', 30 ],
     make_read_only        => [ 'It was writable, and is read-only now.', 'It is still writable.', 30 ],
     reopen                => [ 'It has restarted, and is the master again as before.', 'It was not reopened after its restart.', 5 ],
     restore_semi_sync     => [ 'Semi-sync is on, as before the failover.', 'Semi-sync was not turned on.', 600 ],
@@ -51,6 +53,11 @@ sub rejoin ( $self, $ ) {
 
 sub move_up ( $self, $drift ) {
     return $self->rejoin($drift);
+}
+
+sub thaw ( $self, $ ) {
+    my $move = MasterHA::Fence::Reopening->last_promotion( $self->state );
+    return thaw_if_stopped( $self->cluster, $self->config, time - $move->{ended_at} - 1 );
 }
 
 sub make_read_only ( $self, $ ) {

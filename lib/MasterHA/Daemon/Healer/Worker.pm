@@ -1,13 +1,14 @@
 package MasterHA::Daemon::Healer::Worker;
 use MasterHA::Class;
 
-use List::Util                 qw(max min);
+use List::Util                 qw(any max min);
 use MasterHA::Cluster::Repairs qw(tell_repair);
 use MasterHA::Daemon::Healer::Alarms;
 use MasterHA::Daemon::Healer::Repair;
 use MasterHA::Daemon::Healer::Retired;
 use MasterHA::Decision::Drift;
-use MasterHA::Error         qw(error_kind error_text or_undef);
+use MasterHA::Error qw(error_kind error_text or_undef);
+use MasterHA::Fence::Reopening;
 use MasterHA::Node::Clock   qw(now seconds_left);
 use MasterHA::State::Wanted qw(load_wanted);
 use Types::Standard         qw(Bool HashRef InstanceOf Maybe Num);
@@ -33,14 +34,17 @@ has _tries => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # Of the cluster's last survey.
 sub drift_of ( $class, $cluster, $wanted ) {
-    my @ids = map { $_->id } $cluster->config->servers;
+    my @ids  = map { $_->id } $cluster->config->servers;
+    my $move = ( any { $_->is_mute } @{ $cluster->last_survey->snapshots } )
+        && or_undef { MasterHA::Fence::Reopening->last_promotion( $cluster->state ) };
     return MasterHA::Decision::Drift->new(
-        survey     => $cluster->last_survey,
-        wanted     => $wanted,
-        retired    => $cluster->retired,
-        rejoining  => { map { $_ => $cluster->is_rejoining($_) } @ids },
-        rebuilding => { map { $_ => $cluster->is_rebuilding($_) } @ids },
-        time       => time,
+        switched_from => $move && $move->{operation} eq 'switchover' ? $move->{old_master}{id} : undef,
+        survey        => $cluster->last_survey,
+        wanted        => $wanted,
+        retired       => $cluster->retired,
+        rejoining     => { map { $_ => $cluster->is_rejoining($_) } @ids },
+        rebuilding    => { map { $_ => $cluster->is_rebuilding($_) } @ids },
+        time          => time,
     );
 }
 

@@ -61,7 +61,12 @@ sub _serve ( $self, $ready ) {
 
 sub answer ( $self, $message, $client ) {
     eval { $ACTION{ $message->{do} }->( $self, $message, $client ); 1 } or return { error => $@ };
-    return { holder => "$$ $self->{born_at}", state => $self->_state, is_unattended => $self->_is_unattended };
+    return {
+        holder        => "$$ $self->{born_at}",
+        state         => $self->_state,
+        is_unattended => $self->_is_unattended,
+        renewed_at    => $self->{renewed_at}
+    };
 }
 
 sub hang_up ( $self, $client ) {
