@@ -7,7 +7,7 @@ use FindBin;
 use lib "$FindBin::Bin/../t/lib", "$FindBin::Bin/../lib", "$FindBin::Bin/../node/lib";
 use Test::Cluster qw(eventually);
 use Test::Daemon  qw(soon);
-use Test::Lease   qw(outlives_lease);
+use Test::Lease   qw(lease_holder outlives_lease);
 use Test::More;
 
 needs_root 'cutting the network';
@@ -85,15 +85,14 @@ for my $combination ( usually('mariadb:gtid') ) {
         $cluster->write_config( default => { ping_interval => 600 } );
         my $manager = $cluster->start_manager;
         my $armings = sub { scalar( () = $manager->log =~ /while it is watched/g ) };
-        my $holder  = sub { join ' ', $db1->run( 'ps', 'ax' )->stdout =~ /^\s*(\d+) .*masterha_node lease held/mg };
         $cluster->run( 'masterha_ctl', 'pause' )->check;
-        ok soon( sub { !$holder->() } ), 'a pause ends the lease';
+        ok soon( sub { !lease_holder($db1) } ), 'a pause ends the lease';
         $cluster->run( 'masterha_ctl', 'resume' )->check;
-        ok soon( sub { $armings->() == 2 && $holder->() } ), 'a resume arms the master again';
+        ok soon( sub { $armings->() == 2 && lease_holder($db1) } ), 'a resume arms the master again';
 
-        my $before = $holder->();
+        my $before = lease_holder($db1);
         $db1->kill_process($_) for $db1->run( 'ps', 'ax' )->stdout =~ /^\s*(\d+) .*sshd(?:-session)?: \w+\@notty/mg;
-        ok soon( sub { $armings->() == 3 && $holder->() ne $before } ), 'so does a new SSH session, at once'
+        ok soon( sub { $armings->() == 3 && lease_holder($db1) ne $before } ), 'so does a new SSH session, at once'
             or diag $manager->log;
     };
 

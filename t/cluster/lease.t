@@ -7,7 +7,7 @@ use Test::Cluster  qw(eventually);
 use Test::Daemon   qw(soon);
 use Test::Failover qw(no_perl_noise report_line);
 use Test::Interrupt;
-use Test::Lease qw(outlives_lease);
+use Test::Lease qw(lease_holder outlives_lease);
 use Test::More;
 use Test::Rebuild    qw(configure finish_rebuild rebuilds start_rebuild);
 use Test::Switchover qw(switch_to);
@@ -228,7 +228,13 @@ for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysq
         configure($cluster);
         my $hung = $cluster->start_manager->signal('STOP');
         my $kill = Test::Interrupt::env( class => 'MasterHA::Operation::Rebuild', step => 'start' );
+
+        # Or a copy that takes longer than the lease would have its donor stopped.
+        my $holder = lease_holder($db1);
+        $db1->run( 'kill', '-STOP', $holder )->check;
         finish_rebuild( $cluster, start_rebuild( $cluster, 'db2', { env => $kill } ) );
+        ok !$cluster->server('db2')->is_running, 'the rebuild is killed with the replica down';
+        $db1->run( 'kill', '-CONT', $holder )->check;
         wait_for 'the lease to run out', sub { $db1->is_frozen };
         $hung->kill;
 

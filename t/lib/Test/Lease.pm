@@ -8,10 +8,15 @@ use experimental 'signatures';
 use Exporter 'import';
 use Test::Cluster::Util qw(wait_for);
 
-our @EXPORT_OK = qw(outlives_lease);
+our @EXPORT_OK = qw(lease_holder outlives_lease);
 
 # At the tests' ping interval, this many probes take longer than a lease.
 use constant PROBES => 6;
+
+# The pid, as the master's host sees it.
+sub lease_holder ($master) {
+    return join ' ', $master->run( 'ps', 'ax' )->stdout =~ /^\s*(\d+) .*masterha_node lease held/mg;
+}
 
 # True if the master runs on while that replica alone, or with others, renews its lease.
 sub outlives_lease ( $master, $replica ) {
