@@ -6,6 +6,7 @@ use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../
 use Test::Cluster;
 use Test::Daemon   qw(ctl soon obstacles_of view_of);
 use Test::Failover qw(fail_over no_perl_noise);
+use Test::Lease    qw(suspend_lease);
 use Test::More;
 use Test::Rejoin qw(refuses);
 use Test::Watch  qw(alarm_text lose_host verdict_of wait_for_check wait_for_count);
@@ -141,10 +142,12 @@ for my $combination ( usually('mariadb:gtid') ) {
         $cluster->ledger->write(3);
         my $manager = $cluster->catch_up->start_manager;
         $manager->signal('STOP');
+        my $resume_lease = suspend_lease($db1);
         $cluster->server($_)->stop_replica for qw(db2 db3);
         $db1->sql( $cluster->build =~ /8.4|9.6/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
         $cluster->ledger->write(23);
         $cluster->server($_)->start_replica for qw(db2 db3);
+        $resume_lease->();
         $manager->signal('CONT');
         like alarm_text( $cluster, qr/begun again/ ), qr/binlog \S+ has been begun again/, 'an alarm';
 

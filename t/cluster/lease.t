@@ -7,7 +7,7 @@ use Test::Cluster  qw(eventually);
 use Test::Daemon   qw(soon);
 use Test::Failover qw(no_perl_noise report_line);
 use Test::Interrupt;
-use Test::Lease qw(lease_holder outlives_lease);
+use Test::Lease qw(outlives_lease suspend_lease);
 use Test::More;
 use Test::Rebuild    qw(configure finish_rebuild rebuilds start_rebuild);
 use Test::Switchover qw(switch_to);
@@ -82,12 +82,15 @@ for my $combination ( usually('mariadb:position') ) {
                 stdin => "table ip no_ssh {\nchain input { type filter hook input priority 0; tcp dport 22 drop; }\n}\n"
             }
         )->check;
+        my $resume_lease = suspend_lease($db1);
         is switch_to( $cluster, 'db2', qw(--pause_manager --orig_master_is_new_slave) )->exit, 0, 'it needs no SSH';
+        $resume_lease->();
         wait_for 'the lease to run out', sub { $db1->is_frozen };
         $db1->run(qw(nft delete table ip no_ssh))->check;
         ok eventually( sub { $manager->log =~ /Repaired db1.*Its old lease had stopped it/ }, 60 ),
             'the manager lets it go on';
-        ok !$db1->is_writable, 'read-only';
+        ok soon( sub { !$db1->is_frozen } ), 'it does';
+        ok !$db1->is_writable,               'read-only';
         $cluster->is_intact( master => 'db2', replicas => ['db1'] );
         no_perl_noise($manager);
     };
@@ -230,11 +233,10 @@ for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysq
         my $kill = Test::Interrupt::env( class => 'MasterHA::Operation::Rebuild', step => 'start' );
 
         # Or a copy that takes longer than the lease would have its donor stopped.
-        my $holder = lease_holder($db1);
-        $db1->run( 'kill', '-STOP', $holder )->check;
+        my $resume_lease = suspend_lease($db1);
         finish_rebuild( $cluster, start_rebuild( $cluster, 'db2', { env => $kill } ) );
         ok !$cluster->server('db2')->is_running, 'the rebuild is killed with the replica down';
-        $db1->run( 'kill', '-CONT', $holder )->check;
+        $resume_lease->();
         wait_for 'the lease to run out', sub { $db1->is_frozen };
         $hung->kill;
 

@@ -8,7 +8,7 @@ use experimental 'signatures';
 use Exporter 'import';
 use Test::Cluster::Util qw(wait_for);
 
-our @EXPORT_OK = qw(lease_holder outlives_lease);
+our @EXPORT_OK = qw(lease_holder outlives_lease suspend_lease);
 
 # At the tests' ping interval, this many probes take longer than a lease.
 use constant PROBES => 6;
@@ -16,6 +16,13 @@ use constant PROBES => 6;
 # The pid, as the master's host sees it.
 sub lease_holder ($master) {
     return join ' ', $master->run( 'ps', 'ax' )->stdout =~ /^\s*(\d+) .*masterha_node lease held/mg;
+}
+
+# For work that would race with a lease that nobody renews. Returns the code that lets the holder go on.
+sub suspend_lease ($master) {
+    my $holder = lease_holder($master);
+    $master->run( 'kill', '-STOP', $holder )->check;
+    return sub () { $master->run( 'kill', '-CONT', $holder )->check };
 }
 
 # True if the master runs on while that replica alone, or with others, renews its lease.
