@@ -19,6 +19,7 @@ for my $combination ( usually('mysql-5.7:gtid') ) {
         $ledger->write(3);
         crash_and_fail_over( $cluster, db1 => 'db2' );
         $ledger->write( 3, on => 'db2' );
+        $cluster->catch_up('db3');    # or the manager would save the whole term, and need no SSH for it
         crash_and_fail_over( $cluster, db2 => 'db3' );
         $ledger->write( 3, on => 'db3' );
 
