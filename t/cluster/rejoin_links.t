@@ -57,6 +57,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         }
         my $manager = $cluster->start_manager('--remove_dead_master_conf');
         $ledger->write(2);
+        $cluster->catch_up;    # or db3 may be ahead, and be elected
         $db1->crash;
         is $manager->finish, 0, 'the failover completes';
         unlike slurp( $cluster->config_file ), qr/\[server1\]/, 'and removes its section';
