@@ -75,6 +75,9 @@ sub _open ( $self, $topology, $locks ) {
     my ( $server, $facts ) = ( $self->cluster->server( $self->config ), $self->facts );
     $self->_restore_semi_sync($topology) if $facts->{semi_sync};
     MasterHA::Server::FencedStart->new( server => $server )->allow_transactions;
+
+    # Commits wait for an acknowledger. Not earlier: a replica whose session is ended as it logs in stops with error 1593.
+    $self->_call_replicas($topology) if $facts->{semi_sync};
     if ( $self->should_be_writable ) {
         $self->_give_address;
         $locks->verify_all if $topology->replicas;
@@ -100,10 +103,8 @@ sub _call_replicas ( $self, $topology ) {
     return;
 }
 
-# Commits wait for an acknowledger.
 sub _restore_semi_sync ( $self, $topology ) {
     my ( $cluster, $master ) = ( $self->cluster, $topology->master );
-    $self->_call_replicas($topology);
     return $self->log->warning( $self->label . ': it had semi-sync, and has started without that plugin.' )
         if !defined $master->variable('rpl_semi_sync_master_enabled');
     return $cluster->server( $self->config )->semi_sync->turn_on( $master, $self->facts->{semi_sync} );
