@@ -87,7 +87,9 @@ subtest 'two writers' => sub {
     judged 'or the report says that it is', 'two_writers', @late, troubles => [ @CRASH, trouble( unwatched => 'db1' ) ];
     judged 'a lease that is struck in a cut', q{}, @late,
         troubles => [ @CRASH, map { trouble( $_ => 'db1' ) } qw(no_node apart) ];
-    judged "but not $_ alone", 'two_writers', @late, troubles => [ @CRASH, trouble( $_ => 'db1' ) ]
+    judged 'not one that was struck long before', 'two_writers', @late,
+        troubles => [ @CRASH, trouble( no_node => 'db1', 4 ), trouble( apart => 'db1' ) ];
+    judged "and not $_ alone", 'two_writers', @late, troubles => [ @CRASH, trouble( $_ => 'db1' ) ]
         for qw(no_node apart);
 };
 

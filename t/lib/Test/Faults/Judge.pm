@@ -7,7 +7,7 @@ use experimental 'signatures';
 
 use List::Util qw(any first max min none uniq);
 
-use constant { SILENT_SECONDS => 3, LOOK_SECONDS => 0.25 };
+use constant { SILENT_SECONDS => 3, LOOK_SECONDS => 0.25, HOLDER_ANSWER_SECONDS => 5 };
 
 # The voters are the replicas that a master has directly, in a whole cluster.
 has [qw(ping_interval voters first_master healed_at ended_at)] => ( is => 'ro', required => 1 );
@@ -51,9 +51,17 @@ sub _was_left_unfenced ( $self, $server ) {
     for my $failover ( grep { $_->{old} eq $server } $self->failovers->@* ) {
         my $had = sub ($kind) { $self->_had( $kind, $server, $failover->{from} - $arming_seconds, $failover->{from} ) };
         return 1 if !$failover->{is_fenced} && ( $had->('unwatched') || $had->('no_manager') );
-        return 1 if $had->('no_node')       && $had->('apart');
+        return 1 if $had->('no_node') && $had->('apart') && $self->_was_struck_in_a_cut($server);
     }
     return 0;
+}
+
+# The manager learns of a frozen holder when the next renewal has gone unanswered.
+sub _was_struck_in_a_cut ( $self, $server ) {
+    my @own        = grep    { $_->{server} eq $server } $self->troubles->@*;
+    my $struck_at  = max map { $_->{from} } grep { $_->{kind} eq 'no_node' } @own;
+    my $noticed_at = $struck_at + $self->ping_interval + HOLDER_ANSWER_SECONDS + LOOK_SECONDS;
+    return any { $_->{kind} eq 'apart' && $_->{from} <= $noticed_at && $_->{until} >= $struck_at } @own;
 }
 
 # "Not promised": a reset of the binlog after the last ping is not seen if the host is then lost.
