@@ -4,7 +4,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use Test::Cluster;
-use Test::Daemon   qw(ctl soon obstacles_of view_of);
+use Test::Daemon   qw(ctl soon obstacles_of view_of wait_for_two_pings);
 use Test::Failover qw(fail_over no_perl_noise);
 use Test::Lease    qw(suspend_lease);
 use Test::More;
@@ -67,10 +67,7 @@ for my $combination ( usually('mysql-9.6:position') ) {
         $cluster->write_config( default => { ping_interval => 0.5 } );
         my $manager = $cluster->start_manager;
         $db1->sql( sprintf 'SET GLOBAL rpl_semi_sync_%s_timeout = 200', $db1->build->is_modern ? 'source' : 'master' );
-        for ( 1 .. 2 ) {
-            my $last = view_of($cluster)->{pinged_at};
-            wait_for 'a ping', sub { view_of($cluster)->{pinged_at} > $last + 0.25 };
-        }
+        wait_for_two_pings($cluster);
         $cluster->partition( 'db1', [qw(manager db2)] )->ledger->write(3);
         $db1->crash;
         is $manager->finish, 0, 'the failover completes';

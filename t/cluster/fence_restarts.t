@@ -5,10 +5,11 @@ use experimental 'signatures';
 # However a master comes to restart, and with nothing about a fence in the config, there is one writer.
 
 use FindBin;
-use lib "$FindBin::Bin/../lib";
+use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../node/lib";
 use Test::Cluster;
 use Test::Cluster::Login qw(try_sql_login);
 use Test::Cluster::Util  qw(eventually slurp spew);
+use Test::Daemon         qw(wait_for_two_pings);
 use Test::Failover       qw(no_perl_noise report_line);
 use Test::More;
 use Test::Rejoin     qw(crash_and_fail_over refuses rejoins);
@@ -87,6 +88,10 @@ for my $combination ( usually('mariadb:position') ) {
         ok !$early->ping, 'a session whose transactions would stay read-only is ended' if $db1->is_mariadb;
         $cluster->ledger->write(1);
 
+        # Until its lease is renewed after the failed pings, the host would keep the master armed.
+        wait_for_two_pings($cluster);
+        is scalar( grep { $_->{Command} =~ /\ABinlog Dump/ } $db1->rows('SHOW PROCESSLIST') ), 2,
+            'both replicas are back';
         $manager->kill;
         ok soon( sub { role_of($db1) eq 'none' } ), 'a manager that is killed leaves it as it was';
 

@@ -9,7 +9,8 @@ use Exporter 'import';
 use JSON::PP            qw(decode_json);
 use Test::Cluster::Util qw(eventually wait_for);
 
-our @EXPORT_OK = qw(ctl ctl_json view_of wait_for_view monitors role_of id_of says obstacles_of is_monitored soon);
+our @EXPORT_OK =
+    qw(ctl ctl_json view_of wait_for_view wait_for_two_pings monitors role_of id_of says obstacles_of is_monitored soon);
 
 sub ctl ( $cluster, @arguments ) {
     return $cluster->run( 'masterha_ctl', @arguments );
@@ -28,6 +29,15 @@ sub view_of ( $cluster, $app = 'app' ) {
 }
 
 # $condition finds the view in $_.
+# The second begins after this call, so all that follows the first has been done.
+sub wait_for_two_pings ($cluster) {
+    for ( 1 .. 2 ) {
+        my $last = view_of($cluster)->{pinged_at};
+        wait_for_view( $cluster, 'a ping', sub { $_->{pinged_at} > $last + 0.25 } );
+    }
+    return;
+}
+
 sub wait_for_view ( $cluster, $what, $condition, $app = 'app' ) {
     return wait_for $what, sub { local $_ = view_of( $cluster, $app ); $_ && $condition->() && $_ }, 20;
 }
