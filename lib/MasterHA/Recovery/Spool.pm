@@ -33,8 +33,8 @@ sub _pieces_besides ( $self, @known ) {
 }
 
 # Replicas catch up in processes of their own. Those that need the same file of the master's take turns, and so
-# share one copy. The turn lasts as long as the returned handle; `pieces` then has what the others have cut.
-sub take_turn ( $self, $file ) {
+# share one copy: when $work is called, `pieces` has what the others have cut.
+sub in_turn ( $self, $file, $work ) {
     my $path = $self->state->directory('cuts') . '/' . log_number($file) % LOCK_FILES;
     sysopen my $lock, $path, O_WRONLY | O_CREAT | O_NOFOLLOW, oct 600 or fail( "Cannot open $path: $!", kind => 'io' );
     my $has_waited;
@@ -44,7 +44,16 @@ sub take_turn ( $self, $file ) {
         $has_waited = 1;
     }
     push @{ $self->pieces }, $self->_pieces_besides( @{ $self->pieces } );
-    return $lock, $has_waited;
+
+    # Work that dies leaves the lock file a byte long, and those who have waited need not fail one after another.
+    if ( $has_waited && -s $lock ) {
+        undef $lock;
+        return $work->();
+    }
+    truncate $lock, 1;
+    $work->();
+    truncate $lock, 0;
+    return;
 }
 
 sub directory ($self) {

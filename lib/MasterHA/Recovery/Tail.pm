@@ -84,11 +84,12 @@ sub route_from ( $self, $position, $enough = undef ) {
     my $route;
     while ( my $hole = ( $route = $self->known_route($position) )->{hole} ) {
         last if $enough && bytes_for( $position, @{ $route->{pieces} } ) >= $enough;
-        my ( $turn, $has_waited ) = $self->spool->take_turn( $hole->{from}{file} );
-        my $left = $self->known_route($position)->{hole};
-        next        if !$left || grep { position_text( $left->{$_} ) ne position_text( $hole->{$_} ) } qw(from to);
-        undef $turn if $has_waited;    # another process has just failed at it, and the rest need not queue for that
-        $self->_fill( { %{ $self->_first_stretch($hole) }, most_bytes => $enough } );
+        my $fill_if_still_there = sub () {
+            my $left = $self->known_route($position)->{hole} // return;
+            return if grep { position_text( $left->{$_} ) ne position_text( $hole->{$_} ) } qw(from to);
+            return $self->_fill( { %{ $self->_first_stretch($hole) }, most_bytes => $enough } );
+        };
+        $self->spool->in_turn( $hole->{from}{file}, $fill_if_still_there );
     }
     return $route;
 }
