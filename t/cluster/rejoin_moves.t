@@ -1,10 +1,11 @@
 use v5.26;
 use warnings;
+use experimental 'signatures';
 
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Rejoin qw(crash_and_fail_over refuses rejoins switch_to);
+use Test::Rejoin qw(crash_and_fail_over refuses rejoin rejoins switch_to);
 use Test::More;
 
 # No binlog holds another master's transactions, so each term must be fed, with GTIDs too.
@@ -94,6 +95,32 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->write_config( db5 => undef );
         rejoins( $cluster, 'db4', 'a second run does no harm' );
         is scalar( grep { -e } @pins ), 0, 'and releases them once that has left the config';
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "a replica that cannot apply what it lacks: $combination->{name}" => sub {
+        my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0 );
+        my $db3     = $cluster->server('db3');
+        my $rename  = sub ( $from, $to ) {
+            my $session = $db3->connect;
+            $session->do($_) for 'SET sql_log_bin = 0', "RENAME TABLE app.$from TO app.$to";
+        };
+        $cluster->write_config( db3 => { ignore_fail => 1 } );
+        $cluster->catch_up;
+        $rename->( ledger => 'aside' );
+        $db3->shutdown;
+        $cluster->ledger->write(3);
+        crash_and_fail_over( $cluster, db1 => 'db2' );
+        $db3->start;
+
+        my $run = rejoin( $cluster, 'db3' );
+        is $run->exit, 1, 'the rejoin fails';
+        like $run->stderr, qr/error 1146.*[^.][.] It may be beyond repair[.] .*--host=\S+ .*--rebuild$/m,
+            'and names the way out';
+        $rename->( aside => 'ledger' );
+        rejoins( $cluster, 'db3', 'once it is mended, it rejoins' );
+        $cluster->is_intact( master => 'db2', replicas => ['db3'] );
     };
 }
 

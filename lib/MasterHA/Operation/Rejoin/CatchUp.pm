@@ -2,7 +2,7 @@ package MasterHA::Operation::Rejoin::CatchUp;
 use MasterHA::Class;
 
 use List::Util      qw(max uniq);
-use MasterHA::Error qw(attempt error_kind error_text);
+use MasterHA::Error qw(attempt error_kind error_text fail);
 use MasterHA::Operation::Rejoin::ErrantTransactions;
 use POSIX qw(strftime);
 
@@ -25,16 +25,14 @@ sub gather ($self) {
         @busy = grep { $_->has_transactions } @{ $plan->ranges }
     };
     die $error if $error && error_kind($error) ne 'hole';
-    $target->refuse( error_text($error)
-            . '. Make one of those readable. '
-            . MasterHA::Operation::Rejoin::ErrantTransactions->new( target => $target )->how_to_rebuild )
-        if $error;
+    $target->refuse( error_text($error) . '. Make one of those readable. ' . $self->_how_to_rebuild ) if $error;
     return if !$plan->is_under_way;
 
     my $channel = $target->channel;
     $target->refuse( 'its SQL thread stopped with '
             . $channel->applier_error
-            . '. Fix that and start the thread, then run this again' )
+            . '. Fix that and start the thread, then run this again. '
+            . $self->_last_resort )
         if $channel->applier_error;
     return $channel->delay
         ? $self->_require_due( @busy, $target->survivor->has_backlog ? $plan->ranges->[0] : () )
@@ -83,7 +81,15 @@ sub _feed ( $self, $range ) {
     my $is_back = eval { $catch_up->leave; $survivor->restore_globals('slave_compressed_protocol'); 1 };
     $target->log->warning( 'Its channel could not be put back; the next run sees to that: ' . error_text($@) )
         if !$is_back;
-    die $error;
+    die $error if error_kind($error) ne 'applier';
+    fail( error_text($error) =~ s/[.]?\z/. /r . $self->_last_resort, kind => 'applier' );
+}
+
+# A crash can take what the events build on, such as a prepared XA transaction. Then no further try helps.
+sub _last_resort ($self) { return 'It may be beyond repair. ' . $self->_how_to_rebuild }
+
+sub _how_to_rebuild ($self) {
+    return MasterHA::Operation::Rejoin::ErrantTransactions->new( target => $self->target )->how_to_rebuild;
 }
 
 # No event of a term is younger than the move that ended it.

@@ -14,6 +14,9 @@ use Test::Faults::Machine;
 
 use constant { MOST_TRIES => 4, DAEMON_SECONDS => 2, STOPPED_SECONDS => 5, UNKNOWN_XID => 1397 };
 
+# A rejoin puts the channel back, so only its alarm shows the applier's error. The rebuild that it offers excuses nothing.
+use constant UNAPPLIED => qr/may be beyond repair/;
+
 has [qw(stage diary)] => ( is => 'ro', required => 1, weak_ref => 1 );
 
 # { process, operation, server, ending }: the one under way, and the last switchover.
@@ -154,13 +157,15 @@ sub _rebuild_one ( $self, $roles, $said ) {
     my ( $stage, $master ) = ( $self->stage, $roles->{master} );
     my @replicas = grep { $_ != $master && _answers($_) || $self->_unfinished->{ $_->name } } $stage->servers;
     my $is_all   = $said =~ /Rebuild them/ || ( $self->_stopped // {} )->{is_opened};
-    my %is_named = map { $_       => 1 } _named_for_rebuild($said);
+    my %is_named = map { $_ => 1 } _named_in( $said, sub ($text) { $text =~ /--rebuild/ && $text !~ UNAPPLIED } );
+    my %is_stuck = map { $_ => 1 } _named_in( $said, sub ($text) { $text =~ UNAPPLIED } );
     my %is_stray = map { $_->name => 1 } $roles->{strays}->@*;
     my $server   = first {
         my $name = $_->name;
         $is_named{ $_->ip }
             || $is_all && ( $self->_unfinished->{$name} // 1 )
-            || $is_stray{$name} && ( $self->_unfinished->{$name} || $self->_is_broken( $_, $master ) )
+            || $is_stray{$name}
+            && ( $self->_unfinished->{$name} || $self->_is_broken( $_, $master, $is_stuck{ $_->ip } ) )
     } grep { $_ != $master } @replicas or return 0;
     my $follower = first { $_ != $master && ( source_of( $stage, $_ ) // 0 ) == $server } @replicas;
     $server = $follower // $server;
@@ -184,20 +189,20 @@ sub _suspend_semi_sync ( $self, $master ) {
     return $self->put_off( sub () { $set->(1) } );
 }
 
-sub _named_for_rebuild ($said) {
+sub _named_in ( $said, $is_meant ) {
     my $status   = eval { JSON::PP->new->decode($said) } or return;
     my @findings = map { ( $status->{$_} // [] )->@* } qw(alarms obstacles handicaps warnings);
     return
-        map { ( $_->{id} // $_->{host} // q{} ) =~ /(\d+(?:[.]\d+){3})/ } grep { $_->{text} =~ /--rebuild/ } @findings;
+        map { ( $_->{id} // $_->{host} // q{} ) =~ /(\d+(?:[.]\d+){3})/ } grep { $is_meant->( $_->{text} ) } @findings;
 }
 
 # The daemon never skips an error. It is the product's unless the server's own crash explains it, or a harmed binlog, or
 # a crash of the present master within an XA statement, which only MySQL 8 makes good.
-sub _is_broken ( $self, $server, $master ) {
+sub _is_broken ( $self, $server, $master, $has_stopped_rejoin ) {
     my $status = try_on( $server, sub ($) { $server->replica_status } );
     my $error  = $status && any { $status->{"Slave_${_}_Running"} eq 'No' && $status->{"Last_${_}_Errno"} } qw(IO SQL);
     my $is_xa  = $error  && $status->{Last_SQL_Errno} == UNKNOWN_XID && !$server->build->is_modern;
-    return $self->_has_lasted( 'broken ' . $server->name, $error )
+    return $self->_has_lasted( 'broken ' . $server->name, $error || $has_stopped_rejoin )
         && ( $self->diary->had_trouble( down => $server->name )
         || $is_xa && $self->diary->had_trouble( down => $master->name )
         || $self->diary->had_trouble('binlog') );
