@@ -11,7 +11,8 @@ use Test::Failover qw(no_perl_noise);
 use Test::Healing
     qw(checked_again crash_master has_semi_sync is_whole repairs_of restart start_command wait_until_whole writers);
 use Test::More;
-use Test::Vip qw(holders ip);
+use Test::Switchover qw(is_refused paused_at);
+use Test::Vip        qw(holders ip);
 
 # What a daemon repairs, and what it leaves to its operator.
 
@@ -146,6 +147,30 @@ for my $combination ( usually('mariadb:position') ) {
         like ctl( $cluster, 'ack' )->check->stdout, qr/cleared the alarm.*diverged/, 'which ack clears';
         is alarms_of( checked_again($cluster) ), q{}, 'for good';
         ok $db1->value(q{SHOW DATABASES LIKE 'errant'}) && !$db1->is_replicating, 'the server stays as it is';
+        no_perl_noise($manager);
+    };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: the master restarts within a switchover" => sub {
+        my $cluster =
+            Test::Cluster->new( %$combination, servers => 2, server_options => { db1 => { read_only => 1 } } );
+        my $db1 = $cluster->server('db1');
+        $db1->sql('SET GLOBAL read_only = 0');
+        $cluster->write_config( default => { ping_interval => 0.3 } );
+        my $manager = $cluster->start_manager('--keep_running');
+        wait_until_whole( $cluster, $db1 );
+
+        # A failover would win the race with the restart.
+        ctl( $cluster, 'pause' )->check;
+        my $run = paused_at( $cluster, 'db2', 'confirm_login', '--pause_manager' );
+        $db1->shutdown( drop_replicas => 1 );
+        $run->signal('CONT')->finish;
+        is_refused $run, qr/is down.*if it starts as a replica of db2/, 'the undo says what is left';
+        ok $db1->start->replica_status, 'it comes back with the channel of the login test';
+        ctl( $cluster, 'resume' )->check;
+        is_whole( $cluster, $db1, 'it is reopened' );
+        ok !$db1->replica_status, 'without that channel';
         no_perl_noise($manager);
     };
 }

@@ -10,7 +10,7 @@ use Test::Interrupt;
 use Test::Lease qw(outlives_lease suspend_lease);
 use Test::More;
 use Test::Rebuild    qw(configure finish_rebuild rebuilds start_rebuild);
-use Test::Switchover qw(switch_to);
+use Test::Switchover qw(interrupt_at switch_command switch_to);
 use Test::Vip        qw(holders ip);
 use Test::Watch      qw(wait_for_check);
 
@@ -70,23 +70,47 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
     };
 }
 
+sub cut_ssh {
+    my ($server) = @_;
+    my $rules = "table ip no_ssh {\nchain input { type filter hook input priority 0; tcp dport 22 drop; }\n}\n";
+    $server->run( qw(nft -f -), { stdin => $rules } )->check;
+    return sub { $server->run(qw(nft delete table ip no_ssh))->check };
+}
+
+for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: SSH comes back before a switchover ends" => sub {
+        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
+        my $db1     = $cluster->server('db1');
+        $cluster->write_config( default => { ping_interval => 0.3, ssh_connection_timeout => 2 } );
+        my $manager      = $cluster->start_manager('--keep_running');
+        my $mend_ssh     = cut_ssh($db1);
+        my $resume_lease = suspend_lease($db1);
+        my $run = $cluster->spawn( switch_command( $cluster, 'db2', qw(--pause_manager --orig_master_is_new_slave) ),
+            interrupt_at( 'end_lease_if_left', class => 'MasterHA::Operation::Switchover::Fence', signal => 'STOP' ) );
+        wait_for 'the last step', sub { Test::Interrupt::has_stopped( $run->pid ) };
+        $resume_lease->();
+        wait_for 'the lease to run out', sub { $db1->is_frozen };
+        $mend_ssh->();
+        is $run->signal('CONT')->finish, 0, 'it completes';
+        ok soon( sub { !$db1->is_frozen } ), 'the old master goes on';
+        ok !$db1->is_writable,               'read-only';
+        $cluster->is_intact( master => 'db2', replicas => ['db1'] );
+        unlike $manager->log, qr/Repaired db1/, 'without the manager';
+    };
+}
+
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: a switchover cannot end the lease" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my $db1     = $cluster->server('db1');
         $cluster->write_config( default => { ping_interval => 0.3, ssh_connection_timeout => 2 } );
-        my $manager = $cluster->start_manager('--keep_running');
-        $db1->run(
-            qw(nft -f -),
-            {
-                stdin => "table ip no_ssh {\nchain input { type filter hook input priority 0; tcp dport 22 drop; }\n}\n"
-            }
-        )->check;
+        my $manager      = $cluster->start_manager('--keep_running');
+        my $mend_ssh     = cut_ssh($db1);
         my $resume_lease = suspend_lease($db1);
         is switch_to( $cluster, 'db2', qw(--pause_manager --orig_master_is_new_slave) )->exit, 0, 'it needs no SSH';
         $resume_lease->();
         wait_for 'the lease to run out', sub { $db1->is_frozen };
-        $db1->run(qw(nft delete table ip no_ssh))->check;
+        $mend_ssh->();
         ok eventually( sub { $manager->log =~ /Repaired db1.*Its old lease had stopped it/ }, 60 ),
             'the manager lets it go on';
         ok soon( sub { !$db1->is_frozen } ), 'it does';

@@ -3,7 +3,7 @@ use warnings;
 
 use FindBin;
 use lib map { "$FindBin::Bin/$_" } qw(../lib ../../lib ../../node/lib);
-use MasterHA::Decision::Reopening  qw(lost_in_crash why_not_reopen);
+use MasterHA::Decision::Reopening  qw(leftover_channel lost_in_crash why_not_reopen);
 use Test::More;
 use Test::Snapshots qw(master dead replica topology);
 
@@ -77,5 +77,29 @@ for my $case (
     );
     is !$lost ? q{} : $lost->{has_whole_binlog} ? 'replace' : 'hold', $expected, ( $expected || 'reopen' ) . ": $name";
 }
+
+subtest 'the channel of an undone switchover' => sub {
+    my $circle = replica( 1, status => { Master_Host => 'db2', Master_Server_Id => 2 } );
+    my $known  = { id => $MASTER->id, start_mark => 5 };
+    my %move   = (
+        channel_left_by => 5,
+        old_master      => { id => $MASTER->id },
+        chosen          => replica(2)->id,
+        old_origin      => { channel_name => q{} }
+    );
+    for my $case (
+        [ 'is removed',                             1, replica(2) ],
+        [ 'not if the undo could reach the master', 0, replica(2), channel_left_by => undef ],
+        [ 'nor after a later restart',              0, replica(2), channel_left_by => 4 ],
+        [ 'nor one of another name',                0, replica(2), old_origin      => { channel_name => 'east' } ],
+        [ 'nor if the target takes writes',         0, replica( 2, %WRITABLE ) ],
+        [ 'or has been detached',                   0, master( 2, variables => { read_only => 'ON' } ) ],
+        [ 'or cannot be asked',                     0, dead(2) ],
+        )
+    {
+        my ( $title, $is_found, $target, %change ) = @$case;
+        is leftover_channel( topology( $circle, $target ), $known, { %move, %change } ) ? 1 : 0, $is_found, $title;
+    }
+};
 
 done_testing;

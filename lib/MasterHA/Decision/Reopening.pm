@@ -7,7 +7,7 @@ use Exporter 'import';
 use List::Util                      qw(first);
 use MasterHA::Decision::CrashDamage qw(crash_damage);
 
-our @EXPORT_OK = qw(why_not_reopen lost_in_crash how_to_reopen);
+our @EXPORT_OK = qw(why_not_reopen leftover_channel lost_in_crash how_to_reopen);
 
 # May a master that has restarted behind its fence take writes again? Only if nobody can have been promoted.
 #
@@ -36,6 +36,17 @@ sub why_not_reopen (%case) {
     my @lost      = grep { !$was_stray{ $_->id } && !$_->config->no_master } $topology->strays;
     my $doubt     = first { $_->is_alive || !$case{has_watched} } @lost or return undef;
     return $doubt->label . ( $doubt->is_alive ? ' has left it' : ' cannot be asked' ) . ', and may have been promoted';
+}
+
+# The channel that a switchover gave the master, and could not take back because that mysqld ended. Takes the survey, the
+# { id, start_mark } of the master before its restart, and the last move. A target that has left it may have been promoted.
+sub leftover_channel ( $survey, $known, $move ) {
+    return undef if !$move                                  || !defined $move->{channel_left_by};
+    return undef if $move->{old_master}{id} ne $known->{id} || $move->{channel_left_by} ne $known->{start_mark};
+    my ( $master, $target ) = map { $survey->snapshot($_) } $known->{id}, $move->{chosen};
+    return undef if !$target || !$target->is_alive || $target->is_writable;
+    my $channel = $survey->channel_to( $target, $master ) && $survey->channel_to( $master, $target );
+    return $channel && $channel->name eq $move->{old_origin}{channel_name} ? $channel : undef;
 }
 
 # What the master's crash has taken from it, so that new writes would set it apart from its replicas. Takes the ends of its

@@ -25,7 +25,8 @@ my %KEYS       = (
     ],
     switchover => [
         @EVERY_MOVE, qw(old_origin chosen orig_master_is_new_slave semi_sync unlisted_replicas addresses events
-            hook_has_run given_up is_open blocked_ms old_receives_from old_is_released old_is_pointed fence_warning is_undone)
+            hook_has_run given_up is_open blocked_ms old_receives_from old_is_released old_is_pointed fence_warning is_undone
+            channel_left_by)
     ],
     rejoin  => [qw(server master gtid globals fed_from leg tags paused was_pointed has_gtid_position released_pins)],
     rebuild => [qw(server master donor method bytes saved old_data)],

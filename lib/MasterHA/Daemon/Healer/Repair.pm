@@ -3,12 +3,14 @@ use MasterHA::Class;
 
 use MasterHA::Cluster::Locks;
 use MasterHA::Cluster::Mysqld;
-use MasterHA::Error qw(ensure fail);
+use MasterHA::Decision::Reopening qw(leftover_channel);
+use MasterHA::Error               qw(ensure fail);
 use MasterHA::Fence::Reopening;
-use MasterHA::Fence::Stopped qw(thaw_if_stopped);
+use MasterHA::Fence::Stopped qw(end_old_lease);
 use MasterHA::Node::Clock    qw(wait_until);
 use MasterHA::Operation::Rejoin;
 use MasterHA::Recovery::Binlogs;
+use MasterHA::State::Journal;
 use MasterHA::State::Wanted qw(note_reopened);
 use Types::Standard         qw(Bool);
 
@@ -57,7 +59,7 @@ sub move_up ( $self, $drift ) {
 
 sub thaw ( $self, $ ) {
     my $move = MasterHA::Fence::Reopening->last_promotion( $self->state );
-    return thaw_if_stopped( $self->cluster, $self->config, time - $move->{ended_at} - 1 );
+    return end_old_lease( $self->cluster, $self->config, time - $move->{ended_at} - 1 );
 }
 
 sub make_read_only ( $self, $ ) {
@@ -100,6 +102,10 @@ sub restore_acknowledging ( $self, $drift ) {
 # For a master that was not armed when it restarted. Nobody may have watched it, so the proof is the strictest.
 sub reopen ( $self, $drift ) {
     my ( $cluster, $wanted ) = ( $self->cluster, $drift->wanted->{master} );
+    if ( my $left = leftover_channel( $drift->survey, $wanted, MasterHA::State::Journal->last_move( $self->state ) ) ) {
+        $self->_change( sub ($server) { $server->replication( $left->name )->stop_and_remove } );
+        $self->log->info( $self->label . ': removed the channel that its undone switchover had left.' );
+    }
     my $reopening = MasterHA::Fence::Reopening->new(
         facts              => { %{ $wanted->{facts} }, last_move => $wanted->{move} },
         has_watched        => 0,

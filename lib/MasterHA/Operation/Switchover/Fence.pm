@@ -4,8 +4,13 @@ extends 'MasterHA::Operation::Switchover::Part';
 
 use MasterHA::Error qw(attempt error_text);
 use MasterHA::Fence::File;
+use MasterHA::Fence::Stopped qw(end_old_lease);
+use MasterHA::Node::Clock    qw(wait_until);
 
 # How the two masters will start from now on. A switchover needs no SSH, so nothing here fails one.
+
+# Nobody watches the new master while we wait for a second login.
+use constant SECOND_LOGIN_SECONDS => 1;
 
 # The logins run beside the steps that follow. Nobody needs the new master's answer, but its host loads that code now.
 sub log_in ($self) {
@@ -29,6 +34,19 @@ sub close_old_master ($self) {
     my $text = $old->label . " may restart writable. Add read_only=1 to its option file. The fence failed: $why";
     $self->log->warning($text);
     return $self->journal->note( fence_warning => $text );
+}
+
+# SSH may be back by now. If it is not, only the daemon or an operator can continue the server.
+sub end_lease_if_left ($self) {
+    return if !defined $self->journal->get('fence_warning');
+    my ( $cluster, $config ) = ( $self->cluster, $self->old_master->config );
+    attempt {
+        my $login = $cluster->host($config)->ask('hello');
+        return if !wait_until( SECOND_LOGIN_SECONDS, sub () { $login->is_ready } );
+        $login->result;
+        end_old_lease( $cluster, $config, time - $self->journal->get('started_at') - 1 );
+    };
+    return;
 }
 
 # For the one that is the master in the end.

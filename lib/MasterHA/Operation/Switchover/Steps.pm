@@ -135,6 +135,7 @@ sub confirm_replicas ($self) {
 
 sub tidy_up ($self) {
     $self->members->give_back(qw(relay_log_purge slave_checkpoint_period));
+    $self->fence->end_lease_if_left;
     return $self->ending->add_problem( $self->traffic->problem // () );
 }
 

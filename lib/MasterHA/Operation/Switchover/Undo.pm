@@ -97,7 +97,16 @@ sub _write_off_old_master ($self) {
     my @events = @{ $self->journal->get('events') // [] };
     push @{ $self->_leftovers }, 'these events are disabled there: ' . join ', ', @events if @events;
     push @{ $self->_leftovers }, 'master_ip_online_change_script has run' if $self->journal->get('hook_has_run');
-    return;
+
+    # The login test and semi-sync give it a channel before the commit, and a channel outlasts a restart.
+    my $old = $self->old_master;
+    return if !$self->demotion->follows || $old->settings;
+    push @{ $self->_leftovers },
+          'if it starts as a replica of '
+        . $self->new_master->label
+        . ', stop and reset that channel, as --keep_running does';
+    return if !$old->snapshot->is_alive;
+    return $self->journal->note_later( channel_left_by => $old->snapshot->variable('start_mark') );
 }
 
 # A signal may have come in the middle of a statement. The lock is ours again once that has ended.
