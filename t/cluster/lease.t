@@ -70,20 +70,21 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
     };
 }
 
-sub cut_ssh {
-    my ($server) = @_;
-    my $rules = "table ip no_ssh {\nchain input { type filter hook input priority 0; tcp dport 22 drop; }\n}\n";
-    $server->run( qw(nft -f -), { stdin => $rules } )->check;
-    return sub { $server->run(qw(nft delete table ip no_ssh))->check };
+# SSH to the master is cut once it has its lease.
+sub pair_without_ssh {
+    my ($combination) = @_;
+    my $cluster       = Test::Cluster->new( %$combination, servers => 2 );
+    my $db1           = $cluster->server('db1');
+    $cluster->write_config( default => { ping_interval => 0.3, ssh_connection_timeout => 2 } );
+    my $manager = $cluster->start_manager('--keep_running');
+    my $rules   = "table ip no_ssh {\nchain input { type filter hook input priority 0; tcp dport 22 drop; }\n}\n";
+    $db1->run( qw(nft -f -), { stdin => $rules } )->check;
+    return $cluster, $db1, $manager, sub { $db1->run(qw(nft delete table ip no_ssh))->check };
 }
 
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: SSH comes back before a switchover ends" => sub {
-        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
-        my $db1     = $cluster->server('db1');
-        $cluster->write_config( default => { ping_interval => 0.3, ssh_connection_timeout => 2 } );
-        my $manager      = $cluster->start_manager('--keep_running');
-        my $mend_ssh     = cut_ssh($db1);
+        my ( $cluster, $db1, $manager, $mend_ssh ) = pair_without_ssh($combination);
         my $resume_lease = suspend_lease($db1);
         my $run = $cluster->spawn( switch_command( $cluster, 'db2', qw(--pause_manager --orig_master_is_new_slave) ),
             interrupt_at( 'end_lease_if_left', class => 'MasterHA::Operation::Switchover::Fence', signal => 'STOP' ) );
@@ -101,11 +102,7 @@ for my $combination ( usually('mariadb:position') ) {
 
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: a switchover cannot end the lease" => sub {
-        my $cluster = Test::Cluster->new( %$combination, servers => 2 );
-        my $db1     = $cluster->server('db1');
-        $cluster->write_config( default => { ping_interval => 0.3, ssh_connection_timeout => 2 } );
-        my $manager      = $cluster->start_manager('--keep_running');
-        my $mend_ssh     = cut_ssh($db1);
+        my ( $cluster, $db1, $manager, $mend_ssh ) = pair_without_ssh($combination);
         my $resume_lease = suspend_lease($db1);
         is switch_to( $cluster, 'db2', qw(--pause_manager --orig_master_is_new_slave) )->exit, 0, 'it needs no SSH';
         $resume_lease->();

@@ -28,7 +28,6 @@ sub view_of ( $cluster, $app = 'app' ) {
     return MasterHA::Report::View->new( state => $state )->read;
 }
 
-# $condition finds the view in $_.
 # The second begins after this call, so all that follows the first has been done.
 sub wait_for_two_pings ($cluster) {
     for ( 1 .. 2 ) {
@@ -38,6 +37,7 @@ sub wait_for_two_pings ($cluster) {
     return;
 }
 
+# $condition finds the view in $_.
 sub wait_for_view ( $cluster, $what, $condition, $app = 'app' ) {
     return wait_for $what, sub { local $_ = view_of( $cluster, $app ); $_ && $condition->() && $_ }, 20;
 }
