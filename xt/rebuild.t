@@ -244,7 +244,7 @@ for my $combination ( usually( 'mariadb:position', $BUILT_IN ) ) {
         $cluster->run( qw(masterha_master_switch --master_state=alive --interactive=0 --orig_master_is_new_slave),
             "--new_master_host=$_" )->check
             for map { $_->hostname } reverse $cluster->servers;
-        $db1->sql( $cluster->build =~ /8[.]4|9[.]/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
+        $db1->reset_binlog;
         $db1->sql('CREATE TABLE app.later (id INT)');
         $db1->sql(q{SET GLOBAL gtid_slave_pos = ''}) if $db1->is_mariadb;
         rebuilds( $cluster, db2 => 'its replica is rebuilt' );

@@ -10,10 +10,6 @@ use Test::More;
 
 # After a reset, the master's binlog has other events under the names and positions that the replicas know.
 
-sub reset_binlog ($master) {
-    return $master->sql( $master->build->name =~ /8\.4|9\./ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
-}
-
 sub insert ( $master, $note, $count ) {
     $master->sql( 'INSERT INTO app.notes VALUES (?)', $note ) for 1 .. $count;
     return;
@@ -28,13 +24,13 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
         $master->sql('CREATE TABLE app.notes (note char(3))');
         $cluster->catch_up;
         $replica->reset_replica;
-        reset_binlog($_) for $master, $replica;
+        $_->reset_binlog for $master, $replica;
         $replica->sql(q{SET GLOBAL gtid_slave_pos = ''}) if $replica->is_mariadb;
         $replica->change_source($master);
         insert( $master, old => 3 );
         $cluster->catch_up->hold('db2');
 
-        reset_binlog($master);
+        $master->reset_binlog;
         insert( $master, new => 5 );
         $master->crash;
 
@@ -57,7 +53,7 @@ for my $combination ( usually( 'mariadb:gtid', { at_most => ['gtid'] } ) ) {
         $cluster->write_config( fence => 1 );
         $master->sql('CREATE TABLE app.notes (note char(3))');
         $cluster->catch_up->hold('db2');
-        reset_binlog($master);
+        $master->reset_binlog;
         insert( $master, new => 20 );
         $cluster->release('db2');
         $replica->stop_io_thread->start_io_thread if !$replica->is_mariadb;    # the reset has stopped it with an error
@@ -80,7 +76,7 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql:gtid'] } )
         $cluster->catch_up;
         $replica->stop_io_thread;
         my ($count) = $replica->gtid_executed =~ /(\d+)\z/;
-        reset_binlog($master);
+        $master->reset_binlog;
         insert( $master, new => $count );
         $master->sql('FLUSH BINARY LOGS');
         $replica->start_io_thread;
@@ -155,7 +151,7 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->ledger->write(3);
         $cluster->write_config( fence => 1, default => { ping_interval => 1.5 } );
         my $manager = $cluster->catch_up->start_manager;
-        reset_binlog($master);
+        $master->reset_binlog;
         $master->crash;
         is $manager->finish, 0, 'the failover completes';
         like $manager->log, qr/^loss verdict: unknown .*(?:reset|gone back)/m, 'and knows of the reset';

@@ -119,6 +119,7 @@ for my $combination ( usually('mariadb:position') ) {
         like verdict_of( fail_over( $cluster, @plan ) ), qr/\Aunknown .*stopped writing/, 'the verdict';
         like verdict_of( fail_over( $cluster, '--ignore_last_failover' ) ), qr/\Aunknown .*without a binlog/,
             'with no record, the end of the binlog shows it';
+        ok !-e $cluster->workdir . '/app.binlog.alarm', 'the alarm does not pass to the new master';
 
         chmod oct 700, $db1->local_path( $db1->datadir ) or die "Cannot chmod: $!";
         $db1->start;
@@ -141,7 +142,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         $manager->signal('STOP');
         my $resume_lease = suspend_lease($db1);
         $cluster->server($_)->stop_replica for qw(db2 db3);
-        $db1->sql( $cluster->build =~ /8.4|9.6/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
+        $db1->reset_binlog;
         $cluster->ledger->write(23);
         $cluster->server($_)->start_replica for qw(db2 db3);
         $resume_lease->();

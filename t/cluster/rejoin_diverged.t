@@ -36,7 +36,7 @@ sub rebuild {
     my @rows =
         $master->column(q{SELECT CONCAT('(', id, ',', part, ',', parts, ', 0x', HEX(payload), ')') FROM app.ledger});
     $server->sql_unlogged( 'DELETE FROM app.ledger', 'INSERT INTO app.ledger VALUES ' . join ',', @rows );
-    $server->sql( $server->build->name =~ /8[.]4|9[.]/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
+    $server->reset_binlog;
     return $server->change_source($master) if !$server->gtid;
     return $server->sql( 'SET GLOBAL ' . ( $server->is_mariadb ? 'gtid_slave_pos' : 'gtid_purged' ) . ' = ?',
         $master->gtid_executed );

@@ -4,7 +4,7 @@ use experimental 'signatures';
 
 use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(lib ../lib ../node/lib);
-use MasterHA::Decision::BinlogReach   qw(binlog_reach);
+use MasterHA::Decision::BinlogReach   qw(binlog_reach is_past_end);
 use MasterHA::Decision::GtidProof;
 use MasterHA::Node::Gtid qw(gtid_set);
 use Test::More;
@@ -146,6 +146,11 @@ subtest 'how far a binlog reaches' => sub {
         [ at( 7, 4 ), 'missing' ],
         [ { file => 'other.000001', pos => 4 }, 'missing' ];
     is binlog_reach( at( 1, 4 ) ), 'missing', 'no binlog at all';
+    is 0 + is_past_end( $_->[0], at( 6, 300 ) ), $_->[1], "past its end: $_->[2]"
+        for [ at( 6, 300 ), 0, 'not at it' ], [ at( 6, 301 ), 1, 'by a byte' ], [ at( 7, 4 ), 1, 'by a file' ],
+        [ at( 5, 900 ), 0, 'not in an earlier file' ],
+        [ { file => 'other.000009', pos => 4 }, 0, 'not by another name' ],
+        [ undef, 0, 'not without a position' ];
 };
 
 done_testing;

@@ -1,6 +1,7 @@
 package MasterHA::Check::Master;
 use MasterHA::Class;
 
+use MasterHA::Check::BinlogEnd    qw(past_end_findings readers_in);
 use MasterHA::Check::StuckCommits qw(stuck_commits);
 use MasterHA::Decision::Finding   qw(finding findings_that_apply);
 use MasterHA::Decision::Quorum    qw(is_connected is_majority voters);
@@ -21,7 +22,7 @@ has semi_sync => ( is => 'rwp', isa => Maybe [HashRef] );
 # As Server::Events->schedule gives them.
 has events => ( is => 'rwp', isa => Maybe [HashRef] );
 
-has [qw(_unlisted _stuck)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+has [qw(_unlisted _stuck _past_end)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
 sub ask ($self) {
     my $master = $self->master or return $self;
@@ -35,7 +36,7 @@ sub ask ($self) {
 sub findings ($self) {
     my $master = $self->master or return;
     return @{ $self->_stuck } if !$master->is_alive;
-    return $self->_of_commits, $self->_of_unlisted, $self->_of_voters;
+    return $self->_of_commits, @{ $self->_past_end }, $self->_of_unlisted, $self->_of_voters;
 }
 
 sub _server ($self) {
@@ -48,6 +49,8 @@ sub _ask_healthy ($self) {
         my $status = $server->semi_sync->status;
         $self->_set_semi_sync( { %$status{qw(is_active acknowledgers)}, settings => $settings } );
     }
+    $self->_past_end(
+        [ past_end_findings( warning => $server, $self->master->binlog_position, readers_in( $self->topology ) ) ] );
     my $replicas = MasterHA::Server::ConnectedReplicas->new( server => $server );
     my $hosts    = $replicas->hosts // return;
     $self->_set_connected( [ sort keys %$hosts ] );

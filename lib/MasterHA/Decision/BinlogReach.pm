@@ -5,9 +5,9 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use List::Util               qw(first);
-use MasterHA::Node::Position qw(log_number log_stem);
+use MasterHA::Node::Position qw(compare_positions log_number log_stem);
 
-our @EXPORT_OK = qw(binlog_reach);
+our @EXPORT_OK = qw(binlog_reach is_past_end);
 
 # Does a server's binlog still have a position that it once had? @ends are the ends of its files, oldest first.
 #   held     yes
@@ -19,6 +19,12 @@ sub binlog_reach ( $position, @ends ) {
     return $end->{pos} >= $position->{pos} ? 'held' : 'short' if $end;
     return 'missing' if !@ends || log_stem( $ends[0]{file} ) ne log_stem( $position->{file} );
     return log_number( $ends[0]{file} ) > log_number( $position->{file} ) ? 'purged' : 'missing';
+}
+
+# Either may be unknown. Binlogs of different names have no order.
+sub is_past_end ( $position, $end ) {
+    return !!0 if !$position || !$end || log_stem( $position->{file} ) ne log_stem( $end->{file} );
+    return compare_positions( $position, $end ) > 0;
 }
 
 1;

@@ -4,7 +4,6 @@ use MasterHA::Class;
 use List::Util                    qw(all max);
 use MasterHA::Check::StuckCommits qw(stuck_commits);
 use MasterHA::Decision::Coverage  qw(is_before);
-use MasterHA::Decision::Finding   qw(finding);
 use MasterHA::Decision::MasterProgress;
 use MasterHA::Decision::ReplicaHistory;
 use MasterHA::Error       qw(attempt or_undef);
@@ -145,15 +144,7 @@ sub record ( $self, %end ) {
 
 sub findings ($self) {
     my $break = $self->_progress && $self->_progress->break;
-    return $self->_stuck // (),
-        !$break ? () : finding(
-        error => 'binlog_broken',
-        $self->config,
-        "$break->{text}, so the replicas may lack commits for good",
-        'Rebuild them or set them up again, then run masterha_ctl ack or remove ' . $self->_alarm_file->path,
-        effect   => 'degrades',
-        is_alarm => 1
-        );
+    return $self->_stuck // (), $break ? $self->_alarm_file->finding_for( $self->config, $break->{text} ) : ();
 }
 
 sub _note_look ( $self, $answer ) {

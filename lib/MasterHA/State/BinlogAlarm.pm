@@ -1,9 +1,10 @@
 package MasterHA::State::BinlogAlarm;
 use MasterHA::Class;
 
-use MasterHA::Error            qw(attempt);
-use MasterHA::Node::PrivateDir qw(write_atomically);
-use Types::Standard            qw(Bool);
+use MasterHA::Decision::Finding qw(finding);
+use MasterHA::Error             qw(attempt);
+use MasterHA::Node::PrivateDir  qw(write_atomically);
+use Types::Standard             qw(Bool);
 
 # APP.binlog.alarm stands for a break in the master's binlog. Only the operator can know that the replicas have been
 # rebuilt since, and says so by removing it.
@@ -20,6 +21,17 @@ sub path ($self) {
 sub raise ( $self, $text ) {
     attempt { write_atomically( $self->path, "$text\n", oct 644 ) };
     return $self->is_raised;
+}
+
+sub finding_for ( $self, $master, $cause ) {
+    return finding(
+        error => 'binlog_broken',
+        $master,
+        "$cause, so the replicas may lack commits for good",
+        'Rebuild them or set them up again, then run masterha_ctl ack or remove ' . $self->path,
+        effect   => 'degrades',
+        is_alarm => 1
+    );
 }
 
 sub is_raised ($self) {

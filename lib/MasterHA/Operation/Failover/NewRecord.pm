@@ -1,7 +1,8 @@
 package MasterHA::Operation::Failover::NewRecord;
 use MasterHA::Class;
 
-use MasterHA::Error               qw(attempt best_effort);
+use MasterHA::Error qw(attempt best_effort);
+use MasterHA::State::BinlogAlarm;
 use MasterHA::State::MasterRecord qw(facts_for_record save_record);
 
 # The new master can die before any monitor has seen it. This is its first record: with it, that crash is fenced, its
@@ -47,7 +48,9 @@ sub _collect ($self) {
     return;
 }
 
+# An alarm about the old master's binlog goes with its record. The verdict tells of that break.
 sub _write ($self) {
+    MasterHA::State::BinlogAlarm->new( state => $self->cluster->state )->remove;
     return best_effort { save_record( $self->cluster->state, $self->_record ) } $self->log, 'warning';
 }
 

@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use List::Util qw(uniq);
 use MasterHA::Cluster::Repoint;
+use MasterHA::Check::BinlogEnd   qw(past_end_findings readers_in);
 use MasterHA::Check::StoredLogin qw(login_findings);
 use MasterHA::Decision::Finding  qw(finding);
 use MasterHA::Decision::Switchover;
@@ -13,6 +14,7 @@ use MasterHA::Server::AtOnce qw(at_once map_at_once);
 use MasterHA::Server::ConnectedReplicas;
 use MasterHA::Server::Filters qw(global_filters);
 use MasterHA::Server::SemiSync;
+use MasterHA::State::BinlogAlarm;
 use MasterHA::State::Journal;
 use Types::Standard qw(ArrayRef Bool HashRef);
 
@@ -84,7 +86,8 @@ sub draft_journal ($self) {
 sub _build_findings ($self) {
     my $decision = $self->decision;
     my @findings = $decision->cluster_findings;
-    return \@findings                                               if !$self->master || !$self->master->is_alive;
+    return \@findings if !$self->master || !$self->master->is_alive;
+    push @findings, $self->_of_binlog;
     return [ @findings, $self->locks->findings( $self->topology ) ] if !$self->successor;
     my %of_xa = $self->_facts_of_xa;
     my ( $of_locks, $of_accounts, %facts ) = at_once(
@@ -94,6 +97,13 @@ sub _build_findings ($self) {
     );
     push @findings, @$of_locks, $decision->findings( %of_xa, %facts, $self->_facts_of_events ), @$of_accounts;
     return [ @findings, $self->_of_stored_logins, $self->_of_vip ];
+}
+
+# Once the replicas have gone on from a reset binlog, only the manager's alarm shows what they have skipped.
+sub _of_binlog ($self) {
+    my ( $master, $alarm ) = ( $self->master, MasterHA::State::BinlogAlarm->new( state => $self->cluster->state ) );
+    return $alarm->is_raised ? $alarm->finding_for( $master, 'the manager has seen its binlog reset or stopped' ) : (),
+        past_end_findings( error => $self->_server($master), $master->binlog_position, readers_in( $self->topology ) );
 }
 
 sub _facts ($self) {

@@ -4,6 +4,7 @@ extends 'MasterHA::Operation::Switchover::Part';
 
 use List::Util                 qw(max min);
 use MasterHA::Cluster::XaGtids qw(store_xa_gtids);
+use MasterHA::Check::BinlogEnd qw(past_end_findings);
 use MasterHA::Error            qw(fail);
 use MasterHA::Node::Clock      qw(now);
 use MasterHA::Server::AtOnce   qw(at_once);
@@ -65,6 +66,8 @@ sub catch_up ($self) {
         %seen = $self->_look;
     }
     $block->verify( $seen{block} );
+    fail( $_->text )
+        for past_end_findings( error => $self->old_master->server, $block->tail->{position}, [ $new, $seen{read} ] );
     return $self->_start( { position => $seen{end}{position}, gtids => $seen{current_gtids} // $seen{end}{gtids} } );
 }
 
@@ -73,8 +76,11 @@ sub _look ($self) {
     my $new = $self->new_master;
     $self->block->waits_for( $new->label . ' to catch up, or for ' . $self->old_master->label . ' to answer' );
     return at_once(
-        sub () { is_level => !!$new->has_applied( $new->replication->channel_at_once, $self->block->tail ) },
-        sub () { end      => $new->binlog->end },
+        sub () {
+            my $channel = $new->replication->channel_at_once;
+            return is_level => !!$new->has_applied( $channel, $self->block->tail ), read => $channel->read;
+        },
+        sub () { end => $new->binlog->end },
         sub () { $new->snapshot->flavor eq 'mariadb' ? ( current_gtids => $new->binlog->current_gtids ) : () },
         sub () { block => $self->block->look },
     );

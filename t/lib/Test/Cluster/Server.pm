@@ -193,6 +193,10 @@ sub end_sessions ( $self, $condition ) {
     return $self;
 }
 
+sub reset_binlog ($self) {
+    return $self->sql( $self->build->name =~ /8[.]4|9[.]/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER' );
+}
+
 sub is_writable ($self) { return $self->value('SELECT @@read_only') =~ /\A(?:0|OFF)\z/ ? 1 : 0 }
 
 # Changes this server alone: no binlog, and super_read_only does not get in the way.

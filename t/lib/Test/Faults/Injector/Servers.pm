@@ -154,8 +154,7 @@ sub purged_binlogs ( $self, $step, $machine ) {
 }
 
 sub reset_binlogs ( $self, $step, $machine ) {
-    my $statement = $machine->server->build->name =~ /8[.]4|9[.]/ ? 'RESET BINARY LOGS AND GTIDS' : 'RESET MASTER';
-    return $self->_harm_binlogs( $machine, sub ($server) { $server->sql($statement) }, 'reset' );
+    return $self->_harm_binlogs( $machine, sub ($server) { $server->reset_binlog }, 'reset' );
 }
 
 # It cannot create its next binlog. MySQL then ends itself; MariaDB goes on without one until it is restarted.
