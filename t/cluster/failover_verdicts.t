@@ -133,27 +133,34 @@ for my $combination ( usually('mariadb:position') ) {
 }
 
 for my $combination ( usually('mariadb:gtid') ) {
-    subtest "$combination->{name}: the master's binlog is reset, and passes its old position" => sub {
-        my $cluster = Test::Cluster->new(%$combination);
-        my $db1     = $cluster->server('db1');
-        $cluster->write_config( fence => 1 );
-        $cluster->ledger->write(3);
-        my $manager = $cluster->catch_up->start_manager;
-        $manager->signal('STOP');
-        my $resume_lease = suspend_lease($db1);
-        $cluster->server($_)->stop_replica for qw(db2 db3);
-        $db1->reset_binlog;
-        $cluster->ledger->write(23);
-        $cluster->server($_)->start_replica for qw(db2 db3);
-        $resume_lease->();
-        $manager->signal('CONT');
-        like alarm_text( $cluster, qr/begun again/ ), qr/binlog \S+ has been begun again/, 'an alarm';
+    for my $rotations ( 0, 3 ) {
+        subtest
+            "$combination->{name}: the master's binlog is reset, and passes its old position, with $rotations rotations"
+            => sub {
+            my $cluster = Test::Cluster->new(%$combination);
+            my $db1     = $cluster->server('db1');
+            $cluster->write_config( fence => 1 );
+            $cluster->ledger->write(3);
+            my $manager = $cluster->catch_up->start_manager;
+            $manager->signal('STOP');
+            my $resume_lease = suspend_lease($db1);
+            $cluster->server($_)->stop_replica for qw(db2 db3);
+            my $second = time;
+            wait_for 'the next second, by which the files differ', sub { time > $second };
+            $db1->reset_binlog;
+            $db1->sql('FLUSH LOCAL BINARY LOGS') for 1 .. $rotations;
+            $cluster->ledger->write(23);
+            $cluster->server($_)->start_replica for qw(db2 db3);
+            $resume_lease->();
+            $manager->signal('CONT');
+            like alarm_text( $cluster, qr/begun again/ ), qr/binlog \S+ has been begun again/, 'an alarm';
 
-        wait_for_check($cluster);
-        lose_host($cluster);
-        $manager->finish;
-        like $manager->log, qr/^loss verdict: lost|Refusing to replace/m, 'the failover knows of the loss';
-    };
+            wait_for_check($cluster);
+            lose_host($cluster);
+            $manager->finish;
+            like $manager->log, qr/^loss verdict: lost|Refusing to replace/m, 'the failover knows of the loss';
+            };
+    }
 }
 
 for my $combination ( usually('mysql-5.7:position') ) {

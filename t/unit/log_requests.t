@@ -29,6 +29,7 @@ subtest check_logs => sub {
     my %expected = ( dir => $dir, newest => 'bin.000006', closed => 0, checksums => 1, written_this_boot => 1 );
     my $mark     = sub () { request( check_logs => logs => $logs )->{newest_mark} };
     like $expected{newest_mark} = $mark->(), qr/\A\d+-\d+\z/, 'the newest file has a mark';
+    @expected{qw(oldest oldest_written)} = ( 'bin.000001', unpack 'x4 V', slurp("$dir/bin.000001") );
     is_deeply request( check_logs => logs => $logs ), \%expected, 'a master that is running, or crashed';
     is_deeply request(
         check_logs => logs => { kind => 'binlog', dirs => [ "$dir/none", scratch(), $dir ] },

@@ -4,7 +4,7 @@ use experimental 'signatures';
 
 use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(lib ../lib ../node/lib);
-use MasterHA::Decision::BinlogReach   qw(binlog_reach is_past_end);
+use MasterHA::Decision::BinlogReach   qw(binlog_reach file_begun_again is_past_end);
 use MasterHA::Decision::GtidProof;
 use MasterHA::Node::Gtid qw(gtid_set);
 use Test::More;
@@ -151,6 +151,20 @@ subtest 'how far a binlog reaches' => sub {
         [ at( 5, 900 ), 0, 'not in an earlier file' ],
         [ { file => 'other.000009', pos => 4 }, 0, 'not by another name' ],
         [ undef, 0, 'not without a position' ];
+};
+
+subtest 'whether its files have been begun again' => sub {
+    my %before  = ( oldest => 'bin.000002', oldest_written => 100, newest => 'bin.000003', newest_mark => 'a' );
+    my %rotated = ( newest => 'bin.000004', newest_mark    => 'b' );
+    is file_begun_again( \%before, { %before, @$_[ 2 .. $#$_ ] } ), $_->[1], $_->[0]
+        for [ 'the same' => undef ], [ 'another newest of that name' => 'bin.000003', newest_mark => 'b' ],
+        [ rotated                        => undef,        %rotated ],
+        [ purged                         => undef,        %rotated, oldest => 'bin.000003', oldest_written => 200 ],
+        [ 'an old one restored'          => undef,        %rotated, oldest => 'bin.000001', oldest_written => 50 ],
+        [ renamed                        => undef,        %rotated, oldest => 'new.000001', oldest_written => 200 ],
+        [ 'the oldest cannot be read'    => undef,        %rotated, oldest_written => undef ],
+        [ 'reset and rotated'            => 'bin.000001', %rotated, oldest => 'bin.000001', oldest_written => 200 ],
+        [ 'the same name, written later' => 'bin.000002', %rotated, oldest_written => 200 ];
 };
 
 done_testing;

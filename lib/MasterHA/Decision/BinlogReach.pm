@@ -7,7 +7,7 @@ use Exporter 'import';
 use List::Util               qw(first);
 use MasterHA::Node::Position qw(compare_positions log_number log_stem);
 
-our @EXPORT_OK = qw(binlog_reach is_past_end);
+our @EXPORT_OK = qw(binlog_reach file_begun_again is_past_end);
 
 # Does a server's binlog still have a position that it once had? @ends are the ends of its files, oldest first.
 #   held     yes
@@ -25,6 +25,15 @@ sub binlog_reach ( $position, @ends ) {
 sub is_past_end ( $position, $end ) {
     return !!0 if !$position || !$end || log_stem( $position->{file} ) ne log_stem( $end->{file} );
     return compare_positions( $position, $end ) > 0;
+}
+
+# The file by which two looks at a server's binlog files, as the node's check_logs gives them, show a reset; or undef.
+# If the binlog has rotated since, only the oldest shows it. A purge gives that a higher number, and a restored file is older.
+sub file_begun_again ( $before, $now ) {
+    return $now->{newest} if $before->{newest} eq $now->{newest} && $before->{newest_mark} ne $now->{newest_mark};
+    return undef          if !$before->{oldest_written} || ( $now->{oldest_written} // 0 ) <= $before->{oldest_written};
+    my ( $then, $oldest ) = map { $_->{oldest} } $before, $now;
+    return log_stem($then) eq log_stem($oldest) && log_number($oldest) <= log_number($then) ? $oldest : undef;
 }
 
 1;

@@ -1,9 +1,10 @@
 package MasterHA::Monitor::Watch;
 use MasterHA::Class;
 
-use List::Util                    qw(all max);
-use MasterHA::Check::StuckCommits qw(stuck_commits);
-use MasterHA::Decision::Coverage  qw(is_before);
+use List::Util                      qw(all max);
+use MasterHA::Check::StuckCommits   qw(stuck_commits);
+use MasterHA::Decision::BinlogReach qw(file_begun_again);
+use MasterHA::Decision::Coverage    qw(is_before);
 use MasterHA::Decision::MasterProgress;
 use MasterHA::Decision::ReplicaHistory;
 use MasterHA::Error       qw(attempt or_undef);
@@ -208,8 +209,8 @@ sub _note_binlog ( $self, $logs ) {
     my $before = $self->_binlog_mark;
     return if !$logs->{newest_mark};
     $self->_binlog_mark($logs);
-    return if !$before || $before->{newest} ne $logs->{newest} || $before->{newest_mark} eq $logs->{newest_mark};
-    $self->_progress->note_break( reset => "its binlog $logs->{newest} has been begun again" );
+    my $file = $before && file_begun_again( $before, $logs ) or return;
+    $self->_progress->note_break( reset => "its binlog $file has been begun again" );
     return $self->_after_break;
 }
 
