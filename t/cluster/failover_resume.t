@@ -112,6 +112,23 @@ for my $combination ( usually('mariadb:gtid') ) {
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
     };
 
+    subtest "$combination->{name}: the new master restarts after the commit point, and finds the old one" => sub {
+        my $cluster = crashed_with_fence($combination);
+        my ( $db1, undef, $db3 ) = $cluster->servers;
+        fail_over( $cluster, { env => Test::Interrupt::env( step => 'detach' ) } );
+        $db3->crash;
+        $db1->start;
+        $cluster->heal;
+        $db3->start->start_replica->wait_until_received($db1);
+        $cluster->catch_up('db3');
+
+        $db1->sql('SET GLOBAL read_only = 0');
+        like fail_over($cluster)->log, qr/from the old master again/, 'no rerun while that is writable';
+        $db1->sql('SET GLOBAL read_only = 1');
+        is fail_over($cluster)->exit, 0, 'behind its fence, the rerun finishes';
+        $cluster->is_intact( master => 'db3', replicas => ['db2'] );
+    };
+
     subtest "$combination->{name}: a replica finds the old master after the commit point" => sub {
         my $cluster = crashed_with_fence($combination);
         my ( $db1, $db2 ) = $cluster->servers;

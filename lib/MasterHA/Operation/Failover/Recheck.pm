@@ -2,6 +2,7 @@ package MasterHA::Operation::Failover::Recheck;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Failover::Part';
 
+use List::Util                   qw(first);
 use MasterHA::Decision::Coverage qw(furthest is_before);
 use MasterHA::Decision::Interference;
 use MasterHA::Error              qw(attempt fail or_undef);
@@ -101,8 +102,12 @@ sub _reach_again (@servers) {
 # Do the servers still stand where an open journal can have left them? If not, it is stale and is never replayed.
 sub verify_resumable ($self) {
     $self->_require_holders;
-    my @contradictions = ( $self->_of_new_master, map { $self->_of_server($_) } $self->survivors->everyone );
-    return if !@contradictions;
+    my $listener       = first { $self->_has_only_restarted($_) } $self->survivors->everyone;
+    my @contradictions = (
+        $self->_of_new_master,
+        map { $self->_of_server($_) } grep { $_ != ( $listener // 0 ) } $self->survivors->everyone
+    );
+    return $listener && $listener->stop_receiver if !@contradictions;
     fail(
         sprintf(
             'The failover in the journal %s cannot be resumed, because the servers have changed since: %s. '
@@ -165,11 +170,36 @@ sub _of_server ( $self, $survivor ) {
     return;
 }
 
+# A new master that restarts before it is detached finds the old one by itself. That changes nothing if the old one is
+# read-only and has had nothing to give it. By position, only the new one's binlog shows that nothing came twice.
+sub _has_only_restarted ( $self, $survivor ) {
+    my ( $commit, $channel, $snapshot ) = ( $self->journal->get('commit'), $survivor->channel, $survivor->snapshot );
+    my $seen = $self->judge( $survivor->config, $channel, 0 );
+    return !!0 if !$seen->is_new_master || !$seen->is_at_home || !$channel->is_receiving;
+    return !!0 if !$self->_is_old_master_unwritten || !or_undef { !$self->_old_server->is_writable(1) };
+    return !!1 if $channel->gtid_use;
+    return !!0
+        if !$snapshot->logs_replicated_events
+        || !$channel->executed
+        || is_before( $channel->executed, $commit->{tail_end} );
+    my $server = $survivor->server;
+    return !(
+        $server->binlog->has_writes_of_others(
+            $server->server_id, $commit->{start_position}, $server->binlog_position
+        ) // 1
+    );
+}
+
+sub _old_server ($self) {
+    my $config = $self->cluster->server_config( $self->journal->get('old_master')->{id} );
+    return $config && $self->cluster->server($config);
+}
+
 # Its restart behind the fence begins a new binlog, which holds no commit.
 sub _is_old_master_unwritten ($self) {
-    my $config = $self->cluster->server_config( $self->journal->get('old_master')->{id} ) // return !!0;
-    my $end    = $self->journal->get('commit')->{tail_end}                                // return !!0;
-    return !( ( or_undef { $self->cluster->server($config)->connect(1)->binlog->has_writes_since($end) } ) // 1 );
+    my $server = $self->_old_server                        // return !!0;
+    my $end    = $self->journal->get('commit')->{tail_end} // return !!0;
+    return !( ( or_undef { $server->connect(1)->binlog->has_writes_since($end) } ) // 1 );
 }
 
 # If there are any, the old master has been back, and the journal's positions no longer hold.
