@@ -11,9 +11,10 @@ use MasterHA::Server::Dialect;
 use Test::Daemon   qw(soon);
 use Test::Failover qw(block_applier fail_over);
 use Test::More;
-use Test::Rebuild qw(configure rebuilds);
-use Test::Rejoin  qw(refuses switch_to);
-use Time::HiRes   ();
+use Test::Rebuild    qw(configure rebuilds);
+use Test::Rejoin     qw(refuses switch_to);
+use Test::Switchover qw(switch_command);
+use Time::HiRes      ();
 
 # Telling that a server has restarted, and what it has lost by that.
 
@@ -92,6 +93,8 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'
         $cluster->catch_up;
         ok soon( sub { check($cluster) =~ /prepared some again that had ended, such as '1'/ } ),
             'a new relay log makes it worse';
+        like $cluster->run( switch_command( $cluster, 'db3' ) )->log, qr/switchover is refused.*prepared some again/s,
+            'so it does not become master';
 
         refuses(
             $cluster, 'db3',

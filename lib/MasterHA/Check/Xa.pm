@@ -19,8 +19,12 @@ has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required =>
 sub findings ($self) {
     my $master = $self->master;
     return if !$master || !$master->is_alive;
-    return map { ( $self->_of_inherited($_), $self->_of_restart($_), $self->_of_crash($_) ) }
+    return map { $self->findings_of($_) }
         grep { $self->topology->channel_within($_) && $_->id ne $master->id } $self->topology->alive;
+}
+
+sub findings_of ( $self, $replica ) {
+    return $self->_of_inherited($replica), $self->_of_restart($replica), $self->_of_crash($replica);
 }
 
 # Those that the master took over in its failover, and has ended without telling its replicas.

@@ -5,7 +5,8 @@ use List::Util qw(uniq);
 use MasterHA::Cluster::Repoint;
 use MasterHA::Check::BinlogEnd   qw(past_end_findings readers_in);
 use MasterHA::Check::StoredLogin qw(login_findings);
-use MasterHA::Decision::Finding  qw(finding);
+use MasterHA::Check::Xa;
+use MasterHA::Decision::Finding qw(finding);
 use MasterHA::Decision::Switchover;
 use MasterHA::Error qw(attempt error_kind fail);
 use MasterHA::Operation::Switchover::Member;
@@ -96,7 +97,7 @@ sub _build_findings ($self) {
         sub () { $self->_facts }
     );
     push @findings, @$of_locks, $decision->findings( %of_xa, %facts, $self->_facts_of_events ), @$of_accounts;
-    return [ @findings, $self->_of_stored_logins, $self->_of_vip ];
+    return [ @findings, $self->_of_xa_damage, $self->_of_stored_logins, $self->_of_vip ];
 }
 
 # Once the replicas have gone on from a reset binlog, only the manager's alarm shows what they have skipped.
@@ -130,6 +131,16 @@ sub _facts_of_xa ($self) {
     my $error = attempt { @lasting = $xa->lasting( $self->options->{max_write_block} ) };
     die $error if $error && ( error_kind($error) ne 'sql' || $error->number != $xa->XAER_RMERR );
     return prepared_xa => \@lasting, xa_is_hidden => !!$error;
+}
+
+# Only the master shows such damage, so once the replica had its place nothing would tell of it any more.
+sub _of_xa_damage ($self) {
+    my $check = MasterHA::Check::Xa->new( cluster => $self->cluster, topology => $self->topology );
+    return map { _as_error($_) } grep { $_->is_alarm } $check->findings_of( $self->successor->snapshot );
+}
+
+sub _as_error ($finding) {
+    return MasterHA::Decision::Finding->new( %{ $finding->as_hash }, severity => 'error' );
 }
 
 sub _locks_on ( $self, $snapshot ) {
@@ -191,9 +202,8 @@ sub _of_vip ($self) {
     $self->cluster->log_in_everywhere;
     my %is_involved = map { $_->label => 1 } @configs;
     my @findings    = MasterHA::Routing::Vip->new( cluster => $self->cluster )->findings( $self->topology );
-    return map {
-        $_->code eq 'vip_unchecked' ? MasterHA::Decision::Finding->new( %{ $_->as_hash }, severity => 'error' ) : $_
-    } grep { $is_involved{ $_->host } || $_->code =~ /misplaced|own_address/ } @findings;
+    return map { $_->code eq 'vip_unchecked' ? _as_error($_) : $_ }
+        grep { $is_involved{ $_->host } || $_->code =~ /misplaced|own_address/ } @findings;
 }
 
 sub _server ( $self, $snapshot ) {
