@@ -8,7 +8,7 @@ use experimental 'signatures';
 
 use JSON::PP                 ();
 use List::Util               qw(any first);
-use Test::Cluster::Util      qw(checkout now spew);
+use Test::Cluster::Util      qw(checkout eventually now slurp spew);
 use Test::Faults::Inspection qw(source_of try_on);
 use Test::Faults::Machine;
 
@@ -106,6 +106,10 @@ sub attend ( $self, $roles, $status ) {
     my $master = $roles->{master};
     return 1 if $self->_finish_switchover($said) || $self->_stop_damaged_master($said);
     return 1 if $master && $self->_rebuild_one( $roles, $said );
+
+    # No check ends while commits wait, so a broken binlog is named only once they are released.
+    $self->_suspend_semi_sync($master)
+        if $master && $is_stuck && $said =~ /semi-sync blocks every commit/ && $self->diary->had_trouble('reset');
     my $is_guard_final = !$roles->{strays}->@* && $said =~ /If another failover is wanted/;
     return ( $is_stuck || $is_guard_final ) && $self->_acknowledge($said);
 }
@@ -186,7 +190,11 @@ sub _suspend_semi_sync ( $self, $master ) {
         || !try_on( $master, sub ($) { $master->value("SELECT \@\@$switch") } );
     $self->_set_has_changed_semi_sync(1);
     $self->diary->count('operator: semi-sync off for a rebuild') if $set->(0);
-    return $self->put_off( sub () { $set->(1) } );
+
+    # Only a check shows the manager that it is on again, and the next round must not strike before.
+    my $view    = $self->stage->cluster->workdir . '/app.state/view.json';
+    my $is_seen = sub () { -e $view && JSON::PP->new->decode( slurp($view) )->{semi_sync} };
+    return $self->put_off( sub () { $set->(1) && eventually( $is_seen, 20 ) } );
 }
 
 sub _named_in ( $said, $is_meant ) {
