@@ -19,13 +19,14 @@ use MasterHA::Decision::KnownLoss;
 use MasterHA::Decision::LeaseHealth;
 use MasterHA::Decision::Rehearsal;
 use MasterHA::Decision::Retired     qw(corrected_findings);
-use MasterHA::Error                 qw(attempt error_text);
+use MasterHA::Error                 qw(attempt error_text or_undef);
 use MasterHA::Node::Clock           qw(wait_until);
 use MasterHA::Node::PrivateDir      qw(write_atomically);
 use MasterHA::Node::Probe::Requests ();
 use MasterHA::Server::Accounts;
 use MasterHA::State::Journal;
 use MasterHA::State::MasterRecord qw(facts_for_record load_record recall_server_ids);
+use MasterHA::State::Wanted       qw(load_wanted);
 use Types::Standard               qw(ArrayRef Bool HashRef);
 
 # One health check of the whole cluster: a rehearsal of what a failover needs, which changes nothing.
@@ -286,8 +287,18 @@ sub _build_record ($self) {
         identity         => $hosts->answer( $master, 'identify' )->{identity},
         has_fence        => defined $hosts->why_no_fence ? 0 : 1,
         fence_file       => $fence->{file},
-        starts_read_only => $fence->{starts_read_only} ? 1                                                      : 0,
-        before_restart   => $fence->{has_restarted} ? { %{ $fence->{facts} // {} }{qw(flush_log sync_binlog)} } : undef,
+        starts_read_only => $fence->{starts_read_only} ? 1                                                     : 0,
+        before_restart   => $fence->{has_restarted} ? $self->_before_restart( $master, $fence->{facts} // {} ) : undef,
+    };
+}
+
+# The daemon may have turned semi-sync on since the fence file got its facts.
+sub _before_restart ( $self, $master, $facts ) {
+    my $wanted = ( or_undef { load_wanted( $self->cluster->state )->{master} } ) // {};    # it may be another user's
+    $wanted = {} if ( $wanted->{id} // q{} ) ne $master->id;
+    return {
+        %$facts{qw(flush_log sync_binlog)},
+        semi_sync => $facts->{semi_sync} // $wanted->{semi_sync_due} // $wanted->{facts}{semi_sync}
     };
 }
 

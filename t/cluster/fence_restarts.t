@@ -11,6 +11,7 @@ use Test::Cluster::Login qw(try_sql_login);
 use Test::Cluster::Util  qw(eventually slurp spew);
 use Test::Daemon         qw(wait_for_two_pings);
 use Test::Failover       qw(no_perl_noise report_line);
+use Test::Healing        qw(has_semi_sync);
 use Test::More;
 use Test::Rejoin     qw(crash_and_fail_over refuses rejoins);
 use Test::Switchover qw(switches_to);
@@ -187,6 +188,20 @@ for my $combination ( usually('mysql-8.4:position') ) {
 }
 
 for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a master that is replaced after its restart passes on its semi-sync" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        $db1->sql('SET GLOBAL innodb_flush_log_at_trx_commit = 0');
+        $cluster->write_config(%PATIENT);
+        my $manager = $cluster->catch_up->start_manager;
+        $manager->signal('STOP');
+        $db1->crash->start;
+        ok !has_semi_sync($db1), 'the restart has lost it';
+        $manager->signal('CONT');
+        is $manager->finish, 0, 'the failover completes';
+        ok has_semi_sync($db2), 'and the new master has it';
+    };
+
     subtest "$combination->{name}: a master whose crash has taken commits from its tables" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my ( $db1, $db2 ) = $cluster->servers;

@@ -12,10 +12,11 @@ use MasterHA::Fence::Reopening;
 use MasterHA::Json qw(comparable);
 use MasterHA::Operation::Rejoin::Prepare;
 use MasterHA::Process::Background;
-use MasterHA::State::Alarms qw(acknowledgement load_alarms);
-use MasterHA::State::Wanted qw(load_wanted update_wanted);
-use Scalar::Util            qw(weaken);
-use Types::Standard         qw(ArrayRef HashRef);
+use MasterHA::State::Alarms       qw(acknowledgement load_alarms);
+use MasterHA::State::MasterRecord qw(semi_sync_to_carry);
+use MasterHA::State::Wanted       qw(load_wanted update_wanted);
+use Scalar::Util                  qw(weaken);
+use Types::Standard               qw(ArrayRef HashRef);
 
 # Brings the cluster back to what it should be, as far as Decision::Drift allows. A repair can mean waiting for a slow
 # host, a rejoin or a hook, so each server that needs one has a process of its own, as has each that a failover retired.
@@ -131,8 +132,8 @@ sub _of_master ( $self, $master, $checkup ) {
     return (
         master     => $master,
         facts      => MasterHA::Fence::Arming->facts_of($master),
-        move       => $move     ? $move->{id}                                      : q{},
-        semi_sync  => $is_fresh ? ( $move->{record}{semi_sync} // {} )->{settings} : undef,
+        move       => $move     ? $move->{id}                                 : q{},
+        semi_sync  => $is_fresh ? semi_sync_to_carry( $move->{record} // {} ) : undef,
         is_seen_to => $found->{has_restarted} || $is_closed,
     );
 }

@@ -5,7 +5,8 @@ use experimental 'signatures';
 
 use Exporter 'import';
 
-our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids is_watched facts_for_record);
+our @EXPORT_OK =
+    qw(load_record save_record forget_record recall_server_ids is_watched facts_for_record semi_sync_to_carry);
 
 # What the monitor learnt of the master while it was healthy, kept for a failover that another process runs:
 #   id, server_ids, sources   which server it is, everyone's server_id, and the address that each replica used
@@ -13,7 +14,7 @@ our @EXPORT_OK = qw(load_record save_record forget_record recall_server_ids is_w
 #   has_fence, fence_file, starts_read_only   the fence would hold, and where; its own options start it read-only
 #   is_armed                  from its death: its next start was read-only already
 #   flush_log, dies_with_binlog   its innodb_flush_log_at_trx_commit; it stops rather than go on without a binlog
-#   before_restart            its earlier flush_log and sync_binlog, if it has restarted and is not reopened yet
+#   before_restart            its earlier flush_log, sync_binlog and semi_sync settings, if it has restarted and is not reopened
 #   seen_at, position, gtids, semi_sync
 #   progress, history             the facts of Decision::MasterProgress and Decision::ReplicaHistory
 #   watched_until, port_refuses   from its death: when that was, if it was watched to the end; and how it showed
@@ -28,6 +29,11 @@ sub facts_for_record ($master) {
         flush_log        => $master->variable('innodb_flush_log_at_trx_commit'),
         dies_with_binlog => ( $master->variable('binlog_error_action') // q{} ) eq 'ABORT_SERVER' ? 1 : 0,
     );
+}
+
+# The settings that its successor should have. A restart loses those that were set at run time.
+sub semi_sync_to_carry ($record) {
+    return ( $record->{semi_sync} // {} )->{settings} // ( $record->{before_restart} // {} )->{semi_sync};
 }
 
 sub save_record ( $state, $record ) {

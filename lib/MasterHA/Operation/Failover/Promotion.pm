@@ -12,7 +12,8 @@ use MasterHA::Operation::Failover::SemiSync;
 use MasterHA::Operation::Failover::WritableReplicas;
 use MasterHA::Routing::Hook qw(accept_ip_hook);
 use MasterHA::Routing::Vip;
-use Types::Standard qw(Bool HashRef Maybe Str);
+use MasterHA::State::MasterRecord qw(semi_sync_to_carry);
+use Types::Standard               qw(Bool HashRef Maybe Str);
 
 # What happens to the chosen server, from the commit point on. Nothing here chooses again or extends the tail.
 
@@ -58,8 +59,7 @@ sub _build_followers ($self) {
 }
 
 sub _build_semi_sync ($self) {
-    my $recorded = $self->journal->get('record')->{semi_sync};
-    my $settings = $recorded ? $recorded->{settings} : $self->survivor->origin->{semi_sync};
+    my $settings = semi_sync_to_carry( $self->journal->get('record') ) // $self->survivor->origin->{semi_sync};
     return MasterHA::Operation::Failover::SemiSync->new(
         new_master => $self->survivor,
         followers  => $self->followers,
