@@ -40,6 +40,17 @@ for my $combination ( usually('mariadb:gtid') ) {
         is writable($cluster), 'db1', 'the master stays';
     };
 
+    subtest "$combination->{name}: between two managers, and past its old position" => sub {
+        my $cluster = cluster_of($combination);
+        $cluster->start_manager->signal('TERM')->finish;
+        $cluster->server('db2')->stop_replica;
+        $cluster->server('db1')->reset_binlog;
+        $cluster->ledger->write(40);
+        $cluster->start_manager;
+        like alarm_text( $cluster, qr/begun again/ ), qr/binlog \S+ has been begun again/,
+            'the second raises the alarm';
+    };
+
     subtest "$combination->{name}: after the checks" => sub {
         my $cluster = cluster_of($combination);
         my $run     = paused_at( $cluster, 'db2', 'drain_lag' );

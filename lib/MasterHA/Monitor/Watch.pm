@@ -42,9 +42,16 @@ has _base => ( is => 'rw', isa => HashRef, default => sub { {} } );
 # As of the last look: a time-out that has just been shortened must not wait for the next check.
 has _semi_sync_settings => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
-has [qw(_started_at _seen_at)]                    => ( is => 'rw', isa => Num,  default => -9**9 );
-has [qw(_has_sight may_have_restarted _may_list)] => ( is => 'rw', isa => Bool, default => 0 );
-has [qw(_vitals _semi_sync _stuck _binlog_mark _before_reset _waiting_since)] => ( is => 'rw' );
+has [qw(_started_at _seen_at)]                                   => ( is => 'rw', isa => Num,  default => -9**9 );
+has [qw(_has_sight may_have_restarted _may_list)]                => ( is => 'rw', isa => Bool, default => 0 );
+has [qw(_vitals _semi_sync _stuck _before_reset _waiting_since)] => ( is => 'rw' );
+
+# It outlasts a watch, as the manager stands aside for every command. After a long stop, a reset is the operator's own.
+has _binlog_mark => (
+    is      => 'rw',
+    lazy    => 1,
+    default => sub ($self) { $self->_inherited->{is_old} ? undef : $self->_inherited->{binlog_mark} }
+);
 
 sub fd ($self) {
     return $self->_vitals ? $self->server->connection->fd : undef;
@@ -139,6 +146,7 @@ sub record ( $self, %end ) {
         %record,
         progress      => $progress->facts( $end{alive_at} // now() ),
         history       => $self->history->facts,
+        binlog_mark   => $self->_binlog_mark,
         watched_until => $end{was_watched} ? time : undef,
     };
 }
@@ -208,7 +216,7 @@ sub _note_stuck ( $self, $is_stuck ) {
 sub _note_binlog ( $self, $logs ) {
     my $before = $self->_binlog_mark;
     return if !$logs->{newest_mark};
-    $self->_binlog_mark($logs);
+    $self->_binlog_mark( { %$logs{qw(newest newest_mark oldest oldest_written)} } );
     my $file = $before && file_begun_again( $before, $logs ) or return;
     $self->_progress->note_break( reset => "its binlog $file has been begun again" );
     return $self->_after_break;

@@ -11,6 +11,7 @@ our @EXPORT_OK =
 # What the monitor learnt of the master while it was healthy, kept for a failover that another process runs:
 #   id, server_ids, sources   which server it is, everyone's server_id, and the address that each replica used
 #   binlog_dir, binlog_stem, sync_binlog, identity (of its process)
+#   binlog_mark               what tells its binlog files from those after a reset
 #   has_fence, fence_file, starts_read_only   the fence would hold, and where; its own options start it read-only
 #   is_armed                  from its death: its next start was read-only already
 #   flush_log, dies_with_binlog   its innodb_flush_log_at_trx_commit; it stops rather than go on without a binlog
