@@ -13,7 +13,7 @@ use Test::Failover qw(block_applier fail_over);
 use Test::More;
 use Test::Rebuild    qw(configure rebuilds);
 use Test::Rejoin     qw(refuses switch_to);
-use Test::Switchover qw(switch_command);
+use Test::Switchover qw(is_refused paused_at switch_command writable);
 use Time::HiRes      ();
 
 # Telling that a server has restarted, and what it has lost by that.
@@ -57,6 +57,22 @@ sub check ($cluster) { return $cluster->run('masterha_check_repl')->stdout =~ s/
 
 # MySQL 5.7 and MariaDB forget nothing.
 for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'] } ) ) {
+    subtest "$combination->{name}: XA damage that a switchover's checks have not seen" => sub {
+        my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        commit_xa( $db1, 1 );
+        $cluster->catch_up;
+        my $run     = paused_at( $cluster, 'db2', 'drain_lag' );
+        my $session = $db2->connect;
+        $session->do($_)
+            for 'SET sql_log_bin = 0', "XA START 'again'", 'INSERT INTO app.marker VALUES (1)', "XA END 'again'",
+            "XA PREPARE 'again'";
+        $session->disconnect;
+        $run->signal('CONT')->finish;
+        is_refused $run, qr/again that had ended, such as 'again'/, 'is found in the block';
+        is writable($cluster), 'db1', 'and the master stays';
+    };
+
     subtest "$combination->{name}: XA without log_slave_updates" => sub {
         my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0 );
         my ( $db1, $db2, $db3 ) = $cluster->servers;

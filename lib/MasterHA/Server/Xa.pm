@@ -79,12 +79,16 @@ sub store_gtids ($self) {
     return $session->disconnect;
 }
 
+sub count_writers ($self) {
+    return $self->server->value( '(' . COUNT_DETACHED . ')' );
+}
+
 sub count_lasting_writers ($self) {
     return $self->server->value( '(' . COUNT_DETACHED . ' AND trx_started < NOW() - INTERVAL 1 SECOND)' );
 }
 
 sub _may_have_any ($self) {
-    return $self->is_in_use || $self->server->value( '(' . COUNT_DETACHED . ')' );
+    return $self->is_in_use || $self->count_writers;
 }
 
 sub _id_in ( $self, $row ) {

@@ -68,7 +68,20 @@ sub catch_up ($self) {
     $block->verify( $seen{block} );
     fail( $_->text )
         for past_end_findings( error => $self->old_master->server, $block->tail->{position}, [ $new, $seen{read} ] );
+    $self->_require_no_repeated_xa;
     return $self->_start( { position => $seen{end}{position}, gtids => $seen{current_gtids} // $seen{end}{gtids} } );
+}
+
+# Under load the checks can miss this. Now MySQL's old master has none prepared, and the new one is level with it.
+sub _require_no_repeated_xa ($self) {
+    my ( $old, $new ) = ( $self->old_master, $self->new_master );
+    return if !$new->snapshot->forgets_xa || !( $old->snapshot->has_seen_xa || $new->snapshot->has_seen_xa );
+    my $xa = $new->server->xa;
+    my ($id) = $xa->prepared or return;
+    return if !$xa->count_writers;    # a reader can prepare one there, too
+    fail( $new->label
+            . " has prepared XA transactions again that had ended, such as $id. Turn log_slave_updates on there, and use masterha_rejoin --rebuild"
+    );
 }
 
 # All that the commit needs, in one round trip. The new master's binlog must be read after its progress.
