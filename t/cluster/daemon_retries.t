@@ -14,6 +14,22 @@ use Test::More;
 # What a daemon does after a failover that did not succeed.
 
 for my $combination ( usually('mariadb:gtid') ) {
+    subtest "$combination->{name}: the new master restarts as soon as it is opened" => sub {
+        my $cluster = Test::Cluster->new( %$combination, options => { read_only => 1 } );
+        my ( $db1, $db2 ) = $cluster->servers;
+        $db1->sql('SET GLOBAL read_only = 0');
+        $cluster->write_config( default => { ping_interval => 0.2 } );
+        my $pause   = Test::Interrupt::env( step => 'record_new_master', signal => 'STOP' );
+        my $manager = $cluster->start_manager( '--keep_running', { env => $pause } );
+        $db1->crash;
+        wait_for 'the failover to open db2', sub { Test::Interrupt::has_stopped( $manager->pid ) };
+        $db2->crash->start;
+        ok !$db2->is_writable, 'it starts read-only';
+        $manager->signal('CONT');
+        ok soon( sub { $db2->is_writable } ), 'and is reopened' or diag $manager->log;
+        no_perl_noise($manager);
+    };
+
     subtest "$combination->{name}: an abort whose cause passes" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my ( $db1, $db2 ) = $cluster->servers;

@@ -134,6 +134,7 @@ sub _of_master ( $self, $master, $checkup ) {
         facts      => MasterHA::Fence::Arming->facts_of($master),
         move       => $move     ? $move->{id}                                 : q{},
         semi_sync  => $is_fresh ? semi_sync_to_carry( $move->{record} // {} ) : undef,
+        opened_as  => $is_fresh ? $move->{outcome}{opened_as}                 : undef,
         is_seen_to => $found->{has_restarted} || $is_closed,
     );
 }

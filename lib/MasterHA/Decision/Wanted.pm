@@ -17,7 +17,8 @@ our @EXPORT_OK = qw(wanted_after has_not_started semi_sync_count);
 use constant { SOURCE_SWITCH => 'rpl_semi_sync_master_enabled', REPLICA_SWITCH => 'rpl_semi_sync_slave_enabled' };
 
 # Takes { before, survey, master (a live snapshot, or undef), facts (its present ones), move, semi_sync (the old master's
-# settings, if that move has just ended), is_seen_to (its restart is not ours to answer) }.
+# settings, if that move has just ended), opened_as ({ start_mark, facts } from that move), is_seen_to (its restart is not
+# ours to answer) }.
 sub wanted_after (%case) {
     my ( $before, $survey ) = @case{qw(before survey)};
     my $master = $case{master} ? _master( $before->{master}, %case ) : $before->{master};
@@ -48,7 +49,11 @@ sub _master ( $known, %case ) {
     my ( $master, $facts ) = @case{qw(master facts)};
     my $mark    = $master->variable('start_mark');
     my $is_same = $known && $known->{id} eq $master->id && $known->{move} eq $case{move};
-    my $due     = $is_same ? $known->{semi_sync_due} : $case{semi_sync};
+    if ( !$is_same && $case{opened_as} ) {
+        $known   = { %{ $case{opened_as} }, id => $master->id, move => $case{move}, semi_sync_due => $case{semi_sync} };
+        $is_same = 1;
+    }
+    my $due = $is_same ? $known->{semi_sync_due} : $case{semi_sync};
     undef $due if semi_sync_count( $facts->{semi_sync} ) >= semi_sync_count($due);
     undef $due if !defined $master->variable(SOURCE_SWITCH);
     my $now = { id => $master->id, move => $case{move}, start_mark => $mark, facts => $facts, semi_sync_due => $due };

@@ -160,6 +160,18 @@ sub open_for_writes ($self) {
     return $self->log->info( $self->label . ' is writable.' );
 }
 
+# For Decision::Wanted: it can restart before any daemon has seen it take writes.
+sub opened_as ($self) {
+    return undef if $self->options->{skip_disable_read_only};
+    my $snapshot = $self->survivor->snapshot;
+    my $facts    = MasterHA::Fence::Arming->facts_of($snapshot);
+    my @channels = grep { $_ ne $self->survivor->settings->{name} } @{ $facts->{channels} };
+    return {
+        start_mark => $snapshot->variable('start_mark'),
+        facts      => { %$facts, is_writable => 1, channels => \@channels, strays => [] }
+    };
+}
+
 # An old master that is back and writable stays the only writer, unless the new one has been opened already.
 sub rule_out_old_master ( $self, @knock ) {
     my $old_master = $self->old_master;

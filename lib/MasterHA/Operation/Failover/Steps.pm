@@ -225,7 +225,7 @@ sub open_for_writes ($self) {
     $self->on_writable->( $self->promotion->config ) if $self->on_writable;
     $self->ending->remark( $self->promotion->old_master_note // () );
     store_xa_gtids( $self->promotion->cluster, $self->promotion->survivor->snapshot );
-    return $self->ending->note( is_promoted => 1 );
+    return $self->ending->note( is_promoted => 1, opened_as => $self->promotion->opened_as );
 }
 
 sub record_new_master ($self) {
