@@ -50,7 +50,7 @@ sub check_logs ( $request, $channel = undef ) {
         newest            => $files[-1]{name},
         newest_mark       => _mark_of($newest),
         oldest            => $files[0]{name},
-        oldest_written    => scalar eval { MasterHA::Node::Log::File->new( $files[0]{path} )->format->written },
+        oldest_written    => _written_at( $files[0]{path} ),
         closed            => $newest->format && !$format->in_use ? 1 : 0,
         checksums         => $format->checksums                  ? 1 : 0,
         written_this_boot => _written_this_boot( $newest->path ),
@@ -171,6 +171,12 @@ sub _list_entry ($transaction) {
 # Tells a log from an earlier one of the same name.
 sub _mark_of ($file) {
     return $file->format && join '-', ( stat $file->path )[1] // 0, $file->format->written;
+}
+
+# Undef if it cannot be read: it may be purged at this moment, and no failover needs it.
+sub _written_at ($path) {
+    my $format = eval { MasterHA::Node::Log::File->new($path)->format };
+    return $format && $format->written;
 }
 
 sub _written_this_boot ($path) {
