@@ -6,7 +6,7 @@ use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../
 use Test::Cluster;
 use Test::Cluster::Login qw(try_sql_login);
 use Test::More;
-use Test::Watch qw(alarm_text has_no_alarm);
+use Test::Watch qw(alarm_text has_no_alarm wait_for_count);
 
 needs_root 'a disk of its own';
 
@@ -60,6 +60,30 @@ for my $combination ( usually('mariadb:position') ) {
         $manager->kill;
         $db1->crash;
         $_->{InactiveDestroy} = 1 for @sessions;
+    };
+
+    subtest "$combination->{name}: commits get stuck while the manager is frozen" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1, servers => 2 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        $cluster->write_config( default => { fence => 0 } );    # or the lease would stop the master
+        my $manager = $cluster->start_manager;
+        $db1->sql('INSERT INTO app.marker VALUES (1)');
+        wait_for_count($cluster);
+        $manager->signal('STOP');
+        $db1->sql('INSERT INTO app.marker VALUES (2)');
+        $db2->stop_replica;
+        my $client = $db1->connect('root');
+        $client->do( 'INSERT INTO app.marker VALUES (3)', { async => 1 } );
+        wait_for 'the commit to have waited long', sub {
+            $db1->value(q{SELECT MAX(time) FROM information_schema.processlist WHERE info LIKE 'INSERT%'}) > 3;
+        };
+        $manager->signal('CONT');
+        my $alarms = alarm_text( $cluster, qr/no replica is receiving/ );
+        like $alarms, qr/no replica is receiving/,       'the next check finds the cause';
+        like $alarms, qr/semi-sync blocks every commit/, 'and by then the wait is known, not counted afresh';
+        $db2->start_replica;
+        $client->mysql_async_result;
+        ok has_no_alarm($cluster), 'the alarm ends with it';
     };
 }
 

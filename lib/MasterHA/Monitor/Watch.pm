@@ -90,7 +90,7 @@ sub advance ( $self, $seconds = 0 ) {
     return $self->stop if attempt { $answer = $vitals->poll($seconds) };
     return             if !$answer;
     $self->_vitals(undef);
-    return $self->_note_look($answer);
+    return $self->_note_look( $answer, $vitals->started_at );
 }
 
 sub stop ($self) {
@@ -156,11 +156,11 @@ sub findings ($self) {
     return $self->_stuck // (), $break ? $self->_alarm_file->finding_for( $self->config, $break->{text} ) : ();
 }
 
-sub _note_look ( $self, $answer ) {
+sub _note_look ( $self, $answer, $asked_at ) {
     my ( $progress, $history, $master ) = ( $self->_progress, $self->history, $self->_topology->master );
     my $has_gtids = $master->flavor eq 'mariadb' || ( $master->variable('gtid_mode') // q{} ) eq 'ON';
     my ( $break, $listed ) = ( $progress->break, $history->connected );
-    $self->_note_sight( $answer->{semi_sync}, $self->server );
+    $self->_note_sight( $answer->{semi_sync}, $self->server, $asked_at );
     $self->_semi_sync_settings( $answer->{settings} // {} );
     $progress->note_look( { %$answer{qw(position gtids)}, at => now(), has_gtids => $has_gtids } );
     $self->_after_break if ( $progress->break // 0 ) != ( $break // 0 );
@@ -175,18 +175,19 @@ sub _has_waited_long ($self) {
     return defined $self->_waiting_since && now() - $self->_waiting_since > STUCK_SECONDS;
 }
 
-sub _note_sight ( $self, $semi_sync, $server ) {
-    my $before = $self->_semi_sync;
-    $self->_seen_at( now() );
+# An answer can lie unread while the manager is frozen, so it is as old as its question.
+sub _note_sight ( $self, $semi_sync, $server, $asked_at ) {
+    my ( $before, $had_sight ) = ( $self->_semi_sync, $self->had_sight_at( now() ) );
+    $self->_seen_at($asked_at);
     $self->_has_sight( !$self->may_have_restarted );
     $self->_semi_sync($semi_sync);
     $self->_progress->note_semi_sync( now(), $semi_sync // {} );
-    my $is_standing =
-        $semi_sync && $semi_sync->{waiting} && $before && $before->{acknowledged} == $semi_sync->{acknowledged};
-    return $self->_waiting_since( $is_standing ? $self->_waiting_since // now() : undef )
-        if $before || !$semi_sync || !$semi_sync->{waiting};
+    return $self->_waiting_since(undef) if !$semi_sync || !$semi_sync->{waiting};
+    my $is_standing = $before && $before->{acknowledged} == $semi_sync->{acknowledged};
+    return                                                       if $is_standing && defined $self->_waiting_since;
+    return $self->_waiting_since( $is_standing ? now() : undef ) if $before      && $had_sight;
 
-    # Commits may have been waiting since before we began to look.
+    # Commits may have begun to wait while we were not looking.
     return $self->_waiting_since( now() - ( ( or_undef { $server->sessions->longest_semi_sync_wait } ) // 0 ) );
 }
 
@@ -201,7 +202,7 @@ sub _look_into_delay ($self) {
             || MasterHA::Server::Sessions->new( server => $other )->is_executing( $self->server->connection->id );
     };
     return if !$status;
-    $self->_note_sight( $self->_base->{semi_sync} && $status, $other );
+    $self->_note_sight( $self->_base->{semi_sync} && $status, $other, now() );
     return $self->stop if !$is_at_work;
     return $self->_note_stuck( now() - $self->_vitals->started_at > STUCK_SECONDS || $self->_has_waited_long );
 }
