@@ -171,7 +171,12 @@ sub _build_hosts ($self) {
 }
 
 sub _build_election ($self) {
-    return MasterHA::Decision::Election->under_live_master( $self->topology );
+    return MasterHA::Decision::Election->under_live_master( $self->topology, xa_damaged => $self->_xa_damaged );
+}
+
+sub _xa_damaged ($self) {
+    my %is_damaged = map { $_->host => 1 } grep { $_->code eq 'xa_forgotten' } @{ $self->_lock_findings };
+    return [ map { $_->id } grep { $is_damaged{ $_->label } } $self->topology->replicas ];
 }
 
 sub _build_findings ($self) {
@@ -284,6 +289,7 @@ sub _build_record ($self) {
         gtids            => $topology->uses_gtid ? $master->gtids->text : undef,
         semi_sync        => $self->master_check->semi_sync,
         events           => $self->master_check->events,
+        xa_damaged       => $self->_xa_damaged,
         identity         => $hosts->answer( $master, 'identify' )->{identity},
         has_fence        => defined $hosts->why_no_fence ? 0 : 1,
         fence_file       => $fence->{file},

@@ -14,6 +14,7 @@ use Test::More;
 use Test::Rebuild    qw(configure rebuilds);
 use Test::Rejoin     qw(refuses switch_to);
 use Test::Switchover qw(is_refused paused_at switch_command writable);
+use Test::Watch      qw(alarm_text wait_for_check);
 use Time::HiRes      ();
 
 # Telling that a server has restarted, and what it has lost by that.
@@ -71,6 +72,26 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'
         $run->signal('CONT')->finish;
         is_refused $run, qr/again that had ended, such as 'again'/, 'is found in the block';
         is writable($cluster), 'db1', 'and the master stays';
+    };
+
+    subtest "$combination->{name}: a failover passes over a replica with XA damage" => sub {
+        my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0 );
+        my ( $db1, $db2 ) = $cluster->servers;
+        configure( $cluster, db2 => { candidate_master => 1 } );
+        commit_xa( $db1, 1 .. 3 );
+        $cluster->catch_up;
+        restart($db2);
+        $db2->stop_replica;
+        $db2->sql($_) for 'RESET REPLICA', 'START REPLICA';
+        wait_for 'db2 to replicate', sub { $db2->is_replicating };
+        $cluster->catch_up;
+        my $manager = $cluster->start_manager;
+        like alarm_text( $cluster, qr/prepared some again/ ), qr/prepared some again/, 'the manager knows of it';
+        wait_for_check($cluster);
+        $db1->crash;
+        $manager->finish;
+        like $manager->log, qr/db2\S* is not elected: it has XA damage/, 'and says so';
+        is writable($cluster), 'db3', 'the sound replica is master';
     };
 
     subtest "$combination->{name}: XA without log_slave_updates" => sub {

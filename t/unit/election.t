@@ -49,16 +49,19 @@ sub check (@cases) {
     return;
 }
 
-subtest 'a replica that is held up or offline' => sub {
-    my %offline = ( variables => { offline_mode => 'ON' } );
-    my @held    = ( held_up   => { id_of(2)     => 'a lock' } );
+subtest 'a replica that is held up, offline or damaged' => sub {
+    my @damaged = ( xa_damaged => [ id_of(2) ] );
+    my %offline = ( variables  => { offline_mode => 'ON' } );
+    my @held    = ( held_up    => { id_of(2)     => 'a lock' } );
     check(
         [ 'a held-up candidate loses',     [ {%CANDIDATE}, {%BEHIND} ],  'db3', qr/it waits for a lock/,     @held ],
         [ 'even to a stopped applier',     [ {%CANDIDATE}, {%STOPPED} ], 'db3', qr/it waits for a lock/,     @held ],
         [ 'but wins if there is no other', [ {},           {%BROKEN} ],  'db2', qr/stopped with error 1062/, @held ],
         [ 'or if it was named',         [ {}, {} ], 'db2', qr/another server was named/, @held, requested => id_of(2) ],
         [ 'an offline candidate loses', [ +{ %CANDIDATE, %offline }, {} ], 'db3', qr/offline_mode=ON/ ],
-        [ 'but wins if there is no other', [ {%offline}, {%BROKEN} ],      'db2', qr/stopped with error 1062/ ],
+        [ 'but wins if there is no other', [ {%offline},   {%BROKEN} ],    'db2', qr/stopped with error 1062/ ],
+        [ 'a damaged candidate loses',     [ {%CANDIDATE}, {%BEHIND} ], 'db3', qr/it has XA damage/,        @damaged ],
+        [ 'but wins if there is no other', [ {},           {%BROKEN} ], 'db2', qr/stopped with error 1062/, @damaged ],
     );
 };
 

@@ -5,7 +5,7 @@ use List::Util                  qw(any first min);
 use MasterHA::Decision::Fitness qw(why_unfit);
 use MasterHA::Decision::Holdings;
 use MasterHA::Node::Position qw(compare_positions);
-use Types::Standard          qw(Bool HashRef InstanceOf Maybe Str);
+use Types::Standard          qw(ArrayRef Bool HashRef InstanceOf Maybe Str);
 
 # Chooses the new master, and says why each other replica lost. Config order breaks ties.
 
@@ -24,6 +24,9 @@ has excluded => ( is => 'ro', isa => HashRef [Str], default => sub { {} } );
 
 # By id: the lock or the disk for which a replica would keep the promotion waiting.
 has held_up => ( is => 'ro', isa => HashRef [Str], default => sub { {} } );
+
+# The ids of the replicas that a restart has damaged. Only a comparison with the live master shows that.
+has xa_damaged => ( is => 'ro', isa => ArrayRef [Str], default => sub { [] } );
 
 # By id: how far a replica's applier is behind, where that spans a log rotation and could be measured.
 has bytes_behind => ( is => 'ro', isa => HashRef, default => sub { {} } );
@@ -105,6 +108,7 @@ sub behind_across_files ($self) {
 
 # A reason to take a replica only when there is no other.
 sub _doubt ( $self, $replica ) {
+    return 'it has XA damage'           if any { $_ eq $replica->id } @{ $self->xa_damaged };
     return 'it has offline_mode=ON'     if $replica->snapshot->is_on('offline_mode');
     return 'its SQL thread was stopped' if !$replica->applier_was_running;
     return 'its SQL thread is in an earlier binlog file, by an unknown amount'

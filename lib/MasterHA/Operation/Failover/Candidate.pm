@@ -37,11 +37,12 @@ has _held_up => ( is => 'rw', isa => HashRef, default => sub { {} } );
 sub election ( $self, $held_up = $self->_held_up ) {
     my $survivors = $self->survivors;
     my %rules     = (
-        holdings  => $survivors->holdings,
-        master    => $self->old_master->config,
-        requested => $self->requested,
-        held_up   => $held_up,
-        excluded  => { $self->_narrower_than_dropped, %{ $survivors->dropped }, %{ $self->_excluded } },
+        holdings   => $survivors->holdings,
+        master     => $self->old_master->config,
+        requested  => $self->requested,
+        held_up    => $held_up,
+        xa_damaged => $self->old_master->record->{xa_damaged} // [],
+        excluded   => { $self->_narrower_than_dropped, %{ $survivors->dropped }, %{ $self->_excluded } },
     );
     my $election = MasterHA::Decision::Election->new(%rules);
     my @far      = $election->behind_across_files or return $election;
