@@ -94,7 +94,19 @@ sub replicates_from ( $self, $source ) {
 sub wait_until_received ( $self, $source ) { return $self->_reach( $source, qw(Master_Log_File Read_Master_Log_Pos) ) }
 
 sub wait_until_applied ( $self, $source ) {
-    return $self->_reach( $source, qw(Relay_Master_Log_File Exec_Master_Log_Pos) );
+    $self->_reach( $source, qw(Relay_Master_Log_File Exec_Master_Log_Pos) );
+    wait_for $self->name . ' to record its last GTID', sub { !$self->_is_ending_last_event }
+        if $self->is_mariadb;
+    return $self;
+}
+
+# After DDL, MariaDB shows the new position first and the GTID later.
+sub _is_ending_last_event ($self) {
+    my $status = $self->replica_status // return 0;
+    return $status->{Slave_SQL_Running} eq 'Yes'
+        && "@$status{qw(Master_Log_File Read_Master_Log_Pos)}" eq
+        "@$status{qw(Relay_Master_Log_File Exec_Master_Log_Pos)}"
+        && $status->{Slave_SQL_Running_State} !~ /has read all relay log/;
 }
 
 sub _reach ( $self, $source, $file, $position ) {
