@@ -53,8 +53,8 @@ has memory => ( is => 'rw', isa => HashRef, lazy => 1, builder => 1 );
 
 has master_check => ( is => 'rwp', isa => 'MasterHA::Check::Master' );
 
-has [qw(_host_checks _grants _seen_at)]  => ( is => 'rw' );
-has [qw(_setup_findings _lock_findings)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
+has [qw(_host_checks _grants _seen_at)]                => ( is => 'rw' );
+has [qw(_setup_findings _server_findings _xa_damaged)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
 # The whole check, waiting for every answer.
 sub run ($self) {
@@ -75,12 +75,10 @@ sub start ( $self, $earlier = undef ) {
     my $master   = $topology->master;
     $self->_seen_at(time);
     $self->_set_master_check( MasterHA::Check::Master->new( cluster => $cluster, topology => $topology )->ask );
-    $self->_lock_findings(
-        [
-            MasterHA::Check::Locks->new( cluster => $cluster, topology => $topology )->findings,
-            MasterHA::Check::Xa->new( cluster => $cluster, topology => $topology )->findings
-        ]
-    );
+    my ( $locks, $xa ) =
+        map { $_->new( cluster => $cluster, topology => $topology ) } qw(MasterHA::Check::Locks MasterHA::Check::Xa);
+    $self->_server_findings( [ $locks->findings, $xa->findings ] );
+    $self->_xa_damaged( [ $xa->damaged_ids ] );
 
     my $is_same = $earlier && $master && $earlier->topology->master->id eq $master->id;
     $self->_grants(
@@ -174,11 +172,6 @@ sub _build_election ($self) {
     return MasterHA::Decision::Election->under_live_master( $self->topology, xa_damaged => $self->_xa_damaged );
 }
 
-sub _xa_damaged ($self) {
-    my %is_damaged = map { $_->host => 1 } grep { $_->code eq 'xa_forgotten' } @{ $self->_lock_findings };
-    return [ map { $_->id } grep { $is_damaged{ $_->label } } $self->topology->replicas ];
-}
-
 sub _build_findings ($self) {
     my $health =
         MasterHA::Decision::Health->new( %{ $self->rules }, map { $_ => $self->$_ } qw(topology election hosts) );
@@ -187,7 +180,7 @@ sub _build_findings ($self) {
         $self->topology,                                                         $health->findings,
         $self->master_check->findings,                                           $self->hosts->findings,
         MasterHA::Decision::LeaseHealth->new( hosts => $self->hosts )->findings, @{ $self->_setup_findings },
-        @{ $self->_lock_findings },                                              $self->_of_rebuilds,
+        @{ $self->_server_findings },                                            $self->_of_rebuilds,
         MasterHA::Check::Secrets->new( cluster => $self->cluster )->findings
     );
 

@@ -88,10 +88,19 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'
         my $manager = $cluster->start_manager;
         like alarm_text( $cluster, qr/prepared some again/ ), qr/prepared some again/, 'the manager knows of it';
         wait_for_check($cluster);
+        like $cluster->run(qw(masterha_master_switch --master_state=alive --interactive=0 --check_only --pause_manager))
+            ->log,
+            qr/New master is db3/, 'a switchover would choose the sound replica';
+        $db2->stop_io_thread;
+        like alarm_text( $cluster, qr/an earlier check/ ), qr/an earlier check/,
+            'a check that cannot tell keeps the alarm';
         $db1->crash;
         $manager->finish;
         like $manager->log, qr/db2\S* is not elected: it has XA damage/, 'and says so';
         is writable($cluster), 'db3', 'the sound replica is master';
+        like check($cluster), qr/forgets XA transactions/, 'the damage stays known under it';
+        $db2->sql_unlogged( map { "XA ROLLBACK '$_'" } 1 .. 3 );
+        unlike check($cluster), qr/forgets XA transactions/, 'until it is mended';
     };
 
     subtest "$combination->{name}: XA without log_slave_updates" => sub {

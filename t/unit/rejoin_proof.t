@@ -4,7 +4,7 @@ use experimental 'signatures';
 
 use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(lib ../lib ../node/lib);
-use MasterHA::Decision::BinlogReach   qw(binlog_reach file_begun_again is_past_end);
+use MasterHA::Decision::BinlogReach   qw(binlog_reach file_begun_again gtids_past_end is_past_end);
 use MasterHA::Decision::GtidProof;
 use MasterHA::Node::Gtid qw(gtid_set);
 use Test::More;
@@ -151,6 +151,24 @@ subtest 'how far a binlog reaches' => sub {
         [ at( 5, 900 ), 0, 'not in an earlier file' ],
         [ { file => 'other.000009', pos => 4 }, 0, 'not by another name' ],
         [ undef, 0, 'not without a position' ];
+};
+
+subtest 'GTIDs of its own that a master lacks' => sub {
+    my ( $own, $other ) = map { uuid($_) } 1, 2;
+    for my $case (
+        [ mysql   => $own, "$own:1-23",       "$own:1-3",     "$own:4-23",  'after a reset' ],
+        [ mysql   => $own, "$own:1:a:1-2",    "$own:1",       "$own:a:1-2", 'with a tag' ],
+        [ mysql   => $own, "$own:1-3",        "$own:1-23",    q{},          'none for a replica that lags' ],
+        [ mysql   => $own, "$own:1,$other:1", "$own:1",       q{},          'errant ones are not its own' ],
+        [ mariadb => 1,    '0-1-23',          '0-1-3',        '0-1-23',     'after a reset' ],
+        [ mariadb => 1,    '0-1-23',          '0-1-23,0-2-5', q{}, 'another writer in the domain does not count' ],
+        [ mariadb => 1,    '0-11-23',         '0-11-3,0-1-2', q{}, 'nor does a longer server id' ],
+        [ mariadb => 1,    '0-1-3,1-1-9',     '0-1-3,11-1-2', q{}, 'nor a deleted domain' ],
+        )
+    {
+        my ( $flavor, $id, $held, $logged, $wanted, $name ) = @$case;
+        is gtids_past_end( $flavor, $id, gtid_set( $flavor, $held ), $logged )->text, $wanted, "$flavor: $name";
+    }
 };
 
 subtest 'whether its files have been begun again' => sub {

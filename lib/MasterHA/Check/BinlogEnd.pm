@@ -4,18 +4,21 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use MasterHA::Decision::BinlogReach qw(is_past_end);
+use MasterHA::Decision::BinlogReach qw(gtids_past_end is_past_end);
 use MasterHA::Decision::Finding     qw(finding);
 use MasterHA::Node::Position        qw(position_text);
 
-our @EXPORT_OK = qw(past_end_findings readers_in);
+our @EXPORT_OK = qw(past_end_findings reset_findings);
 
 # After a reset of the master's binlog, a replica can stay connected, show no lag and get nothing. Its position and its
 # GTIDs then pass for caught up, but it has read more than the master has written.
 
-# One that is not connected may still show a position in another master's binlog.
-sub readers_in ($topology) {
-    return map { [ $_, $_->channel->read ] } grep { $_->channel->is_receiving } $topology->replicas;
+# $server is the master. A replica that is not connected may still show a position in another master's binlog.
+sub reset_findings ( $severity, $server, $topology ) {
+    my ( $master, @readers ) = ( $topology->master, grep { $_->channel->is_receiving } $topology->replicas );
+    my @findings =
+        past_end_findings( $severity, $server, $master->binlog_position, map { [ $_, $_->channel->read ] } @readers );
+    return @findings ? @findings : _by_gtid( $severity, $server, $master, @readers );
 }
 
 # $end is where the binlog of $master, a Server, ended at some time; each of @readers is [ server, position read ].
@@ -37,6 +40,36 @@ sub past_end_findings ( $severity, $master, $end, @readers ) {
             effect => 'degrades'
         )
     } grep { is_past_end( $_->[1], $end ) } @readers;
+}
+
+# A rotation makes the positions agree again.
+sub _by_gtid ( $severity, $server, $master, @readers ) {
+    my $is_mysql = $master->flavor eq 'mysql';
+    my $own      = $master->variable( $is_mysql ? 'server_uuid'   : 'server_id' );
+    my $logged   = $master->variable( $is_mysql ? 'gtid_executed' : 'gtid_binlog_state' ) // q{};
+    my $extra = sub ($replica) { gtids_past_end( $master->flavor, $own, $replica->channel->executed_gtids, $logged ) };
+    @readers = grep { ( $is_mysql || $_->channel->gtid_use ) && !$extra->($_)->is_empty } @readers or return;
+
+    $logged = $is_mysql ? _logged_on_mysql($server) : $server->value('@@GLOBAL.gtid_binlog_state');
+    return map {
+        finding(
+            $severity,
+            'past_binlog_end',
+            $_,
+            sprintf(
+                "it has the master's own %s, and the master has not: its binlog was reset or cut short, and the two differ",
+                $extra->($_)->text ),
+            'Rebuild one from the other',
+            effect   => 'degrades',
+            is_alarm => 1
+        )
+    } grep { !$extra->($_)->is_empty } @readers;
+}
+
+# A commit that waits for semi-sync has reached replicas, and is still only owned. It is executed next, so that is read last.
+sub _logged_on_mysql ($server) {
+    my $owned = $server->value('@@GLOBAL.gtid_owned') =~ s/#\d+//gr;
+    return join ',', grep { length } $owned, $server->value('@@GLOBAL.gtid_executed');
 }
 
 1;

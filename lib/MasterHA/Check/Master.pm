@@ -1,7 +1,7 @@
 package MasterHA::Check::Master;
 use MasterHA::Class;
 
-use MasterHA::Check::BinlogEnd    qw(past_end_findings readers_in);
+use MasterHA::Check::BinlogEnd    qw(reset_findings);
 use MasterHA::Check::StuckCommits qw(stuck_commits);
 use MasterHA::Decision::Finding   qw(finding findings_that_apply);
 use MasterHA::Decision::Quorum    qw(is_connected is_majority voters);
@@ -49,8 +49,7 @@ sub _ask_healthy ($self) {
         my $status = $server->semi_sync->status;
         $self->_set_semi_sync( { %$status{qw(is_active acknowledgers)}, settings => $settings } );
     }
-    $self->_past_end(
-        [ past_end_findings( warning => $server, $self->master->binlog_position, readers_in( $self->topology ) ) ] );
+    $self->_past_end( [ reset_findings( warning => $server, $self->topology ) ] );
     my $replicas = MasterHA::Server::ConnectedReplicas->new( server => $server );
     my $hosts    = $replicas->hosts // return;
     $self->_set_connected( [ sort keys %$hosts ] );

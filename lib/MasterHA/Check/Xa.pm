@@ -7,6 +7,8 @@ use MasterHA::Error              qw(or_undef);
 use MasterHA::Node::Clock        qw(wait_until);
 use MasterHA::Node::Gtid         qw(gtid_set);
 use MasterHA::State::Journal;
+use MasterHA::State::MasterRecord qw(load_record);
+use Types::Standard               qw(HashRef);
 
 # What servers do to XA transactions at a crash, or without log_slave_updates, and report nowhere.
 
@@ -16,11 +18,25 @@ use constant { LOOKS => 10, WAIT_SECONDS => 1 };
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1 );
 has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1, handles => ['master'] );
 
+# By id: those that an earlier check found damaged; and what this one has found, where it has looked.
+has _was_damaged => ( is => 'lazy', isa => HashRef );
+has _damage => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
 sub findings ($self) {
+    return map { $self->findings_of($_) } $self->_replicas;
+}
+
+# Those that have forgotten or repeated XA transactions. One that is away stays what it was.
+sub damaged_ids ($self) {
+    my %is_damaged = ( %{ $self->_was_damaged }, map { $_->id => $self->_damage_of($_) } $self->_replicas );
+    my @ids        = sort grep { $is_damaged{$_} } keys %is_damaged;
+    return @ids;
+}
+
+sub _replicas ($self) {
     my $master = $self->master;
     return if !$master || !$master->is_alive;
-    return map { $self->findings_of($_) }
-        grep { $self->topology->channel_within($_) && $_->id ne $master->id } $self->topology->alive;
+    return grep { $self->topology->channel_within($_) && $_->id ne $master->id } $self->topology->alive;
 }
 
 sub findings_of ( $self, $replica ) {
@@ -47,14 +63,7 @@ sub _of_inherited ( $self, $replica ) {
 }
 
 sub _of_restart ( $self, $replica ) {
-    my $source = $self->topology->source_of( $self->topology->channel_within($replica) );
-    return if $replica->flavor ne 'mysql' || !$source->is_alive;
-    my $holes = $replica->unlogged_holes($source);
-    return if !$replica->forgets_xa && $holes->is_empty;
-    my $damage =
-           $self->topology->channel_within($replica)->gtid_use
-        && $self->_is_level($replica)
-        && or_undef { $self->_forgotten( $replica, $holes ) // $self->_repeated($replica) };
+    my $damage = $self->_damage_of($replica);
     return finding(
         warning => 'xa_forgotten',
         $replica, "without log_slave_updates, MySQL forgets XA transactions at a restart, and $damage",
@@ -66,6 +75,33 @@ sub _of_restart ( $self, $replica ) {
         $replica, 'XA is in use, and without log_slave_updates MySQL would damage this replica at a restart',
         'Turn that on, and then rebuild it'
     );
+}
+
+sub _damage_of ( $self, $replica ) {
+    return $self->_damage->{ $replica->id } //= $self->_look_for_damage($replica) || q{};
+}
+
+sub _look_for_damage ( $self, $replica ) {
+    return undef if $replica->flavor ne 'mysql';
+    my $channel = $self->topology->channel_within($replica);
+    my $source  = $self->topology->source_of($channel);
+    my $known   = $self->_was_damaged->{ $replica->id } && 'an earlier check has found that here';
+    return $known if !$source->is_alive;
+    my $holes = $replica->unlogged_holes($source);
+    return undef if !$replica->forgets_xa && $holes->is_empty;
+    my $found =
+           $channel->gtid_use
+        && $self->_is_level($replica)
+        && or_undef { $self->_forgotten( $replica, $holes ) // $self->_repeated($replica) };
+    return $found || $known && !$self->_is_mended( $replica, $holes ) && $known;
+}
+
+# It takes a level replica to prove the damage, so finding none clears nobody.
+sub _is_mended ( $self, $replica, $holes ) {
+    return $holes->is_empty && or_undef {
+        my %is_ended = map { $_ => 1 } $self->_ended_on_master( $self->_xa($replica)->prepared );
+        !grep { $is_ended{$_} } $self->_xa($replica)->prepared;
+    };
 }
 
 # An older master that crashes after it has logged an XA PREPARE can come back without that transaction.
@@ -135,6 +171,12 @@ sub _reaches ( $self, $replica, $gtids ) {
 sub _ended_on_master ( $self, @ids ) {
     my %is_prepared = map { $_ => 1 } $self->_xa( $self->master )->prepared;
     return grep { !$is_prepared{$_} } @ids;
+}
+
+# The record may be another user's.
+sub _build__was_damaged ($self) {
+    my $ids = $self->master && or_undef { load_record( $self->cluster->state, $self->master->id )->{xa_damaged} };
+    return { map { $_ => 1 } @{ $ids // [] } };
 }
 
 sub _inherited ($self)              { return MasterHA::State::Journal->inherited_xa( $self->cluster->state ) }

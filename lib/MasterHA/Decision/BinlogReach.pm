@@ -5,9 +5,10 @@ use experimental 'signatures';
 
 use Exporter 'import';
 use List::Util               qw(first);
+use MasterHA::Node::Gtid     qw(gtid_set is_in_binlog_state);
 use MasterHA::Node::Position qw(compare_positions log_number log_stem);
 
-our @EXPORT_OK = qw(binlog_reach file_begun_again is_past_end);
+our @EXPORT_OK = qw(binlog_reach file_begun_again gtids_past_end is_past_end);
 
 # Does a server's binlog still have a position that it once had? @ends are the ends of its files, oldest first.
 #   held     yes
@@ -25,6 +26,15 @@ sub binlog_reach ( $position, @ends ) {
 sub is_past_end ( $position, $end ) {
     return !!0 if !$position || !$end || log_stem( $position->{file} ) ne log_stem( $end->{file} );
     return compare_positions( $position, $end ) > 0;
+}
+
+# Those of the GTIDs $held that bear a master's own UUID or server id, and that it has not $logged: as text, which on
+# MariaDB is its gtid_binlog_state. There a domain that it does not write in may have been deleted on purpose.
+sub gtids_past_end ( $flavor, $own, $held, $logged ) {
+    return $held->only( grep { /\A\Q$own\E/i } $held->origins )->minus( gtid_set( mysql => $logged ) )
+        if $flavor eq 'mysql';
+    my @own = grep { /\A(\d+-$own-)/ && index( ",$logged", ",$1" ) >= 0 } split /,/, $held->text;
+    return gtid_set( mariadb => join ',', grep { !is_in_binlog_state( $logged, $_ ) } @own );
 }
 
 # The file by which two looks at a server's binlog files, as the node's check_logs gives them, show a reset; or undef.

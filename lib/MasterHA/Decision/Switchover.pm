@@ -5,7 +5,7 @@ use List::Util qw(first max uniq);
 use MasterHA::Decision::Election;
 use MasterHA::Decision::Finding qw(finding findings_that_apply);
 use MasterHA::Decision::Health;
-use Types::Standard qw(HashRef);
+use Types::Standard qw(ArrayRef HashRef Str);
 
 # May the master's role move now, to whom, and what becomes of the old master?
 
@@ -17,8 +17,9 @@ my %IS_IRRELEVANT = map { $_ => 1 } qw(server_down relay_log_purge no_semi_sync_
 has topology => ( is => 'ro', isa => 'MasterHA::Decision::Topology', required => 1, handles => ['master'] );
 
 # The command's flags; requested is the id of the server that the operator named.
-has options => ( is => 'ro', isa => HashRef, required => 1 );
-has election => ( is => 'lazy', isa => 'MasterHA::Decision::Election', handles => { successor => 'winner' } );
+has options    => ( is => 'ro',   isa => HashRef, required => 1 );
+has xa_damaged => ( is => 'ro',   isa => ArrayRef [Str], default => sub { [] } );
+has election   => ( is => 'lazy', isa => 'MasterHA::Decision::Election', handles => { successor => 'winner' } );
 
 sub is_moot ($self) {
     my $master = $self->master;
@@ -282,7 +283,11 @@ sub _of_demotion ( $self, %facts ) {
 }
 
 sub _build_election ($self) {
-    return MasterHA::Decision::Election->under_live_master( $self->topology, requested => $self->options->{requested} );
+    return MasterHA::Decision::Election->under_live_master(
+        $self->topology,
+        requested  => $self->options->{requested},
+        xa_damaged => $self->xa_damaged
+    );
 }
 
 1;

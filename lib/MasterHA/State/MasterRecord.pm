@@ -16,7 +16,7 @@ our @EXPORT_OK =
 #   is_armed                  from its death: its next start was read-only already
 #   flush_log, dies_with_binlog   its innodb_flush_log_at_trx_commit; it stops rather than go on without a binlog
 #   before_restart            its earlier flush_log, sync_binlog and semi_sync settings, if it has restarted and is not reopened
-#   xa_damaged                the ids of the replicas in which the last check found XA damage
+#   xa_damaged                the ids of the replicas in which a check has found XA damage, until one finds it mended
 #   seen_at, position, gtids, semi_sync
 #   progress, history             the facts of Decision::MasterProgress and Decision::ReplicaHistory
 #   watched_until, port_refuses   from its death: when that was, if it was watched to the end; and how it showed

@@ -67,6 +67,7 @@ sub _record ($self) {
         gtids          => $commit->{goal_gtids},
         semi_sync      => $settings && { settings => $settings, is_active => 1, acknowledgers => 0 },
         events         => $self->journal->get('record')->{events},
+        xa_damaged     => [ grep { $_ ne $snapshot->id } @{ $self->journal->get('record')->{xa_damaged} // [] } ],
         identity       => $self->_identity,
     };
 }

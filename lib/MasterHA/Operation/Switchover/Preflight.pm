@@ -3,7 +3,7 @@ use MasterHA::Class;
 
 use List::Util qw(uniq);
 use MasterHA::Cluster::Repoint;
-use MasterHA::Check::BinlogEnd   qw(past_end_findings readers_in);
+use MasterHA::Check::BinlogEnd   qw(reset_findings);
 use MasterHA::Check::StoredLogin qw(login_findings);
 use MasterHA::Check::Xa;
 use MasterHA::Decision::Finding qw(finding);
@@ -28,7 +28,6 @@ has locks    => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Locks', r
 has decision => (
     is      => 'lazy',
     isa     => 'MasterHA::Decision::Switchover',
-    from    => [qw(topology options)],
     handles => [qw(is_moot moot_text successor)]
 );
 
@@ -36,6 +35,7 @@ has decision => (
 has is_for_real => ( is => 'ro', isa => Bool, default => 0 );
 
 has [qw(_unlisted _moving_events)] => ( is => 'lazy', isa => ArrayRef );
+has _xa_check                      => ( is => 'lazy', isa => 'MasterHA::Check::Xa', from => [qw(cluster topology)] );
 has findings                       => ( is => 'lazy', isa => ArrayRef );
 
 sub refusals ($self) {
@@ -84,6 +84,13 @@ sub draft_journal ($self) {
     );
 }
 
+sub _build_decision ($self) {
+    return MasterHA::Decision::Switchover->new(
+        xa_damaged => [ defined $self->options->{requested} ? () : $self->_xa_check->damaged_ids ],
+        map { $_ => $self->$_ } qw(topology options)
+    );
+}
+
 sub _build_findings ($self) {
     my $decision = $self->decision;
     my @findings = $decision->cluster_findings;
@@ -104,7 +111,7 @@ sub _build_findings ($self) {
 sub _of_binlog ($self) {
     my ( $master, $alarm ) = ( $self->master, MasterHA::State::BinlogAlarm->new( state => $self->cluster->state ) );
     return $alarm->is_raised ? $alarm->finding_for( $master, 'the manager has seen its binlog reset or stopped' ) : (),
-        past_end_findings( error => $self->_server($master), $master->binlog_position, readers_in( $self->topology ) );
+        reset_findings( error => $self->_server($master), $self->topology );
 }
 
 sub _facts ($self) {
@@ -135,8 +142,7 @@ sub _facts_of_xa ($self) {
 
 # Only the master shows such damage, so once the replica had its place nothing would tell of it any more.
 sub _of_xa_damage ($self) {
-    my $check = MasterHA::Check::Xa->new( cluster => $self->cluster, topology => $self->topology );
-    return map { _as_error($_) } grep { $_->is_alarm } $check->findings_of( $self->successor->snapshot );
+    return map { _as_error($_) } grep { $_->is_alarm } $self->_xa_check->findings_of( $self->successor->snapshot );
 }
 
 sub _as_error ($finding) {
