@@ -53,7 +53,7 @@ has memory => ( is => 'rw', isa => HashRef, lazy => 1, builder => 1 );
 
 has master_check => ( is => 'rwp', isa => 'MasterHA::Check::Master' );
 
-has [qw(_host_checks _grants _seen_at)]                => ( is => 'rw' );
+has [qw(_host_checks _grants _known_process _seen_at)] => ( is => 'rw' );
 has [qw(_setup_findings _server_findings _xa_damaged)] => ( is => 'rw', isa => ArrayRef, default => sub { [] } );
 
 # The whole check, waiting for every answer.
@@ -87,6 +87,7 @@ sub start ( $self, $earlier = undef ) {
         )
     );
     $self->_carry_setup_findings($earlier) if $is_same;
+    $self->_carry_process($earlier)        if $is_same;
     $self->_host_checks(
         MasterHA::Check::Hosts->new(
             cluster  => $cluster,
@@ -156,6 +157,13 @@ sub _carry_setup_findings ( $self, $earlier ) {
         @findings = ( $accounts->privilege_findings, grep { $_->code ne 'missing_privileges' } @findings );
     }
     return $self->_setup_findings( \@findings );
+}
+
+# One check without SSH, or one that the crash overtakes, must not leave the fence without a process to look for.
+sub _carry_process ( $self, $earlier ) {
+    return if !$self->has_live_master || !$earlier->has_live_master;
+    my ( $then, $now ) = map { $_->topology->master->variable('start_mark') } $earlier, $self;
+    return $then eq $now && $self->_known_process( $earlier->record->{identity} );
 }
 
 sub _build_hosts ($self) {
@@ -283,7 +291,7 @@ sub _build_record ($self) {
         semi_sync        => $self->master_check->semi_sync,
         events           => $self->master_check->events,
         xa_damaged       => $self->_xa_damaged,
-        identity         => $hosts->answer( $master, 'identify' )->{identity},
+        identity         => $hosts->answer( $master, 'identify' )->{identity} // $self->_known_process,
         has_fence        => defined $hosts->why_no_fence ? 0 : 1,
         fence_file       => $fence->{file},
         starts_read_only => $fence->{starts_read_only} ? 1                                                     : 0,

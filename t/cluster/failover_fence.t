@@ -60,6 +60,19 @@ for my $combination ( usually('mariadb:position') ) {
 }
 
 for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: the last check had no SSH, and the failover has" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my $old     = $cluster->server('db1');
+        my $manager = $cluster->start_manager;
+        $old->stop_sshd;
+        $manager->wait_for_log(qr/the fence would not hold: its host cannot be reached/);
+        $manager->signal('STOP');
+        $old->crash->start_sshd;
+        $manager->signal('CONT');
+        is $manager->finish,                  0,     'the master is replaced';
+        is report_line( $manager, 'fenced' ), 'yes', 'and its process is still known';
+    };
+
     subtest "$combination->{name}: the old master restarts in mid-failover" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $old     = $cluster->server('db1');
