@@ -181,7 +181,7 @@ sub _note_sight ( $self, $semi_sync, $server, $asked_at ) {
     $self->_seen_at($asked_at);
     $self->_has_sight( !$self->may_have_restarted );
     $self->_semi_sync($semi_sync);
-    $self->_progress->note_semi_sync( now(), $semi_sync // {} );
+    $self->_progress->note_semi_sync( $asked_at, $semi_sync // {} );
     return $self->_waiting_since(undef) if !$semi_sync || !$semi_sync->{waiting};
     my $is_standing = $before && $before->{acknowledged} == $semi_sync->{acknowledged};
     return                                                       if $is_standing && defined $self->_waiting_since;
