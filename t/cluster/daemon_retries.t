@@ -13,20 +13,46 @@ use Test::More;
 
 # What a daemon does after a failover that did not succeed.
 
+my $AS_STARTED = 'writable 0, semi-sync OFF, scheduler OFF';
+my $AS_OPENED  = 'writable 1, semi-sync ON, scheduler ON';
+
+# All that makes db1 the master is set at run time.
+sub cluster_that_forgets ($combination) {
+    my $cluster =
+        Test::Cluster->new( %$combination, semi_sync => 1, options => { read_only => 1, event_scheduler => 'OFF' } );
+    $cluster->server('db1')->sql($_)
+        for 'SET GLOBAL read_only = 0', 'SET GLOBAL event_scheduler = ON',
+        'CREATE EVENT app.hourly ON SCHEDULE EVERY 1 HOUR DO DO 1';
+    $cluster->catch_up;
+    $cluster->write_config( default => { ping_interval => 0.2 } );
+    return $cluster;
+}
+
+sub settings_of ($server) {
+    my ($switch) = $server->rows(q{SHOW GLOBAL VARIABLES WHERE Variable_name RLIKE 'sync_(master|source)_enabled'});
+    return sprintf 'writable %d, semi-sync %s, scheduler %s', $server->is_writable, $switch->{Value},
+        $server->value('SELECT @@event_scheduler');
+}
+
 for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: the new master restarts as soon as it is opened" => sub {
-        my $cluster = Test::Cluster->new( %$combination, options => { read_only => 1 } );
+        my $cluster = cluster_that_forgets($combination);
         my ( $db1, $db2 ) = $cluster->servers;
-        $db1->sql('SET GLOBAL read_only = 0');
-        $cluster->write_config( default => { ping_interval => 0.2 } );
-        my $pause   = Test::Interrupt::env( step => 'record_new_master', signal => 'STOP' );
+        my $pause = Test::Interrupt::env(
+            class  => 'MasterHA::Operation::Failover::Promotion',
+            step   => 'settle_fence',
+            signal => 'STOP'
+        );
         my $manager = $cluster->start_manager( '--keep_running', { env => $pause } );
         $db1->crash;
         wait_for 'the failover to open db2', sub { Test::Interrupt::has_stopped( $manager->pid ) };
-        $db2->crash->start;
-        ok !$db2->is_writable, 'it starts read-only';
+        $db2->crash;
+        $cluster->partition( 'db2', 'db3', port => 3306 );    # or semi-sync would be turned on once db3 is back
+        $db2->start;
+        is settings_of($db2), $AS_STARTED, 'it starts read-only';
         $manager->signal('CONT');
-        ok soon( sub { $db2->is_writable } ), 'and is reopened' or diag $manager->log;
+        soon( sub { settings_of($db2) eq $AS_OPENED } );
+        is settings_of($db2), $AS_OPENED, 'and is reopened as the failover had left it' or diag $manager->log;
         no_perl_noise($manager);
     };
 

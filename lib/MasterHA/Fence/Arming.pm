@@ -41,6 +41,18 @@ sub facts_of ( $class, $master ) {
     };
 }
 
+# For Decision::Wanted: a new master can restart before any daemon has seen it take writes, and cannot be asked then.
+# Takes its snapshot and its channel as a replica, and the facts that the move has set since; undef where it has not.
+sub opened_as ( $class, $replica, $channel_name, %set ) {
+    my $facts = $class->facts_of($replica);
+    $facts->{$_} = $set{$_} // $facts->{$_} for keys %set;
+    my @channels = grep { $_ ne $channel_name } @{ $facts->{channels} };
+    return {
+        start_mark => $replica->variable('start_mark'),
+        facts      => { %$facts, is_writable => 1, channels => \@channels, strays => [] }
+    };
+}
+
 # For the terms of the lease: what its holder needs to disarm the master.
 sub terms_of ( $class, $checkup ) {
     my $identity = $checkup->record->{identity} // return undef;

@@ -3,6 +3,7 @@ use MasterHA::Class;
 
 use MasterHA::Decision::ScheduledEvents;
 use MasterHA::Error qw(attempt error_cause);
+use Types::Standard qw(Bool);
 
 # What the old master leaves to the new one besides its data: scheduled events, and XA transactions that wait for
 # their client. Each method returns lines for the report; none of this fails a failover.
@@ -15,6 +16,9 @@ has promotion => (
     required => 1,
     handles  => [qw(label survivor old_master journal)],
 );
+
+# Undefined unless we have started the scheduler. Before the strays are disabled, a reopening must not do that either.
+has runs_events => ( is => 'rwp', isa => Bool );
 
 sub start_events ($self) {
     my @lines;
@@ -64,6 +68,7 @@ sub _start_events ( $self, $lines ) {
     return if !$plan->needs_scheduler || $self->survivor->snapshot->variable('event_scheduler') eq 'ON';
     $events->stand_down( $plan->strays );
     $self->survivor->server->set_globals( event_scheduler => 'ON' );
+    $self->_set_runs_events(1);
     return push @$lines, 'OK: Turned event_scheduler on.';
 }
 

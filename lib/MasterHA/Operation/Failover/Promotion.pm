@@ -160,16 +160,11 @@ sub open_for_writes ($self) {
     return $self->log->info( $self->label . ' is writable.' );
 }
 
-# For Decision::Wanted: it can restart before any daemon has seen it take writes.
-sub opened_as ($self) {
+sub opened_as ( $self, %turned_on ) {
     return undef if $self->options->{skip_disable_read_only};
-    my $snapshot = $self->survivor->snapshot;
-    my $facts    = MasterHA::Fence::Arming->facts_of($snapshot);
-    my @channels = grep { $_ ne $self->survivor->settings->{name} } @{ $facts->{channels} };
-    return {
-        start_mark => $snapshot->variable('start_mark'),
-        facts      => { %$facts, is_writable => 1, channels => \@channels, strays => [] }
-    };
+    my $survivor = $self->survivor;
+    return MasterHA::Fence::Arming->opened_as( $survivor->snapshot, $survivor->settings->{name},
+        %turned_on, semi_sync => $self->semi_sync->turned_on );
 }
 
 # An old master that is back and writable stays the only writer, unless the new one has been opened already.

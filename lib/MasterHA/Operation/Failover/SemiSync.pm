@@ -17,6 +17,9 @@ has log        => ( is => 'ro', isa => 'MasterHA::Report::Log',                 
 # The old master's; else the new master's own, if it had the source side on; else undef.
 has settings => ( is => 'ro', isa => Maybe [HashRef] );
 
+# What the new master has been given. It may wait for fewer replicas than the settings say.
+has turned_on => ( is => 'rwp', isa => Maybe [HashRef] );
+
 # For the report.
 has note => ( is => 'rwp', isa => Maybe [Str] );
 has _is_on => ( is => 'rw', isa => Bool, default => 0 );
@@ -64,8 +67,9 @@ sub _turn_on ($self) {
         return $self->_set_note(
             "$label: WARN: Semi-sync is off, because no semi-sync replica is attached. Turn it on once one is.");
     }
-    $self->new_master->server->semi_sync->turn_on( $self->new_master->snapshot,
-        { %{ $self->settings }, WAIT_COUNT, min( $needed, $attached ) } );
+    my $settings = { %{ $self->settings }, WAIT_COUNT, min( $needed, $attached ) };
+    $self->new_master->server->semi_sync->turn_on( $self->new_master->snapshot, $settings );
+    $self->_set_turned_on($settings);
     $self->_is_on( $attached >= $needed );
     return $self->_set_note(
         $self->_is_on

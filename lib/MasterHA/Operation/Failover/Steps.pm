@@ -72,10 +72,11 @@ has preparation => (
 has candidate => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Candidate' );
 has rescue =>
     ( is => 'lazy', isa => 'MasterHA::Operation::Failover::RescueTail', from => [qw(survivors old_master options)] );
-has ending      => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Ending' );
-has survivors   => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Survivors', handles => ['journal'] );
-has _new_record => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::NewRecord', from    => [qw(promotion)] );
-has promotion   => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Promotion' );
+has ending       => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Ending' );
+has survivors    => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Survivors',   handles => ['journal'] );
+has _new_record  => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::NewRecord',   from    => [qw(promotion)] );
+has _inheritance => ( is => 'lazy', isa => 'MasterHA::Operation::Failover::Inheritance', from    => [qw(promotion)] );
+has promotion    => ( is => 'rwp',  isa => 'MasterHA::Operation::Failover::Promotion' );
 
 # $journal is that of an earlier run, or undef.
 sub prepare ( $self, $journal ) {
@@ -225,7 +226,7 @@ sub open_for_writes ($self) {
     $self->on_writable->( $self->promotion->config ) if $self->on_writable;
     $self->ending->remark( $self->promotion->old_master_note // () );
     store_xa_gtids( $self->promotion->cluster, $self->promotion->survivor->snapshot );
-    return $self->ending->note( is_promoted => 1, opened_as => $self->promotion->opened_as );
+    return $self->ending->note( is_promoted => 1 );
 }
 
 sub record_new_master ($self) {
@@ -248,6 +249,7 @@ sub repoint_replicas ($self) {
     $promotion->followers->finish;
     $self->ending->remark( $promotion->look_for_life );
     $promotion->semi_sync->after_followers;
+    $self->ending->note( opened_as => $promotion->opened_as( runs_events => $self->_inheritance->runs_events ) );
     return $self->ending->remark( $promotion->semi_sync->note // () );
 }
 
@@ -278,10 +280,6 @@ sub _require_no_writer ( $self, @knock ) {
 
 sub _parts ( $self, @names ) {
     return map { $_ => $self->$_ } @names;
-}
-
-sub _inheritance ($self) {
-    return MasterHA::Operation::Failover::Inheritance->new( promotion => $self->promotion );
 }
 
 sub publisher_of ( $self, $journal ) {
