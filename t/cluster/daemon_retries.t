@@ -10,8 +10,9 @@ use Test::Daemon   qw(says soon wait_for_view);
 use Test::Failover qw(block_applier no_perl_noise);
 use Test::Interrupt;
 use Test::More;
+use Test::Switchover qw(paused_at writable);
 
-# What a daemon does after a failover that did not succeed.
+# What a daemon does after a failover that did not succeed, or a promotion that a restart has undone.
 
 my $AS_STARTED = 'writable 0, semi-sync OFF, scheduler OFF';
 my $AS_OPENED  = 'writable 1, semi-sync ON, scheduler ON';
@@ -53,6 +54,23 @@ for my $combination ( usually('mariadb:gtid') ) {
         $manager->signal('CONT');
         soon( sub { settings_of($db2) eq $AS_OPENED } );
         is settings_of($db2), $AS_OPENED, 'and is reopened as the failover had left it' or diag $manager->log;
+        no_perl_noise($manager);
+    };
+
+    subtest "$combination->{name}: the new master crashes at the end of a switchover" => sub {
+        my $cluster = cluster_that_forgets($combination);
+        my $db2     = $cluster->server('db2');
+        my $run     = paused_at( $cluster, 'db2', 'repoint_replicas' );
+        $db2->crash;
+        $run->signal('CONT')->finish;
+        $db2->start;
+        is settings_of($db2), $AS_STARTED, 'it starts read-only';
+        my $manager = $cluster->spawn( 'masterha_manager', '--keep_running' );
+        soon( sub { settings_of($db2) eq $AS_OPENED } );
+        is settings_of($db2), $AS_OPENED, 'the next manager reopens it as the switchover had left it'
+            or diag $manager->log;
+        is writable($cluster), 'db2', 'as the only writer';
+        ok !$db2->is_replicating, 'without the channel that it had as a replica';
         no_perl_noise($manager);
     };
 

@@ -78,7 +78,7 @@ for my $case (
     is !$lost ? q{} : $lost->{has_whole_binlog} ? 'replace' : 'hold', $expected, ( $expected || 'reopen' ) . ": $name";
 }
 
-subtest 'the channel of an undone switchover' => sub {
+subtest 'the channel that a switchover has left' => sub {
     my $circle = replica( 1, status => { Master_Host => 'db2', Master_Server_Id => 2 } );
     my $known  = { id => $MASTER->id, start_mark => 5 };
     my %move   = (
@@ -86,6 +86,12 @@ subtest 'the channel of an undone switchover' => sub {
         old_master      => { id => $MASTER->id },
         chosen          => replica(2)->id,
         old_origin      => { channel_name => q{} }
+    );
+    my %done = (
+        commit     => {},
+        old_master => { id => replica(2)->id },
+        chosen     => $MASTER->id,
+        replicas   => { $MASTER->id => { channel => { name => q{} } } }
     );
     for my $case (
         [ 'is removed',                             1, replica(2) ],
@@ -95,6 +101,9 @@ subtest 'the channel of an undone switchover' => sub {
         [ 'nor if the target takes writes',         0, replica( 2, %WRITABLE ) ],
         [ 'or has been detached',                   0, master( 2, variables => { read_only => 'ON' } ) ],
         [ 'or cannot be asked',                     0, dead(2) ],
+        [ 'a new master loses its own',             1, replica(2),              %done ],
+        [ 'not if the old one takes writes',        0, replica( 2, %WRITABLE ), %done ],
+        [ 'and the old one keeps its own',          0, replica(2),              commit => {} ],
         )
     {
         my ( $title, $is_found, $target, %change ) = @$case;

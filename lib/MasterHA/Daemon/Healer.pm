@@ -23,7 +23,7 @@ use Types::Standard               qw(ArrayRef HashRef);
 
 use constant ROUND_SECONDS => 0.1;
 
-# After a longer time, semi-sync that is off may have been turned off.
+# After a longer time, semi-sync that is off may have been turned off, and a new master may have been closed.
 use constant FRESH_MOVE_SECONDS => 600;
 
 has cluster => ( is => 'ro', isa => 'MasterHA::Cluster', required => 1, handles => [qw(log state)] );
@@ -126,7 +126,6 @@ sub _of_master ( $self, $master, $checkup ) {
     my $is_closed = !$master->is_writable && $found->{problems} && !$found->{starts_read_only} && !$found->{present};
     my $is_fresh =
            $move
-        && $move->{operation} eq 'failover'
         && $move->{commit}{new_master}{id} eq $master->id
         && time - $move->{ended_at} < FRESH_MOVE_SECONDS;
     return (

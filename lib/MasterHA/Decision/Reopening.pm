@@ -38,15 +38,21 @@ sub why_not_reopen (%case) {
     return $doubt->label . ( $doubt->is_alive ? ' has left it' : ' cannot be asked' ) . ', and may have been promoted';
 }
 
-# The channel that a switchover gave the master, and could not take back because that mysqld ended. Takes the survey, the
-# { id, start_mark } of the master before its restart, and the last move. A target that has left it may have been promoted.
+# The channel that a switchover could not remove from the master, because that mysqld ended: the new master's, or the old
+# one's if it was undone. Takes the survey, the { id, start_mark } of the master before its restart, and the last move.
+# If the other of the two has left it, that one may have been promoted.
 sub leftover_channel ( $survey, $known, $move ) {
-    return undef if !$move                                  || !defined $move->{channel_left_by};
-    return undef if $move->{old_master}{id} ne $known->{id} || $move->{channel_left_by} ne $known->{start_mark};
-    my ( $master, $target ) = map { $survey->snapshot($_) } $known->{id}, $move->{chosen};
-    return undef if !$target || !$target->is_alive || $target->is_writable;
-    my $channel = $survey->channel_to( $target, $master ) && $survey->channel_to( $master, $target );
-    return $channel && $channel->name eq $move->{old_origin}{channel_name} ? $channel : undef;
+    return undef if !$move || !defined $move->{channel_left_by};
+    my ( $old, $new ) = ( $move->{old_master}{id}, $move->{chosen} );
+    my ( $id, $other_id, $name ) =
+        $move->{commit}
+        ? ( $new, $old, $move->{replicas}{$new}{channel}{name} )
+        : ( $old, $new, $move->{old_origin}{channel_name} );
+    return undef if $id ne $known->{id} || $move->{channel_left_by} ne $known->{start_mark};
+    my ( $master, $other ) = map { $survey->snapshot($_) } $id, $other_id;
+    return undef if !$other || !$other->is_alive || $other->is_writable;
+    my $channel = $survey->channel_to( $other, $master ) && $survey->channel_to( $master, $other );
+    return $channel && $channel->name eq $name ? $channel : undef;
 }
 
 # What the master's crash has taken from it, so that new writes would set it apart from its replicas. Takes the ends of its

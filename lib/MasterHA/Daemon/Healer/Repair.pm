@@ -104,7 +104,7 @@ sub reopen ( $self, $drift ) {
     my ( $cluster, $wanted ) = ( $self->cluster, $drift->wanted->{master} );
     if ( my $left = leftover_channel( $drift->survey, $wanted, MasterHA::State::Journal->last_move( $self->state ) ) ) {
         $self->_change( sub ($server) { $server->replication( $left->name )->stop_and_remove } );
-        $self->log->info( $self->label . ': removed the channel that its undone switchover had left.' );
+        $self->log->info( $self->label . ': removed the channel that its switchover had left.' );
     }
     my $reopening = MasterHA::Fence::Reopening->new(
         facts              => { %{ $wanted->{facts} }, last_move => $wanted->{move} },

@@ -6,13 +6,16 @@ use MasterHA::Decision::Switchover::Setback qw(unfinished_text);
 use MasterHA::Error                         qw(attempt best_effort error_kind error_text fail);
 use MasterHA::Report::Move                  qw(move_details);
 use MasterHA::State::MasterRecord           qw(forget_record);
-use Types::Standard                         qw(ArrayRef);
+use Types::Standard                         qw(ArrayRef HashRef Maybe);
 
 # The three ways out of a switchover that has begun: finished, undone, or left for a rerun.
 
 has block     => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::WriteBlock', required => 1 );
 has followers => ( is => 'ro', isa => 'MasterHA::Operation::Switchover::Followers',  required => 1 );
 has timeline  => ( is => 'ro', isa => 'MasterHA::Report::Timeline',                  required => 1 );
+
+# As Fence::Arming gives it. Without it, no daemon reopens a new master that it has not seen writable.
+has opened_as => ( is => 'rw', isa => Maybe [HashRef] );
 
 # What went wrong once the new master was open, other than with a replica.
 has _problems => ( is => 'ro', isa => ArrayRef, default => sub { [] } );
@@ -22,7 +25,7 @@ sub add_problem ( $self, @texts ) {
     return push @{ $self->_problems }, @texts;
 }
 
-# For a step whose failure must not hold up the others.
+# For a step whose failure must not hold up the others. True if it has failed.
 sub try_to ( $self, $what, $step ) {
     my $error = attempt { $step->() } or return;
     return $self->add_problem( "Could not $what: " . error_text($error) );
@@ -53,6 +56,7 @@ sub finish ($self) {
             $self->_times,
             exit_code   => %$errors || @{ $self->_problems } ? 10 : 0,
             is_promoted => 1,
+            opened_as   => $self->opened_as,
             replicas    => \@replicas,
             notes       => [
                 ( map { "ERROR: $_" } @{ $self->_problems } ),

@@ -36,6 +36,10 @@ sub close_old_master ($self) {
     return $self->journal->note( fence_warning => $text );
 }
 
+sub has_closed_old_master ($self) {
+    return $self->old_master->config->fence && !defined $self->journal->get('fence_warning');
+}
+
 # SSH may be back by now. If it is not, only the daemon or an operator can continue the server.
 sub end_lease_if_left ($self) {
     return if !defined $self->journal->get('fence_warning');

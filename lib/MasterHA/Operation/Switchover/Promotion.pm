@@ -6,9 +6,10 @@ use List::Util                 qw(max min);
 use MasterHA::Cluster::XaGtids qw(store_xa_gtids);
 use MasterHA::Check::BinlogEnd qw(past_end_findings);
 use MasterHA::Error            qw(fail);
-use MasterHA::Node::Clock      qw(now);
-use MasterHA::Server::AtOnce   qw(at_once);
-use Types::Standard            qw(HashRef);
+use MasterHA::Fence::Arming;
+use MasterHA::Node::Clock    qw(now);
+use MasterHA::Server::AtOnce qw(at_once);
+use Types::Standard          qw(HashRef);
 
 # What happens to the new master: it catches up, is chosen for good, opens, and forgets its source.
 
@@ -170,6 +171,13 @@ sub open_for_writes ($self) {
     return store_xa_gtids( $self->cluster, $new->snapshot );
 }
 
+sub opened_as ( $self, %turned_on ) {
+    my $new = $self->new_master;
+    return undef if !$new->snapshot->is_alive;    # a rerun may have found it down
+    return MasterHA::Fence::Arming->opened_as( $new->snapshot, $new->replication->name,
+        %turned_on, semi_sync => ( $self->journal->get('semi_sync') // {} )->{settings} );
+}
+
 sub detach ($self) {
     my $new = $self->new_master;
     $self->members->hold($new);
@@ -177,6 +185,13 @@ sub detach ($self) {
     return $new->replication->stop_applier if $new->config->skip_reset_slave;
     $new->replication->stop_and_remove($channel);
     return $self->log->info( $new->label . ': Resetting slave info succeeded.' );
+}
+
+# If its mysqld has ended, it starts as a replica of the old master, and a daemon must remove that channel to reopen it.
+sub note_channel_left ($self) {
+    my $new = $self->new_master;
+    return if $new->server->is_connected || $new->config->skip_reset_slave || !$new->snapshot->is_alive;
+    return $self->journal->note_later( channel_left_by => $new->snapshot->variable('start_mark') );
 }
 
 1;

@@ -2,7 +2,12 @@ package MasterHA::Operation::Switchover::ScheduledEvents;
 use MasterHA::Class;
 extends 'MasterHA::Operation::Switchover::Part';
 
+use Types::Standard qw(Bool);
+
 # Moves the scheduled events. A replica cannot tell which of them were enabled, so the journal has their names.
+
+# The new master's scheduler; undefined until the events have moved.
+has runs_events => ( is => 'rwp', isa => Bool );
 
 sub enabled ($self) {
     return $self->old_master->server->events->enabled;
@@ -42,6 +47,7 @@ sub start ($self) {
     _set_scheduler( $new, 0 ) if !$old->was_on('event_scheduler');
     $events->enable( grep { !$_->{is_enabled} } grep { delete $is_wanted{ $_->{name} } } @all );
     _set_scheduler( $new, 1 ) if $old->was_on('event_scheduler');
+    $self->_set_runs_events( $old->was_on('event_scheduler') ? 1 : 0 );
     $self->log->info(
         $new->label . ': enabled the events ' . join( ', ', grep { !$is_wanted{$_} } $self->_names ) . '.' );
     _set_scheduler( $old, 0 ) if !$new->was_on('event_scheduler') && $old->server->is_connected;

@@ -117,7 +117,8 @@ sub repoint_replicas ($self) {
     $self->recheck->after_opening;
     $self->followers->start;
     $self->block->end_clients;
-    $self->ending->try_to( "reset the new master's channel" => sub () { $self->promotion->detach } );
+    $self->promotion->note_channel_left
+        if $self->ending->try_to( "reset the new master's channel" => sub () { $self->promotion->detach } );
     return $self->followers->wait_until_left;
 }
 
@@ -136,6 +137,10 @@ sub confirm_replicas ($self) {
 sub tidy_up ($self) {
     $self->members->give_back(qw(relay_log_purge slave_checkpoint_period));
     $self->fence->end_lease_if_left;
+
+    # An old master without its fence may restart writable where no daemon can see it.
+    $self->ending->opened_as( $self->promotion->opened_as( runs_events => $self->events->runs_events ) )
+        if $self->fence->has_closed_old_master;
     return $self->ending->add_problem( $self->traffic->problem // () );
 }
 
