@@ -11,6 +11,7 @@ use Test::Failover qw(block_applier no_perl_noise);
 use Test::Interrupt;
 use Test::More;
 use Test::Switchover qw(paused_at writable);
+use Test::Watch      qw(wait_for_check);
 
 # What a daemon does after a failover that did not succeed, or a promotion that a restart has undone.
 
@@ -71,6 +72,25 @@ for my $combination ( usually('mariadb:gtid') ) {
             or diag $manager->log;
         is writable($cluster), 'db2', 'as the only writer';
         ok !$db2->is_replicating, 'without the channel that it had as a replica';
+        no_perl_noise($manager);
+    };
+
+    subtest "$combination->{name}: the master restarts, and so does a replica, writable and stopped" => sub {
+        my $cluster = Test::Cluster->new(%$combination);
+        my ( $db1, $db2 ) = $cluster->servers;
+        my $manager = $cluster->start_manager('--keep_running');
+        $cluster->ledger->write(3);
+        $cluster->catch_up;
+        wait_for_check($cluster);
+        $manager->signal('STOP');
+        $db1->crash;
+        $db2->crash->start( arguments => [qw(--skip-slave-start --read-only=0)] );
+        $db1->start;
+        is writable($cluster), 'db2', 'only the replica comes back writable';
+        $manager->signal('CONT');
+        soon( sub { $db1->is_writable } );
+        is writable($cluster), 'db1', 'it has taken no write, so it is closed and the master reopened'
+            or diag $manager->log;
         no_perl_noise($manager);
     };
 

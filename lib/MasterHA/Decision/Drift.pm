@@ -5,7 +5,7 @@ use List::Util qw(all any);
 use MasterHA::Decision::Replica;
 use MasterHA::Decision::Retired qw(is_wanted_back);
 use MasterHA::Decision::Wanted  qw(has_not_started semi_sync_count);
-use Types::Standard             qw(HashRef Int Maybe Str);
+use Types::Standard             qw(Bool HashRef Int Maybe Str);
 
 # How the cluster differs from what it should be, and which repair is safe for each server. What looks like an operator's
 # work is left alone: the checks report it. A rejoin and a reopening bring their own proofs.
@@ -18,6 +18,10 @@ has [qw(wanted retired)] => ( is => 'ro', isa => HashRef, required => 1 );
 
 # By id: those whose rejoin is unfinished, and those whose rebuild is.
 has [qw(rejoining rebuilding)] => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
+# Only while the master is read-only: it has restarted, and the monitor is to reopen it; and as Check::OwnWrites gives it.
+has is_behind_fence => ( is => 'ro', isa => Bool,    default => 0 );
+has is_unwritten    => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
 # The old master's id, if the last promotion was a switchover. It is only needed while a server hangs.
 has switched_from => ( is => 'ro', isa => Maybe [Str] );
@@ -125,8 +129,15 @@ sub _may_close ( $self, $server, $channel ) {
     my ( $master, @followers ) = ( $self->master, $self->_own_followers($server) );
     return $master->is_writable && $channel->receiver_runs && !@followers if !$self->_has_restarted($server);
     return !!0                                                            if any { $_->id ne $master->id } @followers;
-    return $master->is_writable && !( @followers && $self->_master_has_restarted )
-        || $self->_master_has_restarted && $channel->receiver_runs && !@followers;
+    return !( @followers && $self->_master_has_restarted )                if $master->is_writable;
+    return !!0                                                            if @followers;
+    return $self->_master_has_restarted                                   if $channel->receiver_runs;
+    return ( $self->_master_has_restarted || $self->is_behind_fence ) && $self->_is_unused( $server, $channel );
+}
+
+# A start can leave its threads stopped. One that was stopped after it had missed the master still shows that error.
+sub _is_unused ( $self, $server, $channel ) {
+    return $self->is_unwritten->{ $server->id } && !$channel->receiver_errno;
 }
 
 # A source that delays or filters may be there for just that; and a writable one may be about to take over.

@@ -2,6 +2,7 @@ package MasterHA::Daemon::Healer::Worker;
 use MasterHA::Class;
 
 use List::Util                 qw(any max min);
+use MasterHA::Check::OwnWrites qw(unwritten_replicas);
 use MasterHA::Cluster::Repairs qw(tell_repair);
 use MasterHA::Daemon::Healer::Alarms;
 use MasterHA::Daemon::Healer::Repair;
@@ -9,9 +10,10 @@ use MasterHA::Daemon::Healer::Retired;
 use MasterHA::Decision::Drift;
 use MasterHA::Error qw(error_kind error_text or_undef);
 use MasterHA::Fence::Reopening;
-use MasterHA::Node::Clock   qw(now seconds_left);
-use MasterHA::State::Wanted qw(load_wanted);
-use Types::Standard         qw(Bool HashRef InstanceOf Maybe Num);
+use MasterHA::Node::Clock         qw(now seconds_left);
+use MasterHA::State::MasterRecord qw(load_record);
+use MasterHA::State::Wanted       qw(load_wanted);
+use Types::Standard               qw(Bool HashRef InstanceOf Maybe Num);
 
 # Repairs one server, each time on a survey of its own. A repair that is needed again waits twice as long each time.
 
@@ -45,7 +47,16 @@ sub drift_of ( $class, $cluster, $wanted ) {
         rejoining     => { map { $_ => $cluster->is_rejoining($_) } @ids },
         rebuilding    => { map { $_ => $cluster->is_rebuilding($_) } @ids },
         time          => time,
+        _of_closed_master($cluster),
     );
+}
+
+sub _of_closed_master ($cluster) {
+    my $master = $cluster->last_survey->master;
+    return if !$master || !$master->is_alive || $master->is_writable;
+    my $record = ( or_undef { load_record( $cluster->state, $master->id ) } ) // {};
+    return is_behind_fence => !!$record->{before_restart},
+        is_unwritten       => unwritten_replicas( $cluster, $cluster->last_survey, $record );
 }
 
 sub BUILD ( $self, $ ) {
