@@ -23,6 +23,9 @@ has _children => ( is => 'lazy', isa => 'MasterHA::Process::Parallel', predicate
 # Each child has the other end of this pipe, and closes it once its replica has left the old master.
 has _departures => ( is => 'rw', isa => FileHandle );
 
+# The new master's session in which we turned semi-sync on. While that lasts, it has not restarted.
+has _semi_sync_session => ( is => 'rw', weak_ref => 1 );
+
 sub _build__children ($self) {
     require MasterHA::Process::Parallel;
     return MasterHA::Process::Parallel->new( directory => $self->cluster->state->directory('children') );
@@ -64,7 +67,15 @@ sub carry_semi_sync ($self) {
     my $source = $new->server->semi_sync;
     wait_until( ATTACH_SECONDS, sub () { $source->status->{acknowledgers} >= $semi_sync->{wait_count} } )
         or fail( $new->label . ": fewer than $semi_sync->{wait_count} semi-sync replica(s) have attached" );
-    $source->turn_on( $new->snapshot, $semi_sync->{settings} );
+    return $self->keep_semi_sync;
+}
+
+# A restart loses it. Commits then wait for the replicas to come back.
+sub keep_semi_sync ($self) {
+    my ( $new, $semi_sync ) = ( $self->new_master, $self->journal->get('semi_sync') // return );
+    return if $new->server->connection == ( $self->_semi_sync_session // 0 );
+    $new->server->semi_sync->turn_on( $new->snapshot, $semi_sync->{settings} );
+    $self->_semi_sync_session( $new->server->connection );
     return $self->log->info( $new->label . ': semi-sync is on.' );
 }
 

@@ -97,6 +97,7 @@ sub activate_address ($self) {
 
 sub open_for_writes ($self) {
     $self->_recheck_before_opening;
+    $self->followers->keep_semi_sync;
     return $self->promotion->open_for_writes;
 }
 
