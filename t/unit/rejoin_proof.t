@@ -4,7 +4,7 @@ use experimental 'signatures';
 
 use FindBin;
 use lib map { "$FindBin::Bin/../$_" } qw(lib ../lib ../node/lib);
-use MasterHA::Decision::BinlogReach   qw(binlog_reach file_begun_again gtids_past_end is_past_end);
+use MasterHA::Decision::BinlogReach   qw(binlog_reach file_begun_again gtids_past_end is_past_end owned_gtids);
 use MasterHA::Decision::GtidProof;
 use MasterHA::Node::Gtid qw(gtid_set);
 use Test::More;
@@ -169,6 +169,9 @@ subtest 'GTIDs of its own that a master lacks' => sub {
         my ( $flavor, $id, $held, $logged, $wanted, $name ) = @$case;
         is gtids_past_end( $flavor, $id, gtid_set( $flavor, $held ), $logged )->text, $wanted, "$flavor: $name";
     }
+    is owned_gtids( $own, $_->[0] ), $_->[1], "owned: $_->[2]"
+        for [ q{}, q{}, 'none' ], [ "$own:4#13:5#9", "$own:4:5", 'two commits' ],
+        [ "$other:7#14$own:4#13$own:a:1#8", "$own:4,$own:a:1", 'beside another source, and with a tag' ];
 };
 
 subtest 'whether its files have been begun again' => sub {

@@ -4,7 +4,7 @@ use warnings;
 use experimental 'signatures';
 
 use Exporter 'import';
-use MasterHA::Decision::BinlogReach qw(gtids_past_end is_past_end);
+use MasterHA::Decision::BinlogReach qw(gtids_past_end is_past_end owned_gtids);
 use MasterHA::Decision::Finding     qw(finding);
 use MasterHA::Node::Position        qw(position_text);
 
@@ -50,7 +50,7 @@ sub _by_gtid ( $severity, $server, $master, @readers ) {
     my $extra = sub ($replica) { gtids_past_end( $master->flavor, $own, $replica->channel->executed_gtids, $logged ) };
     @readers = grep { ( $is_mysql || $_->channel->gtid_use ) && !$extra->($_)->is_empty } @readers or return;
 
-    $logged = $is_mysql ? _logged_on_mysql($server) : $server->value('@@GLOBAL.gtid_binlog_state');
+    $logged = $is_mysql ? _logged_on_mysql( $server, $own ) : $server->value('@@GLOBAL.gtid_binlog_state');
     return map {
         finding(
             $severity,
@@ -67,8 +67,8 @@ sub _by_gtid ( $severity, $server, $master, @readers ) {
 }
 
 # A commit that waits for semi-sync has reached replicas, and is still only owned. It is executed next, so that is read last.
-sub _logged_on_mysql ($server) {
-    my $owned = $server->value('@@GLOBAL.gtid_owned') =~ s/#\d+//gr;
+sub _logged_on_mysql ( $server, $uuid ) {
+    my $owned = owned_gtids( $uuid, $server->value('@@GLOBAL.gtid_owned') );
     return join ',', grep { length } $owned, $server->value('@@GLOBAL.gtid_executed');
 }
 

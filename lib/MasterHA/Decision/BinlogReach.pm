@@ -8,7 +8,7 @@ use List::Util               qw(first);
 use MasterHA::Node::Gtid     qw(gtid_set is_in_binlog_state);
 use MasterHA::Node::Position qw(compare_positions log_number log_stem);
 
-our @EXPORT_OK = qw(binlog_reach file_begun_again gtids_past_end is_past_end);
+our @EXPORT_OK = qw(binlog_reach file_begun_again gtids_past_end is_past_end owned_gtids);
 
 # Does a server's binlog still have a position that it once had? @ends are the ends of its files, oldest first.
 #   held     yes
@@ -35,6 +35,11 @@ sub gtids_past_end ( $flavor, $own, $held, $logged ) {
         if $flavor eq 'mysql';
     my @own = grep { /\A(\d+-$own-)/ && index( ",$logged", ",$1" ) >= 0 } split /,/, $held->text;
     return gtid_set( mariadb => join ',', grep { !is_in_binlog_state( $logged, $_ ) } @own );
+}
+
+# Of MySQL's gtid_owned, those with one UUID, as text. It has uuid:number#thread, and nothing between two UUIDs.
+sub owned_gtids ( $uuid, $owned ) {
+    return join ',', map { $uuid . s/#\d+//gr } $owned =~ /(?=\Q$uuid\E((?::[a-z_]\w*)?(?::\d+#\d+)+))/g;
 }
 
 # The file by which two looks at a server's binlog files, as the node's check_logs gives them, show a reset; or undef.
