@@ -8,9 +8,10 @@ use Test::Cluster;
 
 use Test::Daemon   qw(says soon wait_for_view);
 use Test::Failover qw(block_applier no_perl_noise);
+use Test::Healing  qw(checked_again);
 use Test::Interrupt;
 use Test::More;
-use Test::Switchover qw(paused_at writable);
+use Test::Switchover qw(paused_at switch_to writable);
 use Test::Watch      qw(wait_for_check);
 
 # What a daemon does after a failover that did not succeed, or a promotion that a restart has undone.
@@ -92,6 +93,31 @@ for my $combination ( usually('mariadb:gtid') ) {
         is writable($cluster), 'db1', 'it has taken no write, so it is closed and the master reopened'
             or diag $manager->log;
         no_perl_noise($manager);
+    };
+
+    subtest "$combination->{name}: such a replica has taken writes, in an earlier binlog" => sub {
+        my $cluster = Test::Cluster->new( %$combination, options => { read_only => 1 } );
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+        $db1->sql('SET GLOBAL read_only = 0');
+        $cluster->start_manager('--keep_running')->signal('TERM')->finish;
+        switch_to( $cluster, 'db2' )->check;
+        $db2->crash;
+        $db3->crash->start( arguments => [qw(--skip-slave-start --read-only=0)] );
+        $db3->sql($_) for 'INSERT INTO app.marker VALUES (1)', 'FLUSH BINARY LOGS';
+        $db2->start;
+        $cluster->start_manager('--keep_running');
+        checked_again($cluster);
+        is writable($cluster), 'db3', 'it may have been promoted by hand, and stays the writer';
+    };
+
+    subtest "$combination->{name}: a switchover is run again after its new master has restarted" => sub {
+        my $cluster = cluster_that_forgets($combination);
+        my $db2     = $cluster->server('db2');
+        my $run     = paused_at( $cluster, 'db2', 'repoint_replicas' );
+        $db2->crash->start;
+        is $run->signal('CONT')->finish,       1,          'the first run stops';
+        is switch_to( $cluster, 'db2' )->exit, 0,          'the second ends';
+        is settings_of($db2),                  $AS_OPENED, 'with all that the first had turned on';
     };
 
     subtest "$combination->{name}: an abort whose cause passes" => sub {
