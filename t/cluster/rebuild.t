@@ -125,7 +125,7 @@ for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysq
         configure($cluster);
         $cluster->server($_)->stop_io_thread for qw(db2 db3);
         my $client = start_statement( $db1->connect, 'INSERT INTO app.marker VALUES (1)' );
-        wait_for_session( $db1, q{state LIKE '%semi-sync ACK%' AND time >= 2} );
+        wait_for_session( $db1, q{state LIKE '%semi-sync ACK%'} );
         is_refused( $cluster, db2 => qr/wait for semi-sync, and so would a copy/, 'is no donor', '--interactive=0' );
         $cluster->server('db3')->start_io_thread;
         $client->mysql_async_result;

@@ -209,11 +209,19 @@ sub _named ($config) {
 sub _why_not_from_master ( $self, $master ) {
     my @ids = $self->_unlogged_xa($master);
     return 'a copy would lose the XA transactions that it has inherited. End them first: ' . join '; ', @ids if @ids;
-    my $sessions = $self->cluster->server( $master->config )->sessions;
-    return undef
-        if !$master->is_on('rpl_semi_sync_master_enabled')
-        || wait_until( 1, sub () { $sessions->longest_semi_sync_wait < STUCK_SECONDS } );
+    return undef if !$master->is_on('rpl_semi_sync_master_enabled') || !$self->_are_commits_stuck($master);
     return 'its commits wait for semi-sync, and so would a copy. Turn semi-sync off there until a replica is back';
+}
+
+# A wait that has only just begun looks like any other, so it is watched.
+sub _are_commits_stuck ( $self, $master ) {
+    my $server = $self->cluster->server( $master->config );
+    my $before = $server->semi_sync->status;
+    my $moves  = sub () {
+        my $now = $server->semi_sync->status;
+        return !$now->{waiting} || $now->{acknowledged} != $before->{acknowledged};
+    };
+    return !wait_until( STUCK_SECONDS, $moves ) && $server->sessions->longest_semi_sync_wait >= STUCK_SECONDS;
 }
 
 sub _unlogged_xa ( $self, $master ) {
