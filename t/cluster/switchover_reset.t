@@ -76,11 +76,13 @@ for my $combination ( usually('mariadb:gtid') ) {
     };
 }
 
-for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+:gtid'] } ) ) {
+# Only MySQL gives a commit its GTID before it counts as executed.
+for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql:gtid'] } ) ) {
     subtest "$combination->{name}: a commit that waits for semi-sync is no reset" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
-        $db1->sql('SET GLOBAL rpl_semi_sync_source_wait_for_replica_count = 2');
+        my $count = $db1->build->is_modern ? 'source_wait_for_replica_count' : 'master_wait_for_slave_count';
+        $db1->sql("SET GLOBAL rpl_semi_sync_$count = 2");
         $db3->stop_io_thread;
         my $client = $db1->connect('root');
         $client->do( 'INSERT INTO app.marker VALUES (1)', { async => 1 } );
