@@ -39,6 +39,7 @@ sub settings_of ($server) {
 
 for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: the new master restarts as soon as it is opened" => sub {
+        needs_root 'cutting the network';
         my $cluster = cluster_that_forgets($combination);
         my ( $db1, $db2 ) = $cluster->servers;
         my $pause = Test::Interrupt::env(

@@ -46,7 +46,8 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->ledger->write( 3, on => 'db2' );
         $db2->crash;
         ok soon( sub { $db4->is_writable } ), 'and replaced when it dies';
-        like $report->wait_for_call( undef, 1 )->{options}{body}, qr/db3\S*: ERROR: Left behind: the new master died/,
+        like $report->wait_for_call( undef, 1 )->{options}{body},
+            $cluster->with_hostnames(qr/db3\S*: ERROR: Left behind: the new master died/),
             'the first report names the replica';
         like $report->wait_for_call( undef, 2 )->{options}{body}, qr/fenced: yes.*none lost/s,
             'the second lost nothing';
@@ -105,7 +106,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         is $run->exit, 0, 'it is replaced';
         is report_line( $run, 'fenced' ),       'yes',       'behind the fence';
         is report_line( $run, 'loss verdict' ), 'none lost', 'with its binlog read';
-        like $run->log, qr/db3\S*: OK: Semi-sync is on/, 'and semi-sync carried on';
+        like $run->log, $cluster->with_hostnames(qr/db3\S*: OK: Semi-sync is on/), 'and semi-sync carried on';
         $cluster->is_intact( master => 'db3', replicas => ['db4'] );
         no_perl_noise($run);
     };

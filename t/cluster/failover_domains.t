@@ -137,7 +137,7 @@ for my $combination ( usually( 'mariadb:position', { at_most => ['mariadb'] } ) 
 
         my $run = $cluster->spawn(
             dead_switch( $cluster, '--new_master_host=' . $db3->hostname, '--new_master_port=' . $db3->port ) );
-        $run->wait_for_log(qr/db3.*: feeding/);
+        $run->wait_for_log( $cluster->with_hostnames(qr/db3.*: feeding/) );
         wait_for 'the feeder to be connected', sub { $db3->replica_status->{Master_Host} eq '127.0.0.1' };
         my $heard = $db3->replica_status->{Slave_received_heartbeats};
         wait_for 'heartbeats',

@@ -100,7 +100,8 @@ for my $combination ( usually('mariadb:position') ) {
         $hook->release('stopssh');
         is $run->signal('CONT')->finish, 1,     'the failover is given up';
         is writable($cluster),           'db3', 'and opens nobody';
-        like $run->log, qr/db3\S* has been made writable.*Nothing was put back/s, 'nor undoes anything';
+        like $run->log, $cluster->with_hostnames(qr/db3\S* has been made writable.*Nothing was put back/s),
+            'nor undoes anything';
         is $db3->replica_status->{Slave_IO_Running}, 'No', 'so the promoted server stays away from the old master';
 
         $db3->sql('SET GLOBAL read_only = 1');
@@ -133,7 +134,7 @@ for my $combination ( usually('mariadb:position') ) {
         fail_over( $cluster, @second, { env => Test::Interrupt::env( step => 'start_followers' ) } );
         my $rerun = fail_over($cluster);
         is $rerun->exit, 1, "a rerun refuses after another manager's promotion";
-        like $rerun->log, qr/db2\S* has been made writable/, 'and names it';
+        like $rerun->log, $cluster->with_hostnames(qr/db2\S* has been made writable/), 'and names it';
     };
 }
 

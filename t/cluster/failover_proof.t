@@ -14,7 +14,8 @@ for my $combination ( usually(qw(mariadb:gtid mysql-5.7:position mysql-8.0:gtid)
         my $run     = $cluster->run( dead_switch($cluster), { env => Test::WrongFeed::env() } );
         is $run->exit, 1, 'nobody is promoted';
         like $run->log,
-            qr/db3\S+ it cannot be shown to have applied .*saved from the binlogs.*which db2\S+ has executed/,
+            $cluster->with_hostnames(
+            qr/db3\S+ it cannot be shown to have applied .*saved from the binlogs.*which db2\S+ has executed/),
             'the proof names what the candidate lacks';
         is fail_over( $cluster, '--ignore_last_failover' )->exit, 0, 'without the fault it holds';
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );

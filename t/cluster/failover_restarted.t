@@ -78,7 +78,8 @@ for my $combination ( usually( 'mariadb:position', { at_most => ['mariadb:positi
 
         my $run = fail_over($cluster);
         is $run->exit, 10, 'the other is left behind';
-        like $run->log, qr/^db3.*Left behind: no log that we can read holds 0-1-/m, 'for what it lacks';
+        like $run->log, $cluster->with_hostnames(qr/^db3.*Left behind: no log that we can read holds 0-1-/m),
+            'for what it lacks';
         $cluster->is_intact( master => 'db2', replicas => [] );
 
         my $db3 = $cluster->server('db3');
@@ -104,7 +105,8 @@ for my $combination (
 
         my $run = fail_over($cluster);
         is $run->exit, 0, 'the failover completes';
-        like $run->log, qr/Saved 20 transactions .* from the relay logs of db2/, 'with their only copy';
+        like $run->log, $cluster->with_hostnames(qr/Saved 20 transactions .* from the relay logs of db2/),
+            'with their only copy';
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
         no_perl_noise($run);
     };

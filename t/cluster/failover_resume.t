@@ -113,6 +113,7 @@ for my $combination ( usually('mariadb:gtid') ) {
     };
 
     subtest "$combination->{name}: the new master restarts after the commit point, and finds the old one" => sub {
+        needs_root 'releasing a held replica without starting its IO thread';
         my $cluster = crashed_with_fence($combination);
         my ( $db1, undef, $db3 ) = $cluster->servers;
         fail_over( $cluster, { env => Test::Interrupt::env( step => 'detach' ) } );

@@ -166,7 +166,8 @@ for my $combination ( usually('mariadb:position') ) {
         my $run = paused_at( $cluster, 'db2', 'confirm_login', '--pause_manager' );
         $db1->shutdown( drop_replicas => 1 );
         $run->signal('CONT')->finish;
-        is_refused $run, qr/is down.*if it starts as a replica of db2/, 'the undo says what is left';
+        is_refused $run, $cluster->with_hostnames(qr/is down.*if it starts as a replica of db2/),
+            'the undo says what is left';
         ok $db1->start->replica_status, 'it comes back with the channel of the login test';
         ctl( $cluster, 'resume' )->check;
         is_whole( $cluster, $db1, 'it is reopened' );

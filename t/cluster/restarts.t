@@ -242,7 +242,8 @@ for my $combination ( usually( 'mariadb:gtid', { at_most => [qw(mariadb mysql-5.
         wait_for 'its rollback', sub {
             eval { $db1->sql_unlogged("XA ROLLBACK '2'"); 1 }
         };
-        like check($cluster), qr/db2, db3: it holds prepared XA .* crash there: '2','',1 Unless/,
+        like check($cluster),
+            $cluster->with_hostnames(qr/db2, db3: it holds prepared XA .* crash there: '2','',1 Unless/),
             'both replicas are named, with that one';
 
         $_->sql_unlogged("XA ROLLBACK '2'") for $db2, $db3;

@@ -75,7 +75,8 @@ for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysq
         has_findings( $cluster, ['warning tls_lost db3'], "a later run remembers, with DBD::$_", $only{$_} )
             for sort keys %only;
         my $switch = $cluster->run( 'masterha_master_switch', qw(--master_state=alive --interactive=0 --dry_run) );
-        like $switch->log . $switch->stdout . $switch->stderr, qr/warning.*db3.*has offered TLS before/,
+        like $switch->log . $switch->stdout . $switch->stderr,
+            $cluster->with_hostnames(qr/warning.*db3.*has offered TLS before/),
             'a switchover warns';
         $cluster->write_config( %config, db3 => { ssl_mode => 'disabled' } );
         has_findings( $cluster, [], 'unless it is meant' );

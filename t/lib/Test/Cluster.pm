@@ -105,6 +105,12 @@ sub _has_roomy_shm () {
 
 sub servers ($self) { return ( $self->{servers} // [] )->@* }
 
+# For a pattern that names servers as db1: without namespaces, the product knows them by their addresses.
+sub with_hostnames ( $self, $pattern ) {
+    my $text = $pattern =~ s/\b(db\d+)\b/quotemeta $self->server($1)->hostname/ger;
+    return qr/$text/;
+}
+
 sub server ( $self, $name ) {
     return $name if ref $name;
     return ( first { $_->name eq $name } $self->servers ) // give_up("There is no server '$name'");
