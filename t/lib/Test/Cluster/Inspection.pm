@@ -56,7 +56,7 @@ sub _threads ($server) {
 }
 
 sub _marker_problems ( $self, $master, $replicas, $seconds ) {
-    my $marker = ++$self->{markers};
+    my $marker = 1_000_000 + ++$self->{markers};    # tests insert small ids, which may have arrived long ago
     $master->sql("INSERT INTO app.marker VALUES ($marker)");
     my @missed = grep {
         my $replica = $_;
