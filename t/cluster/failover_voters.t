@@ -108,14 +108,20 @@ for my $combination ( usually('mysql-5.7:position') ) {
         $db3->stop_replica->sql('INSERT INTO app.marker VALUES (99)');
         $db2->crash;
         $cluster->write_config( db1 => undef );
-        my $run = $cluster->run(
-            'masterha_master_switch',
-            qw(--master_state=dead --interactive=0 --ignore_last_failover),
-            '--dead_master_host=' . $db2->hostname,
-            '--dead_master_port=' . $db2->port
-        );
-        is $run->exit, 1, 'one that has taken a write is refused';
-        like $run->log, qr/db3\S+ it is writable and has stopped replicating/, 'by name';
+        my $is_refused = sub {
+            my $run = $cluster->run(
+                'masterha_master_switch',
+                qw(--master_state=dead --interactive=0 --ignore_last_failover),
+                '--dead_master_host=' . $db2->hostname,
+                '--dead_master_port=' . $db2->port
+            );
+            return $run->exit == 1 && $run->log =~ /db3\S+ it is writable and has stopped replicating/;
+        };
+        ok $is_refused->(), 'one that has taken a write is refused, by name';
+        $db3->sql('FLUSH BINARY LOGS');
+        ok $is_refused->(), 'also if that is in an older binlog';
+        $db3->sql( sprintf q{PURGE BINARY LOGS TO '%s'}, ( $db3->column('SHOW BINARY LOGS') )[-1] );
+        ok $is_refused->(), 'or in one that is gone';
     };
 }
 

@@ -55,12 +55,8 @@ sub _of_closed_master ($cluster) {
     my $master = $cluster->last_survey->master;
     return if !$master || !$master->is_alive || $master->is_writable;
     my $record = ( or_undef { load_record( $cluster->state, $master->id ) } ) // {};
-    my ( $unwritten, $known ) =
-        ( unwritten_replicas( $cluster, $cluster->last_survey, $record ), $record->{history}{replicas} );
-
-    # Without a position on record only its current binlog was read, which is too little to close it.
     return is_behind_fence => !!$record->{before_restart},
-        is_unwritten       => { %$unwritten{ grep { $known->{$_}{binlog} } keys %$unwritten } };
+        is_unwritten       => unwritten_replicas( $cluster, $cluster->last_survey, $record );
 }
 
 sub BUILD ( $self, $ ) {
