@@ -45,25 +45,29 @@ sub past_end_findings ( $severity, $master, $end, @readers ) {
 # A rotation makes the positions agree again.
 sub _by_gtid ( $severity, $server, $master, @readers ) {
     my $is_mysql = $master->flavor eq 'mysql';
-    my $own      = $master->variable( $is_mysql ? 'server_uuid'   : 'server_id' );
-    my $logged   = $master->variable( $is_mysql ? 'gtid_executed' : 'gtid_binlog_state' ) // q{};
-    my $extra = sub ($replica) { gtids_past_end( $master->flavor, $own, $replica->channel->executed_gtids, $logged ) };
-    @readers = grep { ( $is_mysql || $_->channel->gtid_use ) && !$extra->($_)->is_empty } @readers or return;
+    my $own      = $master->variable( $is_mysql ? 'server_uuid' : 'server_id' );
+    my $ahead_of = sub ($logged) {
+        return grep { !$_->[1]->is_empty }
+            map     { [ $_, gtids_past_end( $master->flavor, $own, $_->channel->executed_gtids, $logged ) ] }
+            grep    { $is_mysql || $_->channel->gtid_use } @readers;
+    };
+    return if !$ahead_of->( $master->variable( $is_mysql ? 'gtid_executed' : 'gtid_binlog_state' ) // q{} );
 
-    $logged = $is_mysql ? _logged_on_mysql( $server, $own ) : $server->value('@@GLOBAL.gtid_binlog_state');
+    # As with positions, the master must be asked last.
+    my $logged = $is_mysql ? _logged_on_mysql( $server, $own ) : $server->value('@@GLOBAL.gtid_binlog_state');
     return map {
         finding(
             $severity,
             'past_binlog_end',
-            $_,
+            $_->[0],
             sprintf(
                 "it has the master's own %s, and the master has not: its binlog was reset or cut short, and the two differ",
-                $extra->($_)->text ),
+                $_->[1]->text ),
             'Rebuild one from the other',
             effect   => 'degrades',
             is_alarm => 1
         )
-    } grep { !$extra->($_)->is_empty } @readers;
+    } $ahead_of->($logged);
 }
 
 # A commit that waits for semi-sync has reached replicas, and is still only owned. It is executed next, so that is read last.
