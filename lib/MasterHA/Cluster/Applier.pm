@@ -43,8 +43,10 @@ sub reach ( $self, $what, %goal ) {
         $idle_since = $self->_is_idle( $channel, \%goal, @sessions ) ? $idle_since // now() : undef;
         return _whereabouts( $channel, \%goal ) if !defined $idle_since;
 
-        # A first look can be from just before the applier woke, so it gets one more try, after two such looks.
-        if ( $goal{may_stop} && $self->snapshot->has_parallel_applier && ( $was_idle || !$has_tried ) ) {
+        # A look can be from just before the applier woke, and a STOP would then hang behind any lock that it meets.
+        # So it takes two such looks while events may just have arrived, and for the one further try.
+        my $is_sure = $was_idle || !$has_tried && !$channel->receiver_runs;
+        if ( $goal{may_stop} && $self->snapshot->has_parallel_applier && $is_sure ) {
             return { done => $reached = 1 } if $self->_checkpoint( \%goal );
             delete $goal{may_stop}          if $has_tried++;
             undef $idle_since;
