@@ -5,30 +5,35 @@ use experimental 'signatures';
 use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster;
-use Test::Failover qw(fail_over no_perl_noise paused_at);
+use Test::Failover qw(dead_switch no_perl_noise paused_at);
 use Test::More;
 
 # Appliers that work for long on one statement, and an ALTER whose second half never comes.
 
-sub crash_with_slow_statement ( $cluster, $seconds ) {
+# The replicas' statement runs until the failover has twice reported it, which is longer than apply_stall_timeout.
+sub fail_over_with_slow_statement ( $cluster, @arguments ) {
     my ( $db1, @replicas ) = $cluster->servers;
     $cluster->ledger->write(2);
     $cluster->catch_up;
+    my @holders = map { $_->connect } @replicas;
+    $_->do(q{DO GET_LOCK('slow', 0)}) for @holders;
     $db1->sql($_)
         for 'SET binlog_format = STATEMENT',
-        "INSERT INTO app.marker SELECT SLEEP(IF(\@\@GLOBAL.server_id = 1, 0, $seconds))";
+        q{INSERT INTO app.marker SELECT BENCHMARK(6000, IS_FREE_LOCK('slow') OR SLEEP(0.1))};
     $_->wait_until_received($db1) for @replicas;
-    return $db1->crash;
+    $db1->crash;
+    my $run = $cluster->spawn( dead_switch($cluster), @arguments );
+    $run->wait_for_log(qr/(?:waiting for a statement that is still running.*){2}/s);
+    $_->disconnect for @holders;
+    $run->finish;
+    return $run;
 }
 
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: a statement that outlasts apply_stall_timeout" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         $cluster->write_config( default => { apply_stall_timeout => 1 } );
-        crash_with_slow_statement( $cluster, 4 );
-        my $run = fail_over($cluster);
-        is $run->exit, 0, 'the failover completes';
-        like $run->log, qr/waiting for a statement that is still running/, 'and says what it waits for';
+        is fail_over_with_slow_statement($cluster)->exit, 0, 'the failover says what it waits for, and completes';
         $cluster->is_intact( master => 'db2', replicas => ['db3'] );
     };
 }
@@ -42,12 +47,10 @@ for my $combination ( usually( 'mysql-8.4:gtid', { at_most => ['mysql-8.0+'] } )
         $db2->sql(q{CHANGE REPLICATION SOURCE TO PRIVILEGE_CHECKS_USER = 'applier'@'localhost'});
         $db2->start_replica;
         $cluster->write_config( default => { apply_stall_timeout => 2 } );
-        crash_with_slow_statement( $cluster, 9 );
-        my $run = fail_over( $cluster, '--ssh_reachable=0' );
-        is $run->exit, 0, 'the failover completes';
-        unlike $run->log, qr/feeding/,                                       'and does not feed the transaction again';
-        like $run->log,   qr/waiting for a statement that is still running/, 'the worker is seen';
-        is $db2->value('SELECT COUNT(*) FROM app.marker'), 1, 'and waited for';
+        my $run = fail_over_with_slow_statement( $cluster, '--ssh_reachable=0' );
+        is $run->exit, 0, 'the failover sees the worker, and completes';
+        unlike $run->log, qr/feeding/, 'and does not feed the transaction again';
+        is $db2->value('SELECT COUNT(*) FROM app.marker'), 1, 'which it has waited for';
         $cluster->is_intact( master => 'db2', replicas => [] );
     };
 }
