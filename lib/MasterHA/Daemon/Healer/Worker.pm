@@ -55,8 +55,12 @@ sub _of_closed_master ($cluster) {
     my $master = $cluster->last_survey->master;
     return if !$master || !$master->is_alive || $master->is_writable;
     my $record = ( or_undef { load_record( $cluster->state, $master->id ) } ) // {};
+    my ( $unwritten, $known ) =
+        ( unwritten_replicas( $cluster, $cluster->last_survey, $record ), $record->{history}{replicas} );
+
+    # Without a position on record, a reset of its binlog would hide its writes: too little to close it.
     return is_behind_fence => !!$record->{before_restart},
-        is_unwritten       => unwritten_replicas( $cluster, $cluster->last_survey, $record );
+        is_unwritten       => { %$unwritten{ grep { $known->{$_}{binlog} } keys %$unwritten } };
 }
 
 sub BUILD ( $self, $ ) {
