@@ -111,16 +111,6 @@ for my $combination ( usually('mariadb:gtid') ) {
         is writable($cluster), 'db3', 'it may have been promoted by hand, and stays the writer';
     };
 
-    subtest "$combination->{name}: a switchover is run again after its new master has restarted" => sub {
-        my $cluster = cluster_that_forgets($combination);
-        my $db2     = $cluster->server('db2');
-        my $run     = paused_at( $cluster, 'db2', 'repoint_replicas' );
-        $db2->crash->start;
-        is $run->signal('CONT')->finish,       1,          'the first run stops';
-        is switch_to( $cluster, 'db2' )->exit, 0,          'the second ends';
-        is settings_of($db2),                  $AS_OPENED, 'with all that the first had turned on';
-    };
-
     subtest "$combination->{name}: an abort whose cause passes" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my ( $db1, $db2 ) = $cluster->servers;
@@ -155,6 +145,22 @@ for my $combination ( usually('mariadb:gtid') ) {
 }
 
 for my $combination ( usually('mariadb:position') ) {
+    subtest "$combination->{name}: a switchover is run again after its new master has restarted" => sub {
+        my $cluster = cluster_that_forgets($combination);
+        my ( $db1, $db2, $db3 ) = $cluster->servers;
+
+        # The old master gets db2's settings. None of them tries again by itself.
+        $_->change_source( undef, master_connect_retry => 3600 ) for $db2, $db3;
+        my $run = paused_at( $cluster, 'db2', 'repoint_replicas' );
+        $db2->crash;
+        wait_for 'the old master to have missed db2', sub { $db1->replica_status->{Last_IO_Errno} };
+        $db2->start;
+        is $run->signal('CONT')->finish,       1,          'the first run stops';
+        is switch_to( $cluster, 'db2' )->exit, 0,          'the second ends';
+        is settings_of($db2),                  $AS_OPENED, 'with all that the first had turned on';
+        ok $_->is_replicating && $_->replicates_from($db2), $_->name . ' follows it' for $db1, $db3;
+    };
+
     subtest "$combination->{name}: the start hook fails for the only replica" => sub {
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my $hook    = $cluster->hook;

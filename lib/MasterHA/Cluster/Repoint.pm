@@ -119,6 +119,7 @@ sub _try ( $replication, $channel, $must_apply ) {
     return sub () { return $channel }
         if $channel->is_receiving && ( $channel->applier_runs || !$must_apply );
     my $space = $channel->relay_log_space;
+    _end_old_attempt( $replication, $channel, $must_apply );
     $must_apply ? $replication->start : $replication->start_receiver;
     my $has_outcome = sub () {
         $channel = $replication->channel;
@@ -131,6 +132,14 @@ sub _try ( $replication, $channel, $must_apply ) {
         wait_until( CONNECT_SECONDS, $has_outcome );
         return $channel;
     };
+}
+
+# A receiver that has failed before sleeps for MASTER_CONNECT_RETRY, ignores START, and keeps showing that error.
+# The applier starts first: once both threads have stopped, MariaDB with GTIDs deletes the relay logs.
+sub _end_old_attempt ( $replication, $channel, $must_apply ) {
+    return                      if !$channel->receiver_runs || !$channel->receiver_errno;
+    $replication->start_applier if $must_apply && !$channel->applier_runs;
+    return $replication->stop_receiver;
 }
 
 # People's scripts cut this line by its punctuation.
