@@ -101,8 +101,10 @@ for my $combination (one_per_flavor) {
             is $knock->()->{answer}, 'alive', 'a plain connection would have been blocked, and that is alive too';
         }
 
+        # By address, because the look-up of a name would have only the same short time.
         $server->freeze;
-        is_deeply [ $knock->( timeout => 0.2 )->@{qw(answer refused connected)} ], [ 'dead', 0, 1 ], 'frozen is dead';
+        is_deeply [ $knock->( host => $server->ip, timeout => 0.2 )->@{qw(answer refused connected)} ],
+            [ 'dead', 0, 1 ], 'frozen is dead';
         $server->thaw->crash;
         is_deeply [ $knock->()->@{qw(answer refused connected)} ], [ 'dead', 1, 0 ], 'crashed is refused';
     };
