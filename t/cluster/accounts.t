@@ -107,6 +107,7 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.4:gtid)) ) {
         $db3->sql('REVOKE SUPER ON *.* FROM masterha') if $db3->is_mariadb;
         $cluster->write_config( default => { %login, ping_interval => 20 } );
         $manager = $cluster->start_manager;
+        wait_for 'the fence to be armed', sub { -e $db3->local_path( $db3->fence_file ) };
         $db3->shutdown( drop_replicas => 1 )->start;
         $manager->wait_for_log(qr/nobody was promoted. It is writable again/);
         $cluster->is_intact( master => 'db3', replicas => [qw(db1 db2)], name => 'a restarted master is reopened' );
