@@ -41,7 +41,10 @@ for my $combination ( usually('mariadb:position') ) {
         $cluster->write_config( fence => 1, default => { report_script => $report->command } );
         my $manager = $cluster->start_manager(@DAEMON);
         my $lock    = lock_db3_and_crash($cluster);
-        ok monitors( $cluster, $db2 )->{can_fail_over}, 'the new master is monitored beside the slow replica';
+
+        # The first check may come before db4 has been moved.
+        ok soon( sub { monitors( $cluster, $db2 )->{can_fail_over} } ),
+            'the new master is monitored beside the slow replica';
 
         $cluster->ledger->write( 3, on => 'db2' );
         $db2->crash;
