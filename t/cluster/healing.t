@@ -136,7 +136,10 @@ for my $combination ( usually('mariadb:position') ) {
 
         ok says( $cluster, qr/was shut down, so mysqld_start_command is not run/, sub { $db1->shutdown } ),
             'a master that someone has shut down is replaced, and not started';
-        is obstacles_of( monitors( $cluster, $db2 ) ), 'recent_failover', 'the guard stays while it is missing';
+
+        # The last check may be from before db3 was moved.
+        ok soon( sub { obstacles_of( monitors( $cluster, $db2 ) ) eq 'recent_failover' } ),
+            'the guard stays while it is missing';
 
         ctl( $cluster, 'pause' )->check;
         $db1->start->sql( $db1->is_mariadb ? 'SET GLOBAL tx_read_only = 0' : 'SET GLOBAL super_read_only = 0' );
