@@ -57,6 +57,7 @@ for my $combination ( usually('mariadb:gtid') ) {
 
         $db3->start;
         ok soon( sub { $db3->replica_status->{Slave_IO_Running} eq 'No' } ), 'on its return its IO thread is stopped';
+        wait_for_view( $cluster, 'the alarm', sub { alarms_of($_) =~ /left_behind/ } );
         my $now  = time;
         my $view = wait_for_view( $cluster, 'another survey', sub { $_->{checked_at} > $now } );
         is $view->{writer}, id_of($db2), 'the master is the one that was promoted';
@@ -170,6 +171,7 @@ for my $combination ( usually('mysql-8.0:gtid') ) {
         monitors( $cluster, $db2 );
 
         $db1->start;
+        $manager->wait_for_log(qr/completed successfully/);    # or the rejoin is refused
         $cluster->partition( 'db1', [qw(db2 db3)], port => 3306 );
         my $rejoin = $cluster->spawn( rejoin_command( $cluster, 'db1' ) );
         wait_for 'its channel', sub { ( ( $db1->replica_status // {} )->{Slave_IO_Running} // 'No' ) ne 'No' };
