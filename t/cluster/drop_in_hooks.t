@@ -177,21 +177,23 @@ for my $combination ( usually('mariadb:position') ) {
     my ( $db1, $db2, $db3, $db4 ) = $cluster->servers;
     my ( $ip, $shutdown, $report ) = map { $cluster->hook($_) } qw(ip shutdown report);
     my $last_report = sub () { ( $report->calls )[-1]{options} };
-    $cluster->write_config( default => { hooks_of($cluster), hook_timeout => 2 } );
+    my $configure   = sub (%more) { $cluster->write_config( default => { hooks_of($cluster), %more } ) };
+    $configure->();
     spread_replicas( $cluster->hold('db4') );
     $db1->crash;
 
     subtest "$combination->{name}: a hook that fails or hangs before the promotion aborts it" => sub {
         my %fault = (
             'master_ip_failover_script (stop) exited 1' => sub () { $ip->fail('stopssh') },
-            'master_ip_failover_script (stop) '         => sub () { $ip->hang('stopssh') },
-            'shutdown_script exited 3'                  => sub () { $shutdown->fail( stopssh => 3 ) },
+            'master_ip_failover_script (stop) ' => sub () { $configure->( hook_timeout => 2 ); $ip->hang('stopssh') },
+            'shutdown_script exited 3'          => sub () { $shutdown->fail( stopssh => 3 ) },
         );
         my $states = sub () {
             [ map { [ $_->is_writable, $_->replica_status->{Slave_IO_Running} eq 'No' ] } $db2, $db3, $db4 ]
         };
         my $before = $states->();
         for my $cause ( sort keys %fault ) {
+            $configure->();
             $ip->succeed('stopssh');
             $fault{$cause}->();
             is fail_over( $cluster, '--ignore_last_failover' )->exit, 1, $cause;
