@@ -71,7 +71,7 @@ sub stops_every_writer ($cluster) {
     $locker->do('CREATE TABLE app.gate (id INT)');
     $locker->do('LOCK TABLES app.gate WRITE');
     $run->signal('CONT');
-    wait_for_session( $db1, q{info LIKE 'SET GLOBAL %read_only%'} );
+    wait_for_session( $db1, q{info LIKE 'SET GLOBAL %read_only%' AND state LIKE 'Waiting%'} );
     start_statement( $admin, 'INSERT INTO app.marker VALUES (-3)' );
     start_statement( $ddl,   'CREATE TABLE app.queued (id INT)' );
     wait_for_session( $db1, "info LIKE '$_%' AND state LIKE 'Waiting%'" ) for 'INSERT', 'CREATE';
