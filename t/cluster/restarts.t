@@ -232,8 +232,10 @@ for my $combination ( usually( 'mariadb:gtid', { at_most => [qw(mariadb mysql-5.
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         my ( $open, $lost ) = map { prepare_xa( $db1, $_ ) } 1, 2;
         $cluster->catch_up;
+
+        # The table is not refreshed while it is polled, so a background transaction in the first answer stays there.
         my $is_aged =
-            q{SELECT COUNT(*) = 2 FROM information_schema.innodb_trx WHERE trx_started < NOW() - INTERVAL 1 SECOND};
+            q{SELECT COUNT(*) >= 2 AND MAX(trx_started) < NOW() - INTERVAL 1 SECOND FROM information_schema.innodb_trx};
         wait_for 'both to be a second old', sub { $db2->value($is_aged) && $db3->value($is_aged) };
         unlike check($cluster), qr/XA/, 'no finding while the master has them too';
 
