@@ -35,9 +35,10 @@ for my $combination ( usually('mariadb:gtid') ) {
     };
 
     subtest "$combination->{name}: a replica's session is ended, and another's would time out" => sub {
-        my $cluster = crashed_with_db2_ahead( { %$combination, options => { wait_timeout => 1 } } );
-        my $run     = paused_at( $cluster, 'commit' );
+        my $cluster = crashed_with_db2_ahead($combination);
         my ( $db2, $db3 ) = map { $cluster->server($_) } qw(db2 db3);
+        $_->sql('SET GLOBAL wait_timeout = 1') for $db2, $db3;    # only now, so that the test's own sessions last
+        my $run = paused_at( $cluster, 'commit' );
         $db2->sql( 'KILL ' . $db2->value($FAILOVER_LOCK) );
         my $idle = 'SELECT time FROM information_schema.processlist WHERE id = ' . $db3->value($FAILOVER_LOCK);
         wait_for 'the session to outlive wait_timeout', sub { $db3->value($idle) >= 2 }, 5;
