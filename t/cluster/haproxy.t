@@ -32,6 +32,9 @@ for my $combination ( usually('mariadb:gtid') ) {
     );
     my $manager = $cluster->start_manager('--keep_running');
 
+    # It starts beside the manager, and HAProxy takes a server out if its very first check times out.
+    wait_for 'the HTTP server', sub { $get->('/status/app1')->{success} };
+
     my $sample = slurp("$FindBin::Bin/../../samples/haproxy/haproxy.cfg");
     $sample =~ s/192\.0\.2\.(\d+)/$cluster->network->address( $1 == 250 ? 'manager' : "db$1" )/ge;
     $sample =~ s{log /dev/log}{log stdout format short} or die 'the sample has no log';
