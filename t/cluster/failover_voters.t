@@ -14,7 +14,9 @@ needs_root 'cutting the network';
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: a replica that only the manager cannot reach" => sub {
         my $cluster = Test::Cluster->new(%$combination);
-        $cluster->write_config( fence => 1, db3 => { ignore_fail => 1 } );
+
+        # Between the heal and the silence below, db2 may draw level with db3.
+        $cluster->write_config( fence => 1, db3 => { ignore_fail => 1, candidate_master => 1 } );
         my $manager = $cluster->start_manager;
         $cluster->partition( 'manager', 'db3' );
         $manager->wait_for_log(qr/db3\S+: it is down/);
