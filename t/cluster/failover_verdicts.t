@@ -142,6 +142,7 @@ for my $combination ( usually('mariadb:gtid') ) {
             $cluster->write_config( fence => 1 );
             $cluster->ledger->write(3);
             my $manager = $cluster->catch_up->start_manager;
+            $manager->wait_for_log(qr/while it is watched/);    # only then is there surely a lease to suspend
             $manager->signal('STOP');
             my $resume_lease = suspend_lease($db1);
             $cluster->server($_)->stop_replica for qw(db2 db3);
