@@ -203,6 +203,7 @@ for my $combination ( usually('mariadb:position') ) {
         like alarm_text( $cluster, qr/no replica is receiving/ ), qr/no replica is receiving/, 'an alarm';
         ok soon( sub { obstacles_of( view_of($cluster) ) eq 'replicas_behind' } ), 'then a failover is not possible';
 
+        wait_for_count($cluster);
         lose_host($cluster);
         is $manager->finish, 1, 'and is refused';
         like $manager->log, qr/would lose at least $loss .* max_failover_loss/, 'with the count';
