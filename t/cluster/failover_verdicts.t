@@ -64,11 +64,13 @@ for my $combination ( usually('mysql-9.6:position') ) {
     subtest "$combination->{name}: the semi-sync time-out is shortened between two checks" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1, servers => 2 );
         my $db1     = $cluster->server('db1');
-        $cluster->write_config( default => { ping_interval => 0.5 } );
+
+        # A lease would freeze the master soon after the cut, perhaps before the writes.
+        $cluster->write_config( fence => 'off', default => { ping_interval => 0.5 } );
         my $manager = $cluster->start_manager;
         $db1->sql( sprintf 'SET GLOBAL rpl_semi_sync_%s_timeout = 200', $db1->build->is_modern ? 'source' : 'master' );
         wait_for_two_pings($cluster);
-        $cluster->partition( 'db1', [qw(manager db2)] )->ledger->write(3);
+        $cluster->partition( 'db1', [qw(manager db2)] )->ledger->write( 3, on => 'db1' );
         $db1->crash;
         is $manager->finish, 0, 'the failover completes';
         like verdict_of($manager), qr/\Aunknown .*stops waiting after 0.2 s/, 'the verdict goes by the new one';
