@@ -113,13 +113,26 @@ sub heartbeats {
         : $replica->value('SELECT count_received_heartbeats FROM performance_schema.replication_connection_status');
 }
 
+# The receiver reads this as it connects.
+sub set_net_timeout {
+    my ($seconds) = @_;
+    my $side = $replica->build->is_modern ? 'replica' : 'slave';
+    return $replica->sql("SET GLOBAL ${side}_net_timeout = $seconds");
+}
+
 # With the applier left running, as the manager does. By position the torn write is continued; by GTID it is redone.
 sub torn_transaction {
     my ( $from, $table ) = ( here(), $cluster->gtid ? 'fed' : 'plain' );
     my $rows = join ',', map { "(REPEAT('$_ ', 2000))" } 1 .. 100;
+
+    # The receiver must not give up on the stalled stream before the tear has been seen.
+    set_net_timeout(60);
+    $replica->stop_io_thread->start_io_thread;
+    wait_for 'the receiver to connect', sub { $replica->is_replicating };
     $cluster->tear_relay_log( db2 => write => sub { $master->sql("INSERT INTO app.$table VALUES $rows") } );
     my $to = insert('after the torn one');
     $replica->stop_io_thread;
+    set_net_timeout(1);
     $cluster->heal;
 
     my $port = feed( $from, $to, auto_position => $cluster->gtid );
