@@ -6,9 +6,10 @@ use FindBin;
 use lib "$FindBin::Bin/../lib";
 use Test::Cluster qw(slurp);
 use Test::DropIn  qw(label);
+use Test::Interrupt;
 use Test::More;
-use Test::Switchover
-    qw(is_refused is_under start_statement state_of switch_command switch_to switches_to wait_for_session writable);
+use Test::Switchover qw(interrupt_at is_refused is_under start_statement state_of switch_command switch_to switches_to
+    wait_for_session writable);
 
 sub answering ( $cluster, $answers, @flags ) {
     return $cluster->run( 'masterha_master_switch', '--master_state=alive', '--orig_master_is_new_slave', @flags,
@@ -181,10 +182,16 @@ sub works_beside_a_manager ($cluster) {
 }
 
 sub leaves_the_old_master ($cluster) {
-    $cluster->ledger->start( interval => 0.005 );
-    is_refused switch_to( $cluster, 'db3', '--skip_lock_all_tables' ), qr/is still taking writes/,
-        '--skip_lock_all_tables needs a quiet master';
-    $cluster->ledger->stop;
+
+    # It watches for only 0.2 s, which a writer in the background can miss.
+    my $refused = $cluster->spawn(
+        switch_command( $cluster, 'db3', qw(--orig_master_is_new_slave --skip_lock_all_tables) ),
+        interrupt_at( 'has_writes_since', class => 'MasterHA::Server::Binlog', signal => 'STOP' )
+    );
+    wait_for 'the switch to watch for writes', sub { Test::Interrupt::has_stopped( $refused->pid ) };
+    $cluster->ledger->write( 1, on => 'db2' );
+    $refused->signal('CONT')->finish;
+    is_refused $refused, qr/is still taking writes/, '--skip_lock_all_tables needs a quiet master';
     my $run = $cluster->run( switch_command( $cluster, 'db3', '--skip_lock_all_tables', '--remove_orig_master_conf' ) );
     is $run->exit,                              0,     'which it gets';
     is writable($cluster),                      'db3', 'the old master is read-only';
