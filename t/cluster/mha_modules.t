@@ -80,6 +80,11 @@ sub check_accounts {
     ok !helper_for( $server, 'web', 'wrong' ), 'a wrong password gives undef';
     like eval { helper_for( $server, 'web', 'wrong', 1 ) } // $@, qr/Access denied/, 'or dies';
 
+    # A refused login stays in the list for a moment after its error.
+    wait_for 'the refused logins to end', sub {
+        !grep { $_->{User} eq 'web' } $server->rows('SHOW PROCESSLIST');
+    };
+
     local $ENV{MASTERHA_NEW_MASTER_PASSWORD} = $PASSWORD;
     my $web = helper_for( $server, 'web', escape_like_mha($PASSWORD) );
     ok $web, 'the escaped password of a hook logs in';
