@@ -70,7 +70,7 @@ for my $combination ( usually('mariadb:position') ) {
         ok monitors( $cluster, $cluster->server('db2') ), 'the master is failed over';
 
         mkdir $alarms or die "Cannot make $alarms: $!";
-        my $return = sub { $db1->start; $db1->sql('SET GLOBAL read_only = 0') };
+        my $return = sub { $db1->start };    # writable, since it has no fence
         ok says( $cluster, qr/ALARM: .*came back writable.*alarms[.]json/s, $return ), 'the log has it, and the error';
         rmdir $alarms;
         ok soon( sub { ctl( $cluster, 'status' )->stdout =~ /ALARM.*came back writable/s } ),
