@@ -123,6 +123,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
             'the refusal is told';
         hears( $cluster, 'no_writer', 2 );
         $manager->wait_for_log(qr/(?:\[error\]\S+ \S+ No server can become.*){3}/s);
+        $report->wait_for_call;    # the daemon does not wait for it
         is_deeply [ map { $_->{options}{subject} =~ /(\w+)\z/ } $report->calls ], ['refused'],
             'report_script is called once';
         is_deeply [ map { $_->{result} } @{ ctl_json( $cluster, 'history' )->{moves} } ], ['refused'],
@@ -165,7 +166,8 @@ for my $combination ( usually('mariadb:position') ) {
         my $manager = $cluster->start_manager;
         spew( $cluster->dir . '/hang', q{} );
         $db2->crash;
-        is $manager->finish,                       0, 'the manager fails over and exits while the script hangs';
+        is $manager->finish, 0, 'the manager fails over and exits while the script hangs';
+        hears( $cluster, 'master_down' );
         is names( $cluster, qr/master|failover/ ), 'master_down', 'and the next event waits';
         unlink $cluster->dir . '/hang';
         like hears( $cluster, 'failover_completed' )->{report}, qr/^fenced: yes/m,
