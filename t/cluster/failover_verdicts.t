@@ -6,7 +6,8 @@ use lib "$FindBin::Bin/../lib", "$FindBin::Bin/../../lib", "$FindBin::Bin/../../
 use Test::Cluster;
 use Test::Daemon   qw(ctl soon obstacles_of view_of wait_for_two_pings);
 use Test::Failover qw(fail_over no_perl_noise);
-use Test::Lease    qw(suspend_lease);
+use Test::Interrupt;
+use Test::Lease qw(suspend_lease);
 use Test::More;
 use Test::Rejoin qw(refuses);
 use Test::Watch  qw(alarm_text lose_host verdict_of wait_for_check wait_for_count);
@@ -49,8 +50,11 @@ for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the master restarts without semi-sync while the manager is frozen" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         $cluster->write_config( fence => 'off' );
-        my $manager = $cluster->start_manager;
-        $manager->signal('STOP');
+
+        # With an answer in hand, which is from before the restart.
+        my %point   = ( class => 'MasterHA::Monitor::Watch', step => '_note_look', signal => 'STOP' );
+        my $manager = $cluster->spawn( 'masterha_manager', { env => Test::Interrupt::env(%point) } );
+        wait_for 'the manager to freeze', sub { Test::Interrupt::has_stopped( $manager->pid ) };
         $cluster->hold(qw(db2 db3))->server('db1')->crash->start;
         $cluster->ledger->write(10);
         lose_host($cluster);
@@ -143,8 +147,7 @@ for my $combination ( usually('mariadb:gtid') ) {
             my $db1     = $cluster->server('db1');
             $cluster->write_config( fence => 1 );
             $cluster->ledger->write(3);
-            my $manager = $cluster->catch_up->start_manager;
-            $manager->wait_for_log(qr/while it is watched/);    # only then is there surely a lease to suspend
+            my $manager = $cluster->catch_up->start_and_arm;
             $manager->signal('STOP');
             my $resume_lease = suspend_lease($db1);
             $cluster->server($_)->stop_replica for qw(db2 db3);

@@ -42,7 +42,7 @@ has _base => ( is => 'rw', isa => HashRef, default => sub { {} } );
 # As of the last look: a time-out that has just been shortened must not wait for the next check.
 has _semi_sync_settings => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
-has [qw(_started_at _seen_at)]                                   => ( is => 'rw', isa => Num,  default => -9**9 );
+has [qw(_started_at _seen_at _lost_at)]                          => ( is => 'rw', isa => Num,  default => -9**9 );
 has [qw(_has_sight may_have_restarted _may_list)]                => ( is => 'rw', isa => Bool, default => 0 );
 has [qw(_vitals _semi_sync _stuck _before_reset _waiting_since)] => ( is => 'rw' );
 
@@ -100,6 +100,7 @@ sub stop ($self) {
 
 # Until the next look, the master may have done anything.
 sub lose_sight ($self) {
+    $self->_lost_at( now() );
     return $self->_has_sight(0);
 }
 
@@ -179,7 +180,7 @@ sub _has_waited_long ($self) {
 sub _note_sight ( $self, $semi_sync, $server, $asked_at ) {
     my ( $before, $had_sight ) = ( $self->_semi_sync, $self->had_sight_at( now() ) );
     $self->_seen_at($asked_at);
-    $self->_has_sight( !$self->may_have_restarted );
+    $self->_has_sight( !$self->may_have_restarted && $asked_at >= $self->_lost_at );
     $self->_semi_sync($semi_sync);
     $self->_progress->note_semi_sync( $asked_at, $semi_sync // {} );
     return $self->_waiting_since(undef) if !$semi_sync || !$semi_sync->{waiting};
@@ -194,7 +195,7 @@ sub _note_sight ( $self, $semi_sync, $server, $asked_at ) {
 # The ping is answered and our look is not. The checks' session is idle meanwhile, and can ask what holds it up.
 sub _look_into_delay ($self) {
     return if now() - $self->_vitals->started_at < LEAST_SECONDS;
-    my ( $other, $is_at_work, $status ) = $self->cluster->server( $self->config );
+    my ( $asked_at, $other, $is_at_work, $status ) = ( now(), $self->cluster->server( $self->config ) );
     attempt {
         $other->connect(1);
         $status     = MasterHA::Server::SemiSync->new( server => $other )->status(1);
@@ -202,9 +203,9 @@ sub _look_into_delay ($self) {
             || MasterHA::Server::Sessions->new( server => $other )->is_executing( $self->server->connection->id );
     };
     return if !$status;
-    $self->_note_sight( $self->_base->{semi_sync} && $status, $other, now() );
-    return $self->stop if !$is_at_work;
-    return $self->_note_stuck( now() - $self->_vitals->started_at > STUCK_SECONDS || $self->_has_waited_long );
+    $self->_note_sight( $self->_base->{semi_sync} && $status, $other, $asked_at );
+    $self->_note_stuck( $is_at_work && now() - $self->_vitals->started_at > STUCK_SECONDS || $self->_has_waited_long );
+    return $is_at_work ? () : $self->stop;
 }
 
 sub _note_stuck ( $self, $is_stuck ) {

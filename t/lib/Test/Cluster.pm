@@ -361,6 +361,7 @@ rightly write again, call C<new_round>, as C<is_intact> does.
     run(COMMAND, ARGUMENTS, {OPTIONS})    # a finished process
     spawn(COMMAND, ARGUMENTS, {OPTIONS})
     start_manager(ARGUMENTS)              # returns once it is monitoring
+    start_and_arm(ARGUMENTS)              # and once the master also has its lease and its fence file
 
 Commands come from F<bin/> and F<node/bin/>, or from C<MASTERHA_TEST_BIN>. They get C<--conf> (the latest config, or a default
 one) and an empty C<--global_conf>, unless the options say C<< conf => 0 >>.

@@ -116,4 +116,11 @@ sub start_manager ( $self, @arguments ) {
     return $manager;
 }
 
+# The first ping waits only one interval for the lease. The master is armed once its host has confirmed that.
+sub start_and_arm ( $self, @arguments ) {
+    my $manager = $self->start_manager(@arguments);
+    $manager->wait_for_log(qr/while it is watched, \S+ makes it start read-only/);
+    return $manager;
+}
+
 1;
