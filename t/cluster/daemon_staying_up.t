@@ -4,11 +4,13 @@ use experimental 'signatures';
 
 use FindBin;
 use lib "$FindBin::Bin/../lib", map { "$FindBin::Bin/../../$_" } qw(lib node/lib);
-use Test::Cluster;
+use Test::Cluster qw(slurp);
 
 use Test::Cluster::ProcessTable qw(descendants is_alive);
 use Test::Daemon                qw(ctl id_of monitors obstacles_of role_of says soon view_of wait_for_view);
 use Test::Failover              qw(block_applier no_perl_noise);
+use Test::Healing               qw(checked_again);
+use Test::Interrupt;
 use Test::More;
 use Test::Vip qw(client_writes holders ip);
 
@@ -147,7 +149,11 @@ for my $combination ( usually('mariadb:position') ) {
         my $cluster = Test::Cluster->new( %$combination, sources => { db1 => 'db2' } );
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         $cluster->write_config( fence => 'off', default => { ping_interval => 0.1 }, db3 => { ignore_fail => 1 } );
-        my $manager = $cluster->start_manager('--keep_running');
+        my %answered = ( class => 'MasterHA::Daemon::Requests', step => '_take_pause', after => 1, signal => 'STOP' );
+        my $manager  = $cluster->start_manager( '--keep_running', { env => Test::Interrupt::env(%answered) } );
+        my $healers  = sub {
+            scalar grep { slurp("/proc/$_/cmdline") =~ /the healer/ } descendants( $manager->pid );
+        };
         $cluster->catch_up;
 
         # After a crash, MySQL 8.0 would fetch by position what it already has, and stop.
@@ -155,11 +161,14 @@ for my $combination ( usually('mariadb:position') ) {
         $db1->crash;
         $manager->wait_for_log( qr/Monitoring goes on/, 10 );
 
+        wait_for 'the old master to be watched', $healers;
         ctl( $cluster, 'pause' )->check;
+        wait_for 'the manager to freeze', sub { Test::Interrupt::has_stopped( $manager->pid ) };
+        is $healers->(), 0, 'once a pause is confirmed, no repair is at work';
+        $manager->signal('CONT');
         $_->start for $db1, $db3;
         wait_for 'the old channels', sub { $db3->is_replicating && $db1->is_replicating };
-        my $now  = time;
-        my $view = wait_for_view( $cluster, 'another survey', sub { $_->{checked_at} > $now } );
+        my $view = checked_again($cluster);
         is role_of( $view, $db1 ), 'retired',
             'neither its own channel nor a replica that was left behind brings it back';
         ok says( $cluster, qr/ALARM: \Q${\ $db1->hostname }\E.*made read-only/, sub { ctl( $cluster, 'resume' ) } ),

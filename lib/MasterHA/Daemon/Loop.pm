@@ -15,6 +15,7 @@ use MasterHA::Node::Clock      qw(now);
 use MasterHA::Report::Topology qw(log_checkup);
 use MasterHA::State::Journal;
 use MasterHA::State::Pause qw(pause_text);
+use Scalar::Util           qw(weaken);
 use Types::Standard        qw(Bool CodeRef HasMethods HashRef InstanceOf Maybe Num);
 
 # Monitors whoever is master, and stands by while it may not. After every break it checks the whole cluster again,
@@ -304,6 +305,8 @@ sub _build__idle ($self) {
 sub _build__healer ($self) {
     return undef if !$self->keeps_running;
     require MasterHA::Daemon::Healer;
+    weaken( my $loop = $self );
+    $self->requests->on_pause( sub () { $loop && $loop->_healer->stop } );
     return MasterHA::Daemon::Healer->new( map { $_ => $self->$_ } qw(cluster markers) );
 }
 

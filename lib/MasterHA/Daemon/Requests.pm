@@ -24,6 +24,9 @@ has guard =>
 # Called after each wait.
 has on_idle => ( is => 'rw', isa => Maybe [CodeRef] );
 
+# Called before a pause is confirmed, since whoever has asked for it may change a server at once.
+has on_pause => ( is => 'rw', isa => Maybe [CodeRef] );
+
 # The pid of a supervisor that we must not outlive.
 has supervisor => ( is => 'ro', isa => Maybe [Int] );
 
@@ -150,6 +153,7 @@ sub _take_pause ( $self, $caller ) {
     my ( $reason, $seconds ) = @{ $caller->{request} }{qw(reason seconds)};
     fail('The length of a pause is a whole number of seconds') if defined $seconds && $seconds !~ /\A[1-9]\d*\z/a;
     $self->_begin_pause( save_pause( $self->cluster->state, $reason, $seconds ) );
+    $self->on_pause->() if $self->on_pause;
     return $self->_listener->answer( $caller, pause => $self->pause );
 }
 

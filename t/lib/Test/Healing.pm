@@ -10,6 +10,7 @@ use List::Util          qw(all first);
 use Test::Cluster::Util qw(now wait_for);
 use Test::Daemon        qw(id_of role_of wait_for_view);
 use Test::More;
+use Time::HiRes ();
 
 our @EXPORT_OK =
     qw(crash_master wait_until_whole restart is_whole has_semi_sync writers repairs_of start_command checked_again);
@@ -98,7 +99,7 @@ sub start_command ($server) {
 
 # Returns the view of a check that began after this call, and after which another has ended: a repair had its chance.
 sub checked_again ($cluster) {
-    my $now = time;
+    my $now = Time::HiRes::time;
     return wait_for_view( $cluster, 'two more checks', sub { $_->{checked_at} > $now + 1 } );
 }
 
