@@ -8,6 +8,7 @@ use Test::Cluster;
 
 use Test::Daemon   qw(ctl id_of monitors role_of says soon view_of wait_for_view);
 use Test::Failover qw(block_applier no_perl_noise);
+use Test::Healing  qw(checked_again);
 use Test::More;
 use Test::Rejoin qw(crash_and_fail_over rejoin rejoin_command rejoins);
 
@@ -58,8 +59,7 @@ for my $combination ( usually('mariadb:gtid') ) {
         $db3->start;
         ok soon( sub { $db3->replica_status->{Slave_IO_Running} eq 'No' } ), 'on its return its IO thread is stopped';
         wait_for_view( $cluster, 'the alarm', sub { alarms_of($_) =~ /left_behind/ } );
-        my $now  = time;
-        my $view = wait_for_view( $cluster, 'another survey', sub { $_->{checked_at} > $now } );
+        my $view = checked_again($cluster);
         is $view->{writer}, id_of($db2), 'the master is the one that was promoted';
         is_deeply [ map { role_of( $view, $_ ) } $db3, $db4 ], [qw(retired other)],
             'neither it nor its replica gets reads';
@@ -186,8 +186,7 @@ for my $combination ( usually('mysql-8.0:gtid') ) {
         $manager->signal('USR1');
         wait_for_view( $cluster, 'the alarm', sub { alarms_of($_) =~ /not_rejoined/ } );
         ok -e $cluster->workdir . '/app.state/mirror.json', 'a reload has turned the mirror on';
-        my $now  = time;
-        my $view = wait_for_view( $cluster, 'another survey', sub { $_->{checked_at} > $now } );
+        my $view = checked_again($cluster);
         is_deeply [ role_of( $view, $db1 ), alarms_of($view) ], [qw(retired not_rejoined)],
             'the alarm of one that fails stays';
         ok says( $cluster, qr/has rejoined/, sub { $cluster->heal } ),     'and it is tried again';

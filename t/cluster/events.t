@@ -139,7 +139,9 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
             'the replica in the site has won, with every commit';
         $cluster->is_intact( master => 'db3', replicas => ['db2'] );
         hears( $cluster, 'one_writer', 3 );
-        is names( $cluster, qr/replica|writer|master|failover/ ),
+
+        # Monitoring goes on beside a slow replica, and may then see the writer before the failover has ended.
+        is names( $cluster, qr/replica|writer|master|failover/ ) =~ s/(one_writer) (failover_completed)\z/$2 $1/r,
             'replication_broken replication_restored no_writer one_writer two_writers one_writer replica_down replica_up '
             . 'master_down failover_refused no_writer failover_completed one_writer', 'each change once, in order';
         no_perl_noise($manager);

@@ -14,8 +14,7 @@ for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: the host goes silent while the replicas' threads still say Yes" => sub {
         my $cluster = Test::Cluster->new( %$combination, log_slave_updates => 0 );
         $cluster->write_config( fence => 1, db3 => { candidate_master => 1 } );
-        my $manager = $cluster->start_manager;
-        $manager->wait_for_log(qr/makes it start read-only/);    # so its host holds the lease
+        my $manager = $cluster->start_and_arm;
         $cluster->ledger->write(3);
         $cluster->catch_up->hold('db3')->ledger->write(10);
         $cluster->catch_up('db2')->silence('db1');

@@ -25,13 +25,6 @@ sub role_of ( $server, $path = $server->fence_file ) {
     return $text =~ /is watching it/ ? 'armed' : $text =~ /failed over/ ? 'fenced' : 'replica';
 }
 
-# A manager whose lease is slow in coming begins to monitor first, and arms the master later.
-sub start_and_arm ($cluster) {
-    my $manager = $cluster->start_manager;
-    $manager->wait_for_log(qr/while it is watched, \S+ makes it start read-only/);
-    return $manager;
-}
-
 sub soon ($condition) {
     return eventually( $condition, 15 );
 }
@@ -81,7 +74,7 @@ for my $combination ( usually('mariadb:position') ) {
         like $check->stdout, qr/yes +fence: /, 'the check finds a place';
         is role_of($db1), 'none', 'and arms nothing';
 
-        my $manager = start_and_arm($cluster);
+        my $manager = $cluster->start_and_arm;
         is role_of($db1), 'armed', 'a manager does';
         $manager->signal('STOP');
         $db1->shutdown( drop_replicas => 1 )->start;
@@ -158,7 +151,7 @@ for my $combination ( usually('mysql-8.4:position') ) {
         my $vip = $db1->ip =~ s/\d+\z/100/r;
         ip( $db1, "address add $vip/24 dev eth0" );
         $cluster->write_config( %PATIENT, default => { ping_interval => 3, master_vip => "$vip/24" } );
-        my $manager = start_and_arm($cluster);
+        my $manager = $cluster->start_and_arm;
         lose_power( $cluster, $db1 );
         ip( $db1, "address del $vip/24 dev eth0" );
         $manager->kill;
@@ -183,7 +176,7 @@ for my $combination ( usually('mysql-8.4:position') ) {
         else { is role_of($db1), 'none', 'and disarms it when it stops' }
 
         $cluster->write_config( db2 => { candidate_master => 1 } );
-        $manager = start_and_arm($cluster);
+        $manager = $cluster->start_and_arm;
         $cluster->ledger->start->wait_for_writes(5);
         lose_power( $cluster, $db1 );
         is $manager->finish, 0, 'a manager that is left fails over';
@@ -200,7 +193,7 @@ for my $combination ( usually('mariadb:position') ) {
         my ( $db1, $db2 ) = $cluster->servers;
         $db1->sql('SET GLOBAL innodb_flush_log_at_trx_commit = 0');
         $cluster->write_config(%PATIENT);
-        my $manager = start_and_arm( $cluster->catch_up );
+        my $manager = $cluster->catch_up->start_and_arm;
         $manager->signal('STOP');
         $db1->crash->start;
         ok !has_semi_sync($db1), 'the restart has lost it';
@@ -214,7 +207,7 @@ for my $combination ( usually('mariadb:position') ) {
         my ( $db1, $db2 ) = $cluster->servers;
         $db1->sql('SET GLOBAL innodb_flush_log_at_trx_commit = 0, GLOBAL innodb_flush_log_at_timeout = 2000');
         $cluster->write_config( default => { ping_interval => 0.2 } );
-        my $manager = start_and_arm($cluster);
+        my $manager = $cluster->start_and_arm;
         $cluster->ledger->write(3);
         $cluster->catch_up;
         $manager->signal('STOP');

@@ -16,14 +16,6 @@ use Test::Watch      qw(wait_for_check);
 
 needs_root 'cutting the network';
 
-# The first ping waits only one interval for the lease. The master is armed once its host has confirmed that.
-sub start_with_lease {
-    my ( $cluster, @flags ) = @_;
-    my $manager = $cluster->start_manager(@flags);
-    $manager->wait_for_log(qr/makes it start read-only/);
-    return $manager;
-}
-
 sub with_vip {
     my ($cluster) = @_;
     my $address = $cluster->server('db1')->ip =~ s/\d+\z/200/r;
@@ -38,7 +30,7 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
     subtest "$combination->{name}: a master is cut off, but not from its clients" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $vip_holders ) = ( $cluster->server('db1'), with_vip($cluster) );
-        my $manager = start_with_lease($cluster);
+        my $manager = $cluster->start_and_arm;
         $cluster->ledger->start( writers => 2 )->wait_for_writes(10);
         $cluster->partition( 'db1', [qw(manager db2 db3)] );
         $db1->stop_sshd;    # to its host, that looks like the manager's farewell
@@ -63,7 +55,7 @@ for my $combination ( usually(qw(mariadb:position mysql-8.4:gtid)) ) {
             default => { ping_interval    => 0.3, master_ip_failover_script => $hook->command },
             db2     => { candidate_master => 1 }
         );
-        my $manager = start_with_lease($cluster);
+        my $manager = $cluster->start_and_arm;
         $hook->block('stop');
         $cluster->ledger->start( writers => 2 )->wait_for_writes(10);
         $cluster->partition( 'db1', [qw(manager db2 db3)] );
@@ -84,7 +76,7 @@ sub pair_without_ssh {
     my $cluster       = Test::Cluster->new( %$combination, servers => 2 );
     my $db1           = $cluster->server('db1');
     $cluster->write_config( default => { ping_interval => 0.3, ssh_connection_timeout => 2 } );
-    my $manager = start_with_lease( $cluster, '--keep_running' );
+    my $manager = $cluster->start_and_arm('--keep_running');
     my $rules   = "table ip no_ssh {\nchain input { type filter hook input priority 0; tcp dport 22 drop; }\n}\n";
     $db1->run( qw(nft -f -), { stdin => $rules } )->check;
     return $cluster, $db1, $manager, sub { $db1->run(qw(nft delete table ip no_ssh))->check };
@@ -147,7 +139,7 @@ for my $combination ( usually('mariadb:position') ) {
         my $cluster = Test::Cluster->new( %$combination, servers => 4 );
         my $db1     = $cluster->server('db1');
         $cluster->write_config( db4 => { ignore_fail => 1 } );
-        my $manager = start_with_lease( $cluster, '--keep_running' );
+        my $manager = $cluster->start_and_arm('--keep_running');
         my $session = $db1->connect('root');
         $cluster->partition( [qw(db1 db4)], [qw(manager db2 db3)] );
         wait_for 'db2 to take writes', sub { $cluster->server('db2')->is_writable };
@@ -165,7 +157,7 @@ for my $combination ( usually('mariadb:gtid') ) {
     subtest "$combination->{name}: a stopped master gets the signals of systemctl stop" => sub {
         my $cluster = Test::Cluster->new(%$combination);
         my $db1     = $cluster->server('db1');
-        my $manager = start_with_lease( $cluster, '--keep_running' );
+        my $manager = $cluster->start_and_arm('--keep_running');
         my $session = $db1->connect('root');
         $cluster->partition( 'db1', [qw(manager db2 db3)] );
         wait_for 'the lease to run out',
@@ -189,7 +181,7 @@ for my $combination ( usually(qw(mariadb:gtid mysql-8.0:position)) ) {
         my $cluster = Test::Cluster->new(%$combination);
         my ( $db1, $db2, $db3 ) = $cluster->servers;
         my $vip_holders = with_vip($cluster);
-        my $manager     = start_with_lease($cluster);
+        my $manager     = $cluster->start_and_arm;
         $cluster->ledger->start if $combination->{gtid};
 
         $manager->signal('STOP');
@@ -258,7 +250,7 @@ for my $combination ( usually( 'mariadb:position', { at_most => [qw(mariadb mysq
         my $cluster = Test::Cluster->new( %$combination, servers => 2 );
         my $db1     = $cluster->server('db1');
         configure($cluster);
-        my $hung = start_with_lease($cluster)->signal('STOP');
+        my $hung = $cluster->start_and_arm->signal('STOP');
         my $kill = Test::Interrupt::env( class => 'MasterHA::Operation::Rebuild', step => 'start' );
 
         # Or a copy that takes longer than the lease would have its donor stopped.
