@@ -137,7 +137,7 @@ sub _try ( $replication, $channel, $must_apply ) {
 # A receiver that has failed before sleeps for MASTER_CONNECT_RETRY, ignores START, and keeps showing that error.
 # The applier starts first: once both threads have stopped, MariaDB with GTIDs deletes the relay logs.
 sub _end_old_attempt ( $replication, $channel, $must_apply ) {
-    return                      if !$channel->receiver_runs || !$channel->receiver_errno;
+    return                      if !$channel->receiver_runs || $channel->is_receiving;
     $replication->start_applier if $must_apply && !$channel->applier_runs;
     return $replication->stop_receiver;
 }

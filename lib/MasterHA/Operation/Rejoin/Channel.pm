@@ -141,16 +141,10 @@ sub _stop_applier ( $self, $survivor ) {
 sub _fix ($self) {
     my ( $channel, %login ) = ( $self->replication->channel, $self->_attach->login );
     return $self->replication->start_applier if $channel->is_receiving && !$channel->applier_runs;
-    return $self->_retry_now                 if !%login || $channel->receiver_errno != ACCESS_DENIED;
+    return                                   if !%login || $channel->receiver_errno != ACCESS_DENIED;
     $self->replication->stop;
     $self->target->guard->verify( $self->target->server );
     return $self->replication->change(%login);
-}
-
-# A receiver that could not connect sleeps for a minute, with its last error.
-sub _retry_now ($self) {
-    my $channel = $self->replication->channel;
-    return $channel->receiver_runs && !$channel->is_receiving ? $self->replication->stop_receiver : ();
 }
 
 sub _set_gtid_position ($self) {
