@@ -239,10 +239,13 @@ sub _send_renewal ($self) {
     $self->_is_renewal_due(0);
     my $offer = $self->_is_in_doubt || $self->_is_settled ? undef : $self->_wanted;
     push @{ $self->_sent }, $offer if $offer && !any { $_ == $offer } @{ $self->_sent };
+
+    # In this order: a freeze in between must not give the holder a later deadline than we reckon with.
+    my @deadline = $self->_deadline;
     $self->_set_renewed_at( now() );
     $self->_ask(
         do => 'renew',
-        $self->_deadline,
+        @deadline,
         is_in_doubt => $self->_is_in_doubt ? 1 : 0,
         terms       => $offer && $offer->{terms}
     );
