@@ -7,9 +7,10 @@ use MasterHA::Monitor::Fencing;
 use MasterHA::Monitor::Pinger;
 use MasterHA::Monitor::Recheck;
 use MasterHA::Monitor::Watch;
-use MasterHA::Node::Clock qw(now seconds_left);
-use Scalar::Util          qw(weaken);
-use Types::Standard       qw(ArrayRef Bool CodeRef InstanceOf Maybe Num);
+use MasterHA::Node::Clock     qw(now seconds_left);
+use MasterHA::Process::Freeze qw(notice_freezes);
+use Scalar::Util              qw(weaken);
+use Types::Standard           qw(ArrayRef Bool CodeRef InstanceOf Maybe Num);
 
 # Watches one master until it is dead. Only Monitor::Fencing changes a server, and only with a lease.
 
@@ -52,7 +53,7 @@ sub master ($self) {
 sub run ($self) {
     $self->recheck;
     $self->log->info( sprintf 'Pinging %s every %g s.', $self->master->label, $self->master->ping_interval );
-    local $SIG{CONT} = sub (@) { $self->watch->lose_sight };
+    notice_freezes();
     my $evidence;
     until ( $evidence || $self->_must_end ) {
         if ( $self->_ping ) {

@@ -9,8 +9,9 @@ use Test::Failover qw(fail_over no_perl_noise);
 use Test::Interrupt;
 use Test::Lease qw(suspend_lease);
 use Test::More;
-use Test::Rejoin qw(refuses);
-use Test::Watch  qw(alarm_text lose_host verdict_of wait_for_check wait_for_count);
+use Test::Rejoin     qw(refuses);
+use Test::Switchover qw(wait_for_session);
+use Test::Watch      qw(alarm_text lose_host verdict_of wait_for_check wait_for_count);
 
 needs_root 'cutting the network';
 
@@ -46,21 +47,66 @@ for my $combination ( usually('mysql-8.4:gtid') ) {
     };
 }
 
+# Returns once the manager stands still at that point.
+sub frozen_at {
+    my ( $cluster, $class, $step, $cause ) = @_;
+    my %point   = ( class => "MasterHA::$class", step => $step, signal => 'STOP' );
+    my @options = ( { env => Test::Interrupt::env(%point) } );
+    my $manager = $cause ? $cluster->start_and_arm(@options) : $cluster->spawn( 'masterha_manager', @options );
+    $cause->() if $cause;
+    wait_for 'the manager to freeze', sub { Test::Interrupt::has_stopped( $manager->pid ) };
+    return $manager;
+}
+
 for my $combination ( usually('mariadb:position') ) {
     subtest "$combination->{name}: the master restarts without semi-sync while the manager is frozen" => sub {
         my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
         $cluster->write_config( fence => 'off' );
 
         # With an answer in hand, which is from before the restart.
-        my %point   = ( class => 'MasterHA::Monitor::Watch', step => '_note_look', signal => 'STOP' );
-        my $manager = $cluster->spawn( 'masterha_manager', { env => Test::Interrupt::env(%point) } );
-        wait_for 'the manager to freeze', sub { Test::Interrupt::has_stopped( $manager->pid ) };
+        my $manager = frozen_at( $cluster, 'Monitor::Watch', '_note_look' );
         $cluster->hold(qw(db2 db3))->server('db1')->crash->start;
         $cluster->ledger->write(10);
         lose_host($cluster);
         $manager->signal('CONT');
         is $manager->finish, 0, 'the failover completes';
         like verdict_of($manager), qr/\Aunknown .*not watched to its end/, 'the record proves nothing';
+    };
+
+    subtest "$combination->{name}: it is opened by hand between its death and the failover" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
+        my $db1     = $cluster->server('db1');
+        my $manager = frozen_at( $cluster, 'Operation::Failover', 'run', sub { $db1->crash } );
+        $db1->start(
+            arguments => [
+                qw(--skip-networking --read-only=0),
+                $db1->is_mariadb ? '--transaction-read-only=0' : '--super-read-only=0'
+            ]
+        );
+        $cluster->ledger->write(10);
+        $db1->crash->stop_sshd;
+        $manager->signal('CONT');
+        is $manager->finish, 0, 'the failover completes';
+        like verdict_of($manager), qr/\Aunknown .*not watched to its end/, 'the record proves nothing';
+    };
+
+    subtest "$combination->{name}: semi-sync is on again before the manager is back" => sub {
+        my $cluster = Test::Cluster->new( %$combination, semi_sync => 1 );
+        my $db1     = $cluster->server('db1');
+        $cluster->write_config( fence => 'off' );
+        my $manager = $cluster->start_manager->signal('STOP');
+        $cluster->partition( 'db1', [qw(db2 db3)] );
+        $db1->crash->start;
+        $cluster->ledger->write(10);
+        my $client = $db1->enable_semi_sync_source->connect('root');
+        $client->do( 'INSERT INTO app.marker VALUES (1)', { async => 1 } );
+        wait_for_session( $db1, q{state LIKE '%semi-sync%'} );
+        $manager->signal('CONT');
+        wait_for_check($cluster);
+        wait_for_two_pings($cluster);
+        lose_host($cluster);
+        is $manager->finish, 0, 'the failover completes';
+        like verdict_of($manager), qr/\Aunknown .*semi-sync may have been off/, 'it vouches for nothing before';
     };
 }
 

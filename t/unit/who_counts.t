@@ -46,7 +46,7 @@ sub history_of (@rounds) {
         my ( $servers, $connected, $pos ) = @$round;
         my $topology = topology( master(1), @$servers, \%KNOWN );
         $history->note_check($topology);
-        $history->note_look( $topology, $connected, scalar @$connected, at( 1, $pos ) );
+        $history->note_look( $topology, $connected, scalar @$connected, at( 1, $pos ), 0 );
     }
     return $history;
 }
@@ -106,8 +106,13 @@ subtest 'a replica that is down' => sub {
     is refusals( [ replica( 2, read => at( 1, 999 ) ), dead(3) ], %watched ), 'server_down',
         'unless nobody has passed it';
     is refusals( \@down, %watched, record => { history => $history } ), 'server_down', 'or the watch had a gap';
-    is refusals( \@down, is_monitored => 1, may_read_binlog => 1 ),     q{},           'the binlog may yet settle it';
-    is refusals( \@down, accepts_loss => 1 ),                           q{},           'and so may the operator';
+    my $resumed = history_of( [ [ replica(2), dead(3) ], [2], 1000 ] );
+    $resumed->note_gap;
+    $resumed->note_look( topology( master(1), replica(2), dead(3), \%KNOWN ), [2], 1, at( 1, 2000 ), 0 );
+    is refusals( \@down, %watched, record => { history => $resumed->facts, watched_until => 1 } ), 'server_down',
+        'also an earlier one, in which it may have come and gone';
+    is refusals( \@down, is_monitored => 1, may_read_binlog => 1 ), q{}, 'the binlog may yet settle it';
+    is refusals( \@down, accepts_loss => 1 ), q{}, 'and so may the operator';
 };
 
 subtest 'a replica outside the config, which the master lists and does not count yet' => sub {
@@ -115,17 +120,25 @@ subtest 'a replica outside the config, which the master lists and does not count
         my $topology = topology( master(1), $replica, \%KNOWN );
         my $history  = MasterHA::Decision::ReplicaHistory->new( connected => [2] );
         $history->note_check($topology);
+        my $now = 0;
         for my $step (@steps) {
             my ( $by, @listed ) = @$step;
+            $now += 4;
             $by eq 'check'
                 ? $history->note_check( $topology, \@listed )
-                : $history->note_look( $topology, \@listed, $replica->snapshot->acknowledges ? 1 : 0, at( 1, 1000 ) );
+                : $history->note_look(
+                $topology, \@listed,
+                $replica->snapshot->acknowledges ? 1 : 0,
+                at( 1, 1000 ), $now
+                );
         }
         return scalar( () = $history->sole_holders( at( 1, 1000 ), $replica->snapshot ) );
     };
-    is $doubts->( semi(2), [ check => 2, 7 ] ), 1, 'may hold a commit, if a check saw it come';
-    is $doubts->( semi(2), [ look => 2, 7 ] ),  1, 'or a look';
-    is $doubts->( semi(2), ( [ look => 2, 7 ] ) x 2, [ check => 2, 7 ] ), 0, 'until the next look does not count it';
+    is $doubts->( semi(2), [ check => 2, 7 ] ),                1, 'may hold a commit, if a check saw it come';
+    is $doubts->( semi(2), [ look => 2, 7 ] ),                 1, 'or a look';
+    is $doubts->( semi(2), [ check => 2, 7 ], [ look => 2 ] ), 1, 'also after an older answer without it';
+    is $doubts->( semi(2), ( [ look => 2, 7 ] ) x 3 ),         1, 'and while the master may be slow to count it';
+    is $doubts->( semi(2), ( [ look => 2, 7 ] ) x 4, [ check => 2, 7 ] ), 0, 'until it has not for 10 s';
     is $doubts->( semi(2), [ check => 2 ] ),                              0, 'one in the config is no stranger';
     is $doubts->( replica(2), [ check => 2, 7 ] ), 0, 'and without semi-sync nobody acknowledges';
 };

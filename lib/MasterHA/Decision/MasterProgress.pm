@@ -59,6 +59,11 @@ sub note_look ( $self, $look ) {
     return $self->_on_since( $self->_on_since // $look->{position} );
 }
 
+# While nobody looked, it may have restarted and run without semi-sync, which its counters would not show.
+sub note_gap ($self) {
+    return $self->_on_since(undef);
+}
+
 # For the record's semi_sync, as Decision::Loss takes it.
 sub semi_sync_facts ($self) {
     return is_active => $self->_on_since ? 1 : 0, on_since => $self->_on_since, waited => $self->waited;

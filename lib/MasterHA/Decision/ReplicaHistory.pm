@@ -8,9 +8,12 @@ use MasterHA::Node::Position     qw(compare_positions);
 use Types::Standard              qw(ArrayRef HashRef Int Maybe);
 
 # What a replica that cannot be asked may hold, from what the master and the replicas said while all was well.
-# The attributes are part of the master's record.
+# The public attributes are part of the master's record.
 
 use constant STRANGER => 'a semi-sync replica that the manager does not know';
+
+# The master lists a replica before it counts it for semi-sync; on MySQL 5.7, seconds before.
+use constant NEWCOMER_SECONDS => 10;
 
 # The server ids that the master listed last.
 has connected => ( is => 'rw', isa => Maybe [ArrayRef] );
@@ -29,6 +32,9 @@ has strangers => ( is => 'rw', isa => Int, default => 0 );
 # By id, as last seen replicating: { executed, gtids, binlog }.
 has replicas => ( is => 'ro', isa => HashRef, default => sub { {} } );
 
+# By server id, for replicas that are new in the master's list and not ours: the time of the first look since.
+has _came_at => ( is => 'ro', isa => HashRef, default => sub { {} } );
+
 sub facts ($self) {
     return { map { $_ => $self->$_ } qw(connected left_at holders strangers replicas) };
 }
@@ -44,7 +50,7 @@ sub note_check ( $self, $topology, $connected = undef ) {
         $holders->{$key}{has_left} = 1 if !$snapshot || $snapshot->is_alive;
     }
     $holders->{$_} = _holder( $active{$_} ) for keys %active;
-    $self->strangers( $self->strangers + $self->_newcomers( $topology, $connected ) );
+    $self->strangers( $self->strangers + $self->_note_newcomers( $topology, $connected ) );
 
     my $is_everywhere = sub ($position) {
         $position && @replicas && all { _has_read( $_, $position ) } @replicas;
@@ -60,9 +66,9 @@ sub note_check ( $self, $topology, $connected = undef ) {
 }
 
 # What the master has just said, in this order: whom it serves, how many acknowledge, and where its binlog ends.
-sub note_look ( $self, $topology, $connected, $acknowledging, $position ) {
+sub note_look ( $self, $topology, $connected, $acknowledging, $position, $at ) {
     my ( $holders, $left_at ) = ( $self->holders, $self->left_at );
-    my $newcomers = $self->_newcomers( $topology, $connected );
+    $self->_note_newcomers( $topology, $connected );
     $self->connected($connected);
     for my $snapshot ( grep { $_->id ne $topology->master->id } @{ $topology->snapshots } ) {
         if ( !$connected || is_connected( $topology, $snapshot, $connected ) ) { delete $left_at->{ $snapshot->id } }
@@ -70,10 +76,16 @@ sub note_look ( $self, $topology, $connected, $acknowledging, $position ) {
     }
     $_->{has_left} = 1 for grep { $left_at->{ $_->{id} } } values %$holders;
 
-    my $strangers = max( $newcomers, $acknowledging - $self->_current );
+    my $strangers = max( $self->_count_newcomers( $topology, $at ), $acknowledging - $self->_current );
     $holders->{ +STRANGER } = { id => STRANGER, label => STRANGER, has_left => 1 } if $strangers < $self->strangers;
     $self->strangers($strangers);
     $_->{up_to} //= $position for grep { $_->{has_left} } values %$holders;
+    return;
+}
+
+# While nobody looked, whoever was disconnected may have come and gone.
+sub note_gap ($self) {
+    %{ $self->left_at } = ();
     return;
 }
 
@@ -100,11 +112,21 @@ sub is_passed ( $self, $id, @replicas ) {
     return !!( $position && grep { _has_read( $_, $position ) } @replicas );
 }
 
-# The master lists a replica before it counts it, so one that has come since the last look may yet acknowledge.
-sub _newcomers ( $self, $topology, $connected ) {
+# Returns how many there are.
+sub _note_newcomers ( $self, $topology, $connected ) {
     return 0 if !$connected || !$self->connected || !%{ $self->holders };
     my %was_there = map { $_ => 1 } @{ $self->connected };
-    return scalar unplaced( $topology, grep { !$was_there{$_} } @$connected );
+    my @new       = unplaced( $topology, grep { !$was_there{$_} } @$connected );
+    $self->_came_at->{$_} = undef for @new;
+    return scalar @new;
+}
+
+# Those that may yet turn out to acknowledge.
+sub _count_newcomers ( $self, $topology, $at ) {
+    my $came_at = $self->_came_at;
+    $_ //= $at for values %$came_at;
+    delete @$came_at{ grep { $at - $came_at->{$_} > NEWCOMER_SECONDS } keys %$came_at };
+    return scalar unplaced( $topology, keys %$came_at );
 }
 
 sub _current ($self) {

@@ -7,9 +7,10 @@ use MasterHA::Decision::BinlogReach qw(file_begun_again);
 use MasterHA::Decision::Coverage    qw(is_before);
 use MasterHA::Decision::MasterProgress;
 use MasterHA::Decision::ReplicaHistory;
-use MasterHA::Error       qw(attempt or_undef);
-use MasterHA::Node::Clock qw(now);
-use MasterHA::Node::Gtid  qw(gtid_set);
+use MasterHA::Error           qw(attempt or_undef);
+use MasterHA::Node::Clock     qw(now);
+use MasterHA::Node::Gtid      qw(gtid_set);
+use MasterHA::Process::Freeze qw(was_frozen_since);
 use MasterHA::Server::SemiSync;
 use MasterHA::Server::Sessions;
 use MasterHA::Server::Vitals;
@@ -42,7 +43,7 @@ has _base => ( is => 'rw', isa => HashRef, default => sub { {} } );
 # As of the last look: a time-out that has just been shortened must not wait for the next check.
 has _semi_sync_settings => ( is => 'rw', isa => HashRef, default => sub { {} } );
 
-has [qw(_started_at _seen_at _lost_at)]                          => ( is => 'rw', isa => Num,  default => -9**9 );
+has [qw(_started_at _seen_at)]                                   => ( is => 'rw', isa => Num,  default => -9**9 );
 has [qw(_has_sight may_have_restarted _may_list)]                => ( is => 'rw', isa => Bool, default => 0 );
 has [qw(_vitals _semi_sync _stuck _before_reset _waiting_since)] => ( is => 'rw' );
 
@@ -100,7 +101,6 @@ sub stop ($self) {
 
 # Until the next look, the master may have done anything.
 sub lose_sight ($self) {
-    $self->_lost_at( now() );
     return $self->_has_sight(0);
 }
 
@@ -112,7 +112,9 @@ sub note_new_session ($self) {
 
 # Was the last look no longer before $time than one rest between pings?
 sub had_sight_at ( $self, $time ) {
-    return $self->_has_sight
+    return
+           $self->_has_sight
+        && !was_frozen_since( $self->_seen_at )
         && $time - $self->_seen_at < max( $self->config->ping_interval, LEAST_SECONDS ) + SLACK_SECONDS;
 }
 
@@ -167,7 +169,7 @@ sub _note_look ( $self, $answer, $asked_at ) {
     $self->_after_break if ( $progress->break // 0 ) != ( $break // 0 );
 
     my $acknowledging = $answer->{semi_sync} ? $answer->{semi_sync}{acknowledgers} : 0;
-    $history->note_look( $self->_topology, $answer->{connected}, $acknowledging, $answer->{position} );
+    $history->note_look( $self->_topology, $answer->{connected}, $acknowledging, $answer->{position}, now() );
     $self->wants_check(1) if $listed && "@$listed" ne "@{ $answer->{connected} // $listed }";
     return $self->_note_stuck( $self->_has_waited_long );
 }
@@ -179,8 +181,9 @@ sub _has_waited_long ($self) {
 # An answer can lie unread while the manager is frozen, so it is as old as its question.
 sub _note_sight ( $self, $semi_sync, $server, $asked_at ) {
     my ( $before, $had_sight ) = ( $self->_semi_sync, $self->had_sight_at( now() ) );
+    $_->note_gap for $had_sight ? () : ( $self->_progress, $self->history );
     $self->_seen_at($asked_at);
-    $self->_has_sight( !$self->may_have_restarted && $asked_at >= $self->_lost_at );
+    $self->_has_sight( !$self->may_have_restarted );
     $self->_semi_sync($semi_sync);
     $self->_progress->note_semi_sync( $asked_at, $semi_sync // {} );
     return $self->_waiting_since(undef) if !$semi_sync || !$semi_sync->{waiting};

@@ -4,6 +4,7 @@ extends 'MasterHA::Operation::Failover::Steps';
 
 use MasterHA::Error qw(attempt error_kind error_text);
 use MasterHA::Operation::Failover::Refusal;
+use MasterHA::Process::Freeze qw(was_frozen_since);
 
 # Replaces a dead master. Any step can be killed: a rerun finds the journal and does only what is missing.
 
@@ -40,6 +41,7 @@ sub run ($self) {
     # While we were frozen, the master may have had another life, without semi-sync.
     my $record = ( $self->evidence // {} )->{record} // {};
     local $SIG{CONT} = $record->{semi_sync} ? sub (@) { delete $record->{watched_until} } : $SIG{CONT} // 'DEFAULT';
+    delete $record->{watched_until} if $record->{semi_sync} && was_frozen_since( $self->evidence->{since} );
 
     if ( my $id = $self->cluster->state->stop_rejoin ) {
         $self->log->warning("Stopped the rejoin of $id, to make way for the failover. Run it again afterwards.");
