@@ -106,7 +106,7 @@ sub _is_ending_last_event ($self) {
     return $status->{Slave_SQL_Running} eq 'Yes'
         && "@$status{qw(Master_Log_File Read_Master_Log_Pos)}" eq
         "@$status{qw(Relay_Master_Log_File Exec_Master_Log_Pos)}"
-        && $status->{Slave_SQL_Running_State} !~ /has read all relay log/;
+        && ( $status->{Slave_SQL_Running_State} // q{} ) !~ /has read all relay log/;
 }
 
 sub _reach ( $self, $source, $file, $position ) {
