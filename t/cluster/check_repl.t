@@ -51,8 +51,10 @@ for my $combination (one_per_flavor) {
         );
         my $run = changes_nothing( $cluster, 'the check', 'masterha_check_repl' );
         is $run->exit, 0, 'exit code';
-        like $run->stdout, qr/\n\nMySQL Replication Health is OK[.]\n\z/,                  "MHA's last line";
-        like $run->stdout, qr/^ +\+--\Q$is{db3}\E \(rack 7\) +\d\S+, read-only, lag 0 s/m, 'the drawing';
+        like $run->stdout, qr/\n\nMySQL Replication Health is OK[.]\n\z/, "MHA's last line";
+
+        # A server reckons its lag from whole seconds, so even a replica that is level may report some.
+        like $run->stdout, qr/^ +\+--\Q$is{db3}\E \(rack 7\) +\d\S+, read-only, lag \d+ s/m, 'the drawing';
         like $run->stdout,
             qr/^ +\Q$is{db3}\E would be promoted[.]\n +\Q$is{db2}\E would not: it is not a candidate_master/m,
             'the election';
