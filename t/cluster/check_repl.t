@@ -162,6 +162,11 @@ for my $combination (one_per_flavor) {
         has_findings( $cluster, [ 'error lag db2', 'warning replica_locked db2' ], 'lag' );
         has_findings( $cluster, ['warning replica_locked db2'], 'unless it is allowed',
             '--seconds_behind_master=1000' );
+        my $least   = $db2->replica_status->{Seconds_Behind_Master};
+        my ($drawn) = $cluster->run('masterha_check_repl')->stdout =~ /^ +\+--\Q$is{db2}\E .*, lag (\d+) s/m;
+        my $most    = $db2->replica_status->{Seconds_Behind_Master};
+        cmp_ok $drawn, '>=', $least, "the drawn lag is no less than the server's just before";
+        cmp_ok $drawn, '<=', $most,  'and no more than just after';
         $lock->disconnect;
         $cluster->catch_up;
 
